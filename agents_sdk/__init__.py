@@ -1,0 +1,11 @@
+"""The Session Watchdog client: wrap agent work in a session, and a hang in it is found and freed.
+
+Importing this package starts no thread, opens no socket and configures no logging.
+"""
+
+from agents_sdk._errors import SessionAborted, StallWarning
+from agents_sdk._keeper.health import Health
+from agents_sdk._session import Session, current_session
+from agents_sdk._watchdog import Watchdog
+
+__all__ = ["Health", "Session", "SessionAborted", "StallWarning", "Watchdog", "current_session"]

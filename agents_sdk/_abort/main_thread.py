@@ -1,0 +1,70 @@
+"""Raises the abort in the main thread from a signal handler, which also breaks a blocked call."""
+
+import signal
+import threading
+from types import FrameType
+from typing import NamedTuple
+
+from agents_sdk._abort.places import may_interrupt
+from agents_sdk._abort.stop import Stop
+from agents_sdk._errors import Abort
+from agents_sdk._state import Run, Strand, running_strand
+
+# Ignored by default, so one that comes late, or after an `exec`, harms nothing.
+SIGNAL = getattr(signal, "SIGURG", None)
+
+
+class _Request(NamedTuple):
+    run: Run
+    strand: Strand
+    parked_in: FrameType | None
+
+
+_requests: dict[Stop, _Request] = {}
+
+
+def _handle(signum: int, frame: FrameType | None) -> None:
+    # The handler runs in the target thread, so what it checks cannot change before it raises.
+    for stop, (run, strand, parked_in) in list(_requests.items()):
+        now = run.clock()
+        if (
+            frame is not None
+            and strand == running_strand()
+            and not (run.closed or run.shields or run.suspended)
+            and stop.due(strand, now)
+            and may_interrupt(frame, parked=frame is parked_in)
+        ):
+            stop.told[strand] = now
+            raise Abort
+
+
+def _in_main_thread() -> bool:
+    return threading.get_ident() == threading.main_thread().ident
+
+
+def take_signal() -> None:
+    if SIGNAL and _in_main_thread() and signal.getsignal(SIGNAL) == signal.SIG_DFL:
+        signal.signal(SIGNAL, _handle)
+
+
+def return_signal() -> None:
+    if SIGNAL and _in_main_thread() and signal.getsignal(SIGNAL) is _handle:
+        signal.signal(SIGNAL, signal.SIG_DFL)
+
+
+def can_signal(ident: int) -> bool:
+    return bool(
+        SIGNAL and ident == threading.main_thread().ident and signal.getsignal(SIGNAL) is _handle
+    )
+
+
+def interrupt(
+    ident: int, run: Run, stop: Stop, strand: Strand, parked_in: FrameType | None
+) -> None:
+    assert SIGNAL is not None
+    _requests[stop] = _Request(run, strand, parked_in)
+    signal.pthread_kill(ident, SIGNAL)
+
+
+def withdraw(stop: Stop) -> None:
+    _requests.pop(stop, None)

@@ -1,0 +1,98 @@
+"""One abort of one run, and the gentlest way to deliver it: at the run's own next touch or step."""
+
+import asyncio
+import math
+import sys
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any
+
+from agents_sdk._errors import Abort
+from agents_sdk._state import Run, Strand, Task, current, running_strand
+
+CANCEL_MESSAGE = "aborted by Session Watchdog"
+# Three deliveries then fit into the grace period.
+_CLEANUP_SHARE = 0.4
+
+
+@dataclass(eq=False)
+class Stop:
+    reason: str
+    step: str | None
+    stuck_at: str | None
+    incident_id: str
+    grace: float
+    told: dict[Strand, float] = field(default_factory=dict)
+    """When each strand last got the abort. A family of runs shares it, so that a task which
+    works for both parent and child is not hit again while it cleans up."""
+    cancels: dict[Task, int] = field(default_factory=dict)
+    cancelling_before: dict[Task, int] = field(default_factory=dict)
+    jobs: set[Future[Any]] = field(default_factory=set)
+    job_by_thread: dict[int, Future[Any]] = field(default_factory=dict)
+    released: Future[None] = field(default_factory=Future)
+
+    @property
+    def cleanup(self) -> float:
+        """How long a strand is left alone after it got the abort, and the limit of one release."""
+        return self.grace * _CLEANUP_SHARE
+
+    def due(self, strand: Strand, now: float) -> bool:
+        return now >= self.told.get(strand, -math.inf) + self.cleanup
+
+
+def attend(run: Run, asks_to_work: bool = False) -> None:
+    """The slow path of all progress: tells the keeper, or raises the abort."""
+    stop = run.stop
+    if stop is None:
+        run.attention = False
+        run.mark_urgent()
+        # The keeper sets `stop` and then `attention`, so an abort cannot slip between the two.
+        if (stop := run.stop) is None:
+            return
+        run.attention = True
+    strand, now = running_strand(), run.clock()
+    if run.shields or not stop.due(strand, now) or not _may_raise(run, stop, strand, asks_to_work):
+        return
+    is_first = strand not in stop.told
+    stop.told[strand] = now
+    # The abort may have come from a child task, which makes this clean-up code already.
+    if not (is_first and _is_unwinding(sys.exception())):
+        raise Abort
+
+
+def _may_raise(run: Run, stop: Stop, strand: Strand, asks_to_work: bool) -> bool:
+    in_context = current.get().run.within(run)
+    if isinstance(strand, int):
+        job = stop.job_by_thread.get(strand)
+        if job is not None and job.running():
+            return True
+        if asyncio._get_running_loop() is not None and strand != run.root.strand:
+            return False  # A plain callback of the loop, which may serve anyone.
+        if run.closed:
+            return in_context and run.generator is None and strand != run.thread
+        return (in_context or asks_to_work) and not run.suspended
+    if run.closed or run.suspended:
+        return False
+    if run.generator is not None:
+        return _is_caller(run)
+    if strand is run.task:
+        return True
+    # Once one task has it, the others hear by cancellation, or are strays to be left alone.
+    now = run.clock()
+    unwinding = any(
+        not isinstance(each, int) and not stop.due(each, now) for each in list(stop.told)
+    )
+    return in_context and not unwinding and not strand.cancelling()
+
+
+def _is_caller(run: Run) -> bool:
+    frame = sys._getframe().f_back
+    while frame is not None and frame is not run.generator:
+        frame = frame.f_back
+    return frame is not None
+
+
+def _is_unwinding(error: BaseException | None) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+        return error.subgroup(Abort) is not None
+    return isinstance(error, Abort | asyncio.CancelledError)

@@ -1,0 +1,155 @@
+"""Frees a thread from a blocking call by ending the one socket or child that it is blocked on."""
+
+import os
+import platform
+import socket
+import struct
+import subprocess
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from typing import cast
+
+from agents_sdk._abort.ending import end_process, is_alive, leads_group, shut_down
+from agents_sdk._abort.release import release_of
+from agents_sdk._errands import Errands
+from agents_sdk._inspect import processes
+from agents_sdk._inspect.census import Worker, thread_object
+from agents_sdk._inspect.frames import module_of
+
+_DESCRIPTORS_MAX = 8
+_POLL_ENTRY = struct.Struct("ihh")
+_GENERIC_CALLS = {
+    "descriptor": (63, 64, 65, 66, 203, 206, 207, 211, 212),
+    "poll": (73,),
+    "select": (72,),
+    "epoll": (22, 441),
+    "wait4": (260,),
+    "waitid": (95,),
+}
+_X86_CALLS = {
+    "descriptor": (0, 1, 19, 20, 42, 44, 45, 46, 47),
+    "poll": (7, 271),
+    "select": (23, 270),
+    "epoll": (232, 281, 441),
+    "wait4": (61,),
+    "waitid": (247,),
+}
+_TABLE = {"x86_64": _X86_CALLS, "aarch64": _GENERIC_CALLS, "riscv64": _GENERIC_CALLS}
+_CALLS = {n: kind for kind, ns in _TABLE.get(platform.machine(), {}).items() for n in ns}
+
+
+def unblock(thread: Worker, errands: Errands, limit: float) -> bool:
+    """Returns whether there was something to end."""
+    found = thread_object(cast(int, thread.strand))
+    native_id = found and found.native_id
+    call = _system_call(native_id) if native_id else None
+    if call is None:
+        return _unblock_by_frames(thread, errands, limit)
+    descriptors = [each for each in _descriptors(call) if each > 2]
+    # A thread that watches many descriptors is some kind of event loop, and serves others too.
+    if len(descriptors) > _DESCRIPTORS_MAX:
+        return False
+    links = {each: _link(f"self/fd/{each}") for each in descriptors}
+    pipes = {link for link in links.values() if link.startswith("pipe:")}
+    sockets = [each for each, link in links.items() if link.startswith("socket:")]
+    awaited = _pid_awaited(call)
+    children = _children_behind(pipes, awaited) if pipes or awaited else []
+    # The call may have returned meanwhile, and its descriptor be someone else's by now.
+    if _system_call(cast(int, native_id)) != call:
+        return False
+    for descriptor in sockets:
+        shut_down(descriptor)
+    for child in children:
+        end = partial(
+            end_process, child.pid, leads_group(child.pid), partial(is_alive, child), limit
+        )
+        errands.call(end, None, limit)
+    return bool(sockets or children)
+
+
+def _system_call(native_id: int) -> tuple[str, list[int]] | None:
+    fields = processes.read_proc(f"self/task/{native_id}/syscall").split()
+    if not fields or not _CALLS:
+        return None
+    if not fields[0].isdigit():
+        return "none", []
+    return _CALLS.get(int(fields[0]), "none"), [int(each, 16) for each in fields[1:4]]
+
+
+def _descriptors(call: tuple[str, list[int]]) -> Iterator[int]:
+    kind, arguments = call
+    if kind == "descriptor":
+        yield arguments[0]
+    elif kind == "poll":
+        entries = _memory(arguments[0], min(arguments[1], 1024) * _POLL_ENTRY.size)
+        yield from (entry[0] for entry in _POLL_ENTRY.iter_unpack(entries))
+    elif kind == "select":
+        count = min(arguments[0], 1024)
+        for address in arguments[1:]:
+            bits = int.from_bytes(_memory(address, (count + 7) // 8), "little")
+            yield from (each for each in range(count) if bits >> each & 1)
+    elif kind == "epoll":
+        lines = processes.read_proc(f"self/fdinfo/{arguments[0]}").splitlines()
+        yield from (int(line.split()[1]) for line in lines if line.startswith("tfd:"))
+
+
+def _pid_awaited(call: tuple[str, list[int]]) -> int | None:
+    kind, arguments = call
+    if kind == "waitid" and arguments[0] == os.P_PID:
+        return arguments[1]
+    return arguments[0] if kind == "wait4" else None
+
+
+def _memory(address: int, size: int) -> bytes:
+    # Through /proc a stale address is an error, where through ctypes it would be a crash.
+    with suppress(OSError, OverflowError), open("/proc/self/mem", "rb", buffering=0) as memory:
+        content = os.pread(memory.fileno(), size, address)
+        return content if len(content) == size else b""
+    return b""
+
+
+def _link(path: str) -> str:
+    with suppress(OSError):
+        return os.readlink(f"/proc/{path}")
+    return ""
+
+
+def _access(pid: int | str, descriptor: str) -> int | None:
+    for line in processes.read_proc(f"{pid}/fdinfo/{descriptor}").splitlines():
+        if line.startswith("flags:"):
+            return int(line.split()[1], 8) & os.O_ACCMODE
+    return None
+
+
+def _ends(pid: int | str, pipes: set[str]) -> set[tuple[str, int | None]]:
+    links = ((each, _link(f"{pid}/fd/{each}")) for each in processes.list_proc(f"{pid}/fd"))
+    return {(link, _access(pid, each)) for each, link in links if link in pipes}
+
+
+def _children_behind(pipes: set[str], awaited: int | None) -> list[processes.Process]:
+    """The awaited child, and those that hold an end of these pipes which we do not.
+
+    A forked sibling that merely inherited our own end is not what the thread is blocked on.
+    """
+    ours = _ends("self", pipes)
+    return [
+        child
+        for child in processes.descendants(os.getpid())
+        if child.pid == awaited or (pipes and _ends(child.pid, pipes) - ours)
+    ]
+
+
+def _unblock_by_frames(thread: Worker, errands: Errands, limit: float) -> bool:
+    """Without /proc, the standard library's own frames still say what they wait for."""
+    for frame in reversed(thread.frames[-3:]):
+        if module_of(frame) in ("socket", "ssl", "subprocess"):
+            owner = frame.f_locals.get("self")
+            if isinstance(owner, socket.socket | socket.SocketIO):
+                with suppress(ValueError):
+                    shut_down(owner.fileno())
+                return True
+            if isinstance(owner, subprocess.Popen):
+                errands.call(partial(release_of(owner).act, limit), None, limit)
+                return True
+    return False

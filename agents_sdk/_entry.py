@@ -1,0 +1,102 @@
+"""Opens and closes runs: finds the parent, and records who runs the block."""
+
+import inspect
+import threading
+from types import FrameType
+
+from agents_sdk._abort.stop import Stop, attend
+from agents_sdk._inspect.frames import module_of
+from agents_sdk._snapshot.dead_tasks import leave_loop, watch_loop
+from agents_sdk._state import (
+    NOWHERE,
+    OPEN_STEPS_MAX,
+    Holder,
+    Run,
+    Scope,
+    current,
+    enclosing,
+    holding,
+    innermost_open,
+    running_task,
+)
+from agents_sdk._steps import lower_shield, with_statement
+
+NESTING_MAX = 100
+
+_GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+
+
+def parent_scope(holder: Holder, parent: Run | bool) -> Scope | None:
+    if isinstance(parent, Run):
+        scope = parent.scope_in(current.get()) or parent.root
+    else:
+        scope = enclosing(current.get()) if parent else NOWHERE
+    run = scope.run
+    if run.holder is not holder or run.closed or len(run.scopes) >= OPEN_STEPS_MAX:
+        return None
+    if run.depth >= NESTING_MAX:
+        raise RuntimeError(
+            f"Sessions are nested {NESTING_MAX} deep under {run.options.id!r}."
+            " End the recursion, or pass parent=False."
+        )
+    if run.attention:
+        attend(run, asks_to_work=True)
+    return scope
+
+
+def open_run(run: Run, above: Scope | None, caller: FrameType) -> None:
+    holder, root, task = run.holder, run.root, running_task()
+    run.thread = threading.get_ident()
+    root.strand = task or run.thread
+    root.frame = frame = with_statement(caller)
+    root.under = holding.get()
+    run.package = module_of(frame).partition(".")[0]
+    if frame.f_code.co_flags & _GENERATOR:
+        run.generator = frame
+    if task is not None:
+        run.task, run.cancelling_at_entry = task, task.cancelling()
+        run.loop = task.get_loop()
+        watch_loop(run.loop)
+
+    around = enclosing(current.get()).run
+    root.outer = innermost_open(current.get())
+    root.began = root.last = run.clock()
+    root.closed = run.closed = False
+    if above is not None:
+        run.parent, run.depth, root.parent = above.run, above.run.depth + 1, above
+        above.last = root.began
+        above.run.scopes[root] = None
+        above.run.mark_changed()
+    # An unrelated session on the same task or thread would be hit by that one's abort.
+    run.shielded = [each for each in around.lineage() if _shares_strand(each, run)]
+    for each in run.shielded:
+        each.shields[run] = None
+    current.set(root)
+    if not holder.closed:
+        holder.runs[run.number] = run
+        run.mark_urgent()
+
+
+def _shares_strand(outer: Run, run: Run) -> bool:
+    return not outer.closed and outer.root.strand == run.root.strand and not run.within(outer)
+
+
+def close_run(run: Run) -> Stop | None:
+    """Returns the abort, if one came before the end."""
+    root = run.root
+    stop = None if run.closed else run.settle(None)
+    if run.parent is not None:
+        root.open_ancestor().last = run.clock()
+    root.closed = run.closed = True
+    if run.parent is not None:
+        run.parent.scopes.pop(root, None)
+        run.parent.mark_urgent()
+    if run.loop is not None:
+        leave_loop(run.loop)
+    lower_shield(run, run.shielded)
+    if current.get().run is run:
+        current.set(innermost_open(root.outer))
+    run.mark_urgent()
+    if stop is not None:
+        run.call_keeper()
+    return stop

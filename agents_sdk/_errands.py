@@ -1,0 +1,93 @@
+"""Runs the host's code (callbacks, log handlers) where a hang in it cannot stop the keeper."""
+
+import _thread
+import asyncio
+import inspect
+import logging
+import threading
+from collections import deque
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from contextvars import Context
+
+THREADS_MAX = 128
+QUEUED_MAX = 100_000
+THREAD_PREFIX = "session-watchdog"
+
+logger = logging.getLogger("agents_sdk")
+
+Loop = asyncio.AbstractEventLoop
+
+
+class Errands:
+    """A pool of daemon threads, which exist only while there is work.
+
+    `ThreadPoolExecutor` would not do: it joins its threads at exit, so a hung callback would hang
+    the host.
+    """
+
+    def __init__(self) -> None:
+        self._queue: deque[Callable[[], None]] = deque()
+        self._lock = _thread.allocate_lock()
+        self._threads = 0
+
+    def log(self, level: int, message: str, error: BaseException | None = None) -> None:
+        self._submit(lambda: logger.log(level, "%s", message, exc_info=error))
+
+    def call(self, callback: Callable[[], object], loop: Loop | None, limit: float) -> Future[None]:
+        """Calls `callback`, and awaits what it returns on `loop`. Errors are only logged."""
+        done: Future[None] = Future()
+
+        def failed(error: BaseException) -> None:
+            self.log(logging.ERROR, f"The callback {callback!r} failed.", error)
+
+        async def finish(pending: Awaitable[object]) -> None:
+            try:
+                async with asyncio.timeout(limit):
+                    await pending
+            except Exception as error:
+                failed(error)
+            finally:
+                done.set_result(None)
+
+        def start() -> None:
+            try:
+                result = callback()
+            except BaseException as error:
+                failed(error)
+                result = None
+            if not inspect.isawaitable(result):
+                done.set_result(None)
+            elif loop is not None and loop.is_running():
+                # An empty context, so that the task is no part of the session it serves.
+                Context().run(asyncio.run_coroutine_threadsafe, finish(result), loop)
+            else:
+                asyncio.run(finish(result))
+
+        self._submit(start)
+        return done
+
+    def _submit(self, job: Callable[[], None]) -> None:
+        with self._lock:
+            if len(self._queue) >= QUEUED_MAX:
+                return
+            self._queue.append(job)
+            if self._threads >= THREADS_MAX:
+                return
+            self._threads += 1
+        try:
+            threading.Thread(target=self._work, name=f"{THREAD_PREFIX}-errand", daemon=True).start()
+        except RuntimeError:  # Out of threads, or exiting: the job waits for the next worker.
+            with self._lock:
+                self._threads -= 1
+
+    def _work(self) -> None:
+        while True:
+            with self._lock:
+                if not self._queue:
+                    self._threads -= 1
+                    return
+                job = self._queue.popleft()
+            with suppress(BaseException):
+                job()

@@ -1,0 +1,233 @@
+"""Finds the tasks and threads that work for a run, and the line where it is stuck."""
+
+import asyncio
+import os
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+from types import FrameType
+from typing import Any, Generic, TypeVar
+
+from agents_sdk._inspect import frames as _frames
+from agents_sdk._inspect import processes, tasks, threads
+from agents_sdk._state import NOWHERE, Run, Scope, Strand, Task
+
+_T = TypeVar("_T")
+_DELEGATING = {
+    ("asyncio.tasks", "_wait"),
+    ("asyncio.tasks", "wait_for"),
+    ("asyncio.tasks", "_wait_for_one"),
+    ("asyncio.taskgroups", "__aexit__"),
+    ("asyncio.taskgroups", "_aexit"),
+    ("anyio._backends._asyncio", "__aexit__"),
+    ("anyio._backends._asyncio", "run_sync_in_worker_thread"),
+    ("concurrent.futures._base", "result"),
+    ("concurrent.futures._base", "wait"),
+    ("concurrent.futures._base", "as_completed"),
+    ("threading", "join"),
+}
+
+
+@dataclass
+class Worker:
+    """A task or a thread, as it was seen."""
+
+    strand: Strand
+    frames: list[FrameType]
+    scope: Scope = NOWHERE
+    job: threads.Job | None = None
+    instruction: int = -1
+    """For a thread: where its innermost frame stood."""
+    inner_task: Task | None = None
+    """For a thread: the main task of an event loop that it started inside the session."""
+
+    @property
+    def name(self) -> str:
+        if isinstance(self.strand, int):
+            thread = thread_object(self.strand)
+            return thread.name if thread else f"thread {self.strand}"
+        return self.strand.get_name()
+
+    @property
+    def delegates(self) -> bool:
+        """Whether it only waits for other tasks or threads."""
+        if self.inner_task or (
+            not isinstance(self.strand, int) and any(tasks.awaited_by(self.strand))
+        ):
+            return True
+        return any(
+            (_frames.module_of(frame), frame.f_code.co_name) in _DELEGATING
+            for frame in self.frames[-3:]
+        )
+
+
+def thread_object(ident: int) -> threading.Thread | None:
+    # `threading.enumerate` takes a lock, which a hung thread may hold.
+    thread: threading.Thread | None = threading._active.get(ident)  # type: ignore[attr-defined]
+    return thread
+
+
+class _Survey(Generic[_T]):
+    """A process-wide reading, reused for ten times as long as it took.
+
+    A small process always gets a fresh one, and ten thousand stalls at once share a few.
+    """
+
+    def __init__(self, read: Callable[[], _T]) -> None:
+        self._read = read
+        self._value: _T | None = None
+        self._good_until = 0.0
+
+    def get(self) -> _T:
+        began = time.perf_counter()
+        if self._value is None or began >= self._good_until:
+            spent = time.thread_time()
+            self._value = self._read()
+            self._good_until = time.perf_counter() + 10 * (time.thread_time() - spent)
+        return self._value
+
+
+class Census:
+    """Used by the keeper's thread alone, and dropped after each turn: it holds on to frames."""
+
+    def __init__(self) -> None:
+        self.threads = _Survey(self._read_threads)
+        self.children = _Survey(lambda: processes.descendants(os.getpid()))
+        self._tasks: dict[asyncio.AbstractEventLoop, _Survey[dict[Run, list[Task]]]] = {}
+
+    def forget(self) -> None:
+        self.__init__()  # type: ignore[misc]
+
+    @staticmethod
+    def _read_threads() -> dict[int, Worker]:
+        seen = {}
+        for ident, top in _frames.top_frames().items():
+            if ident != threading.get_ident():
+                at, frames = top.f_lasti, _frames.stack(top)
+                job = threads.job_of(frames)
+                seen[ident] = Worker(ident, frames, job.scope if job else NOWHERE, job, at)
+        return seen
+
+    def tasks_on(self, loop: asyncio.AbstractEventLoop) -> dict[Run, list[Task]]:
+        def read() -> dict[Run, list[Task]]:
+            by_run = defaultdict(list)
+            for task in tasks.known_tasks(loop):
+                by_run[tasks.scope_of(task).run].append(task)
+            return by_run
+
+        return self._tasks.setdefault(loop, _Survey(read)).get()
+
+    def tasks_of(self, run: Run, workers: Collection[Worker] = ()) -> list[Task]:
+        """The run's tasks, finished ones too, on its own loop and on any that its threads run."""
+        loops = {each.inner_task.get_loop() for each in workers if each.inner_task}
+        if run.loop is not None:
+            loops.add(run.loop)
+        found = [task for loop in loops for task in self.tasks_on(loop).get(run, ())]
+        root = run.task if not run.closed and not run.suspended else None
+        return found if root is None else [root, *(task for task in found if task is not root)]
+
+    def task_worker(self, task: Task) -> Worker:
+        frames = _frames.await_chain(task)
+        if frames and asyncio.current_task(task.get_loop()) is task:
+            # A running task has no await chain: its frames are on its thread's stack.
+            for thread in self.threads.get().values():
+                if frames[0] in thread.frames:
+                    frames = thread.frames[thread.frames.index(frames[0]) :]
+                    break
+        return Worker(task, frames, tasks.scope_of(task))
+
+    def threads_of(self, run: Run, jobs: Collection[Future[Any]] = ()) -> list[Worker]:
+        """The threads that run this session's code now. `jobs` are known to be its own."""
+        guests = {s.strand: s for s in list(run.scopes) if s.guest and s.run is run}
+        found = []
+        for ident, thread in self.threads.get().items():
+            job, frames, scope = thread.job, thread.frames, thread.scope
+            if self._is_root(run, thread):
+                scope, entry = run.root, run.root.frame
+            elif ident in guests and guests[ident].frame in frames:
+                scope, entry = guests[ident], guests[ident].frame
+            elif job and (
+                # A generator's context leaks to its consumer, whose jobs are not the session's.
+                (scope.run is run and run.generator is None)
+                or (job.future in jobs and (scope is NOWHERE or scope.run is run))
+            ):
+                entry = frames[job.depth - 1]
+            else:
+                continue
+            inside = frames[frames.index(entry) :] if entry and entry in frames else frames
+            found.append(replace(thread, scope=scope, inner_task=threads.loop_task(inside)))
+        return found
+
+    @staticmethod
+    def _is_root(run: Run, thread: Worker) -> bool:
+        if run.closed or run.task is not None:
+            return False
+        if run.generator is not None:
+            return run.generator in thread.frames
+        if thread.strand != run.thread:
+            return False
+        # A pool's thread may have entered the block in one job, and be on another by now.
+        entry = run.root.frame
+        if any(map(threads.is_pool_frame, thread.frames[:8])):
+            return entry is not None and entry in thread.frames and not threads.is_pool_frame(entry)
+        return True
+
+    def workers_of(self, run: Run) -> list[Worker]:
+        """Every live task and thread of the run, with the pool jobs that they wait for."""
+        own_threads = self.threads_of(run)
+        own_tasks = [self.task_worker(t) for t in self.tasks_of(run, own_threads) if not t.done()]
+        if jobs := jobs_awaited([*own_tasks, *own_threads], run):
+            own_threads = self.threads_of(run, jobs)
+        return [*own_tasks, *own_threads]
+
+
+def jobs_awaited(workers: Collection[Worker], run: Run) -> set[Future[Any]]:
+    jobs: set[Future[Any]] = set()
+    for worker in workers:
+        if run.generator is not None and run.generator not in worker.frames:
+            continue
+        if not isinstance(worker.strand, int):
+            jobs.update(
+                each for each in tasks.awaited_by(worker.strand) if isinstance(each, Future)
+            )
+        elif job := threads.job_awaited(worker.frames):
+            jobs.add(job)
+    return jobs
+
+
+def stuck_worker(run: Run, scope: Scope, workers: Collection[Worker]) -> Worker | None:
+    """Whoever opened `scope`, or, if that only waits for others, the likeliest of those."""
+
+    def opened_it(worker: Worker) -> bool:
+        return scope.frame in worker.frames or worker.strand == scope.strand
+
+    awaited = {
+        each
+        for worker in workers
+        if not isinstance(worker.strand, int)
+        for each in tasks.awaited_by(worker.strand)
+    }
+
+    def likelihood(worker: Worker) -> tuple[bool, ...]:
+        return (
+            any(_frames.is_users(frame, run.package) for frame in worker.frames),
+            opened_it(worker) or worker.scope in (scope, NOWHERE),
+            not worker.delegates,
+            opened_it(worker),
+            worker.strand in awaited,
+            isinstance(worker.strand, int),
+        )
+
+    return max(workers, key=likelihood, default=None)
+
+
+def stuck_at(run: Run, scope: Scope, workers: Collection[Worker]) -> str | None:
+    if run.generator is not None and run.suspended:
+        return _frames.place(run.generator)
+    worker = stuck_worker(run, scope, workers)
+    if worker is None or not worker.frames:
+        return None
+    return _frames.users_place(worker.frames, run.package) or _frames.place(worker.frames[-1])

@@ -1,0 +1,105 @@
+"""Stacks of threads and await chains of tasks, and whose code each frame is."""
+
+import asyncio
+import functools
+import gc
+import os
+import sys
+import sysconfig
+import types
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from types import FrameType
+from typing import Literal
+
+from agents_sdk._state import Task
+
+FRAMES_MAX = 2_000
+
+_SDK_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_STDLIB_FOLDERS = (os.path.dirname(os.__file__) + os.sep, sysconfig.get_path("stdlib") + os.sep)
+_PACKAGE_FOLDERS = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
+_LINKS = {
+    types.CoroutineType: ("cr_frame", "cr_await"),
+    types.GeneratorType: ("gi_frame", "gi_yieldfrom"),
+    types.AsyncGeneratorType: ("ag_frame", "ag_await"),
+}
+_WRAPPERS = {
+    "async_generator_asend",
+    "async_generator_athrow",
+    "anext_awaitable",
+    "coroutine_wrapper",
+}
+
+
+@functools.lru_cache(maxsize=4096)
+def origin(file: str) -> Literal["sdk", "stdlib", "library", "user"]:
+    if file.startswith(_SDK_FOLDER):
+        return "sdk"
+    if any(folder in file for folder in _PACKAGE_FOLDERS) or file.endswith(".pyx"):
+        return "library"
+    return "stdlib" if file.startswith((*_STDLIB_FOLDERS, "<frozen ")) else "user"
+
+
+def module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__", ""))
+
+
+def is_users(frame: FrameType, package: str) -> bool:
+    whose = origin(frame.f_code.co_filename)
+    return whose == "user" or (whose == "library" and module_of(frame).partition(".")[0] == package)
+
+
+def place(frame: FrameType) -> str:
+    code = frame.f_code
+    return f"{os.path.basename(code.co_filename)}:{frame.f_lineno} in {code.co_name}"
+
+
+def users_place(frames: Sequence[FrameType], package: str) -> str | None:
+    """The innermost line of the user's own code."""
+    return next((place(frame) for frame in reversed(frames) if is_users(frame, package)), None)
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Python 3.11 can deadlock if a collection starts inside `sys._current_frames()`."""
+    pause = sys.version_info < (3, 12) and gc.isenabled()
+    if pause:
+        gc.disable()
+    try:
+        yield
+    finally:
+        if pause:
+            gc.enable()
+
+
+def top_frames() -> dict[int, FrameType]:
+    with collector_paused():
+        return sys._current_frames()
+
+
+def stack(top: FrameType | None) -> list[FrameType]:
+    """Outermost first, like every list of frames here."""
+    frames: list[FrameType] = []
+    while top is not None and len(frames) < FRAMES_MAX:
+        frames.append(top)
+        top = top.f_back
+    frames.reverse()
+    return frames
+
+
+def await_chain(task: Task) -> list[FrameType]:
+    """All of a suspended task's frames, where `Task.get_stack` gives only the first."""
+    frames: list[FrameType] = []
+    link: object = task.get_coro()
+    while link is not None and len(frames) < FRAMES_MAX and not isinstance(link, asyncio.Future):
+        if names := _LINKS.get(type(link)):
+            if frame := getattr(link, names[0]):
+                frames.append(frame)
+            link = getattr(link, names[1])
+        elif type(link).__name__ in _WRAPPERS:
+            # These have no attribute that leads to the generator they drive.
+            link = next(iter(gc.get_referents(link)), None)
+        else:
+            break
+    return frames

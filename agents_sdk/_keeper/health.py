@@ -1,0 +1,82 @@
+"""Whether anyone is watching. Each change is logged once."""
+
+import logging
+from dataclasses import dataclass
+
+from agents_sdk._errands import Errands
+
+# The watch clock moves twenty times a second, and a standby takes over within this.
+_DAEMON_PATIENCE_SECONDS = 2.5
+
+
+@dataclass(frozen=True)
+class Health:
+    """What `Watchdog.health` returns. It reflects the latest beat, and asking does no I/O."""
+
+    redis: bool
+    daemon: bool
+    sessions: int
+    leaked_threads: int
+    """Threads that still work for a session whose abort has failed."""
+    problem: str | None
+    """Why sessions are not being watched, and what to do about it."""
+
+    @property
+    def watched(self) -> bool:
+        return self.redis and self.daemon
+
+
+class Presence:
+    def __init__(self, errands: Errands, where: str, namespace: str) -> None:
+        self._errands = errands
+        self._where = where
+        self._namespace = namespace
+        self._watch_clock: int | None = None
+        self._still_since: float | None = None
+        self._logged: str | None = None
+        self.redis = False
+        self.daemon = False
+        self.problem: str | None = f"Still connecting to Redis at {where}."
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether another beat, soon, would settle if there is a daemon."""
+        return self.redis and self._still_since is not None and self._logged != "daemon"
+
+    @property
+    def is_away(self) -> bool:
+        return not self.redis and self._logged == "redis"
+
+    def answered(self, watch_clock: int, now: float) -> None:
+        self.redis = True
+        before, self._watch_clock = self._watch_clock, watch_clock
+        if before is not None and watch_clock > before:
+            self.daemon, self.problem, self._still_since = True, None, None
+            if self._logged is not None:
+                self._logged = None
+                self._errands.log(logging.INFO, "Sessions are being watched again.")
+            return
+        if self._still_since is None:
+            self._still_since = now
+        if now - self._still_since >= _DAEMON_PATIENCE_SECONDS:
+            self._lose(
+                "daemon",
+                f"No daemon is watching namespace {self._namespace!r} at {self._where}, so sessions"
+                " run unwatched. Start one with `session-watchdog serve`.",
+            )
+        elif not self.daemon:
+            self.problem = f"No daemon has been seen yet in namespace {self._namespace!r}."
+
+    def failed(self, why: str) -> None:
+        self.redis, self._watch_clock, self._still_since = False, None, None
+        self._lose(
+            "redis",
+            f"Redis at {self._where} cannot be used ({why}), so sessions run unwatched."
+            " Start it, correct the URL, or try `session-watchdog serve --embedded`.",
+        )
+
+    def _lose(self, part: str, problem: str) -> None:
+        self.daemon, self.problem = False, problem
+        if self._logged != part:
+            self._logged = part
+            self._errands.log(logging.WARNING, problem)

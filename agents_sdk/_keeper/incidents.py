@@ -1,0 +1,302 @@
+"""The holder's half of an incident: obeys or declines a command, and reports how it ended."""
+
+import math
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from agents_sdk._abort.ladder import Ladder
+from agents_sdk._abort.stop import Stop
+from agents_sdk._errands import Errands
+from agents_sdk._inspect.census import Census, Worker
+from agents_sdk._keeper import limits
+from agents_sdk._keeper.leases import Lease, identity
+from agents_sdk._keeper.outbox import Outbox
+from agents_sdk._keeper.settings import Settings
+from agents_sdk._snapshot.build import brief, take_snapshot
+from agents_sdk._snapshot.masking import shown_name
+from agents_sdk._state import Run
+from agents_sdk.wire import Json, derived_id
+
+OUTCOMES_KEPT_MAX = 1_000
+INCIDENTS_A_RUN_MAX = 64
+LISTED_MAX = 20
+
+
+@dataclass
+class _Incident:
+    id: str
+    cause: Json
+    condition: str | None
+    """The key of the limit or cycle that was judged. The incident lasts while that holds."""
+    stall: int | None
+    """Which of the run's stalls it is about, if it is about one."""
+    is_observed: bool = False
+
+
+@dataclass
+class _Case:
+    """All that is open about one run."""
+
+    incidents: dict[str, _Incident] = field(default_factory=dict)
+    ladder: Ladder | None = None
+    fail_at: float = math.inf
+    failure: Json | None = None
+    cascade_at: float = 0.0
+    children: set[Run] = field(default_factory=set)
+
+
+class Incidents:
+    def __init__(
+        self,
+        settings: Settings,
+        leases: Mapping[int, Lease],
+        outbox: Outbox,
+        census: Census,
+        errands: Errands,
+    ) -> None:
+        self._settings = settings
+        self._leases = leases
+        self._outbox = outbox
+        self._census = census
+        self._errands = errands
+        self._cases: dict[int, _Case] = {}
+        self._outcomes: deque[tuple[float, Json]] = deque(maxlen=OUTCOMES_KEPT_MAX)
+        self.leaked: dict[int, int] = {}
+        """For each run whose abort failed, how many of its threads run on."""
+
+    def __len__(self) -> int:
+        return len(self._cases)
+
+    def obey(self, command: Json, lease: Lease | None, now: float) -> None:
+        """`lease` has just been reviewed. It is None if the run is over."""
+        action, incident_id = command["action"], command["incident"]
+        if lease is None or (lease.run.closed and lease.run.stop is None):
+            self._outbox.report({"kind": "ended", "incident": incident_id})
+            return
+        run, condition, cause = lease.run, command.get("condition"), dict(command["cause"])
+        incident = _Incident(incident_id, cause, condition, command.get("stall"))
+        incident.is_observed = action != "abort" or run.options.observe
+        if action == "snapshot":
+            self._snapshot(lease, incident, now, standalone=True)
+            return
+        case = self._cases.setdefault(run.number, _Case())
+        if len(case.incidents) >= INCIDENTS_A_RUN_MAX and incident_id not in case.incidents:
+            self._report("recovered", run, incident)
+            return
+        if command.get("snapshot"):
+            self._snapshot(lease, incident, now)
+        case.incidents[incident_id] = incident
+        if command.get("opens"):
+            self._report("opened", run, incident)
+        if case.failure is not None:
+            self._report("failed", run, incident, **case.failure)
+
+    def abort_if_due(self, command: Json, lease: Lease, now: float) -> None:
+        """The second half of a command, after the snapshot and one more review."""
+        case = self._cases.get(lease.run.number)
+        incident = case and case.incidents.get(command["incident"])
+        if case and incident and not incident.is_observed:
+            self._mark(lease, case, incident, now, told=None)
+
+    def review(self, lease: Lease, now: float) -> float | None:
+        """Moves the run's incidents on. Returns when to come back, or None once it is over."""
+        run, case = lease.run, self._cases.get(lease.run.number)
+        if case is None:
+            return None if run.closed else math.inf
+        if case.ladder is not None:
+            return self._climb(lease, case, case.ladder, now)
+        if run.closed:
+            self._finish(run, "recovered" if run.stands_in else "ended", now)
+            return None
+        for incident in list(case.incidents.values()):
+            if incident.is_observed and incident.cause["reason"] == "repetition":
+                _forget_broken_cycle(run)
+            if not _holds(incident, lease):
+                del case.incidents[incident.id]
+                self._remember(now, self._report("recovered", run, incident))
+                if incident.stall == lease.stall and lease.overdue:
+                    # Another limit is still overdue, and needs an incident of its own.
+                    lease.stall += 1
+                    run.mark_urgent()
+        if not case.incidents:
+            del self._cases[run.number]
+        return math.inf
+
+    def _mark(
+        self, lease: Lease, case: _Case, incident: _Incident, now: float, told: Stop | None
+    ) -> None:
+        run, cause = lease.run, incident.cause
+        if run.stop is not None:
+            return
+        stop = Stop(
+            cause["reason"],
+            cause.get("step"),
+            cause.get("stuckAt"),
+            incident.id,
+            self._settings.abort_grace,
+        )
+        if told is not None:
+            stop.told = told.told
+        if run.settle(stop) is stop:
+            run.stop = stop
+            run.attention = True
+            case.ladder = Ladder(run, stop, self._census, self._errands, self._settings.interrupt)
+            case.fail_at = now + stop.grace
+
+    def _climb(self, lease: Lease, case: _Case, ladder: Ladder, now: float) -> float | None:
+        run = lease.run
+        if not run.shields and (now >= case.cascade_at or run.closed):
+            self._cascade(run, case, now)
+        again_at = ladder.climb(now)
+        case.children = {each for each in case.children if each.number in self._leases}
+        if ladder.finished and not case.children:
+            strays = [
+                task
+                for task in self._census.tasks_of(run)
+                if not task.done() and task is not run.task
+            ]
+            listed = [
+                brief(self._census.task_worker(each), run.package) for each in strays[:LISTED_MAX]
+            ]
+            self._finish(run, "aborted", now, strayTasks=listed)
+            return None
+        if case.failure is None and now >= case.fail_at:
+            leaked = [
+                brief(each, run.package) for each in self._threads_of_family(run)[:LISTED_MAX]
+            ]
+            case.failure = {"blockExited": run.closed, "leakedThreads": leaked}
+            for incident in case.incidents.values():
+                self._report("failed", run, incident, **case.failure)
+        if case.failure is not None:
+            self.leaked[run.number] = len(ladder.threads)
+        return again_at if case.failure else min(again_at, case.fail_at)
+
+    def _threads_of_family(self, run: Run) -> list[Worker]:
+        case = self._cases.get(run.number)
+        if case is None or case.ladder is None:
+            return []
+        inherited = [each for child in case.children for each in self._threads_of_family(child)]
+        return list({each.strand: each for each in (*case.ladder.threads, *inherited)}.values())
+
+    def _cascade(self, run: Run, case: _Case, now: float) -> None:
+        """Children that are opened later belong to the clean-up, and get its time."""
+        assert run.stop is not None
+        case.cascade_at = now + run.stop.cleanup
+        for child in run.children():
+            lease = self._leases.get(child.number)
+            if lease is None:
+                case.cascade_at = now  # The keeper has yet to meet it.
+                continue
+            if child.stop is None and not child.options.observe:
+                self._abort_child(lease, run.stop, now)
+            if child.stop is not None:
+                case.children.add(child)
+
+    def _abort_child(self, lease: Lease, parents: Stop, now: float) -> None:
+        child = lease.run
+        assert child.parent is not None
+        summary = f"Its parent, {child.parent.options.id!r}, was aborted for {parents.reason}."
+        cause = {"reason": "parent_aborted", "summary": summary}
+        incident = _Incident(derived_id(child.id, "parent_aborted"), cause, None, None)
+        case = self._cases.setdefault(child.number, _Case())
+        case.incidents[incident.id] = incident
+        self._snapshot(lease, incident, now)
+        self._report("opened", child, incident)
+        self._mark(lease, case, incident, now, told=parents)
+        # All of a family is marked before any of it is stopped, so each edge sees the whole.
+        if child.stop is not None:
+            self._cascade(child, case, now)
+        child.mark_urgent()
+
+    def _snapshot(
+        self, lease: Lease, incident: _Incident, now: float, standalone: bool = False
+    ) -> None:
+        run, cause, scopes = lease.run, incident.cause, list(lease.run.scopes)
+        limit = lease.overdue.get(incident.condition or "")
+        scope = limits.stalled_scope(limit.scope if limit else run.root, scopes)
+        cause.setdefault("step", limits.step_name(scope))
+        cause.setdefault("inactiveMs", max(limits.floor_ms(now - run.progress_at()), 0))
+        about = self._settings.hello
+        heading = {
+            "id": incident.id,
+            "incidentId": None if standalone else incident.id,
+            "sessionId": run.options.id or None,
+            "runId": run.id,
+            "service": about["service"],
+            "host": about["host"],
+            "pid": about["pid"],
+            "labels": identity(run).get("labels", {}),
+            "reason": cause["reason"],
+            "stagnantStep": cause["step"],
+        }
+        try:
+            snapshot, place = take_snapshot(run, scope, self._census, heading)
+            cause["stuckAt"] = cause.get("stuckAt") or (place and shown_name(place))
+            report = self._report_of("snapshot", run, incident, standalone=standalone)
+            if self._outbox.upload(report, incident.id, snapshot):
+                return
+            problem = "too many snapshots were waiting in the agent for Redis"
+        except Exception as error:
+            problem = f"the agent could not take it ({type(error).__name__})"
+        self._report("snapshot", run, incident, standalone=standalone, error=problem)
+
+    def _finish(self, run: Run, kind: str, now: float, **extra: object) -> None:
+        case = self._cases.pop(run.number)
+        self.leaked.pop(run.number, None)
+        if case.ladder is not None:
+            case.ladder.abandon()
+        for incident in case.incidents.values():
+            self._remember(now, self._report(kind, run, incident, **extra))
+        if run.parent is not None and run.parent.stop is not None:
+            run.parent.mark_urgent()
+
+    def abandon(self, run: Run, now: float) -> None:
+        """The watchdog is closing before the run has."""
+        if run.number in self._cases:
+            self._finish(run, "ended", now)
+
+    def report_again(self, open_incidents: Mapping[str, str], since: float) -> None:
+        """Redis has forgotten, so it may have lost outcomes that it had acknowledged."""
+        unanswered = dict(open_incidents)
+        for at, report in self._outcomes:
+            if unanswered.pop(report["incident"], None) is not None or at >= since:
+                self._outbox.report(report)
+        for incident_id, run in unanswered.items():
+            if not run.isdigit() or int(run) not in self._leases:
+                self._outbox.report({"kind": "ended", "incident": incident_id})
+        for number, case in self._cases.items():
+            for incident in case.incidents.values() if case.ladder else ():
+                self._report("opened", self._leases[number].run, incident)
+
+    def _remember(self, now: float, report: Json) -> None:
+        self._outcomes.append((now, report))
+
+    def _report(self, kind: str, run: Run, incident: _Incident, **extra: object) -> Json:
+        report = self._report_of(kind, run, incident, **extra)
+        self._outbox.report(report)
+        return report
+
+    @staticmethod
+    def _report_of(kind: str, run: Run, incident: _Incident, **extra: object) -> Json:
+        """A report stands alone, since Redis may have lost the incident that it is about."""
+        return {
+            "kind": kind,
+            "incident": incident.id,
+            "run": run.number,
+            "session": identity(run),
+            "cause": incident.cause,
+            **extra,
+        }
+
+
+def _holds(incident: _Incident, lease: Lease) -> bool:
+    condition = incident.condition
+    return condition is None or condition in lease.overdue or condition == lease.cycle_key
+
+
+def _forget_broken_cycle(run: Run) -> None:
+    """An abort for repetition is never declined, but a run that is only observed may recover."""
+    if run.repeated and run.repeats and run.repeats.turns < run.options.max_repeats:
+        run.repeated = None
+        run.mark_urgent()

@@ -1,0 +1,251 @@
+"""Decides when to beat and what a beat holds. It never waits, and keeps no thread of its own."""
+
+import json
+import logging
+import math
+from collections import deque
+from typing import Any
+
+from agents_sdk._errands import Errands
+from agents_sdk._errors import StallWarning
+from agents_sdk._inspect.census import Census
+from agents_sdk._keeper.health import Presence
+from agents_sdk._keeper.incidents import Incidents
+from agents_sdk._keeper.leases import Lease, Leases
+from agents_sdk._keeper.loop_watches import LoopWatches
+from agents_sdk._keeper.outbox import CHUNK_ITEMS_MAX, Outbox
+from agents_sdk._keeper.pauses import Freezes
+from agents_sdk._keeper.schedule import Schedule
+from agents_sdk._keeper.settings import Settings
+from agents_sdk._keeper.waits import Waits
+from agents_sdk._keeper.warnings import Warnings
+from agents_sdk._state import Holder, Run
+from agents_sdk.wire import Json
+
+TURN_SECONDS = 0.04
+COMMANDS_KEPT_MAX = 50_000
+_BEATS_A_LEASE = 5
+# A cycle counts only after its members have beaten again, so a holder that waits beats often.
+_EAGER_BEAT_SECONDS = 0.2
+_REFRESH_SECONDS_MIN = 0.25
+_COMMAND_SECONDS_A_TURN = 0.02
+
+
+class Keeper:
+    def __init__(
+        self, holder: Holder, settings: Settings, errands: Errands, presence: Presence
+    ) -> None:
+        self._holder = holder
+        self._settings = settings
+        self._errands = errands
+        self._presence = presence
+        self._by_number: dict[int, Lease] = {}
+        self.outbox = outbox = Outbox(holder.id, settings.hello)
+        self.freezes = Freezes(holder.clock)
+        self._census = census = Census()
+        self._schedule = Schedule(self._by_number, 2 * TURN_SECONDS)
+        self._loops = LoopWatches(holder, settings.lease)
+        self._leases = Leases(outbox, self.freezes, census)
+        self._waits = Waits(self._by_number, outbox, self.freezes, census)
+        self._warnings = Warnings(self._leases, outbox, census, errands)
+        self.incidents = Incidents(settings, self._by_number, outbox, census, errands)
+        self._commands: deque[Json] = deque()
+        self._heard: dict[str, None] = {}
+        self._probe_at = self._refresh_at = self._beaten_at = -math.inf
+        self._to_refresh = 0
+        self._last_freeze: object = None
+        self._has_complained = False
+
+    def turn(self) -> float:
+        """Does what is due, and returns the time of the next turn."""
+        # The clock is read before the sessions: a lease that is overdue by it was so in truth.
+        now = self.freezes.read_clock()
+        self._look_at_loops(now)
+        refreshed = self._refresh(now)
+        self._review_urgent(now)
+        is_behind = not self._review_due(now)
+        vouched_ms = self._schedule.vouched_ms(now)
+        if not is_behind:
+            self._obey_commands(now)
+        if not self.outbox.chunks and self._wants_beat(now, refreshed):
+            self._beaten_at = now
+            self.outbox.beat(vouched_ms)
+            self.outbox.is_urgent |= vouched_ms < self._leases.latest_overdue_ms
+        self._census.forget()
+        if is_behind or self._commands:
+            return now
+        beat_at = math.inf if self.outbox.chunks else self._beaten_at + self._beat_every()
+        return min(self._probe_at, self._schedule.alarm(), beat_at)
+
+    def hear_reply(self, reply: list[Any]) -> None:
+        """Takes Redis's answer to the first of `outbox.chunks`."""
+        now = self.freezes.read_clock()
+        if reply[0] == "ok":
+            self.outbox.chunks.popleft()
+            self._presence.answered(reply[1], now)
+            self.hear_commands(reply[2][1::2])
+            return
+        _, stored_number, stored_runs, open_incidents = reply
+        self.outbox.start_over(stored_number, [run.decode() for run in stored_runs])
+        for number, lease in self._by_number.items():
+            self.outbox.file(number, lease.deadline_ms, lease.record)
+            if lease.waits is not None:
+                self.outbox.file_waits(number, lease.waits)
+        names = [each.decode() for each in open_incidents]
+        since = now - self._settings.lease
+        self.incidents.report_again(dict(zip(names[::2], names[1::2], strict=True)), since)
+
+    def hear_commands(self, texts: list[bytes]) -> None:
+        """A command comes by the bell and in each reply, until its acknowledgement is in."""
+        for text in texts:
+            try:
+                command = json.loads(text)
+                self.outbox.acknowledge(command["id"])
+                if command["id"] not in self._heard:
+                    self._heard[command["id"]] = None
+                    self._commands.append(command)
+            except (ValueError, LookupError, TypeError, RecursionError) as error:
+                self.complain(error)
+        if len(self._heard) > COMMANDS_KEPT_MAX:
+            self._heard = dict.fromkeys(list(self._heard)[COMMANDS_KEPT_MAX // 2 :])
+
+    def retire_all(self) -> None:
+        """The watchdog is closing: what is still open ends here, as far as Redis is concerned."""
+        now = self.freezes.read_clock()
+        for lease in list(self._by_number.values()):
+            self.incidents.abandon(lease.run, now)
+            self._retire(lease.run)
+
+    def complain(self, error: BaseException) -> None:
+        if not self._has_complained:
+            self._has_complained = True
+            message = "Session Watchdog hit an error of its own and carries on. Please report it."
+            self._errands.log(logging.ERROR, message, error)
+
+    def _beat_every(self) -> float:
+        usual = self._settings.lease / _BEATS_A_LEASE
+        is_eager = self._waits.filed or self._presence.is_in_doubt
+        return min(usual, _EAGER_BEAT_SECONDS) if is_eager else usual
+
+    def _wants_beat(self, now: float, refreshed: bool) -> bool:
+        outbox = self.outbox
+        is_due = now >= self._beaten_at + self._beat_every()
+        return is_due or outbox.is_urgent or (refreshed and outbox.has_new_records)
+
+    def _look_at_loops(self, now: float) -> None:
+        probe = now >= self._probe_at
+        if probe:
+            self._probe_at = now + TURN_SECONDS
+        freeze = self.freezes.spans[-1] if self.freezes.spans else None
+        if self._loops.look(now, probe) or freeze is not self._last_freeze:
+            self._last_freeze = freeze
+            for lease in self._waits.watched:
+                lease.run.mark_urgent()
+
+    def _refresh(self, now: float) -> bool:
+        """Brings the step shown for each run up to date, less often the more runs there are."""
+        changed = self._holder.changed
+        if now >= self._refresh_at and not self._to_refresh:
+            spacing = max(_REFRESH_SECONDS_MIN, len(self._by_number) / 1_000)
+            self._refresh_at = now + min(spacing, self._settings.lease / _BEATS_A_LEASE)
+            self._to_refresh = len(changed)
+        count = min(self._to_refresh, CHUNK_ITEMS_MAX)
+        self._to_refresh -= count
+        for _ in range(count):
+            run = changed.popleft()
+            if run.is_changed and run.number in self._by_number:
+                self._review(run, now)
+        return count > 0
+
+    def _review_urgent(self, now: float) -> None:
+        urgent = self._holder.urgent
+        # A review may ask for a parent's or a child's, which should not have to wait a turn.
+        for _ in range(3):
+            for _ in range(len(urgent)):
+                run = urgent.popleft()
+                run.is_urgent = False
+                self._review(run, now)
+
+    def _review_due(self, now: float) -> bool:
+        """Returns whether it got through them all. A burst goes out in slices, oldest first."""
+        for _ in range(CHUNK_ITEMS_MAX):
+            if (lease := self._schedule.pop_due(now)) is None:
+                return True
+            self._review(lease.run, now)
+        return False
+
+    def _review(self, run: Run, now: float) -> None:
+        # However long this turn takes, it must not be mistaken for a freeze.
+        self.freezes.read_clock()
+        lease = self._by_number.get(run.number)
+        if lease is None:
+            if run.number not in self._holder.runs:
+                return
+            if run.closed and run.repeat_warning is None:
+                self._retire(run)
+                return
+            lease = self._by_number[run.number] = Lease(run, self._loops.join(run))
+        try:
+            again_at = self._review_lease(lease, now)
+        except Exception as error:
+            self.complain(error)
+            # A lease that could not be read must not be left to run out.
+            lease.deadline_ms = None
+            self.outbox.renew(run.number, None)
+            again_at = None if run.closed else now + 1
+            if again_at is None:
+                self.incidents.abandon(run, now)
+        if again_at is None:
+            self._retire(run)
+        else:
+            self._schedule.put(lease, again_at, now)
+
+    def _review_lease(self, lease: Lease, now: float) -> float | None:
+        run = lease.run
+        times = [self._warnings.review(lease, now)]
+        if not run.closed or run.stop is not None:
+            times += self._leases.review(lease, now), self._waits.review(lease, now)
+        again_at = self.incidents.review(lease, now)
+        return None if again_at is None else min(again_at, *times)
+
+    def _retire(self, run: Run) -> None:
+        self._holder.runs.pop(run.number, None)
+        self.outbox.close(run.number, run.options.id or None)
+        if lease := self._by_number.pop(run.number, None):
+            self._waits.forget(lease)
+            if lease.loop is not None:
+                lease.loop.runs -= 1
+        if run.closed:
+            run.let_go()
+
+    def _obey_commands(self, began: float) -> None:
+        now = began
+        while self._commands and now - began < _COMMAND_SECONDS_A_TURN:
+            try:
+                self._obey(self._commands.popleft(), now)
+            except Exception as error:
+                self.complain(error)
+            now = self.freezes.read_clock()
+        if now > began:
+            self._review_urgent(now)
+
+    def _obey(self, command: Json, now: float) -> None:
+        lease, action = self._by_number.get(int(command["run"])), command["action"]
+        if action == "warn" and lease is not None:
+            cause = command["cause"]
+            warning = StallWarning(
+                cause["reason"], cause["step"], cause["stuckAt"], cause["summary"]
+            )
+            self._warnings.tell(lease.run, warning)
+        if action not in ("abort", "observe", "snapshot"):
+            return
+        self.incidents.obey(command, lease, now)
+        if lease is None:
+            return
+        # The snapshot took time, so the verdict is checked against a new reading.
+        now = self.freezes.read_clock()
+        self._loops.look(now, probe=False)
+        self._review(lease.run, now)
+        self.incidents.abort_if_due(command, lease, now)
+        if lease.run.stop is not None:
+            self._review(lease.run, now)

@@ -1,0 +1,177 @@
+"""Turns a run into its lease: a deadline, and the record that the daemon needs to judge it."""
+
+import math
+from dataclasses import dataclass, field
+
+from agents_sdk._inspect.census import Census, stuck_at
+from agents_sdk._keeper import limits
+from agents_sdk._keeper.limits import Limit, ceil_ms, floor_ms
+from agents_sdk._keeper.loops import LoopWatch
+from agents_sdk._keeper.outbox import Outbox
+from agents_sdk._keeper.pauses import Freezes, credited_deadline, merged
+from agents_sdk._snapshot.masking import shown_name
+from agents_sdk._state import Run, Scope
+from agents_sdk.wire import Json, encode
+
+OVERDUE_LIMITS_MAX = 8
+_KIND_ORDER = ("session", "step", "wait", "idle", "repeats")
+# While a loop is paused a deadline keeps receding, so it is renewed in strides.
+_PAUSED_STRIDE_SECONDS = 0.1
+
+
+@dataclass(eq=False, slots=True)
+class Lease:
+    """What the keeper knows about one run."""
+
+    run: Run
+    loop: LoopWatch | None
+    deadline_ms: int | None = None
+    record: str = ""
+    outline: object = None
+    review_ms: int | None = None
+    is_near: bool = False
+    stall: int = 0
+    """Counts the run's stalls. An incident's id derives from it."""
+    overdue: dict[str, Limit] = field(default_factory=dict)
+    stuck_at: str | None = None
+    waits: str | None = None
+    cycle_key: str | None = None
+
+
+def identity(run: Run) -> Json:
+    """The part of a record that every event about the run repeats."""
+    options = run.options
+    facts: Json = {"id": options.id or None}
+    if options.labels:
+        facts["labels"] = {key: shown_name(value) for key, value in options.labels.items()}
+    return facts
+
+
+class Leases:
+    def __init__(self, outbox: Outbox, freezes: Freezes, census: Census) -> None:
+        self._outbox = outbox
+        self._freezes = freezes
+        self._census = census
+        self.latest_overdue_ms = 0
+        """A beat proves all stalls only once its clock has reached this."""
+
+    def credited(self, lease: Lease, since: float, seconds: float) -> float:
+        if lease.run.froze_process:
+            return since + seconds
+        pauses = [span for span in self._freezes.spans if span[1] > since]
+        if lease.loop is not None:
+            pauses.extend(lease.loop.spans_for(lease.run, since))
+        return credited_deadline(since, seconds, merged(pauses)) if pauses else since + seconds
+
+    def review(self, lease: Lease, now: float) -> float:
+        """Files the run as it stands, having read `now` first. Returns when its lease runs out."""
+        run = lease.run
+        # Until the new deadline is known, every change of limits asks for another review.
+        run.deadline = math.inf
+        run.is_changed = False
+        scopes = list(run.scopes)
+        deadline, overdue = (math.inf, []) if run.stop else self._measure(lease, scopes, now)
+        if overdue and not run.attention:
+            # Progress since the reading went unannounced, so read again once it would not be.
+            run.attention = True
+            scopes = list(run.scopes)
+            deadline, overdue = self._measure(lease, scopes, now)
+        run.deadline = deadline
+        self._note_stall(lease, overdue, scopes)
+        self._file(lease, scopes, None if deadline == math.inf else ceil_ms(deadline))
+        if not overdue:
+            return deadline
+        self.latest_overdue_ms = max(self.latest_overdue_ms, ceil_ms(deadline))
+        return math.inf
+
+    def _measure(self, lease: Lease, scopes: list[Scope], now: float) -> tuple[float, list[Limit]]:
+        nearest, overdue, now_ms = math.inf, [], floor_ms(now)
+        for limit in limits.limits_of(lease.run, scopes):
+            deadline = limit.deadline
+            if limit.kind == "repeats":
+                deadline = min(deadline, now_ms / 1000 - 0.001)
+            elif deadline <= now and limit.kind != "session":
+                deadline = self.credited(lease, limit.since, limit.seconds)
+                if deadline > now and lease.loop is not None and lease.loop.is_paused:
+                    deadline = max(deadline, now + _PAUSED_STRIDE_SECONDS)
+            if ceil_ms(deadline) <= now_ms:
+                overdue.append(limit)
+            nearest = min(nearest, deadline)
+        overdue.sort(key=lambda limit: (_KIND_ORDER.index(limit.kind), limit.deadline))
+        return nearest, overdue
+
+    def _note_stall(self, lease: Lease, overdue: list[Limit], scopes: list[Scope]) -> None:
+        before = lease.overdue
+        if not overdue and not before:
+            return
+        lease.overdue = {limit.key: limit for limit in overdue}
+        if before.keys().isdisjoint(lease.overdue):
+            lease.stall += bool(before)
+            self._outbox.is_urgent = True
+            lease.stuck_at = None
+        if overdue and lease.stuck_at is None:
+            lease.stuck_at = self._place_of(lease, overdue[0], scopes)
+
+    def _place_of(self, lease: Lease, limit: Limit, scopes: list[Scope]) -> str | None:
+        run = lease.run
+        if limit.kind == "repeats" and run.repeated is not None:
+            place = run.repeated.place
+        else:
+            scope = limits.stalled_scope(limit.scope, scopes)
+            place = stuck_at(scope.run, scope, self._census.workers_of(scope.run))
+        return place and shown_name(place)
+
+    def _file(self, lease: Lease, scopes: list[Scope], deadline_ms: int | None) -> None:
+        run = lease.run
+        status, step = limits.status_and_step(run, scopes)
+        outline = status, step, lease.stall, tuple(lease.overdue)
+        is_nearer = deadline_ms is not None and (
+            lease.deadline_ms is None or deadline_ms < lease.deadline_ms
+        )
+        if outline != lease.outline:
+            self._outbox.is_urgent |= bool(lease.overdue or run.stop or not lease.record)
+            lease.outline, lease.record = outline, encode(self._record(lease, scopes, status, step))
+            self._outbox.file(run.number, deadline_ms, lease.record)
+        elif deadline_ms != lease.deadline_ms and not lease.overdue:
+            self._outbox.renew(run.number, deadline_ms)
+        self._outbox.is_urgent |= is_nearer
+        lease.deadline_ms = deadline_ms
+
+    def _record(self, lease: Lease, scopes: list[Scope], status: str, step: str | None) -> Json:
+        run = lease.run
+        record = identity(run)
+        record.update(status=status, openedAt=floor_ms(run.root.began))
+        optional: Json = {
+            "step": step,
+            "parent": run.parent and run.parent.id,
+            "observe": run.options.observe,
+            "stall": lease.stall,
+        }
+        if lease.overdue:
+            overdue = list(lease.overdue.values())[:OVERDUE_LIMITS_MAX]
+            record["status"] = "BLOCKED"
+            optional["limits"] = [_limit_facts(limit, scopes) for limit in overdue]
+            optional["stuckAt"] = lease.stuck_at
+            optional["blocksLoop"] = run.stands_in or (lease.loop and lease.loop.is_blocked_by(run))
+        record.update((name, value) for name, value in optional.items() if value)
+        return record
+
+
+def _limit_facts(limit: Limit, scopes: list[Scope]) -> Json:
+    run = limit.scope.run
+    named = (
+        limits.stalled_scope(limit.scope, scopes)
+        if limit.kind in ("session", "repeats")
+        else limit.scope
+    )
+    facts: Json = {
+        "kind": limit.kind,
+        "key": limit.key,
+        "step": limits.step_name(named),
+        "limitMs": round(limit.seconds * 1000),
+        "progressAt": floor_ms(limits.progress_in(limit.scope, scopes)),
+    }
+    if limit.kind == "repeats" and run.repeated is not None:
+        facts["turns"] = run.repeated.turns
+        facts["calls"] = [shown_name(tool) for tool in run.repeated.tools]
+    return facts

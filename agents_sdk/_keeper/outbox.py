@@ -1,0 +1,152 @@
+"""What Redis has yet to hear, and how it is cut into numbered chunks."""
+
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from agents_sdk.wire import PROTOCOL_VERSION, SNAPSHOT_BYTES_MAX, Json, encode
+
+CHUNK_ITEMS_MAX = 250
+REPORTS_QUEUED_MAX = 50_000
+SNAPSHOT_BYTES_QUEUED_MAX = 64 << 20
+ENDED_QUEUED_MAX = 10_000
+
+Item = list[Any]
+
+
+@dataclass(frozen=True)
+class Chunk:
+    items: list[Item]
+    text: str
+
+
+class Outbox:
+    """Only the latest state of a run is kept, so an outage of any length takes bounded memory."""
+
+    def __init__(self, holder_id: str, hello: Json) -> None:
+        self._holder_id = holder_id
+        self._hello: Json | None = hello
+        self._about = hello
+        self._number = self._after = 0
+        self._leases: dict[int, Item] = {}
+        self._waits: dict[int, Item] = {}
+        self._filed: set[int] = set()
+        self._ended: deque[Item] = deque(maxlen=ENDED_QUEUED_MAX)
+        self._acks: deque[Item] = deque(maxlen=REPORTS_QUEUED_MAX)
+        self._reports: deque[Item] = deque(maxlen=REPORTS_QUEUED_MAX)
+        self._snapshots: deque[Item] = deque()
+        self._snapshot_bytes = 0
+        self.chunks: deque[Chunk] = deque()
+        """The beat under way. Each chunk is sent again until Redis has acknowledged it."""
+        self.is_urgent = True
+
+    @property
+    def has_news(self) -> bool:
+        queues = self._leases, self._waits, self._ended, self._acks, self._reports, self._snapshots
+        return any(queues)
+
+    @property
+    def is_worth_flushing(self) -> bool:
+        return self.has_news or any(chunk.items for chunk in self.chunks)
+
+    @property
+    def has_new_records(self) -> bool:
+        return any(item[0] == "run" for item in self._leases.values())
+
+    def file(self, number: int, deadline_ms: int | None, record: str) -> None:
+        self._put(number, ["run", str(number), deadline_ms, record])
+
+    def renew(self, number: int, deadline_ms: int | None) -> None:
+        if item := self._leases.get(number):
+            item[2] = deadline_ms
+        else:
+            self._put(number, ["renew", str(number), deadline_ms])
+
+    def _put(self, number: int, item: Item) -> None:
+        self._leases[number] = item
+        self.is_urgent |= len(self._leases) >= CHUNK_ITEMS_MAX
+
+    def file_waits(self, number: int, waits: str | None) -> None:
+        self._waits[number] = ["waits", str(number), waits]
+        self.is_urgent = True
+
+    def close(self, number: int, session_id: str | None) -> None:
+        self._waits.pop(number, None)
+        if number in self._filed:
+            self._leases[number] = ["close", str(number)]
+        else:
+            self._leases.pop(number, None)
+        if session_id is not None:
+            self._ended.append(["ended", session_id])
+        self.is_urgent = True
+
+    def acknowledge(self, command_id: str) -> None:
+        self._acks.append(["ack", command_id])
+        self.is_urgent = True
+
+    def report(self, report: Json) -> None:
+        self._reports.append(["report", encode(report)])
+        self.is_urgent = True
+
+    def upload(self, report: Json, snapshot_id: str, snapshot: str) -> bool:
+        """Returns False if too many snapshots are waiting already."""
+        if self._snapshot_bytes + len(snapshot) > SNAPSHOT_BYTES_QUEUED_MAX:
+            return False
+        self._snapshot_bytes += len(snapshot)
+        self._snapshots.append(["report", encode(report), snapshot_id, snapshot])
+        self.is_urgent = True
+        return True
+
+    def beat(self, clock_ms: int) -> None:
+        """Starts a beat that vouches, as of `clock_ms`, for every lease that it leaves out."""
+        for number, item in self._leases.items():
+            if item[0] == "run":
+                self._filed.add(number)
+            elif item[0] == "close":
+                self._filed.discard(number)
+        items = [*self._leases.values(), *self._waits.values()]
+        self._leases, self._waits = {}, {}
+        # Leases cannot wait for a later beat, but these can, and a backlog must not hold leases up.
+        for queue in (self._acks, self._reports, self._ended):
+            items.extend(queue.popleft() for _ in range(min(len(queue), 4 * CHUNK_ITEMS_MAX)))
+        size = count = 0
+        while self._snapshots and size < SNAPSHOT_BYTES_MAX // 2 and count < CHUNK_ITEMS_MAX:
+            items.append(self._snapshots.popleft())
+            size, count = size + len(items[-1][3]), count + 1
+        self._snapshot_bytes -= size
+        self.is_urgent = self.has_news
+
+        for start in range(0, max(len(items), 1), CHUNK_ITEMS_MAX):
+            part = items[start : start + CHUNK_ITEMS_MAX]
+            self._number += 1
+            chunk: Json = {
+                "v": PROTOCOL_VERSION,
+                "holder": self._holder_id,
+                "number": self._number,
+                "after": self._after,
+                "items": part,
+            }
+            if self._hello is not None:
+                chunk["hello"], self._hello = self._hello, None
+            if start + CHUNK_ITEMS_MAX >= len(items):
+                chunk["clock"] = clock_ms
+            self._after = self._number
+            self.chunks.append(Chunk(part, encode(chunk)))
+
+    def start_over(self, stored_number: int, stored_runs: Iterable[str]) -> None:
+        """Redis has forgotten. The caller must now file every run that is open."""
+        for chunk in reversed(self.chunks):
+            for item in reversed(chunk.items):
+                if item[0] == "report" and len(item) > 2:
+                    self._snapshot_bytes += len(item[3])
+                    self._snapshots.appendleft(item)
+                elif item[0] == "report":
+                    self._reports.appendleft(item)
+        self.chunks.clear()
+        self._hello, self._after = self._about, stored_number
+        self._number = max(self._number, stored_number)
+        self._leases = {int(run): ["close", run] for run in stored_runs if run.isdigit()}
+        self._filed = set(self._leases)
+        self._waits = {number: ["waits", str(number), None] for number in self._leases}
+        self.is_urgent = True

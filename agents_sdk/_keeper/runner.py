@@ -1,0 +1,117 @@
+"""Runs a keeper on its own thread, between the sessions and the link to Redis."""
+
+import queue
+import threading
+import time
+from contextlib import suppress
+from contextvars import Context
+from typing import Any
+
+from agents_sdk._errands import THREAD_PREFIX, Errands
+from agents_sdk._keeper.health import Health, Presence
+from agents_sdk._keeper.keeper import TURN_SECONDS, Keeper
+from agents_sdk._keeper.link import Link
+from agents_sdk._keeper.settings import Settings
+from agents_sdk._state import Holder
+from agents_sdk.wire.address import RedisAddress
+from agents_sdk.wire.keys import Keys
+
+FLUSH_SECONDS_MAX = 3.0
+# An abort whose block has exited is usually this near to its end.
+_LAST_ABORTS_SECONDS = 0.5
+
+
+class Runner:
+    def __init__(self, settings: Settings, address: RedisAddress, keys: Keys) -> None:
+        self._messages: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
+        self.holder = Holder(time.monotonic, lambda: self._post("wake", None))
+        errands = Errands()
+        self._presence = Presence(errands, str(address), keys.namespace)
+        self._keeper = Keeper(self.holder, settings, errands, self._presence)
+        self._link = Link(address, keys, self.holder.id, settings.lease, self._post)
+        self._is_sending = False
+        self._closing_since: float | None = None
+        self._stopped = threading.Event()
+
+    def start(self) -> None:
+        link = self._link
+        jobs = {"keeper": self._run, "sender": link.run_sender, "listener": link.run_listener}
+        try:
+            for name, job in jobs.items():
+                # An empty context, so that the thread is no part of whichever session is open.
+                threading.Thread(
+                    target=Context().run, args=(job,), name=f"{THREAD_PREFIX}-{name}", daemon=True
+                ).start()
+        except RuntimeError as error:
+            self._presence.problem = (
+                f"The keeper could not start ({error}). Sessions run unwatched."
+            )
+            self._post("close", None)
+            self.holder.closed = True
+            self._stopped.set()
+
+    def health(self) -> Health:
+        presence, is_open = self._presence, not self.holder.closed
+        return Health(
+            redis=presence.redis and is_open,
+            daemon=presence.daemon and is_open,
+            sessions=sum(
+                not (run.closed or run.stands_in) for run in list(self.holder.runs.values())
+            ),
+            leaked_threads=sum(list(self._keeper.incidents.leaked.values())),
+            problem=presence.problem if is_open or presence.problem else "The watchdog is closed.",
+        )
+
+    def close(self) -> None:
+        self._post("close", None)
+        self._stopped.wait(FLUSH_SECONDS_MAX + 2 * TURN_SECONDS)
+
+    def _post(self, kind: str, content: Any) -> None:
+        self._messages.put((kind, content))
+
+    def _run(self) -> None:
+        keeper = self._keeper
+        while True:
+            try:
+                turn_at = keeper.turn()
+                if self._closing_since is not None and self._is_flushed(self._closing_since):
+                    break
+                if keeper.outbox.chunks and not self._is_sending:
+                    self._is_sending = True
+                    self._link.send(keeper.outbox.chunks[0].text)
+                self._read_messages(turn_at - time.monotonic())
+            except Exception as error:
+                keeper.complain(error)
+                time.sleep(TURN_SECONDS)
+        self._link.close()
+        self._stopped.set()
+
+    def _read_messages(self, wait: float) -> None:
+        with suppress(queue.Empty):
+            self._take(*self._messages.get(timeout=max(wait, 0)))
+            for _ in range(self._messages.qsize()):
+                self._take(*self._messages.get_nowait())
+
+    def _take(self, kind: str, content: Any) -> None:
+        if kind == "reply":
+            self._is_sending = False
+            self._keeper.hear_reply(content)
+        elif kind == "commands":
+            self._keeper.hear_commands(content)
+        elif kind == "failure":
+            self._presence.failed(content)
+        elif kind == "close" and self._closing_since is None:
+            self._closing_since = time.monotonic()
+
+    def _is_flushed(self, since: float) -> bool:
+        keeper, waited = self._keeper, time.monotonic() - since
+        if not self.holder.closed:
+            is_aborting = any(run.stop for run in list(self.holder.runs.values()))
+            if is_aborting and waited < _LAST_ABORTS_SECONDS:
+                return False
+            self.holder.closed = True
+            keeper.retire_all()
+            self._post("wake", None)
+        if self._presence.is_away or waited >= FLUSH_SECONDS_MAX:
+            return True
+        return not keeper.outbox.is_worth_flushing

@@ -1,0 +1,131 @@
+"""A run's edges in the wait graph: what it waits for, and the locks that it cannot give back."""
+
+import math
+from collections.abc import Mapping
+
+from agents_sdk._inspect.census import Census, stuck_at
+from agents_sdk._keeper.leases import Lease
+from agents_sdk._keeper.limits import floor_ms, leaves_of
+from agents_sdk._keeper.outbox import Outbox
+from agents_sdk._keeper.pauses import Freezes
+from agents_sdk._snapshot.masking import shown_name
+from agents_sdk._state import Hold, LockFacts, Run, Scope, Strand
+from agents_sdk.wire import Json, derived_id, encode
+
+EDGES_MAX = 1_000
+# Most waits are over sooner than this, and never reach Redis.
+_SETTLE_SECONDS = 0.1
+
+
+class Waits:
+    def __init__(
+        self, leases: Mapping[int, Lease], outbox: Outbox, freezes: Freezes, census: Census
+    ) -> None:
+        self._leases = leases
+        self._outbox = outbox
+        self._freezes = freezes
+        self._census = census
+        self.filed: set[Lease] = set()
+        self.watched: set[Lease] = set()
+        """Those whose entry depends on whether their loop or process is paused."""
+
+    def review(self, lease: Lease, now: float) -> float:
+        """Returns when to look again. Progress asks for that by itself, through `attention`."""
+        run = lease.run
+        if not run.is_in_graph:
+            return math.inf
+        settled_at = run.progress_at() + _SETTLE_SECONDS
+        if run.stop is None and settled_at <= now:
+            run.attention = True
+            settled_at = run.progress_at() + _SETTLE_SECONDS
+        scopes = list(run.scopes)
+        edges = [each for each in scopes if each.run is run and (each.on or each.lock)]
+        leaves = leaves_of(run, scopes)
+        could_stick = run.stop is None and all(self._is_edge(leaf, run) for leaf in leaves)
+        (self.watched.add if could_stick else self.watched.discard)(lease)
+
+        was_stuck, entry = lease.cycle_key, None
+        lease.cycle_key = None
+        if could_stick and settled_at <= now and len(leaves) <= EDGES_MAX:
+            entry = self._stuck_entry(lease, leaves)
+        elif run.stop is None and (on := [each for each in edges if each.on][:EDGES_MAX]):
+            # It is not deadlocked, but may still be waiting for a session that has ended.
+            old = [_edge(each, run) for each in on if now - each.began >= _SETTLE_SECONDS]
+            entry = {"id": run.options.id, "waits": old} if old else None
+        self._file(lease, encode(entry) if entry else None)
+        if was_stuck != lease.cycle_key and run.parent is not None:
+            run.parent.mark_urgent()
+        return settled_at if settled_at > now and (edges or could_stick) else math.inf
+
+    def forget(self, lease: Lease) -> None:
+        self.filed.discard(lease)
+        self.watched.discard(lease)
+
+    def _file(self, lease: Lease, waits: str | None) -> None:
+        if waits != lease.waits:
+            lease.waits = waits
+            self._outbox.file_waits(lease.run.number, waits)
+            (self.filed.add if waits else self.filed.discard)(lease)
+
+    def _is_edge(self, leaf: Scope, run: Run) -> bool:
+        if leaf.run is run:
+            return leaf.on is not None or leaf.lock is not None
+        child = self._leases.get(leaf.run.number)
+        return child is not None and child.cycle_key is not None
+
+    def _stuck_entry(self, lease: Lease, leaves: list[Scope]) -> Json | None:
+        run, loop = lease.run, lease.loop
+        # While someone else holds the loop, the reply may be waiting in its queue.
+        if not leaves or (loop and loop.blocked() and not loop.is_blocked_by(run)):
+            return None
+        workers = self._census.workers_of(run)
+        waiting = {leaf.strand for leaf in leaves}
+        delegating = {worker.strand for worker in workers if worker.delegates}
+        # A parent that works on, while its child runs in the background, is not waiting for it.
+        if (
+            any(leaf.run is not run for leaf in leaves)
+            and run.root.strand not in waiting | delegating
+        ):
+            return None
+        holds = [h for h in list(run.holds) if _is_kept(h, run, leaves, waiting, delegating)]
+        mark = derived_id(run.progress_at(), *(f"{id(leaf)} {leaf.began}" for leaf in leaves))
+        lease.cycle_key = f"cycle:{mark}"
+        first = next((leaf for leaf in leaves if leaf.run is run), run.root)
+        place = stuck_at(run, first, workers)
+        froze_until = self._freezes.spans[-1][1] if self._freezes.spans else 0.0
+        return {
+            "id": run.options.id,
+            "key": lease.cycle_key,
+            "waits": [_edge(leaf, run) for leaf in leaves],
+            "holds": [_lock(hold.lock, run) for hold in holds[:EDGES_MAX]],
+            "progressAt": floor_ms(run.progress_at()),
+            # After a pause the entry differs, so a cycle must stand its second anew.
+            "pausedUntil": floor_ms(max(froze_until, loop.last_pause_end if loop else 0.0)),
+            "stuckAt": place and shown_name(place),
+        }
+
+
+def _is_kept(
+    hold: Hold, run: Run, leaves: list[Scope], waiting: set[Strand | None], delegating: set[Strand]
+) -> bool:
+    """Whether the lock's holder is itself held up, and is not another task that simply works on."""
+    if hold.strand in waiting:
+        return True
+    return hold.strand in delegating and any(
+        hold in leaf.under
+        # Context does not reach plain threads, so for those the order of events must do.
+        or (hold.strand == run.root.strand == run.thread and leaf.began >= hold.began)
+        for leaf in leaves
+    )
+
+
+def _lock(lock: LockFacts, run: Run) -> Json:
+    key = lock.key if lock.key.startswith("shared:") else f"{run.holder.id}:{lock.key}"
+    return {"lock": derived_id(key), "slots": lock.slots}
+
+
+def _edge(leaf: Scope, run: Run) -> Json:
+    if leaf.run is not run:
+        return {"what": "its child", "run": leaf.run.id}
+    edge = {"what": shown_name(leaf.name or ""), "since": floor_ms(leaf.began)}
+    return edge | (_lock(leaf.lock, run) if leaf.lock else {"session": leaf.on})

@@ -1,0 +1,186 @@
+"""Builds the snapshot of one run. It reads code positions, and never a frame's variables."""
+
+import asyncio
+import linecache
+import platform
+import time
+import tokenize  # noqa: F401  linecache would import it late, and the keeper imports nothing.
+import traceback
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from types import FrameType
+
+from agents_sdk._errors import Abort, SessionAborted
+from agents_sdk._inspect import frames, processes, tasks
+from agents_sdk._inspect.census import Census, Worker, stuck_at, stuck_worker
+from agents_sdk._snapshot.masking import shown, shown_name
+from agents_sdk._snapshot.trimming import encoded_within_limit, fold_frames
+from agents_sdk._state import DEAD_TASKS_MAX, Run, Scope, Task
+from agents_sdk.wire import SNAPSHOT_VERSION, Json
+
+_SECONDS_MAX = 0.25
+_FRAMES_MAX = 200
+_ITEMS_MAX = 1_000
+_CHILDREN_MAX = 100
+_PYTHON = platform.python_version()
+
+
+def take_snapshot(run: Run, scope: Scope, census: Census, heading: Json) -> tuple[str, str | None]:
+    """The snapshot as JSON text, and its `stuckAt`. `scope` is the part that stalled."""
+    give_up_at = time.thread_time() + _SECONDS_MAX
+    now = run.clock()
+    family = [run]
+    for member in family:
+        family.extend(member.children()[: _ITEMS_MAX - len(family)])
+    by_run = {member: census.workers_of(member) for member in family}
+    workers = list({each.strand: each for found in by_run.values() for each in found}.values())
+    stuck = stuck_worker(scope.run, scope, by_run.get(scope.run, workers))
+    workers.sort(key=lambda each: stuck is None or each.strand != stuck.strand)
+    place = stuck_at(scope.run, scope, by_run.get(scope.run, workers))
+
+    scopes = [each for member in family for each in list(member.scopes)]
+    children = census.children.get()
+    cuts = {
+        "openSteps": max(len(scopes) - _ITEMS_MAX, 0) + run.steps_untracked,
+        "children": max(len(children) - _CHILDREN_MAX, 0),
+        "tasks": 0,
+        "threads": 0,
+    }
+    stacks: dict[str, list[Json]] = {"tasks": [], "threads": []}
+    for index, worker in enumerate(workers):
+        part = "threads" if isinstance(worker.strand, int) else "tasks"
+        if index and (index >= _ITEMS_MAX or time.thread_time() > give_up_at):
+            cuts[part] += 1
+        else:
+            stacks[part].append(_worker(worker, run.package, stuck=index == 0))
+
+    snapshot = {
+        "schemaVersion": SNAPSHOT_VERSION,
+        **heading,
+        "time": datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z"),
+        "python": _PYTHON,
+        "ageMs": _ms(now - run.root.began),
+        "stuckAt": place and shown_name(place),
+        "openSteps": [_open_step(each, now) for each in scopes[:_ITEMS_MAX]],
+        "recentSteps": [
+            {
+                "name": shown_name(name or ""),
+                "startMs": _ms(began - run.root.began),
+                "durationMs": _ms(ended - began),
+                "failed": failed,
+            }
+            for name, began, ended, failed in list(run.history)
+        ],
+        **stacks,
+        "deadTasks": _dead_tasks(run, census.tasks_of(run, by_run[run])),
+        "children": [_child(each) for each in children[:_CHILDREN_MAX]],
+        "notes": dict(run.notes),
+        "cuts": {part: count for part, count in cuts.items() if count},
+    }
+    return encoded_within_limit(snapshot), place
+
+
+def _ms(seconds: float) -> int:
+    return max(int(seconds * 1000), 0)
+
+
+def _limit_ms(seconds: float) -> int | None:
+    return None if seconds == float("inf") else _ms(seconds)
+
+
+def scope_name(scope: Scope) -> str:
+    return shown_name(scope.run.options.id if scope.kind == "session" else scope.name or "")
+
+
+def _open_step(scope: Scope, now: float) -> Json:
+    depth, above = 0, scope.parent
+    while above.parent is not above:
+        depth, above = depth + 1, above.parent
+    return {
+        "name": scope_name(scope),
+        "kind": scope.kind,
+        "depth": depth,
+        "ageMs": _ms(now - scope.began),
+        "inactiveMs": _ms(now - scope.last),
+        "idleMs": _limit_ms(scope.idle),
+        "timeoutMs": _limit_ms(scope.timeout),
+        "on": scope.on,
+    }
+
+
+def _frames(places: Iterable[tuple[FrameType, int | None]], package: str) -> list[Json]:
+    found: list[Json] = [{"frame": frame, "line": line} for frame, line in places]
+    kept = fold_frames(found, _FRAMES_MAX)
+    for entry in kept:
+        if frame := entry.pop("frame", None):
+            file, users = frame.f_code.co_filename, frames.is_users(frame, package)
+            source = linecache.getline(file, entry["line"] or 0).strip() if users else ""
+            entry.update(
+                file=shown_name(file),
+                function=shown_name(frame.f_code.co_qualname),
+                user=users,
+                code=shown_name(source) or None,
+            )
+    return kept
+
+
+def _worker(worker: Worker, package: str, stuck: bool) -> Json:
+    step = worker.scope.name
+    return {
+        "name": shown_name(worker.name),
+        "step": step and shown_name(step),
+        "stuck": stuck,
+        "frames": _frames(((frame, frame.f_lineno) for frame in worker.frames), package),
+    }
+
+
+def dead_task(task: Task, package: str) -> Json | None:
+    """What is known of a task that raised, or None if it did not."""
+    error = tasks.failure_of(task)
+    if error is None or isinstance(error, asyncio.CancelledError | Abort | SessionAborted):
+        return None
+    # `str(error)` would run the user's code, which might hang.
+    words = [
+        str(each)
+        for each in error.args[:8]
+        if type(each) in (str, float) or (type(each) is int and abs(each) < 1 << 64)
+    ]
+    return {
+        "name": shown_name(task.get_name()),
+        "exception": shown_name(type(error).__qualname__),
+        "message": shown(", ".join(words), 1024),
+        "frames": _frames(traceback.walk_tb(error.__traceback__), package),
+    }
+
+
+def _dead_tasks(run: Run, own_tasks: Sequence[Task]) -> list[Json]:
+    found = [dict(each) for each in list(run.dead_tasks)]
+    for task in own_tasks:
+        if (
+            len(found) < 2 * DEAD_TASKS_MAX
+            and task.done()
+            and (dead := dead_task(task, run.package))
+        ):
+            found.append(dead)
+    return found
+
+
+def _child(child: processes.Process) -> Json:
+    waits_in = processes.read_proc(f"{child.pid}/wchan")
+    return {
+        "pid": child.pid,
+        "parentPid": child.parent,
+        "state": child.state,
+        "waitsIn": waits_in if waits_in not in ("", "0") else None,
+        "command": shown(" ".join(processes.command_of(child.pid)), 512),
+    }
+
+
+def brief(worker: Worker, package: str) -> Json:
+    """A task or thread as an event names it: places only, without the code."""
+    place = frames.users_place(worker.frames, package)
+    return {
+        "name": shown_name(worker.name),
+        "stuckAt": place and shown_name(place),
+        "stack": [shown_name(frames.place(frame)) for frame in worker.frames[-12:]],
+    }

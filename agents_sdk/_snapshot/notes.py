@@ -1,0 +1,95 @@
+"""Copies what `note` is given into bounded, masked JSON.
+
+This runs in the caller's thread: the keeper must never run a `__repr__` that might hang.
+"""
+
+import dataclasses
+import itertools
+import math
+from collections import deque
+from collections.abc import Mapping, Set
+
+from agents_sdk._snapshot.masking import MASK, is_secret_key, shown, shown_name
+
+NOTES_MAX = 128
+_TEXT_MAX = 4_096
+_ITEMS_MAX = 100
+_DEPTH_MAX = 8
+_CHARACTERS_MAX = 32_768
+_VALUE_COST = 16
+
+
+def add_notes(notes: dict[str, object], context: Mapping[str, object]) -> None:
+    for key, value in context.items():
+        name = shown_name(key)
+        if name in notes or len(notes) < NOTES_MAX:
+            notes[name] = _Copier().entry(name, value, 0)
+        else:
+            notes["…"] = f"[cut: more than {NOTES_MAX} notes]"
+
+
+class _Copier:
+    def __init__(self) -> None:
+        self._left = _CHARACTERS_MAX
+
+    def entry(self, key: str, value: object, depth: int) -> object:
+        if is_secret_key(key) and value is not None and not isinstance(value, bool):
+            return MASK
+        try:
+            return self._copy(value, depth)
+        except Exception as error:
+            return f"[unreadable {type(value).__name__}: {type(error).__name__}]"
+
+    def _text(self, text: str) -> str:
+        kept = shown(text, max(min(_TEXT_MAX, self._left), 64))
+        self._left -= len(kept)
+        return kept
+
+    def _copy(self, value: object, depth: int) -> object:
+        self._left -= _VALUE_COST
+        if value is None or isinstance(value, bool):
+            return value
+        if isinstance(value, int):
+            return (
+                int(value) if value.bit_length() <= 128 else f"[{value.bit_length()}-bit integer]"
+            )
+        if isinstance(value, float):
+            return float(value) if math.isfinite(value) else str(value)
+        if isinstance(value, str):
+            return self._text(value)
+        if isinstance(value, bytes | bytearray):
+            return self._text(value[: 2 * _TEXT_MAX].decode(errors="replace"))
+        if depth >= _DEPTH_MAX:
+            return "[cut: too deep]"
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            value = {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.repr}
+        if isinstance(value, Mapping):
+            return self._mapping(value, depth + 1)
+        if isinstance(value, list | tuple | Set | deque):
+            return self._sequence(list(itertools.islice(value, _ITEMS_MAX)), len(value), depth + 1)
+        return self._text(str(value))
+
+    def _mapping(self, value: Mapping[object, object], depth: int) -> dict[str, object]:
+        copy: dict[str, object] = {}
+        for count, (key, item) in enumerate(value.items()):
+            if count >= _ITEMS_MAX or self._left <= 0:
+                copy["…"] = f"[cut: {len(value) - count} more]"
+                break
+            name = self._text(_as_key(key))
+            copy[name] = self.entry(name, item, depth)
+        return copy
+
+    def _sequence(self, items: list[object], size: int, depth: int) -> list[object]:
+        copy: list[object] = []
+        for index, item in enumerate(items):
+            if self._left <= 0:
+                break
+            # A secret also follows its name in a header pair and on a command line.
+            before = items[index - 1] if index else None
+            key = _as_key(before) if isinstance(before, str | bytes) and len(before) < 64 else ""
+            copy.append(self.entry(key if size == 2 or key.startswith("-") else "", item, depth))
+        return copy if len(copy) == size else [*copy, f"[cut: {size - len(copy)} more]"]
+
+
+def _as_key(key: object) -> str:
+    return key.decode(errors="replace") if isinstance(key, bytes) else str(key)

@@ -1,0 +1,300 @@
+"""Sessions, steps and waits as plain state, with no I/O.
+
+The agent's threads write this state and the keeper reads it, without a lock: each write is one
+atomic store, and where the order of two matters a comment says why.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+import math
+import opcode
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import TYPE_CHECKING, Any, Literal
+
+from agents_sdk.wire import run_id
+
+if TYPE_CHECKING:
+    from agents_sdk._abort.release import Release
+    from agents_sdk._abort.stop import Stop
+    from agents_sdk._errors import StallWarning
+    from agents_sdk._repeats import Repeats, Repetition
+    from agents_sdk._session import Session
+
+HISTORY_MAX = 64
+OPEN_STEPS_MAX = 10_000
+DEAD_TASKS_MAX = 16
+
+Task = asyncio.Task[Any]
+Strand = Task | int
+"""What runs code: a task, or a thread by its identifier."""
+
+_YIELD_VALUE, _RESUME = opcode.opmap["YIELD_VALUE"], opcode.opmap["RESUME"]
+
+
+class Holder:
+    """One process's sessions, and the queues through which they get the keeper's attention."""
+
+    def __init__(self, clock: Callable[[], float], wake: Callable[[], None]) -> None:
+        self.id = os.urandom(8).hex()
+        self.clock = clock
+        self.wake = wake
+        self.closed = False
+        self.numbers = itertools.count(1)
+        self.runs: dict[int, Run] = {}
+        self.urgent: deque[Run] = deque()
+        self.changed: deque[Run] = deque()
+
+    def disown(self) -> None:
+        """Turns every run inert, as those inherited through `fork()` must be."""
+        self.closed = True
+        for run in list(self.runs.values()):
+            run.attention, run.stop, run.closed = False, None, True
+
+
+@dataclass
+class LockFacts:
+    key: str
+    """Names the lock in this process or, after `shared:`, in the whole namespace."""
+    slots: int | None
+    """How many may hold it at once, if that is known."""
+    holders: dict[Hold, None] = field(default_factory=dict)
+    changes: int = 0
+
+
+@dataclass(eq=False)
+class Hold:
+    lock: LockFacts
+    strand: Strand
+    began: float
+
+
+class Scope:
+    """A session's body, or a step or wait in it. Defaults live on the class, for speed."""
+
+    kind: Literal["session", "step", "wait"] = "step"
+    run: Run
+    name: str | None = None
+    parent: Scope
+    """The scope that this one is part of. A child session's is in its parent's run."""
+    outer: Scope
+    """What `current` was before. It differs from `parent` between interleaved generators."""
+    began = 0.0
+    last = 0.0
+    idle = math.inf
+    timeout = math.inf
+    closed = True
+    warned = False
+    in_wait = False
+    frame: FrameType | None = None
+    """The frame whose `with` statement this is."""
+    strand: Strand | None = None
+    """Who opened it. Plain steps leave this out, for speed."""
+    guest = False
+    """Opened by a thread that the session's context had not reached."""
+    on: str | None = None
+    lock: LockFacts | None = None
+    under: tuple[Hold, ...] = ()
+    """For a wait or a session: the locks that were held around it."""
+
+    def open_ancestor(self) -> Scope:
+        """Usually `parent`, but a step in a generator may close before those opened under it."""
+        scope = self.parent
+        while scope.closed and scope.kind != "session":
+            scope = scope.parent
+        return scope
+
+
+@dataclass(frozen=True)
+class Options:
+    id: str
+    idle: float = math.inf
+    timeout: float = math.inf
+    warn_after: float = math.inf
+    max_task_age: float = math.inf
+    max_repeats: float = math.inf
+    observe: bool = False
+    labels: dict[str, str] | None = None
+
+
+class Run:
+    """One entry into a session's block."""
+
+    session: Session
+    parent: Run | None = None
+    depth = 0
+    shielded: Sequence[Run] = ()
+    """Unrelated runs further out on the same task or thread, whose aborts must wait for this."""
+    task: Task | None = None
+    loop: asyncio.AbstractEventLoop | None = None
+    thread = 0
+    generator: FrameType | None = None
+    """The generator that the block is in, if it is in one."""
+    package = ""
+    """The package that opened the session, which is the user's code wherever it is installed."""
+    stands_in = False
+    """It is no session, but stands for code outside any that blocks an event loop."""
+    froze_process = False
+    """Its own code held the GIL, so a freeze of the process earns it no credit."""
+    cancelling_at_entry = 0
+    closed = True
+    doing: str | None = None
+    doing_since = 0.0
+    steps_untracked = 0
+    deadline = math.inf
+    """The lease as the keeper last saw it. A nearer limit must get its attention."""
+    warns_before = -math.inf
+    """A step opened before this would be due a warning sooner than the keeper looks again."""
+    attention = False
+    """Whether the next progress must take the slow path: the keeper awaits it, or an abort does."""
+    is_urgent = False
+    is_changed = True
+    is_in_graph = False
+    """Whether it, or a child, has ever waited for a session or a lock."""
+    stop: Stop | None = None
+    repeats: Repeats | None = None
+    repeat_warning: Repetition | None = None
+    repeated: Repetition | None = None
+    """Set once a cycle has reached `max_repeats`."""
+
+    def __init__(self, holder: Holder, options: Options) -> None:
+        self.holder = holder
+        self.clock = holder.clock
+        self.options = options
+        self.number = next(holder.numbers)
+        self.root = root = Scope()
+        root.kind, root.run, root.idle, root.timeout = (
+            "session",
+            self,
+            options.idle,
+            options.timeout,
+        )
+        root.parent = root.outer = root
+        # Takes the touches from threads that the session's context has not reached.
+        self.outside = Scope()
+        self.outside.run = self
+        # Open steps, and the roots of open child sessions. A dict keeps them in order.
+        self.scopes: dict[Scope, None] = {}
+        self.history: deque[tuple[str | None, float, float, bool]] = deque(maxlen=HISTORY_MAX)
+        self.holds: dict[Hold, None] = {}
+        self.shields: dict[object, None] = {}
+        self.notes: dict[str, object] = {}
+        self.releases: list[Release] = []
+        self.warning_callbacks: list[Callable[[StallWarning], object]] = []
+        self.dead_tasks: list[dict[str, Any]] = []
+        self._fate: list[Stop | None] = []
+
+    @property
+    def id(self) -> str:
+        return run_id(self.holder.id, self.number)
+
+    def settle(self, stop: Stop | None) -> Stop | None:
+        """The block's exit (None) and an abort race through here, and the first one stands."""
+        self._fate.append(stop)
+        return self._fate[0]
+
+    def lineage(self) -> Iterator[Run]:
+        run: Run | None = self
+        while run is not None:
+            yield run
+            run = run.parent
+
+    def within(self, other: Run) -> bool:
+        return self is other or other in self.lineage()
+
+    def progress_at(self) -> float:
+        """The latest progress anywhere in the run, its child sessions included."""
+        scopes = list(self.scopes)
+        inner = (each.last if each.run is self else each.run.progress_at() for each in scopes)
+        return max(self.root.last, self.outside.last, *inner)
+
+    def children(self) -> list[Run]:
+        return [scope.run for scope in list(self.scopes) if scope.run is not self]
+
+    def scope_in(self, scope: Scope) -> Scope | None:
+        """The innermost open scope, from `scope` outwards, that belongs to this run's work."""
+        while scope is not NOWHERE:
+            if not scope.closed and scope.run.within(self):
+                run = scope.run
+                if run is self or not run.suspended:
+                    return scope
+            # Unlinking closed scopes keeps interleaved generators from growing the chain for ever.
+            while scope.outer.closed and scope.outer is not NOWHERE:
+                scope.outer = scope.outer.outer
+            scope = scope.outer
+        return None
+
+    @property
+    def suspended(self) -> bool:
+        """Whether the block is parked at a `yield`, so that its task runs the consumer's code."""
+        frame = self.generator
+        if frame is None:
+            return False
+        code, at = frame.f_code.co_code, frame.f_lasti
+        if code[at] == _YIELD_VALUE:
+            at += 2
+        # The low bits of RESUME's argument tell a `yield` (1) or `yield from` (2) from an `await`.
+        return code[at] == _RESUME and code[at + 1] & 3 in (1, 2)
+
+    def let_go(self) -> None:
+        """A stray task's context may keep the run for ever, but must not keep its frames."""
+        self.root.frame = None
+        if self.stop is None:
+            self.task = self.root.strand = None
+            self.releases, self.warning_callbacks = [], []
+
+    def mark_urgent(self) -> None:
+        if not self.is_urgent and not self.holder.closed:
+            self.is_urgent = True
+            self.holder.urgent.append(self)
+
+    def call_keeper(self) -> None:
+        """Asks for a review now, and not at the keeper's next turn."""
+        if not self.holder.closed:
+            self.mark_urgent()
+            self.holder.wake()
+
+    def mark_changed(self) -> None:
+        if not self.is_changed and not self.holder.closed:
+            self.is_changed = True
+            self.holder.changed.append(self)
+
+
+def running_task() -> Task | None:
+    loop = asyncio._get_running_loop()
+    return None if loop is None else asyncio.current_task(loop)
+
+
+def running_strand() -> Strand:
+    return running_task() or threading.get_ident()
+
+
+def innermost_open(scope: Scope) -> Scope:
+    while scope.closed and scope is not NOWHERE:
+        scope = scope.outer
+    return scope
+
+
+def enclosing(scope: Scope) -> Scope:
+    """Where code with this context is. A generator parked at a `yield` only leaks its scope."""
+    while scope is not NOWHERE and (scope.closed or scope.run.closed or scope.run.suspended):
+        scope = scope.outer
+    return scope
+
+
+_NOBODY = Holder(time.monotonic, lambda: None)
+_NOBODY.closed = True
+INERT = Run(_NOBODY, Options(id=""))
+"""The run of a session that is not open."""
+NOWHERE = INERT.root
+
+current: ContextVar[Scope] = ContextVar("agents_sdk.scope", default=NOWHERE)
+holding: ContextVar[tuple[Hold, ...]] = ContextVar("agents_sdk.holding", default=())

@@ -1,0 +1,186 @@
+"""The entry point: one `Watchdog` for a process, and a session for each piece of work."""
+
+import atexit
+import os
+import sys
+import threading
+from collections.abc import Mapping
+from pathlib import PurePath
+from types import TracebackType
+from typing import Self
+
+from agents_sdk import _checks, wire
+from agents_sdk._abort import inject, main_thread
+from agents_sdk._keeper.client import make_client
+from agents_sdk._keeper.health import Health
+from agents_sdk._keeper.runner import Runner
+from agents_sdk._keeper.settings import Settings
+from agents_sdk._session import IDLE_DEFAULT, Request, Session
+from agents_sdk._state import Holder
+from agents_sdk.wire.address import RedisAddress
+from agents_sdk.wire.keys import Keys
+
+LEASE_SECONDS_MIN = 0.1
+SECONDS_MAX = 86_400
+
+_open: dict["Watchdog", None] = {}
+
+
+class Watchdog:
+    """Watches this process's sessions, through one keeper that beats their leases into Redis.
+
+    `lease` is how long after its last beat the process counts as silent. `abort_grace` is how long
+    an abort may take before it has failed. `observe` alerts and takes snapshots but never aborts.
+    `interrupt=False` forbids the signal and the injected exception that free blocking code.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        service: str | None = None,
+        namespace: str | None = None,
+        lease: float = 15,
+        abort_grace: float = 5,
+        observe: bool = False,
+        interrupt: bool = True,
+    ) -> None:
+        if url is None:
+            url = os.environ.get(wire.REDIS_URL_VARIABLE) or wire.DEFAULT_REDIS_URL
+        if namespace is None:
+            namespace = os.environ.get(wire.NAMESPACE_VARIABLE) or wire.DEFAULT_NAMESPACE
+        self._address = RedisAddress.parse(url)
+        self._keys = Keys(namespace)
+        self._settings = Settings(
+            wire.checked_name("service", _program_name() if service is None else service),
+            _checks.seconds_between("lease", lease, LEASE_SECONDS_MIN, SECONDS_MAX),
+            _checks.seconds_between("abort_grace", abort_grace, 0.01, SECONDS_MAX),
+            bool(interrupt),
+        )
+        self._observe = bool(observe)
+        # Whatever redis-py imports on first use is imported here, and not by the keeper.
+        make_client(self._address, 1)
+        if interrupt and not observe:
+            main_thread.take_signal()
+        self._start_lock = threading.RLock()
+        self._runner: Runner | None = None
+        self._is_closed = False
+        _open[self] = None
+        self._running()
+
+    def session(
+        self,
+        id: str | None = None,
+        *,
+        idle: float | None = IDLE_DEFAULT,
+        timeout: float | None = None,
+        warn_after: float | None = None,
+        max_task_age: float | None = None,
+        max_repeats: float | None = None,
+        labels: Mapping[str, str] | None = None,
+        observe: bool | None = None,
+        parent: Session | bool | None = True,
+    ) -> Session:
+        """One piece of work, for `with` or `async with`. For a limit, None inherits.
+
+        `idle` is the longest time without progress, and `timeout` a cap that progress cannot
+        extend. `warn_after` and `max_task_age` are the ages at which a step and a task are warned
+        of. Opened inside another session it is that one's child, unless `parent=False`.
+        """
+        if parent is not None and not isinstance(parent, Session | bool):
+            raise TypeError(f"parent={parent!r} is not a session. Pass a Session, or False.")
+        if observe is False and self._settings.interrupt:
+            main_thread.take_signal()
+        return Session(
+            Request(
+                self._holder,
+                os.urandom(8).hex() if id is None else wire.checked_name("session id", id),
+                _limit("idle", idle),
+                _limit("timeout", timeout),
+                _limit("warn_after", warn_after),
+                _limit("max_task_age", max_task_age),
+                None if max_repeats is None else _checks.count("max_repeats", max_repeats, 2),
+                {} if labels is None else _checks.labels(labels),
+                observe,
+                self._observe,
+                True if parent is None else parent,
+            )
+        )
+
+    def health(self) -> Health:
+        """Whether Redis and a daemon were there at the latest beat. It never waits."""
+        return self._running().health()
+
+    def close(self) -> None:
+        """Sends what is left, for a few seconds at most, and stops. It also runs at exit."""
+        self._is_closed = True
+        _open.pop(self, None)
+        if self._runner is not None:
+            self._runner.close()
+        if not _open:
+            main_thread.return_signal()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self.close()
+
+    def _holder(self) -> Holder:
+        return (self._runner or self._running()).holder
+
+    def _running(self) -> Runner:
+        with self._start_lock:
+            if self._runner is None:
+                self._runner = Runner(self._settings, self._address, self._keys)
+                if self._is_closed:
+                    self._runner.holder.closed = True
+                else:
+                    self._runner.start()
+                    _close_with_multiprocessing_child(self)
+            return self._runner
+
+    def _forget_parent_process(self) -> None:
+        """The child gets a keeper of its own when it first needs one."""
+        if self._runner is not None:
+            self._runner.holder.disown()
+        self._start_lock = threading.RLock()
+        self._runner = None
+
+
+def _limit(name: str, value: float | None) -> float | None:
+    return None if value is None else _checks.seconds(name, value)
+
+
+def _program_name() -> str:
+    path = PurePath(sys.argv[0] if sys.argv else "")
+    name = path.parent.name if path.stem == "__main__" else path.stem
+    return name.encode(errors="replace").decode()[:64] if name and name[0] != "-" else "python"
+
+
+def _close_with_multiprocessing_child(watchdog: Watchdog) -> None:
+    """Such a child leaves through `os._exit`, which skips `atexit`."""
+    util, process = (
+        sys.modules.get("multiprocessing.util"),
+        sys.modules.get("multiprocessing.process"),
+    )
+    if util and process and process.parent_process() is not None:
+        util.Finalize(None, watchdog.close, exitpriority=-100)
+
+
+def _close_all() -> None:
+    for watchdog in list(_open):
+        watchdog.close()
+
+
+def _after_fork() -> None:
+    inject.armed.clear()
+    for watchdog in list(_open):
+        watchdog._forget_parent_process()
+
+
+atexit.register(_close_all)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
