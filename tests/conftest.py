@@ -1,0 +1,64 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from support.servers import Broker, RedisServer
+from support.stack import Stack
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _no_settings_from_the_shell(monkeypatch):
+    for name in [name for name in os.environ if name.startswith("SESSION_WATCHDOG_")]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="session")
+def shared_redis(tmp_path_factory):
+    """For tests that leave the server alone. Each keeps to a namespace of its own."""
+    with RedisServer(tmp_path_factory.mktemp("redis")).start() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def shared_broker(tmp_path_factory):
+    with Broker(tmp_path_factory.mktemp("broker")).start() as server:
+        yield server
+
+
+@pytest.fixture
+def namespace():
+    return f"test-{os.urandom(4).hex()}"
+
+
+@pytest.fixture
+def idle_stack(tmp_path, shared_redis, shared_broker, namespace):
+    """The servers and a subscriber, with no daemon yet."""
+    with Stack(tmp_path, shared_redis, shared_broker, namespace) as stack:
+        yield stack
+
+
+@pytest.fixture
+def stack(idle_stack):
+    idle_stack.start_daemon()
+    return idle_stack
+
+
+@pytest.fixture
+def private_stack(tmp_path, namespace):
+    """On servers of its own, for tests that pause, kill or reconfigure them. No daemon yet."""
+    with (
+        RedisServer(tmp_path / "redis").start() as redis,
+        Broker(tmp_path / "broker").start() as broker,
+        Stack(tmp_path, redis, broker, namespace) as stack,
+    ):
+        yield stack

@@ -1,0 +1,1 @@
+"""The Session Watchdog daemon and its command line."""

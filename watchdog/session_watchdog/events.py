@@ -1,0 +1,80 @@
+"""Builds events and their topics.
+
+An event is joined from three parts as it enters the log: its `head`, the log's epoch and sequence
+number, and the `base` that all events of one incident share.
+"""
+
+from datetime import UTC, datetime
+from urllib.parse import quote
+
+from agents_sdk.wire import Json
+from session_watchdog.records import Cause, Run
+
+SCHEMA_VERSION = 1
+
+ABORT = "SAFE_ABORT_AND_INTERVENE"
+INVESTIGATE = "INVESTIGATE"
+RESTART = "RESTART_PROCESS"
+NOTHING = "NONE"
+
+_SUGGESTED_ACTIONS = {
+    "deadlock_detected": ABORT,
+    "stall_warning": INVESTIGATE,
+    "snapshot_failed": INVESTIGATE,
+    "history_lost": INVESTIGATE,
+    "abort_failed": RESTART,
+    "session_lost": RESTART,
+}
+FINAL_SUMMARIES = {
+    "session_aborted": "The session was aborted, and its work has stopped.",
+    "session_recovered": "The session moved on by itself, and was not aborted.",
+    "session_ended": "The session ended without being aborted.",
+    "session_lost": "The session's process never came back.",
+}
+
+
+def timestamp(moment: datetime | None = None) -> str:
+    """The wall clock only labels events. No verdict depends on it."""
+    return (moment or datetime.now(UTC)).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def head(type: str, summary: str, **extra: object) -> Json:
+    return {
+        "type": type,
+        "time": timestamp(),
+        "suggestedAction": _SUGGESTED_ACTIONS.get(type, NOTHING),
+        "summary": summary,
+        **extra,
+    }
+
+
+def base(
+    incident_id: str | None = None, run: Run | None = None, cause: Cause | None = None
+) -> Json:
+    return {
+        "incidentId": incident_id,
+        "sessionId": run and run.session_id,
+        "runId": run and run.id,
+        "service": run and run.holder.service,
+        "host": run and run.holder.host,
+        "pid": run and run.holder.pid,
+        "labels": run.labels if run else {},
+        "reason": cause and cause.reason,
+        "stagnantStep": cause and cause.step,
+        "inactiveDurationMs": cause and cause.inactive_ms,
+        "stuckAt": cause and cause.stuck_at,
+    }
+
+
+def level(value: str | None) -> str:
+    """One level of a topic. No text can add a level, a wildcard or a character MQTT forbids."""
+    return quote(value, safe="", errors="replace") if value else "-"
+
+
+def topic(namespace: str, event: Json) -> str:
+    levels = namespace, event["type"], event["service"], event["sessionId"]
+    return "/".join(("watchdog", *map(level, levels)))
+
+
+def status_topic(namespace: str) -> str:
+    return f"watchdog/{level(namespace)}/status"

@@ -1,0 +1,87 @@
+"""Decides whether this daemon leads a namespace, and keeps the watch clock while it does."""
+
+import math
+import os
+from collections.abc import Callable
+
+import structlog
+
+from agents_sdk.wire import Json
+from session_watchdog.store.client import Namespace
+from session_watchdog.store.leader import Deposed, Due, Standing, Term, claim_lead
+
+TAKEOVER_SECONDS = 1.0
+# The most that one tick adds. Whatever kept the daemon from Redis may have kept the agents too.
+TICK_GAP_MS_MAX = 200
+
+log = structlog.get_logger()
+
+
+class Leadership:
+    def __init__(self, namespace: Namespace, clock: Callable[[], float]) -> None:
+        self._namespace = namespace
+        self._clock = clock
+        self._token = os.urandom(8).hex()
+        self._former = ""
+        self._seen: Standing | None = None
+        self._seen_since = 0.0
+        self._ticked_at = 0.0
+        self._round_trip_ms = 0
+        self.term: Term | None = None
+        self.watch_clock_ms = 0
+
+    @property
+    def is_standby(self) -> bool:
+        """Another daemon is known to lead. Without a term this is false while Redis is away."""
+        return self.term is None and self._seen is not None and self._seen.role != "leading"
+
+    async def campaign(self) -> None:
+        seen = self._seen
+        claim: Json = {"former": self._former, "epoch": os.urandom(8).hex()}
+        if seen is not None and seen.epoch:
+            claim["known"] = {"epoch": seen.epoch, "clock": self.watch_clock_ms}
+            if self._clock() - self._seen_since >= TAKEOVER_SECONDS:
+                claim["stalled"] = {"leader": seen.leader, "clock": seen.clock_ms}
+        standing = await claim_lead(self._namespace, self._token, claim)
+        now = self._clock()
+        if standing != seen:
+            self._seen, self._seen_since = standing, now
+        self.watch_clock_ms = standing.clock_ms
+        if standing.role == "leading":
+            self.term = Term(self._namespace, self._token, standing.epoch)
+            # What the former leader noticed last is counted from here, which is late and so safe.
+            self._ticked_at, self._round_trip_ms = now, TICK_GAP_MS_MAX
+            log.info("leading", namespace=self._namespace.name, epoch=standing.epoch)
+        elif seen is None or seen.role != standing.role:
+            self._say_why_not(standing)
+
+    def _say_why_not(self, standing: Standing) -> None:
+        if standing.role == "standby":
+            log.info("standing_by", namespace=self._namespace.name)
+        else:
+            log.error(
+                "namespace_is_newer",
+                namespace=self._namespace.name,
+                mend="A later release of the daemon has written here. Upgrade this one.",
+            )
+
+    async def tick(self, term: Term) -> Due:
+        sent_at = self._clock()
+        elapsed_ms = math.floor((sent_at - self._ticked_at) * 1000)
+        clock_ms = self.watch_clock_ms + min(elapsed_ms, TICK_GAP_MS_MAX)
+        try:
+            due = await term.tick(self.watch_clock_ms, clock_ms, self._round_trip_ms)
+        except Deposed:
+            self._former, self._token = self._token, os.urandom(8).hex()
+            self.term, self._seen_since = None, self._clock()
+            raise
+        except BaseException:
+            # It may have been applied, at a time that is now unknown.
+            self._round_trip_ms = TICK_GAP_MS_MAX
+            raise
+        if elapsed_ms:
+            # The fraction of a millisecond that was not counted is left for the next tick.
+            self._ticked_at += elapsed_ms / 1000
+            self._round_trip_ms = math.ceil((self._clock() - self._ticked_at) * 1000)
+            self.watch_clock_ms = clock_ms
+        return due

@@ -1,0 +1,1 @@
+"""The broker: its address, the relay that publishes the event log, and the subscriber."""

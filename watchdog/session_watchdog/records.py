@@ -1,0 +1,198 @@
+"""What agents write to Redis, decoded. Any client may have written it, so all is checked."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from agents_sdk.wire import PROTOCOL_VERSION, Json, run_id
+
+RECORD_BYTES_MAX = 1 << 20
+TEXT_MAX = 16_384
+_INTEGER_MAX = 1 << 53
+
+_T = TypeVar("_T")
+
+
+class BadRecord(ValueError):
+    """A record is corrupt, or in a version that this release does not know."""
+
+
+def decode(raw: bytes | str | None) -> Json:
+    if raw is None or len(raw) > RECORD_BYTES_MAX:
+        raise BadRecord("it is missing" if raw is None else f"it is over {RECORD_BYTES_MAX} bytes")
+    try:
+        document = json.loads(raw)
+    except (ValueError, RecursionError) as error:
+        raise BadRecord(f"it is not JSON: {error}") from None
+    if not isinstance(document, dict):
+        raise BadRecord("it is not a JSON object")
+    return document
+
+
+def checked(value: Any, kind: type[_T], name: str) -> _T:
+    if type(value) is not kind:
+        raise BadRecord(f"`{name}` is {type(value).__name__}, not {kind.__name__}")
+    if isinstance(value, int) and abs(value) > _INTEGER_MAX:
+        raise BadRecord(f"`{name}` is out of range")
+    if isinstance(value, str) and (len(value) > TEXT_MAX or not value.isascii()):
+        return value[:TEXT_MAX].encode(errors="replace").decode()  # type: ignore[return-value]
+    return value
+
+
+def required(document: Json, name: str, kind: type[_T]) -> _T:
+    return checked(document.get(name), kind, name)
+
+
+def optional(document: Json, name: str, kind: type[_T]) -> _T | None:
+    return None if document.get(name) is None else required(document, name, kind)
+
+
+def each(document: Json, name: str, kind: type[_T]) -> list[_T]:
+    return [checked(item, kind, name) for item in optional(document, name, list) or ()]
+
+
+def integer(raw: bytes | None, name: str) -> int:
+    try:
+        return checked(int(float(raw or 0)), int, name)
+    except (ValueError, OverflowError):
+        raise BadRecord(f"`{name}` is not a number") from None
+
+
+def token(raw: bytes | str, name: str) -> str:
+    """An id that goes into keys and file names, so it may hold nothing but letters and digits."""
+    text = raw if isinstance(raw, str) else raw.decode(errors="replace")
+    if not (text.isascii() and text.isalnum() and len(text) <= 64):
+        raise BadRecord(f"`{name}` is not 1 to 64 letters and digits")
+    return text
+
+
+@dataclass(frozen=True)
+class Holder:
+    """One agent process."""
+
+    id: str
+    service: str | None = None
+    host: str | None = None
+    pid: int | None = None
+    lease_ms: int = 0
+    clock_ms: int = 0
+    """The latest reading of its own monotonic clock."""
+
+    @classmethod
+    def parse(
+        cls,
+        id: bytes | str,
+        about: bytes | None,
+        clock: bytes | None = None,
+        version: bytes | None = None,
+    ) -> "Holder":
+        if version is not None and integer(version, "v") != PROTOCOL_VERSION:
+            raise BadRecord(
+                f"it is in protocol version {integer(version, 'v')}; upgrade the daemon"
+            )
+        hello = decode(about)
+        return cls(
+            token(id, "holder"),
+            optional(hello, "service", str),
+            optional(hello, "host", str),
+            optional(hello, "pid", int),
+            optional(hello, "leaseMs", int) or 0,
+            integer(clock, "clock"),
+        )
+
+
+@dataclass(frozen=True)
+class Limit:
+    """A limit that has run out."""
+
+    kind: str
+    key: str | None = None
+    step: str | None = None
+    limit_ms: int | None = None
+    progress_at_ms: int | None = None
+    turns: int | None = None
+    calls: tuple[str, ...] = ()
+
+    @classmethod
+    def parse(cls, facts: Json) -> "Limit":
+        return cls(
+            required(facts, "kind", str),
+            optional(facts, "key", str),
+            optional(facts, "step", str),
+            optional(facts, "limitMs", int),
+            optional(facts, "progressAt", int),
+            optional(facts, "turns", int),
+            tuple(each(facts, "calls", str)),
+        )
+
+
+@dataclass(frozen=True)
+class Run:
+    """One entry into a session's block, as its holder last described it."""
+
+    holder: Holder
+    number: str
+    session_id: str | None
+    labels: dict[str, str] = field(default_factory=dict)
+    status: str = "IDLE"
+    step: str | None = None
+    opened_at_ms: int | None = None
+    parent_run_id: str | None = None
+    observe: bool = False
+    stall: int = 0
+    limits: tuple[Limit, ...] = ()
+    stuck_at: str | None = None
+    blocks_loop: bool = False
+
+    @property
+    def id(self) -> str:
+        return run_id(self.holder.id, self.number)
+
+    @classmethod
+    def parse(cls, holder: Holder, number: bytes | str, record: Json) -> "Run":
+        labels = optional(record, "labels", dict) or {}
+        return cls(
+            holder,
+            token(number, "run"),
+            optional(record, "id", str),
+            {checked(k, str, "labels"): checked(v, str, "labels") for k, v in labels.items()},
+            optional(record, "status", str) or "IDLE",
+            optional(record, "step", str),
+            optional(record, "openedAt", int),
+            optional(record, "parent", str),
+            optional(record, "observe", bool) or False,
+            optional(record, "stall", int) or 0,
+            tuple(map(Limit.parse, each(record, "limits", dict))),
+            optional(record, "stuckAt", str),
+            optional(record, "blocksLoop", bool) or False,
+        )
+
+
+@dataclass(frozen=True)
+class Cause:
+    """Why an incident was opened, or a warning given."""
+
+    reason: str
+    summary: str
+    step: str | None = None
+    stuck_at: str | None = None
+    inactive_ms: int | None = None
+
+    @classmethod
+    def parse(cls, facts: Json) -> "Cause":
+        return cls(
+            required(facts, "reason", str),
+            optional(facts, "summary", str) or "",
+            optional(facts, "step", str),
+            optional(facts, "stuckAt", str),
+            optional(facts, "inactiveMs", int),
+        )
+
+    def as_json(self) -> Json:
+        return {
+            "reason": self.reason,
+            "summary": self.summary,
+            "step": self.step,
+            "stuckAt": self.stuck_at,
+            "inactiveMs": self.inactive_ms,
+        }

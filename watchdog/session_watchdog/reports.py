@@ -1,0 +1,81 @@
+"""Turns what a holder reports (an outcome, a warning, a snapshot) into a change of state."""
+
+from agents_sdk.wire import Json
+from session_watchdog import events, records
+from session_watchdog.changes import Change, Opening
+from session_watchdog.records import BadRecord, Cause, Holder, Run
+
+_FINAL_TYPES = {
+    "aborted": "session_aborted",
+    "recovered": "session_recovered",
+    "ended": "session_ended",
+}
+_LISTED_MAX = 20
+
+
+def change_for(holder: Holder, report: Json) -> Change:
+    kind = records.required(report, "kind", str)
+    subject = records.token(
+        records.required(report, "id" if kind == "warning" else "incident", str), "id"
+    )
+    if "cause" not in report and kind in _FINAL_TYPES:
+        return Change(subject, _final_head(kind, report), is_final=True)
+
+    number = str(records.required(report, "run", int))
+    run = Run.parse(holder, number, records.required(report, "session", dict))
+    cause = Cause.parse(records.required(report, "cause", dict))
+    if kind == "warning":
+        return Change(
+            subject, events.head("stall_warning", cause.summary), events.base(None, run, cause)
+        )
+    base = events.base(None if report.get("standalone") else subject, run, cause)
+    if kind == "snapshot":
+        if problem := records.optional(report, "error", str):
+            return snapshot_failed(subject, base, problem)
+        return Change(subject, None, base, wants_export=True)
+
+    opening = Opening(holder.id, run.number, cause.summary)
+    if kind == "opened":
+        return Change(subject, None, base, opening)
+    if kind == "failed":
+        return Change(subject, _failure_head(report), base, opening)
+    if kind in _FINAL_TYPES:
+        return Change(subject, _final_head(kind, report), base, opening, is_final=True)
+    raise BadRecord(f"its kind, {kind[:40]!r}, is unknown to this release")
+
+
+def snapshot_failed(subject: str, base: Json, problem: str) -> Change:
+    head = events.head(
+        "snapshot_failed", f"There is no snapshot file: {problem}.", snapshotPath=None
+    )
+    return Change(subject, head, base)
+
+
+def _final_head(kind: str, report: Json) -> Json:
+    type = _FINAL_TYPES[kind]
+    extra = {"strayTasks": _workers(report, "strayTasks")} if kind == "aborted" else {}
+    return events.head(type, events.FINAL_SUMMARIES[type], **extra)
+
+
+def _failure_head(report: Json) -> Json:
+    exited = records.optional(report, "blockExited", bool) or False
+    leaked = _workers(report, "leakedThreads")
+    what = "its block has exited, but its work goes on" if exited else "its block has not exited"
+    places = "".join(
+        f" Thread {each['name']!r} is at {each['stuckAt']}."
+        for each in leaked[:3]
+        if each["stuckAt"]
+    )
+    summary = f"The session was not freed within its grace period: {what}.{places}"
+    return events.head("abort_failed", summary, blockExited=exited, leakedThreads=leaked)
+
+
+def _workers(report: Json, name: str) -> list[Json]:
+    return [
+        {
+            "name": records.required(worker, "name", str),
+            "stuckAt": records.optional(worker, "stuckAt", str),
+            "stack": records.each(worker, "stack", str),
+        }
+        for worker in records.each(report, name, dict)[:_LISTED_MAX]
+    ]

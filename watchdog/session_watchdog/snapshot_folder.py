@@ -1,0 +1,63 @@
+"""The folder of exported snapshots. All of this blocks, so the daemon calls it on a thread."""
+
+import os
+import re
+import tempfile
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+
+FILES_MAX = 20_000
+BYTES_MAX = 1 << 30
+
+_OURS = re.compile(r"snapshot-[0-9A-Za-z]{1,64}\.json|\.snapshot-\w+\.tmp")
+
+
+def path_of(folder: Path, snapshot_id: str) -> Path:
+    """The id is letters and digits, so nothing that an agent chose can steer the name."""
+    return folder / f"snapshot-{snapshot_id}.json"
+
+
+class SnapshotFolder:
+    """Past either limit the oldest snapshots go. Files that are not ours are never touched."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.absolute()
+        self._files: deque[tuple[Path, int]] | None = None
+        self._bytes = 0
+
+    def write(self, snapshot_id: str, snapshot: bytes) -> Path:
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._make_room(len(snapshot))
+        path = path_of(self.folder, snapshot_id)
+        descriptor, temporary = tempfile.mkstemp(".tmp", ".snapshot-", self.folder)  # Mode 0600.
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(snapshot)
+            os.replace(temporary, path)
+        except OSError:
+            with suppress(OSError):
+                os.unlink(temporary)
+            raise
+        assert self._files is not None
+        self._files.append((path, len(snapshot)))
+        self._bytes += len(snapshot)
+        return path
+
+    def _make_room(self, size: int) -> None:
+        if self._files is None:
+            self._files = deque((path, size) for _, path, size in sorted(self._existing()))
+            self._bytes = sum(size for _, size in self._files)
+        while self._files and (len(self._files) >= FILES_MAX or self._bytes + size > BYTES_MAX):
+            oldest, freed = self._files.popleft()
+            self._bytes -= freed
+            with suppress(OSError):
+                oldest.unlink()
+
+    def _existing(self) -> list[tuple[float, Path, int]]:
+        found = []
+        for entry in os.scandir(self.folder):
+            with suppress(OSError):
+                if _OURS.fullmatch(entry.name):
+                    found.append((entry.stat().st_mtime, Path(entry.path), entry.stat().st_size))
+        return found

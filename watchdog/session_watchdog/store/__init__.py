@@ -1,0 +1,1 @@
+"""Everything the daemon and the command line do in Redis."""

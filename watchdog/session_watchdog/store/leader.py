@@ -1,0 +1,130 @@
+"""What only the leading daemon may do. Each call is one script, which refuses a former leader."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from agents_sdk.wire import Json, encode
+from agents_sdk.wire.scripts import Script
+from session_watchdog import events
+from session_watchdog.changes import Change, Command, Guarded
+from session_watchdog.store.client import Namespace
+
+BATCH_MAX = 250
+
+
+def _script(name: str) -> Script:
+    return Script(__package__, "common.lua", f"{name}.lua")
+
+
+_LEAD, _RESIGN, _TICK, _APPLY = map(_script, ("lead", "resign", "tick", "apply"))
+_FORGET, _RELEASE, _SENT = map(_script, ("forget", "release", "sent"))
+
+
+class Deposed(Exception):
+    """Another daemon leads now, or Redis has forgotten and a new term must begin."""
+
+
+class Standing(NamedTuple):
+    role: str
+    epoch: str
+    clock_ms: int
+    leader: str
+
+
+class Due(NamedTuple):
+    """One tick's findings, as tick.lua describes them."""
+
+    overdue: list[Any]
+    silent: list[Any]
+    reports: list[Any]
+    waits_version: bytes | None
+    dropped: list[bytes | None]
+    held_back: int
+
+
+def digest(raw: bytes | None) -> str:
+    """Lets a guard ask whether a record is unchanged, without sending it back."""
+    return hashlib.sha1(raw or b"", usedforsecurity=False).hexdigest()
+
+
+async def claim_lead(namespace: Namespace, token: str, claim: Json) -> Standing:
+    summary = "Redis restarted or failed over, so events and incidents may have been lost."
+    event = {"head": encode(events.head("history_lost", summary)), "base": encode(events.base())}
+    reply = await namespace.run(_LEAD, token, encode(claim | event))
+    if reply[0] == b"unsupported":
+        return Standing("unsupported", "", 0, "")
+    return Standing(reply[0].decode(), reply[1].decode(), reply[2], reply[3].decode())
+
+
+@dataclass(frozen=True)
+class Term:
+    """One daemon's unbroken time as leader, within one epoch."""
+
+    namespace: Namespace
+    token: str
+    epoch: str
+
+    async def _run(self, script: Script, *arguments: str | int) -> list[Any]:
+        reply = await self.namespace.run(script, self.token, *arguments)
+        if reply[0] == b"deposed":
+            raise Deposed
+        return list(reply[1:])
+
+    async def tick(self, before_ms: int, clock_ms: int, round_trip_ms: int) -> Due:
+        return Due(*await self._run(_TICK, before_ms, clock_ms, round_trip_ms, BATCH_MAX))
+
+    async def apply(self, changes: Sequence[Guarded]) -> list[int | bytes]:
+        """For each change: 1 if it appended an event, 0 if not, or the text of an error."""
+        documents = [{"guard": guard, **self._document(change)} for guard, change in changes]
+        return list((await self._run(_APPLY, encode(documents)))[0])
+
+    async def forget(self, holder_ids: Sequence[str]) -> int:
+        heads = {
+            type: encode(events.head(type, events.FINAL_SUMMARIES[type]))
+            for type in ("session_lost", "session_ended")
+        }
+        return int(
+            (await self._run(_FORGET, encode({"holders": holder_ids, **heads}), BATCH_MAX))[0]
+        )
+
+    async def release_aborts(self, most: int) -> int:
+        return int((await self._run(_RELEASE, most))[0])
+
+    async def mark_sent(self, seq: int) -> None:
+        await self._run(_SENT, seq)
+
+    async def resign(self) -> None:
+        await self.namespace.run(_RESIGN, self.token)
+
+    def _document(self, change: Change | None) -> Json:
+        if change is None:
+            return {}
+        document: Json = {"subject": change.subject}
+        if change.head is not None:
+            document.update(type=change.head["type"], head=encode(change.head))
+        if change.base is not None:
+            document["base"] = encode(change.base)
+        if opening := change.opening:
+            document["opening"] = {
+                "holder": opening.holder_id,
+                "run": opening.run_number,
+                "summary": opening.summary,
+                "time": change.head["time"] if change.head else events.timestamp(),
+            }
+        if change.is_final:
+            document["final"] = True
+        if change.wants_export:
+            document["export"] = True
+        if change.command:
+            document["command"] = self._command(change.subject, change.command)
+        if change.later_command:
+            document["later"] = self._command(change.subject, change.later_command)
+        return document
+
+    def _command(self, subject: str, command: Command) -> Json:
+        # With the epoch in its id, a command that is repeated after a loss is not taken for old.
+        id = f"{subject}.{command.body['action']}.{self.epoch}"
+        body = encode({"id": id, "incident": subject, **command.body})
+        return {"holder": command.holder_id, "id": id, "incident": subject, "body": body}

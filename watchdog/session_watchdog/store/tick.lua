@@ -1,0 +1,78 @@
+-- Advances the watch clock, and reads what is due. It judges nothing.
+--
+-- ARGV[2]  the watch clock as this daemon last set it
+-- ARGV[3]  the new watch clock
+-- ARGV[4]  the round trip of the tick before, in milliseconds
+-- ARGV[5]  the most leases, runs and reports to return, each
+--
+-- Returns {'deposed'}, or {'ok', overdue, silent, reports, waitsVersion, dropped, held back}
+--   overdue  {holder, {v, about, clock}, {run, deadline, ...}, {record, ...}}
+--   silent   {holder, {v, about, clock, number, silentAt, cursor}, deadline, next cursor, {run, record, ...}}
+
+local HOLDERS_A_TICK_MAX = 1000
+local ENDED_KEPT_MS = 10 * 60 * 1000
+
+local before, clock, round_trip, most = tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4]), tonumber(ARGV[5])
+local stored = watch_clock()
+if stored < before or not leads() then return {'deposed'} end
+
+-- A holder's lease counts from the tick that found its beat, plus that tick's round trip, which is
+-- known only now. So it passes from `heard` through `noticed` to `silence`, and never ends early.
+if clock > stored then
+  redis.call('HSET', meta, 'clock', clock)
+  for _, id in ipairs(redis.call('SPOP', prefix .. 'noticed', HOLDERS_A_TICK_MAX)) do
+    if not redis.call('ZSCORE', prefix .. 'heard', id) then
+      local lease = tonumber(redis.pcall('HGET', prefix .. 'holder:' .. id, 'leaseMs')) or 0
+      redis.call('ZADD', prefix .. 'silence', math.min(stored + round_trip, clock) + lease, id)
+    end
+  end
+  local heard = redis.call('ZPOPMIN', prefix .. 'heard', HOLDERS_A_TICK_MAX)
+  for i = 1, #heard, 2 do redis.call('SADD', prefix .. 'noticed', heard[i]) end
+  redis.call('ZREMRANGEBYSCORE', prefix .. 'ended', '-inf', clock - ENDED_KEPT_MS)
+end
+
+local function overdue_of(id, count)
+  local facts = redis.call('HMGET', prefix .. 'holder:' .. id, 'v', 'about', 'clock')
+  local leases = redis.call('ZRANGEBYSCORE', prefix .. 'leases:' .. id, '-inf', facts[3], 'WITHSCORES', 'LIMIT', 0, count)
+  local records = {}
+  for i = 1, #leases, 2 do
+    records[#records + 1] = redis.call('HGET', prefix .. 'runs:' .. id, leases[i])
+  end
+  return {id, facts, leases, records}
+end
+
+local function silence_of(id, deadline, count)
+  local facts = redis.call('HMGET', prefix .. 'holder:' .. id, 'v', 'about', 'clock', 'number', 'silentAt', 'cursor')
+  local page = facts[5] and {'0', {}} or redis.call('HSCAN', prefix .. 'runs:' .. id, facts[6] or 0, 'COUNT', count)
+  return {id, facts, deadline, page[1], page[2]}
+end
+
+-- One holder's broken keys must not stop the scan of the others, hence `pcall`.
+local overdue, left = {}, most
+for _, id in ipairs(redis.call('SRANDMEMBER', prefix .. 'due', most)) do
+  if left <= 0 then break end
+  local ok, found = pcall(overdue_of, id, left)
+  if ok and #found[4] > 0 then
+    overdue[#overdue + 1] = found
+    left = left - #found[4]
+  else
+    redis.call('SREM', prefix .. 'due', id)
+  end
+end
+
+local silent, due = {}, redis.call('ZRANGEBYSCORE', prefix .. 'silence', '-inf', math.max(clock, stored), 'WITHSCORES', 'LIMIT', 0, most)
+left = most
+for i = 1, #due, 2 do
+  if left <= 0 then break end
+  local ok, found = pcall(silence_of, due[i], due[i + 1], left)
+  silent[#silent + 1] = ok and found or {due[i], {false, false, false, false, false, false}, due[i + 1], '0', {}}
+  left = left - math.max(ok and #found[5] / 2 or 0, 1)
+end
+
+local state = redis.call('HMGET', meta, 'waitsVersion', 'seq', 'sent', 'eventsDropped', 'reportsDropped', 'holdersDropped')
+-- Losses are announced once the log has room again, or the announcement might be dropped too.
+local has_room = (tonumber(state[2]) or 0) - (tonumber(state[3]) or 0) < EVENTS_MAX / 2
+return {
+  'ok', overdue, silent, redis.call('XRANGE', prefix .. 'reports', '-', '+', 'COUNT', most), state[1],
+  has_room and {state[4], state[5], state[6]} or {}, redis.call('LLEN', prefix .. 'held-back'),
+}
