@@ -1,5 +1,6 @@
 """Makes the daemon's Redis client, and runs scripts on it."""
 
+from contextlib import suppress
 from typing import Any
 
 import redis.asyncio
@@ -34,3 +35,18 @@ def make_client(address: RedisAddress) -> Any:
     """Does no I/O. The client never repeats a command by itself."""
     options = client_options(TIMEOUT_SECONDS)
     return redis.asyncio.Redis.from_url(address.url, retry=Retry(NoBackoff(), 0), **options)
+
+
+async def close_client(client: Any) -> None:
+    """Closes every connection. It does not fail if Redis is gone."""
+    with suppress(*REDIS_ERRORS):
+        await client.aclose()
+
+
+def explain(address: RedisAddress, error: BaseException) -> str:
+    """What went wrong with Redis, and the mend."""
+    problem = (str(error) or type(error).__name__).rstrip(".")
+    return (
+        f"Redis at {address} failed ({problem}).\n"
+        "Start it, pass --redis, or try `session-watchdog serve --embedded`."
+    )
