@@ -9,8 +9,23 @@ import click
 
 from agents_sdk import wire
 from agents_sdk.wire.address import RedisAddress
+from session_watchdog.durations import seconds_in
 from session_watchdog.mqtt.address import DEFAULT_MQTT_URL, BrokerAddress
 from session_watchdog.settings import Settings
+
+
+class _Duration(click.ParamType):
+    name = "duration"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return seconds_in(str(value))
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+DURATION = _Duration()
+"""Seconds as a float above zero, from `90`, `90s` or `5m`. `inf` is no limit."""
 
 
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:
