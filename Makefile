@@ -1,0 +1,68 @@
+# Each target installs what it needs. `make help` lists them.
+
+VENV ?= .venv
+WORKERS ?= 4
+CONSTRAINTS ?= constraints.txt
+
+PY := $(VENV)/bin/python
+INSTALL := $(PY) -m pip install --quiet --disable-pip-version-check
+PINNED := $(if $(CONSTRAINTS),--constraint $(CONSTRAINTS))
+OLD_REDIS_PY := .tools/redis-py-5.0.1/redis/__init__.py
+
+# Debian and Homebrew put mosquitto in sbin, which is often not on a user's PATH.
+export PATH := $(PATH):$(CURDIR)/.tools/bin:/usr/sbin:/usr/local/sbin:/opt/homebrew/sbin
+
+.PHONY: help demo test lint soak check-install clean
+.NOTPARALLEL:
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' Makefile
+	@echo
+	@echo "  PYTHON=python3.13   the Python that a new virtualenv is made from"
+	@echo "  INSTALLER=conda     where missing programs come from: apt, brew, conda or none"
+
+demo: $(VENV)/.has-runtime ## Stage five hangs on private servers, and see each one caught
+	@sh scripts/install-programs.sh redis-server mosquitto
+	@$(VENV)/bin/session-watchdog demo
+
+test: $(VENV)/.has-dev $(OLD_REDIS_PY) ## Run the tests, or some: ARGS="tests/sdk -k shield"
+	@sh scripts/install-programs.sh redis-server mosquitto mosquitto_sub faketime openssl node \
+		$(if $(filter Linux,$(shell uname -s)),systemd-analyze)
+	@sh scripts/run-tests.sh $(PY) -n $(WORKERS) $(ARGS)
+
+lint: $(VENV)/.has-dev ## Run ruff, mypy and import-linter
+	$(PY) -m ruff check .
+	$(PY) -m ruff format --check .
+	$(PY) -m mypy --strict
+	$(VENV)/bin/lint-imports
+
+soak: $(VENV)/.has-dev ## Ten minutes of seeded faults, or ARGS="--seconds 60 --seed 7"
+	@sh scripts/install-programs.sh redis-server mosquitto faketime
+	PYTHONPATH=tests $(PY) -m faults.soak $(ARGS)
+
+check-install: $(VENV)/.has-runtime ## Run the demo as installed from a wheel and from a git URL
+	@sh scripts/install-programs.sh redis-server mosquitto git
+	$(PY) scripts/check_install.py
+
+clean: ## Remove the virtualenvs, .tools/ and the caches
+	rm -rf .venv .venv-newest .tools build dist
+	rm -rf .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+	find . -name __pycache__ -type d -prune -exec rm -rf {} +
+
+$(VENV)/bin/pip:
+	@sh scripts/make-venv.sh $(VENV)
+
+$(VENV)/.has-runtime: pyproject.toml $(CONSTRAINTS) | $(VENV)/bin/pip
+	@echo "Installing session-watchdog into $(VENV)"
+	@$(INSTALL) $(PINNED) --editable .
+	@touch $@
+
+$(VENV)/.has-dev: pyproject.toml $(CONSTRAINTS) | $(VENV)/bin/pip
+	@echo "Installing session-watchdog and its test tools into $(VENV)"
+	@$(INSTALL) $(PINNED) --editable '.[dev]'
+	@touch $@ $(VENV)/.has-runtime
+
+# The oldest client that the SDK supports, beside the newest in the virtualenv.
+$(OLD_REDIS_PY): | $(VENV)/bin/pip
+	@echo "Installing redis-py 5.0.1 into .tools/"
+	@$(INSTALL) --no-deps --upgrade --target .tools/redis-py-5.0.1 redis==5.0.1 async-timeout
