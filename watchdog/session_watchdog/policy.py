@@ -56,6 +56,14 @@ class Policy:
         rule = next((each for each in self.rules if each.matches(run, reason)), None)
         return rule.action == "abort" if rule else reason != "process_silent"
 
+    def __str__(self) -> str:
+        if self.observe:
+            return "observe, never abort"
+        count = len(self.rules)
+        rules = f"{count} rule{'s' * (count > 1)}" if count else "default rules"
+        cap = self.aborts_per_second
+        return rules if cap is None else f"{rules}, at most {cap:g} aborts a second"
+
 
 class AbortAllowance:
     """A token bucket that holds one second's worth, and at least one abort."""

@@ -2,16 +2,17 @@
 
 import functools
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import click
 
 from agents_sdk import wire
-from agents_sdk.wire.address import RedisAddress
 from session_watchdog.durations import seconds_in
-from session_watchdog.mqtt.address import DEFAULT_MQTT_URL, BrokerAddress
-from session_watchdog.settings import Settings
+from session_watchdog.mqtt.address import DEFAULT_MQTT_URL
+from session_watchdog.settings import VARIABLES, Settings, SettingsError, Sources
+from session_watchdog.terminal import printable
+
+_Command = Callable[..., None]
 
 
 class _Duration(click.ParamType):
@@ -28,18 +29,63 @@ DURATION = _Duration()
 """Seconds as a float above zero, from `90`, `90s` or `5m`. `inf` is no limit."""
 
 
-def with_settings(command: Callable[..., None]) -> Callable[..., None]:
+class BadSettings(click.ClickException):
+    """Has the status of a usage error, which tells a service manager not to try again."""
+
+    exit_code = 2
+
+
+def load(sources: Sources) -> Settings:
+    try:
+        return sources.load()
+    except SettingsError as error:
+        raise BadSettings(str(error)) from None
+
+
+def _flag(key: str, metavar: str, what: str, default: str) -> Callable[[_Command], _Command]:
+    # The variables are not left to click, which would split a namespace at its spaces.
+    return click.option(
+        f"--{key.replace('_', '-')}",
+        metavar=metavar,
+        multiple=key == "namespace",
+        help=f"{what}  [env: {VARIABLES[key]}; default: {default}]",
+    )
+
+
+def with_sources(namespace_help: str) -> Callable[[_Command], _Command]:
+    """Adds the shared flags, and passes the command `sources` in their place."""
+
+    def decorate(command: _Command) -> _Command:
+        @_flag("redis", "URL", "The Redis that the agents use.", wire.DEFAULT_REDIS_URL)
+        @_flag("mqtt", "URL", "The broker that carries the alerts.", DEFAULT_MQTT_URL)
+        @_flag("namespace", "NAME", namespace_help, wire.DEFAULT_NAMESPACE)
+        @_flag("snapshot_dir", "FOLDER", "Where snapshots are kept.", "in your state folder")
+        @_flag("config", "FILE", "A TOML settings file. Flags and variables beat it.", "none")
+        @functools.wraps(command)
+        def wrapper(**arguments: Any) -> None:
+            flags = {key: arguments.pop(key) for key in VARIABLES}
+            command(sources=Sources(flags | {"namespace": flags["namespace"] or None}), **arguments)
+
+        return wrapper
+
+    return decorate
+
+
+def with_settings(command: _Command) -> _Command:
     """Adds the shared flags, and passes the command `settings` in their place."""
 
-    @click.option("--redis", envvar=wire.REDIS_URL_VARIABLE, default=wire.DEFAULT_REDIS_URL)
-    @click.option("--mqtt", envvar="SESSION_WATCHDOG_MQTT_URL", default=DEFAULT_MQTT_URL)
-    @click.option("--namespace", envvar=wire.NAMESPACE_VARIABLE, default=["default"], multiple=True)
-    @click.option("--snapshot-dir", envvar="SESSION_WATCHDOG_SNAPSHOT_DIR", default="snapshots")
+    @with_sources("The namespace to work in.")
     @functools.wraps(command)
-    def wrapper(
-        redis: str, mqtt: str, namespace: tuple[str, ...], snapshot_dir: str, **rest: Any
-    ) -> None:
-        addresses = RedisAddress.parse(redis), BrokerAddress.parse(mqtt)
-        command(settings=Settings(*addresses, namespace, Path(snapshot_dir)), **rest)
+    def wrapper(sources: Sources, **arguments: Any) -> None:
+        settings = load(sources)
+        if len(settings.namespaces) > 1:
+            if sources.flags["namespace"]:
+                raise BadSettings("--namespace: Only `serve` takes several. Give it once.")
+            click.echo(
+                f"Using the namespace '{printable(settings.namespace)}', the first in the settings"
+                " file. Pass --namespace for another.",
+                err=True,
+            )
+        command(settings=settings, **arguments)
 
     return wrapper

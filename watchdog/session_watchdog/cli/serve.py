@@ -1,18 +1,72 @@
 """`serve`: the daemon."""
 
 import asyncio
+import os
+import sys
+import threading
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 
 import click
+import structlog
 
-from session_watchdog import daemon
-from session_watchdog.cli.options import with_settings
-from session_watchdog.settings import Settings
+from session_watchdog import logs
+from session_watchdog.cli.options import load, with_sources
+from session_watchdog.daemon import Daemon, Part
+from session_watchdog.embedded import EmbeddedError, PrivateServers, port_of, private_servers
+from session_watchdog.settings import Settings, Sources, state_folder
+
+_SERVER_CHECK_SECONDS = 0.2
+_EXIT_SECONDS = 0.5
+
+log = structlog.get_logger()
 
 
 @click.command()
+@click.option(
+    "--embedded",
+    is_flag=True,
+    help="Start a private Redis and broker, on 127.0.0.1 and the ports of --redis and --mqtt.",
+)
 @click.option("--observe", is_flag=True, help="Alert and take snapshots, but never abort.")
-@with_settings
-def serve(settings: Settings, observe: bool) -> None:
-    """Run the daemon."""
-    asyncio.run(daemon.serve(replace(settings, policy=replace(settings.policy, observe=observe))))
+@with_sources("A namespace to watch. Repeat it for several.")
+def serve(sources: Sources, embedded: bool, observe: bool) -> None:
+    """Run the daemon.
+
+    It finds hung sessions, publishes alerts, exports snapshots and orders aborts. Of several
+    daemons on a namespace, one leads and the others stand by. SIGHUP reloads the policy from the
+    settings file.
+    """
+    sources = replace(sources, observe=observe)
+    settings = load(sources)
+    runner = asyncio.Runner()
+    with ExitStack() as stack:
+        stack.enter_context(logs.to_standard_error())
+        parts: dict[str, Part] = {}
+        if embedded:
+            parts["embedded"] = partial(_until_one_dies, _start_servers(settings, stack))
+        status = 0 if runner.run(Daemon(settings, sources.load).serve(**parts)) else 1
+    # All is said and saved. A thread that still waits on a dead host or disk must not keep us.
+    last_resort = threading.Timer(_EXIT_SECONDS, os._exit, [status])
+    last_resort.daemon = True
+    last_resort.start()
+    runner.close()
+    sys.exit(status)
+
+
+def _start_servers(settings: Settings, stack: ExitStack) -> PrivateServers:
+    folder = state_folder() / "embedded"
+    try:
+        ports = port_of(str(settings.redis), "redis"), port_of(str(settings.mqtt), "mqtt")
+        servers = stack.enter_context(private_servers(folder, *ports))
+    except EmbeddedError as error:
+        raise click.ClickException(str(error)) from None
+    log.info("embedded_started", redis=servers.redis_url, mqtt=servers.mqtt_url, folder=folder)
+    return servers
+
+
+async def _until_one_dies(servers: PrivateServers) -> None:
+    while not (problem := servers.problem()):
+        await asyncio.sleep(_SERVER_CHECK_SECONDS)
+    log.error("embedded_died", error=problem)

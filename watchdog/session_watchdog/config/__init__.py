@@ -1,0 +1,1 @@
+"""Checks what people write: single values, and the settings file."""

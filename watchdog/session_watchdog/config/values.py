@@ -1,0 +1,114 @@
+"""Checks one value, wherever it was written. Each check raises a `ValueError` with the mend."""
+
+import difflib
+import json
+import os
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any, TypeVar
+
+from agents_sdk import wire
+from agents_sdk.wire.address import RedisAddress, without_password
+from session_watchdog.mqtt.address import DEFAULT_MQTT_URL, BrokerAddress
+from session_watchdog.terminal import printable
+
+NAMESPACES_MAX = 64
+ABORTS_PER_SECOND_MAX = 1_000_000
+_SHOWN_MAX = 80
+
+T = TypeVar("T")
+
+
+class SettingsError(Exception):
+    """Its message is ready for the user: the place, the value and the mend."""
+
+
+def checked(place: str, check: Callable[[Any], T], value: object) -> T:
+    try:
+        return check(value)
+    except ValueError as error:
+        raise SettingsError(printable(f"{place}: {error}")) from None
+
+
+def shown(value: object) -> str:
+    """Much as TOML would write it. A table may hold anything, a password too."""
+    if isinstance(value, dict):
+        return "A table"
+    if isinstance(value, list):
+        is_flat = not any(isinstance(each, dict | list) for each in value)
+        return f"[{', '.join(map(shown, value[:5]))}]" if is_flat and len(value) <= 5 else "A list"
+    if isinstance(value, str):
+        return json.dumps(without_password(value)[:_SHOWN_MAX], ensure_ascii=False)
+    if isinstance(value, int) and value.bit_length() > 64:
+        return "A huge number"
+    return str(value).lower()
+
+
+def suggestion(word: str, known: Collection[str]) -> str:
+    close = difflib.get_close_matches(word[:_SHOWN_MAX].lower(), known, n=1)
+    return f'Did you mean "{close[0]}"?' if close else f"Use one of: {', '.join(known)}."
+
+
+def text(value: object, example: str) -> str:
+    if not isinstance(value, str):
+        raise ValueError(f'{shown(value)} is not text. Write it in quotes, as in "{example}".')
+    if not value:
+        raise ValueError(f'It is empty. Leave it out, or give a value such as "{example}".')
+    return value
+
+
+def texts(value: object, example: str) -> tuple[str, ...]:
+    """One text or a list of them, without repeats."""
+    if value == []:
+        raise ValueError(f'[] is empty. Leave it out, or list values such as "{example}".')
+    items = value if isinstance(value, list | tuple) else [value]
+    return tuple(dict.fromkeys(text(each, example) for each in items))
+
+
+def choice(word: str, known: Collection[str]) -> str:
+    if word not in known:
+        raise ValueError(f"{shown(word)} is not known. {suggestion(word, known)}")
+    return word
+
+
+def switch(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError(f"{shown(value)} is not a switch. Write true or false, without quotes.")
+    return value
+
+
+def rate(value: object) -> float:
+    match value:
+        case int() | float() if value is not True and 0 < value <= ABORTS_PER_SECOND_MAX:
+            return float(value)
+    raise ValueError(
+        f"{shown(value)} is not a rate. Write a number above 0 and up to {ABORTS_PER_SECOND_MAX},"
+        " such as 10 or 0.5, without quotes. Leave it out for no cap, or set observe = true for"
+        " no aborts."
+    )
+
+
+def redis_address(value: object) -> RedisAddress:
+    return RedisAddress.parse(text(value, wire.DEFAULT_REDIS_URL).strip())
+
+
+def broker_address(value: object) -> BrokerAddress:
+    return BrokerAddress.parse(text(value, DEFAULT_MQTT_URL).strip())
+
+
+def namespaces(value: object) -> tuple[str, ...]:
+    names = texts(value, wire.DEFAULT_NAMESPACE)
+    if len(names) > NAMESPACES_MAX:
+        raise ValueError(
+            f"{len(names)} namespaces are more than the {NAMESPACES_MAX} that one daemon serves."
+            " Share them among several daemons."
+        )
+    return tuple(wire.checked_name("namespace", each, wire.NAMESPACE_BYTES_MAX) for each in names)
+
+
+def path(value: object, beside: Path = Path()) -> Path:
+    """Absolute. A relative one counts from the folder `beside`."""
+    written = text(value, "/path/to/it")
+    if "\0" in written:
+        raise ValueError(f"{shown(written)} holds a NUL, which no path can. Remove it.")
+    return (beside / os.path.expanduser(written)).absolute()
