@@ -1,21 +1,22 @@
-"""Publishes the event log. An event counts as sent only after the broker has acknowledged it."""
+"""Publishes the event log and the status, for as long as this daemon leads the namespace."""
 
 import asyncio
-import json
-import socket
+import time
+from contextlib import suppress
 
 import aiomqtt
 import structlog
 
-from agents_sdk.wire import encode
 from session_watchdog import events
+from session_watchdog.mqtt import status
 from session_watchdog.mqtt.address import BrokerAddress
+from session_watchdog.mqtt.backlog import Backlog
+from session_watchdog.mqtt.connection import Backoff, Connection, client_name, connect
+from session_watchdog.mqtt.problems import BrokerError
+from session_watchdog.mqtt.visit import ROUND_SECONDS, Visit
 from session_watchdog.scanner import Scanner
-from session_watchdog.store.client import REDIS_ERRORS
-from session_watchdog.store.leader import Deposed
-from session_watchdog.store.log import events_after, last_sent
 
-_IN_FLIGHT_MAX = 20
+_STOP_SECONDS = 1.0
 
 log = structlog.get_logger()
 
@@ -24,37 +25,86 @@ class Relay:
     def __init__(self, scanner: Scanner, broker: BrokerAddress) -> None:
         self._scanner = scanner
         self._broker = broker
-        self._namespace = scanner.namespace
+        self._namespace = scanner.namespace.name
+        self._name = client_name()
+        self._backlog: Backlog | None = None
+        self._backlog_tasks: list[asyncio.Task[None]] = []
+        self.problem: str | None = None
+        """Why there is no connection to the broker, if one is wanted."""
 
     async def run(self) -> None:
-        broker, status = self._broker, events.status_topic(self._namespace.name)
-        while True:
-            try:
-                async with aiomqtt.Client(
-                    broker.host,
-                    broker.port,
-                    username=broker.username,
-                    password=broker.password,
-                    will=aiomqtt.Will(status, encode({"state": "offline"}), qos=1, retain=True),
-                    socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
-                    max_concurrent_outgoing_calls=_IN_FLIGHT_MAX + 1,
-                ) as client:
-                    await client.publish(status, encode({"state": "online"}), qos=1, retain=True)
-                    while True:
-                        await self._publish_unsent(client)
-            except (aiomqtt.MqttError, Deposed, *REDIS_ERRORS) as error:
-                log.error("relay_interrupted", error=str(error))
-                await asyncio.sleep(0.5)
+        """Cancelling it is the clean stop."""
+        try:
+            async with asyncio.TaskGroup() as group:
+                await self._serve(group)
+        finally:
+            if self._backlog is not None:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_STOP_SECONDS):
+                        await self._backlog.mark()
 
-    async def _publish_unsent(self, client: aiomqtt.Client) -> None:
-        self._scanner.events_appended.clear()
-        term, namespace = self._scanner.leadership.term, self._namespace
-        batch = term and await events_after(namespace, await last_sent(namespace), _IN_FLIGHT_MAX)
-        if not term or not batch:
-            await self._scanner.events_appended.wait()
-            return
-        topics = [events.topic(namespace.name, json.loads(each.payload)) for each in batch]
-        await asyncio.gather(
-            *(client.publish(t, e.payload, qos=1) for t, e in zip(topics, batch, strict=True))
+    async def _serve(self, group: asyncio.TaskGroup) -> None:
+        backoff = Backoff()
+        try:
+            while True:
+                await self._follow_term(group)
+                if not self._speaks():
+                    await self._wait_for_campaign()
+                    continue
+                connected_at = None
+                try:
+                    connection = await self._connect()
+                    connected_at = time.monotonic()
+                    await Visit(self._scanner, self._backlog, connection, self._name).run()
+                except BrokerError as error:
+                    if str(error) != self.problem:
+                        log.error("broker_unavailable", namespace=self._namespace, error=str(error))
+                    self.problem = str(error)
+                    await backoff.pause(time.monotonic() - connected_at if connected_at else 0)
+        finally:
+            await self._end_backlog()
+
+    def _speaks(self) -> bool:
+        """A daemon that cannot ask Redis who leads says that much. A standby has no connection."""
+        leadership = self._scanner.leadership
+        return leadership.term is not None or (
+            self._scanner.redis_problem is not None and not leadership.is_standby
         )
-        await term.mark_sent(batch[-1].seq)
+
+    async def _wait_for_campaign(self) -> None:
+        self._scanner.events_appended.clear()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(ROUND_SECONDS):
+                await self._scanner.events_appended.wait()
+
+    async def _connect(self) -> Connection:
+        epoch = self._backlog.term.epoch if self._backlog else None
+        last_words = status.encode_status(status.VANISHED, self._name, epoch, None)
+        will = aiomqtt.Will(events.status_topic(self._namespace), last_words, qos=1, retain=True)
+        connection = await connect(self._broker, self._name, will)
+        self.problem = None
+        log.info("broker_connected", namespace=self._namespace, mqtt=str(self._broker))
+        if connection.is_old:
+            log.warning(
+                "broker_is_old",
+                namespace=self._namespace,
+                mend="In MQTT 3.1.1 an alert that the broker refuses goes unnoticed. Use MQTT 5.",
+            )
+        return connection
+
+    async def _follow_term(self, group: asyncio.TaskGroup) -> None:
+        """A new term reads its place from Redis, where `seq` may have begun again."""
+        scanner = self._scanner
+        if scanner.leadership.term is (self._backlog and self._backlog.term):
+            return
+        await self._end_backlog()
+        term = scanner.leadership.term
+        self._backlog = backlog = term and Backlog(term, scanner.events_appended, scanner.complain)
+        if backlog:
+            work = backlog.keep_reading(), backlog.keep_marking()
+            self._backlog_tasks = [group.create_task(each) for each in work]
+
+    async def _end_backlog(self) -> None:
+        # Repeated, because Python 3.11's `wait_for` can swallow a cancellation.
+        while running := [task for task in self._backlog_tasks if task.cancel()]:
+            await asyncio.wait(running, timeout=ROUND_SECONDS)

@@ -2,7 +2,14 @@
 
 from typing import NamedTuple
 
+from agents_sdk.wire.scripts import Script
+from session_watchdog import records
 from session_watchdog.store.client import Namespace
+
+SET_ASIDE_MAX = 100
+SET_ASIDE_BYTES_MAX = 4_096
+
+_SET_ASIDE = Script(__package__, "set_aside.lua")
 
 
 class Entry(NamedTuple):
@@ -16,7 +23,32 @@ async def events_after(namespace: Namespace, seq: int, most: int) -> list[Entry]
 
 
 async def last_sent(namespace: Namespace) -> int:
-    return int(await namespace.client.hget(namespace.keys.meta, "sent") or 0)
+    """A corrupt mark counts as none, since a duplicate beats a loss."""
+    sent = await namespace.client.hget(namespace.keys.meta, "sent")
+    return int(sent) if sent and sent.isdigit() and len(sent) < 17 else 0
+
+
+class Position(NamedTuple):
+    epoch: str | None
+    seq: int
+    """Of the last event in the log."""
+    sent: int
+    """Of the last event that the broker has acknowledged."""
+
+
+async def log_position(namespace: Namespace) -> Position:
+    epoch, seq, sent = await namespace.client.hmget(namespace.keys.meta, ["epoch", "seq", "sent"])
+    return Position(
+        epoch.decode(errors="replace") if epoch else None,
+        records.integer(seq, "seq"),
+        records.integer(sent, "sent"),
+    )
+
+
+async def set_aside(namespace: Namespace, entry: Entry) -> None:
+    """Keeps the start of an entry that cannot be published, for whoever looks into it."""
+    excerpt = b"%d %b" % (entry.seq, entry.payload[:SET_ASIDE_BYTES_MAX])
+    await namespace.run(_SET_ASIDE, excerpt, SET_ASIDE_MAX)
 
 
 class Export(NamedTuple):
