@@ -1,14 +1,70 @@
 """Makes the SDK's Redis client."""
 
 import encodings.idna  # noqa: F401  Resolving a name would import it, and the keeper imports nothing.
+from typing import Any
 
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from agents_sdk.wire.address import RedisAddress, client_options
+from agents_sdk.wire.address import Node, RedisAddress
+from agents_sdk.wire.connecting import client_options
+from agents_sdk.wire.route import GUIDE_TIMEOUT_SECONDS, REDIRECTS_MAX, Route
+
+_ERRORS = (redis.RedisError, OSError)
 
 
-def make_client(address: RedisAddress, timeout: float) -> redis.Redis:
+def make_client(address: RedisAddress, timeout: float, route: Route | None = None) -> redis.Redis:
     """Does no I/O. The client never repeats a command by itself."""
-    return redis.Redis.from_url(address.url, retry=Retry(NoBackoff(), 0), **client_options(timeout))
+    if address.kind in ("sentinel", "cluster"):
+        return RoutedClient(address, timeout, route or Route(address))
+    return _plain_client(client_options(address, timeout))
+
+
+def _plain_client(options: dict[str, Any]) -> redis.Redis:
+    return redis.Redis(retry=Retry(NoBackoff(), 0), **options)
+
+
+class RoutedClient(redis.Redis):
+    """Hands each command to a plain client of the server that holds its namespace."""
+
+    def __init__(self, address: RedisAddress, timeout: float, route: Route) -> None:
+        self._clients: dict[tuple[Node, bool], Any] = {}
+        super().__init__(**client_options(address, timeout))
+        self._address, self._timeout, self._route = address, timeout, route
+
+    def execute_command(self, *command: Any, **options: Any) -> Any:
+        route, redirects = self._route, 0
+        while True:
+            if route.is_doubted:
+                self.ask_the_way()
+            node = route.node_for(command)
+            try:
+                return self._client(node).execute_command(*route.prepared(command), **options)
+            except _ERRORS as error:
+                redirects += 1
+                if not route.failed(node, error) or redirects > REDIRECTS_MAX:
+                    raise
+
+    def ask_the_way(self) -> None:
+        route = self._route
+        guides = route.guides
+        for guide in guides:
+            try:
+                answer = self._client(guide, as_guide=True).execute_command(*route.question)
+                route.learn(guide, answer)
+                return
+            except _ERRORS as error:
+                if not route.unanswered(guide, error, is_last=guide == guides[-1]):
+                    return
+
+    def _client(self, node: Node, as_guide: bool = False) -> Any:
+        if (node, as_guide) not in self._clients:
+            timeout = GUIDE_TIMEOUT_SECONDS if as_guide else self._timeout
+            options = client_options(self._address, timeout, node, as_guide=as_guide)
+            self._clients[node, as_guide] = _plain_client(options)
+        return self._clients[node, as_guide]
+
+    def close(self) -> None:
+        for client in list(self._clients.values()):
+            client.close()

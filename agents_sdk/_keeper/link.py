@@ -11,12 +11,14 @@ import redis
 
 from agents_sdk._keeper.client import make_client
 from agents_sdk._keeper.outbox import CHUNK_ITEMS_MAX
-from agents_sdk._snapshot.masking import shown
 from agents_sdk.wire.address import RedisAddress
+from agents_sdk.wire.connecting import mend_for, problem_of
 from agents_sdk.wire.keys import Keys
+from agents_sdk.wire.route import Route
 from agents_sdk.wire.scripts import BEAT
 
 _BELL_WAIT_SECONDS = 10
+_SENTINEL_POLL_SECONDS_MAX = 1.0
 _BACKOFF_SECONDS_MIN = 0.02
 _BACKOFF_SECONDS_MAX = 1.0
 
@@ -35,6 +37,10 @@ class Link:
         # A lost reply, and the tries after it, must fit well within one lease.
         self._timeout = min(max(lease / 4, 1.0), 5.0)
         self._backoff_max = min(lease / 10, _BACKOFF_SECONDS_MAX)
+        self._route = Route(address) if address.kind in ("sentinel", "cluster") else None
+        self._polls_sentinel = address.kind == "sentinel"
+        poll_every = min(max(lease / 10, 0.1), _SENTINEL_POLL_SECONDS_MAX)
+        self._bell_wait = poll_every if self._polls_sentinel else _BELL_WAIT_SECONDS
         self._chunks: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         self._closed = threading.Event()
         self._random = random.Random()
@@ -54,16 +60,15 @@ class Link:
             failures = 0
             while not self._closed.is_set():
                 try:
-                    client = client or make_client(self._address, self._timeout)
+                    client = client or make_client(self._address, self._timeout, self._route)
                     self._post("reply", self._beat(client, chunk))
                     break
                 except Exception as error:
                     failures += 1
                     # A connection that was dropped once, and came straight back, is no news.
                     if failures > 1:
-                        self._post(
-                            "failure", shown(str(error) or type(error).__name__, 200).rstrip(".")
-                        )
+                        words = problem_of(error), mend_for(self._address, error)
+                        self._post("failure", ". ".join(filter(None, words)))
                         self._back_off(failures)
         _disconnect(client)
 
@@ -79,10 +84,14 @@ class Link:
         failures = 0
         while not self._closed.is_set():
             try:
-                timeout = self._timeout + _BELL_WAIT_SECONDS
-                client: Any = self._listener or make_client(self._address, timeout)
+                timeout = self._timeout + self._bell_wait
+                client: Any = self._listener or make_client(self._address, timeout, self._route)
                 self._listener = client
-                if rung := client.blpop([self._bell], _BELL_WAIT_SECONDS):
+                # After a manual failover the old primary takes beats for a while, and only
+                # Sentinel knows better. It is asked from here, where a delay holds up no beat.
+                if self._polls_sentinel:
+                    client.ask_the_way()
+                if rung := client.blpop([self._bell], self._bell_wait):
                     self._post("commands", [rung[1]])
                     while more := client.lpop(self._bell, CHUNK_ITEMS_MAX):
                         self._post("commands", more)

@@ -2,10 +2,12 @@
 
 import getpass
 import os
+import random
 import shutil
 import signal
 import socket
 import subprocess
+from contextlib import suppress
 
 import redis
 
@@ -24,9 +26,12 @@ def program(*names):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Below the range of outgoing connections, which could take it while its server restarts."""
+    while True:
+        port = random.SystemRandom().randrange(10_000, 26_000)
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
 
 
 def is_listening(port):
