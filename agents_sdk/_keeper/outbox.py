@@ -1,5 +1,6 @@
 """What Redis has yet to hear, and how it is cut into numbered chunks."""
 
+import re
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,8 +10,13 @@ from agents_sdk.wire import PROTOCOL_VERSION, SNAPSHOT_BYTES_MAX, Json, encode
 
 CHUNK_ITEMS_MAX = 250
 REPORTS_QUEUED_MAX = 50_000
+WARNINGS_QUEUED_MAX = 10_000
 SNAPSHOT_BYTES_QUEUED_MAX = 64 << 20
 ENDED_QUEUED_MAX = 10_000
+
+# No chunk has this number, so Redis answers a chunk that claims to follow it with `resend`.
+_NO_CHUNK = -1
+_NUMBER = re.compile("[0-9]{1,64}")
 
 Item = list[Any]
 
@@ -34,7 +40,10 @@ class Outbox:
         self._filed: set[int] = set()
         self._ended: deque[Item] = deque(maxlen=ENDED_QUEUED_MAX)
         self._acks: deque[Item] = deque(maxlen=REPORTS_QUEUED_MAX)
-        self._reports: deque[Item] = deque(maxlen=REPORTS_QUEUED_MAX)
+        self._reports: deque[Item] = deque()
+        # Apart, since these pile up in an outage and must not crowd out an incident's outcome.
+        self._warnings: deque[Item] = deque(maxlen=WARNINGS_QUEUED_MAX)
+        self._has_dropped_report = False
         self._snapshots: deque[Item] = deque()
         self._snapshot_bytes = 0
         self.chunks: deque[Chunk] = deque()
@@ -43,8 +52,11 @@ class Outbox:
 
     @property
     def has_news(self) -> bool:
-        queues = self._leases, self._waits, self._ended, self._acks, self._reports, self._snapshots
-        return any(queues)
+        return any((self._leases, self._waits, self._snapshots, *self._backlogs))
+
+    @property
+    def _backlogs(self) -> tuple[deque[Item], ...]:
+        return self._acks, self._reports, self._warnings, self._ended
 
     @property
     def is_worth_flushing(self) -> bool:
@@ -82,12 +94,21 @@ class Outbox:
         self.is_urgent = True
 
     def acknowledge(self, command_id: str) -> None:
+        if not isinstance(command_id, str):
+            raise TypeError("A command's id must be text.")
         self._acks.append(["ack", command_id])
         self.is_urgent = True
 
     def report(self, report: Json) -> None:
-        self._reports.append(["report", encode(report)])
+        queue = self._warnings if report["kind"] == "warning" else self._reports
+        queue.append(["report", encode(report)])
+        self._trim_reports()
         self.is_urgent = True
+
+    def _trim_reports(self) -> None:
+        while len(self._reports) > REPORTS_QUEUED_MAX:
+            self._reports.popleft()
+            self._has_dropped_report = True
 
     def upload(self, report: Json, snapshot_id: str, snapshot: str) -> bool:
         """Returns False if too many snapshots are waiting already."""
@@ -100,6 +121,9 @@ class Outbox:
 
     def beat(self, clock_ms: int) -> None:
         """Starts a beat that vouches, as of `clock_ms`, for every lease that it leaves out."""
+        if self._has_dropped_report and not self._reports:
+            # The answer lists the incidents that Redis has open, and each then gets its outcome.
+            self._has_dropped_report, self._after = False, _NO_CHUNK
         for number, item in self._leases.items():
             if item[0] == "run":
                 self._filed.add(number)
@@ -108,14 +132,14 @@ class Outbox:
         items = [*self._leases.values(), *self._waits.values()]
         self._leases, self._waits = {}, {}
         # Leases cannot wait for a later beat, but these can, and a backlog must not hold leases up.
-        for queue in (self._acks, self._reports, self._ended):
+        for queue in self._backlogs:
             items.extend(queue.popleft() for _ in range(min(len(queue), 4 * CHUNK_ITEMS_MAX)))
         size = count = 0
         while self._snapshots and size < SNAPSHOT_BYTES_MAX // 2 and count < CHUNK_ITEMS_MAX:
             items.append(self._snapshots.popleft())
             size, count = size + len(items[-1][3]), count + 1
         self._snapshot_bytes -= size
-        self.is_urgent = self.has_news
+        self.is_urgent = self.has_news or self._has_dropped_report
 
         for start in range(0, max(len(items), 1), CHUNK_ITEMS_MAX):
             part = items[start : start + CHUNK_ITEMS_MAX]
@@ -132,7 +156,8 @@ class Outbox:
             if start + CHUNK_ITEMS_MAX >= len(items):
                 chunk["clock"] = clock_ms
             self._after = self._number
-            self.chunks.append(Chunk(part, encode(chunk)))
+            # One lone surrogate, say in the host's name, would make the chunk unsendable for ever.
+            self.chunks.append(Chunk(part, encode(chunk).encode(errors="replace").decode()))
 
     def start_over(self, stored_number: int, stored_runs: Iterable[str]) -> None:
         """Redis has forgotten. The caller must now file every run that is open."""
@@ -143,10 +168,13 @@ class Outbox:
                     self._snapshots.appendleft(item)
                 elif item[0] == "report":
                     self._reports.appendleft(item)
+                elif item[0] == "ended":
+                    self._ended.appendleft(item)
+        self._trim_reports()
         self.chunks.clear()
         self._hello, self._after = self._about, stored_number
         self._number = max(self._number, stored_number)
-        self._leases = {int(run): ["close", run] for run in stored_runs if run.isdigit()}
+        self._leases = {int(run): ["close", run] for run in stored_runs if _NUMBER.fullmatch(run)}
         self._filed = set(self._leases)
         self._waits = {number: ["waits", str(number), None] for number in self._leases}
         self.is_urgent = True

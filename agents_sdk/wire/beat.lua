@@ -1,14 +1,18 @@
--- Applies one chunk of a holder's beat.
+-- Applies one chunk of a holder's beat. docs/protocol.md describes it for the authors of clients.
 --
 -- KEYS[1]  the namespace's `meta` key
 -- ARGV[1]  the chunk, as JSON: {v, holder, number, after, hello?, clock?, items}
 --
--- Returns {'ok', watch clock, commands}    applied now, or before
---         {'resend', number, runs, open}   it does not follow what is stored: replace everything
+-- Returns {'ok', watch clock, commands}           applied now, or before
+--         {'resend', number, runs, open, inbox}   not applied: replace everything
 --
--- A chunk in another version of the protocol is an error.
+-- A malformed chunk, or one in another version of the protocol, is an error and changes nothing.
 
 local VERSION = 1
+local ITEMS_MAX = 1000
+local TEXT_BYTES_MAX = 8 * 1024 * 1024
+local HELLO_BYTES_MAX = 4096
+local LEASE_MS_MAX = 24 * 3600 * 1000
 local COMMANDS_MAX = 250
 local REPORTS_MAX = 100000
 local ENDED_MAX = 10000
@@ -17,28 +21,103 @@ local SNAPSHOTS_MAX = 20000
 local UNWATCHED_HOLDERS_MAX = 50000
 local UNWATCHED_SECONDS_MAX = 24 * 3600
 
-local meta = KEYS[1]
-local prefix = string.sub(meta, 1, -5)
-local chunk = cjson.decode(ARGV[1])
-if chunk.v ~= VERSION then return redis.error_reply('this script takes protocol version ' .. VERSION) end
+local function is_integer(value)
+  return type(value) == 'number' and value % 1 == 0 and math.abs(value) <= 2 ^ 53
+end
+local function is_token(value)
+  return type(value) == 'string' and #value <= 64 and string.find(value, '^[0-9A-Za-z]+$')
+end
+local function is_text(value) return type(value) == 'string' and #value <= TEXT_BYTES_MAX end
+local function is_deadline(value) return value == cjson.null or is_integer(value) end
 
-local id = chunk.holder
+local is_valid = {
+  run = function(run, deadline, record) return is_token(run) and is_deadline(deadline) and is_text(record) end,
+  renew = function(run, deadline) return is_token(run) and is_deadline(deadline) end,
+  waits = function(run, waits) return is_token(run) and (waits == cjson.null or is_text(waits)) end,
+  close = is_token,
+  ended = function(session_id) return is_text(session_id) and #session_id <= 256 end,
+  ack = is_text,
+  report = function(report, snapshot_id, snapshot)
+    return is_text(report) and (snapshot_id == nil or (is_token(snapshot_id) and is_text(snapshot)))
+  end,
+}
+
+local function flaw_of(chunk)
+  if type(chunk) ~= 'table' then return 'it is not a JSON object' end
+  if chunk.v ~= VERSION then return 'this script takes protocol version ' .. VERSION end
+  if not is_token(chunk.holder) then return '`holder` is not 1 to 64 letters and digits' end
+  if not (is_integer(chunk.number) and is_integer(chunk.after) and chunk.number > math.max(chunk.after, 0)) then
+    return '`number` is not a whole number above 0 and above `after`'
+  end
+  if chunk.clock ~= nil and not is_integer(chunk.clock) then return '`clock` is not whole milliseconds' end
+  if chunk.hello ~= nil then
+    local lease = type(chunk.hello) == 'table' and chunk.hello.leaseMs
+    if not (is_integer(lease) and lease >= 0 and lease <= LEASE_MS_MAX) then
+      return '`hello.leaseMs` is not a whole number from 0 to ' .. LEASE_MS_MAX
+    end
+    local ok, about = pcall(cjson.encode, chunk.hello)
+    if not ok or #about > HELLO_BYTES_MAX then return '`hello` is not JSON of up to ' .. HELLO_BYTES_MAX .. ' bytes' end
+  end
+  local items = chunk.items
+  if type(items) ~= 'table' or #items > ITEMS_MAX or (#items == 0 and next(items)) then
+    return '`items` is not a list of up to ' .. ITEMS_MAX
+  end
+  for i, item in ipairs(items) do
+    if type(item) ~= 'table' or type(item[1]) ~= 'string' then return 'item ' .. i .. ' has no kind' end
+    local check = is_valid[item[1]]
+    if check and not check(item[2], item[3], item[4]) then return 'item ' .. i .. ' is not a valid `' .. item[1] .. '`' end
+  end
+end
+
+local is_json, chunk = pcall(cjson.decode, ARGV[1])
+local flaw = flaw_of(is_json and chunk)
+if flaw then return redis.error_reply('BADCHUNK nothing was applied: ' .. flaw) end
+
+local meta, id = KEYS[1], chunk.holder
+local prefix = string.sub(meta, 1, -5)
 local holder, runs, leases = prefix .. 'holder:' .. id, prefix .. 'runs:' .. id, prefix .. 'leases:' .. id
-local inbox = prefix .. 'inbox:' .. id
+local inbox, open = prefix .. 'inbox:' .. id, prefix .. 'open:' .. id
+
+-- Whatever overwrote one of the holder's keys, the holder can send it all again.
+for key, kind in pairs({[holder] = 'hash', [runs] = 'hash', [leases] = 'zset', [inbox] = 'hash', [open] = 'hash',
+    [prefix .. 'bell:' .. id] = 'list'}) do
+  local found = redis.call('TYPE', key).ok
+  if found ~= kind and found ~= 'none' then
+    redis.call('UNLINK', key, leases)
+    redis.pcall('HDEL', holder, 'number')
+    redis.call('HINCRBY', meta, 'keysDropped', 1)
+  end
+end
+
 local watch_clock = tonumber(redis.call('HGET', meta, 'clock')) or 0
-local stored = tonumber(redis.call('HGET', holder, 'number')) or 0
+local state = redis.call('HMGET', holder, 'number', 'lostReport')
+local stored = is_integer(tonumber(state[1])) and tonumber(state[1]) or 0
 
 local function accepted()
   return {'ok', watch_clock, redis.call('HRANDFIELD', inbox, COMMANDS_MAX, 'WITHVALUES')}
 end
 
 if chunk.number <= stored then return accepted() end
+-- A dropped report may have been an outcome. Once there is room, a replacement brings it again.
+if state[2] and redis.call('XLEN', prefix .. 'reports') <= REPORTS_MAX / 2 then
+  redis.call('HSET', holder, 'number', 0)
+  redis.call('HDEL', holder, 'lostReport')
+  stored = 0
+end
 if chunk.after ~= stored or (stored == 0 and not chunk.hello) then
-  return {'resend', stored, redis.call('HKEYS', runs), redis.call('HGETALL', prefix .. 'open:' .. id)}
+  return {'resend', stored, redis.call('HKEYS', runs), redis.call('HGETALL', open)}
 end
 
--- A full Redis refuses a script only at its first write, and only if that write can take memory.
-redis.call('HSET', holder, 'number', chunk.number)
+-- Redis does not undo a script that fails. The number comes last, so that after a failure half way
+-- the holder is asked for everything, and no later clock passes a lease that was never renewed.
+-- Also, a full Redis refuses a script only at its first write, and only if that can take memory.
+redis.call('HSET', holder, 'number', 0)
+
+-- The holder was heard. The daemon's next ticks give it a new deadline for silence.
+local now = tonumber(redis.call('TIME')[1])
+redis.call('ZADD', prefix .. 'heard', now, id)
+redis.call('ZREM', prefix .. 'silence', id)
+redis.call('HDEL', holder, 'silentAt', 'cursor')
 
 -- Byte 255 is in no UTF-8 text, so no session id can pose as the start of another's entry.
 local function index_entry(record, owner, run)
@@ -58,21 +137,43 @@ end
 
 local function remove_run(owner, run)
   local record = redis.call('HGET', prefix .. 'runs:' .. owner, run)
-  if not record then return end
-  local entry = index_entry(record, owner, run)
+  local entry = record and index_entry(record, owner, run)
   if entry then redis.call('ZREM', prefix .. 'sessions', entry) end
   redis.call('HDEL', prefix .. 'runs:' .. owner, run)
   redis.call('ZREM', prefix .. 'leases:' .. owner, run)
   set_waits(owner .. '-' .. run, nil)
 end
 
+local function keep_snapshot(snapshot_id, snapshot)
+  if redis.call('HSETNX', prefix .. 'snapshots', snapshot_id, snapshot) == 0 then return end
+  local count = redis.call('RPUSH', prefix .. 'snapshot-order', snapshot_id)
+  local bytes = redis.call('HINCRBY', meta, 'snapshotBytes', #snapshot)
+  while count > SNAPSHOTS_MAX or (bytes > SNAPSHOT_BYTES_MAX and count > 1) do
+    local oldest = redis.call('LPOP', prefix .. 'snapshot-order')
+    local size = redis.call('HSTRLEN', prefix .. 'snapshots', oldest)
+    redis.call('HDEL', prefix .. 'snapshots', oldest)
+    count, bytes = count - 1, redis.call('HINCRBY', meta, 'snapshotBytes', 0 - size)
+  end
+  -- Snapshots that someone else deleted must not count for ever.
+  if count == 1 then redis.call('HSET', meta, 'snapshotBytes', #snapshot) end
+end
+
+local function drop_oldest_report()
+  local oldest = redis.call('XRANGE', prefix .. 'reports', '-', '+', 'COUNT', 1)[1]
+  local owner = prefix .. 'holder:' .. oldest[2][2]
+  if redis.call('TYPE', owner).ok == 'hash' then redis.call('HSET', owner, 'lostReport', 1) end
+  redis.call('XTRIM', prefix .. 'reports', 'MAXLEN', redis.call('XLEN', prefix .. 'reports') - 1)
+  redis.call('HINCRBY', meta, 'reportsDropped', 1)
+end
+
 local wake, ended = false, false
 local apply = {}
 
+-- Nothing is kept about a run that has no record, since nothing would clear it away.
 function apply.renew(run, deadline)
   if deadline == cjson.null then
     redis.call('ZREM', leases, run)
-  else
+  elseif redis.call('ZADD', leases, 'XX', 'CH', deadline, run) == 0 and redis.call('HEXISTS', runs, run) == 1 then
     redis.call('ZADD', leases, deadline, run)
   end
 end
@@ -82,11 +183,11 @@ function apply.run(run, deadline, record)
     local entry = index_entry(record, id, run)
     if entry then redis.call('ZADD', prefix .. 'sessions', 0, entry) end
   end
-  apply.renew(run, deadline)
+  if deadline == cjson.null then redis.call('ZREM', leases, run) else redis.call('ZADD', leases, deadline, run) end
 end
 
 function apply.waits(run, waits)
-  set_waits(id .. '-' .. run, waits ~= cjson.null and waits)
+  set_waits(id .. '-' .. run, waits ~= cjson.null and redis.call('HEXISTS', runs, run) == 1 and waits)
 end
 
 function apply.close(run)
@@ -103,20 +204,10 @@ function apply.ack(command_id)
 end
 
 function apply.report(report, snapshot_id, snapshot)
-  if snapshot and redis.call('HSETNX', prefix .. 'snapshots', snapshot_id, snapshot) == 1 then
-    local count = redis.call('RPUSH', prefix .. 'snapshot-order', snapshot_id)
-    local bytes = redis.call('HINCRBY', meta, 'snapshotBytes', #snapshot)
-    while count > SNAPSHOTS_MAX or (bytes > SNAPSHOT_BYTES_MAX and count > 1) do
-      local oldest = redis.call('LPOP', prefix .. 'snapshot-order')
-      local size = redis.call('HSTRLEN', prefix .. 'snapshots', oldest)
-      redis.call('HDEL', prefix .. 'snapshots', oldest)
-      count, bytes = count - 1, redis.call('HINCRBY', meta, 'snapshotBytes', 0 - size)
-    end
-  end
-  local about = redis.call('HGET', holder, 'about')
-  redis.call('XADD', prefix .. 'reports', '*', 'holder', id, 'about', about, 'report', report)
-  local dropped = redis.call('XTRIM', prefix .. 'reports', 'MAXLEN', REPORTS_MAX)
-  if dropped > 0 then redis.call('HINCRBY', meta, 'reportsDropped', dropped) end
+  if snapshot_id then keep_snapshot(snapshot_id, snapshot) end
+  local about = redis.call('HGET', holder, 'about') or '{}'
+  redis.call('XADD', prefix .. 'reports', '*', 'holder', id, 'v', VERSION, 'about', about, 'report', report)
+  if redis.call('XLEN', prefix .. 'reports') > REPORTS_MAX then drop_oldest_report() end
   wake = true
 end
 
@@ -137,35 +228,36 @@ if chunk.clock then
     wake = true
   end
 end
+if wake and redis.call('LLEN', prefix .. 'wake') == 0 then redis.call('RPUSH', prefix .. 'wake', 1) end
+redis.call('HSET', holder, 'number', chunk.number)
 
--- The holder was heard. The daemon's next ticks give it a new deadline for silence.
-local now = tonumber(redis.call('TIME')[1])
-redis.call('ZADD', prefix .. 'heard', now, id)
-redis.call('ZREM', prefix .. 'silence', id)
-redis.call('HDEL', holder, 'silentAt', 'cursor')
+-- Returns whether nothing is left of its runs.
+local function empty(dead)
+  redis.call('HSET', prefix .. 'holder:' .. dead, 'number', 0)
+  local some = redis.call('HRANDFIELD', prefix .. 'runs:' .. dead, math.max(#chunk.items, 250))
+  for _, run in ipairs(some) do remove_run(dead, run) end
+  if redis.call('EXISTS', prefix .. 'runs:' .. dead) == 1 then return false end
+  -- One that had closed all its runs is no loss.
+  if #some > 0 then redis.call('HINCRBY', meta, 'holdersDropped', 1) end
+  return true
+end
 
 -- While no daemon empties `heard`, dead holders would pile up in it, so the living clear them away.
 -- The wall clock may mislead here, but a live holder that is cleared just sends everything again.
-local oldest = redis.call('ZRANGE', prefix .. 'heard', 0, 0, 'WITHSCORES')
-if oldest[1] ~= id and (now - tonumber(oldest[2]) > UNWATCHED_SECONDS_MAX
+local oldest = redis.call('ZRANGE', prefix .. 'heard', 0, 1, 'WITHSCORES')
+local dead, heard_at = oldest[1], oldest[2]
+if dead == id then dead, heard_at = oldest[3], oldest[4] end
+if dead and (now - tonumber(heard_at) > UNWATCHED_SECONDS_MAX
     or redis.call('ZCARD', prefix .. 'heard') > UNWATCHED_HOLDERS_MAX) then
-  local dead = oldest[1]
-  redis.call('HSET', prefix .. 'holder:' .. dead, 'number', 0)
-  for _, run in ipairs(redis.call('HRANDFIELD', prefix .. 'runs:' .. dead, 250)) do
-    remove_run(dead, run)
-  end
-  if redis.call('EXISTS', prefix .. 'runs:' .. dead) == 0 then
+  local ok, is_empty = pcall(empty, dead)
+  if is_empty or not ok then
     redis.call('ZREM', prefix .. 'heard', dead)
     redis.call('SREM', prefix .. 'due', dead)
-    redis.call('HINCRBY', meta, 'holdersDropped', 1)
-    if redis.call('EXISTS', prefix .. 'open:' .. dead) == 1 then
-      -- Only a daemon can end its open incidents.
-      redis.call('ZADD', prefix .. 'silence', watch_clock, dead)
-    else
-      redis.call('DEL', prefix .. 'holder:' .. dead, prefix .. 'inbox:' .. dead, prefix .. 'bell:' .. dead)
+    for _, kind in ipairs({'holder:', 'runs:', 'leases:', 'inbox:', 'bell:'}) do
+      redis.call('UNLINK', prefix .. kind .. dead)
     end
+    -- Only a daemon can end its open incidents.
+    if redis.call('EXISTS', prefix .. 'open:' .. dead) == 1 then redis.call('ZADD', prefix .. 'silence', watch_clock, dead) end
   end
 end
-
-if wake and redis.call('LLEN', prefix .. 'wake') == 0 then redis.call('RPUSH', prefix .. 'wake', 1) end
 return accepted()

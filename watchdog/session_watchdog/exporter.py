@@ -3,13 +3,14 @@
 import asyncio
 from contextlib import suppress
 
+from agents_sdk.wire import encode
 from session_watchdog import events, records, reports
 from session_watchdog.changes import Change, Guarded
 from session_watchdog.records import BadRecord
 from session_watchdog.scanner import Scanner
 from session_watchdog.snapshot_folder import SnapshotFolder
 from session_watchdog.store.client import REDIS_ERRORS
-from session_watchdog.store.leader import Deposed
+from session_watchdog.store.leader import Deposed, name_of
 from session_watchdog.store.log import Export, pending_exports
 
 _BATCH_MAX = 32
@@ -45,22 +46,28 @@ class Exporter:
         return True
 
     def _export(self, export: Export) -> Guarded:
-        guard = "export", export.subject.decode(errors="replace")
+        guard = "export", name_of(export.subject)
         try:
             subject, base = records.token(export.subject, "snapshot"), records.decode(export.base)
-        except BadRecord as error:
-            self._scanner.complain("export", error)
+            encode(base).encode()  # It goes back to Redis, so it may hold no NaN or lone surrogate.
+        except ValueError as error:
+            self._scanner.complain("export", BadRecord(error))
             return guard, None
         if export.snapshot is None:
             problem = "Redis dropped it for newer ones before it was exported"
             return guard, reports.snapshot_failed(subject, base, problem)
         try:
-            path = str(self._folder.write(subject, export.snapshot))
+            path = _as_text(str(self._folder.write(subject, export.snapshot)))
         except OSError as error:
             problem = (
                 f"{self._folder.folder} cannot be written ({error.strerror}). Mend that or pass"
                 f" --snapshot-dir; `session-watchdog show {subject}` still reads it from Redis"
             )
-            return guard, reports.snapshot_failed(subject, base, problem)
+            return guard, reports.snapshot_failed(subject, base, _as_text(problem))
         head = events.head("snapshot_exported", f"The snapshot is at {path}.", snapshotPath=path)
         return guard, Change(subject, head, base)
+
+
+def _as_text(with_path: str) -> str:
+    """A path need not be UTF-8, but an event must."""
+    return with_path.encode(errors="replace").decode()

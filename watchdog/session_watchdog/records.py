@@ -1,5 +1,6 @@
 """What agents write to Redis, decoded. Any client may have written it, so all is checked."""
 
+import itertools
 import json
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -8,6 +9,8 @@ from agents_sdk.wire import PROTOCOL_VERSION, Json, run_id
 
 RECORD_BYTES_MAX = 1 << 20
 TEXT_MAX = 16_384
+NAME_MAX = 320
+LABELS_MAX = 32
 _INTEGER_MAX = 1 << 53
 
 _T = TypeVar("_T")
@@ -35,8 +38,12 @@ def checked(value: Any, kind: type[_T], name: str) -> _T:
     if isinstance(value, int) and abs(value) > _INTEGER_MAX:
         raise BadRecord(f"`{name}` is out of range")
     if isinstance(value, str) and (len(value) > TEXT_MAX or not value.isascii()):
-        return value[:TEXT_MAX].encode(errors="replace").decode()  # type: ignore[return-value]
+        return _cut(value, TEXT_MAX).encode(errors="replace").decode()  # type: ignore[return-value]
     return value
+
+
+def _cut(text: str, characters_max: int) -> str:
+    return text if len(text) <= characters_max else text[: characters_max - 1] + "…"
 
 
 def required(document: Json, name: str, kind: type[_T]) -> _T:
@@ -45,6 +52,12 @@ def required(document: Json, name: str, kind: type[_T]) -> _T:
 
 def optional(document: Json, name: str, kind: type[_T]) -> _T | None:
     return None if document.get(name) is None else required(document, name, kind)
+
+
+def _name(document: Json, name: str) -> str | None:
+    """Text that every event repeats, or that goes into a topic."""
+    text = optional(document, name, str)
+    return text and _cut(text, NAME_MAX)
 
 
 def each(document: Json, name: str, kind: type[_T]) -> list[_T]:
@@ -77,6 +90,9 @@ class Holder:
     lease_ms: int = 0
     clock_ms: int = 0
     """The latest reading of its own monotonic clock."""
+    death: str | None = None
+    """How it ended, if a supervisor saw that."""
+    signal: str | None = None
 
     @classmethod
     def parse(
@@ -93,11 +109,13 @@ class Holder:
         hello = decode(about)
         return cls(
             token(id, "holder"),
-            optional(hello, "service", str),
-            optional(hello, "host", str),
+            _name(hello, "service"),
+            _name(hello, "host"),
             optional(hello, "pid", int),
             optional(hello, "leaseMs", int) or 0,
             integer(clock, "clock"),
+            _name(hello, "death"),
+            _name(hello, "signal"),
         )
 
 
@@ -154,8 +172,13 @@ class Run:
         return cls(
             holder,
             token(number, "run"),
-            optional(record, "id", str),
-            {checked(k, str, "labels"): checked(v, str, "labels") for k, v in labels.items()},
+            _name(record, "id"),
+            {
+                _cut(checked(key, str, "labels"), NAME_MAX): _cut(
+                    checked(value, str, "labels"), NAME_MAX
+                )
+                for key, value in itertools.islice(labels.items(), LABELS_MAX)
+            },
             optional(record, "status", str) or "IDLE",
             optional(record, "step", str),
             optional(record, "openedAt", int),

@@ -1,27 +1,26 @@
 """The scan of one namespace: ticks the watch clock, judges what is due, and records reports."""
 
 import asyncio
-import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
 import structlog
 
-from session_watchdog import events, records, reports, verdicts
-from session_watchdog.changes import Change, Guarded
-from session_watchdog.judge import judge, judge_silence
+from session_watchdog import events
+from session_watchdog.changes import Guarded
+from session_watchdog.findings import Findings
 from session_watchdog.leadership import Leadership
 from session_watchdog.policy import AbortAllowance, Policy
-from session_watchdog.records import BadRecord, Holder, Run
+from session_watchdog.records import BadRecord
 from session_watchdog.store.client import REDIS_ERRORS, TIMEOUT_SECONDS, Namespace
-from session_watchdog.store.leader import BATCH_MAX, Deposed, Due, Term, digest
+from session_watchdog.store.leader import BATCH_MAX, Deposed, Due, Term
 
 TICK_SECONDS = 0.05
-LOST_AFTER_LEASES = 10
 _RETRY_SECONDS = 0.1
 _COMPLAINTS_A_MINUTE_MAX = 20
+_NAME_CHARACTERS_MAX = 200
 
 log = structlog.get_logger()
 
@@ -32,11 +31,14 @@ class Scanner:
         namespace: Namespace,
         policy: Callable[[], Policy],
         clock: Callable[[], float] = time.monotonic,
+        explain: Callable[[Exception], str] = str,
     ) -> None:
         self.namespace = namespace
         self.leadership = Leadership(namespace, clock)
         self.policy = policy
         self._clock = clock
+        self._explain = explain
+        self._seq: bytes | None = None
         self._allowance = AbortAllowance()
         self._wake = asyncio.Event()
         self._complaints = 0, 0.0
@@ -64,7 +66,7 @@ class Scanner:
         try:
             has_more = await self.step()
         except REDIS_ERRORS as error:
-            problem = str(error) or type(error).__name__
+            problem = self._explain(error) or type(error).__name__
             if self.redis_problem is None:
                 log.error("redis_unavailable", namespace=self.namespace.name, error=problem)
             self.redis_problem = problem
@@ -100,17 +102,22 @@ class Scanner:
 
     async def _scan(self, term: Term, due: Due) -> bool:
         self.waits_version = due.waits_version
-        gone: list[str] = []
-        judged = [*self._judge_leases(due.overdue), *self._judge_silences(due.silent, gone)]
-        await self.apply(term, judged)
+        # A script that timed out may still have run, after those who were woken for it had looked.
+        if due.seq != self._seq:
+            self._seq = due.seq
+            self.events_appended.set()
+        if due.exports:
+            self.exports_queued.set()
+        findings = Findings(due, self.policy(), self.leadership.watch_clock_ms, self.complain)
+        await self.apply(term, list(findings.verdicts()))
         if due.held_back:
             await self._release_aborts(term)
         # In a burst the verdicts go first, and what follows from them waits.
-        if sum(len(found[3]) for found in due.overdue) >= BATCH_MAX:
+        if findings.overdue_count >= BATCH_MAX:
             return True
-        await self.apply(term, [*self._read_reports(due.reports), *_losses(due.dropped)])
+        await self.apply(term, list(findings.follow_ups()))
         # A holder's last reports must be in before its open incidents are ended for it.
-        if gone and len(due.reports) < BATCH_MAX and await term.forget(gone):
+        if findings.gone and len(due.reports) < BATCH_MAX and await term.forget(findings.gone):
             self.events_appended.set()
         return bool(due.silent) or len(due.reports) >= BATCH_MAX
 
@@ -125,73 +132,19 @@ class Scanner:
             if any(change and change.wants_export for _, change in changes):
                 self.exports_queued.set()
         for (guard, change), result in zip(changes, results, strict=True):
-            if isinstance(result, bytes):
-                self.complain(str(guard[0]), BadRecord(result.decode(errors="replace")))
-            elif result and change and change.head:
-                _log_event(self.namespace.name, change.head, change.subject, change.base or {})
+            if isinstance(result, list):
+                self.complain(str(guard[0]), BadRecord(result[0].decode(errors="replace")))
+            elif isinstance(result, bytes) and change and change.head:
+                _log_event(self.namespace.name, change.head, result.decode(), change.base or {})
 
     async def _release_aborts(self, term: Term) -> None:
+        if self.policy().observe:
+            return  # The operator's brake holds these too.
         per_second = self.policy().aborts_per_second
         if per_second is None:
             await term.release_aborts(BATCH_MAX)
         elif allowed := min(self._allowance.available(per_second, self._clock()), BATCH_MAX):
             self._allowance.spend(await term.release_aborts(allowed))
-
-    def _judge_leases(self, overdue: list[Any]) -> Iterator[Guarded]:
-        policy = self.policy()
-        for holder_id, (version, about, clock), leases, found in overdue:
-            holder: Holder | None = None
-            for number, deadline, raw in zip(leases[::2], leases[1::2], found, strict=True):
-                guard = "overdue", _text(holder_id), _text(number), digest(raw)
-                try:
-                    holder = holder or Holder.parse(holder_id, about, clock, version)
-                    run = Run.parse(holder, number, records.decode(raw))
-                    verdict = judge(run, records.integer(deadline, "deadline"))
-                    yield guard, verdicts.change_for(verdict, policy) if verdict else None
-                except BadRecord as error:
-                    self.complain(f"run {_text(holder_id)}-{_text(number)}", error)
-                    yield guard, None
-
-    def _judge_silences(self, silent: list[Any], gone: list[str]) -> Iterator[Guarded]:
-        policy, watch_clock_ms = self.policy(), self.leadership.watch_clock_ms
-        for holder_id, facts, deadline, next_cursor, page in silent:
-            version, about, clock, last_beat, silent_at, cursor = facts
-            if (
-                silent_at is not None
-                or about is None
-                or not (page or cursor or next_cursor != b"0")
-            ):
-                gone.append(_text(holder_id))
-                continue
-            try:
-                holder = Holder.parse(holder_id, about, clock, version)
-                silent_ms = watch_clock_ms - records.integer(deadline, "deadline") + holder.lease_ms
-                beat_number = records.integer(last_beat, "number")
-            except BadRecord as error:
-                self.complain(f"holder {_text(holder_id)}", error)
-                gone.append(_text(holder_id))
-                continue
-            for number, raw in zip(page[::2], page[1::2], strict=True):
-                try:
-                    run = Run.parse(holder, number, records.decode(raw))
-                except BadRecord as error:
-                    self.complain(f"run {holder.id}-{_text(number)}", error)
-                    continue
-                change = verdicts.change_for(judge_silence(run, beat_number, silent_ms), policy)
-                yield ("silent", holder.id, run.number), change
-            wait_ms = max(LOST_AFTER_LEASES * holder.lease_ms, 1_000)
-            yield ("scanned", holder.id, _text(next_cursor), wait_ms), None
-
-    def _read_reports(self, entries: list[Any]) -> Iterator[Guarded]:
-        for entry_id, flat in entries:
-            fields = dict(zip(flat[::2], flat[1::2], strict=True))
-            try:
-                holder = Holder.parse(fields.get(b"holder", b""), fields.get(b"about"))
-                change = reports.change_for(holder, records.decode(fields.get(b"report")))
-            except BadRecord as error:
-                self.complain(f"report {_text(entry_id)}", error)
-                change = None
-            yield ("report", _text(entry_id)), change
 
     def complain(self, what: str, error: BadRecord) -> None:
         count, since = self._complaints
@@ -199,22 +152,10 @@ class Scanner:
             count, since = 0, self._clock()
         self._complaints = count + 1, since
         if count < _COMPLAINTS_A_MINUTE_MAX:
+            record = what[:_NAME_CHARACTERS_MAX].encode(errors="backslashreplace").decode()
             log.warning(
-                "record_skipped", namespace=self.namespace.name, record=what, why=str(error)
+                "record_skipped", namespace=self.namespace.name, record=record, why=str(error)
             )
-
-
-def _text(raw: bytes) -> str:
-    return raw.decode(errors="replace")
-
-
-def _losses(dropped: list[bytes | None]) -> Iterator[Guarded]:
-    names = "events before the broker took them", "reports from agents", "dead processes"
-    parts = [f"{_text(count)} {name}" for count, name in zip(dropped, names, strict=False) if count]
-    if parts:
-        summary = f"A limit in Redis was reached, and it dropped {' and '.join(parts)}."
-        change = Change(os.urandom(10).hex(), events.head("history_lost", summary), events.base())
-        yield ("dropped",), change
 
 
 def _log_event(namespace: str, head: dict[str, Any], subject: str, base: dict[str, Any]) -> None:
@@ -222,7 +163,7 @@ def _log_event(namespace: str, head: dict[str, Any], subject: str, base: dict[st
     (log.info if is_routine else log.warning)(
         head["type"],
         namespace=namespace,
-        incident=base.get("incidentId", subject),
+        incident=base.get("incidentId", subject) and subject,
         session=base.get("sessionId"),
         reason=base.get("reason"),
         summary=head["summary"],

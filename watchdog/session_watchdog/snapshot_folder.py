@@ -3,7 +3,8 @@
 import os
 import re
 import tempfile
-from collections import deque
+import threading
+from collections import OrderedDict
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,33 +24,28 @@ class SnapshotFolder:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder.absolute()
-        self._files: deque[tuple[Path, int]] | None = None
+        # Each namespace's exporter writes from a thread of its own.
+        self._lock = threading.Lock()
+        self._sizes: OrderedDict[Path, int] = OrderedDict()
         self._bytes = 0
 
     def write(self, snapshot_id: str, snapshot: bytes) -> Path:
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._make_room(len(snapshot))
         path = path_of(self.folder, snapshot_id)
-        descriptor, temporary = tempfile.mkstemp(".tmp", ".snapshot-", self.folder)  # Mode 0600.
-        try:
-            with open(descriptor, "wb") as file:
-                file.write(snapshot)
-            os.replace(temporary, path)
-        except OSError:
-            with suppress(OSError):
-                os.unlink(temporary)
-            raise
-        assert self._files is not None
-        self._files.append((path, len(snapshot)))
-        self._bytes += len(snapshot)
+        with self._lock:
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._make_room(path, len(snapshot))
+            _write_whole(path, snapshot)
+            self._sizes[path] = len(snapshot)
+            self._bytes += len(snapshot)
         return path
 
-    def _make_room(self, size: int) -> None:
-        if self._files is None:
-            self._files = deque((path, size) for _, path, size in sorted(self._existing()))
-            self._bytes = sum(size for _, size in self._files)
-        while self._files and (len(self._files) >= FILES_MAX or self._bytes + size > BYTES_MAX):
-            oldest, freed = self._files.popleft()
+    def _make_room(self, path: Path, size: int) -> None:
+        if not self._sizes:
+            self._sizes.update((path, size) for _, path, size in sorted(self._existing()))
+            self._bytes = sum(self._sizes.values())
+        self._bytes -= self._sizes.pop(path, 0)
+        while self._sizes and (len(self._sizes) >= FILES_MAX or self._bytes + size > BYTES_MAX):
+            oldest, freed = self._sizes.popitem(last=False)
             self._bytes -= freed
             with suppress(OSError):
                 oldest.unlink()
@@ -61,3 +57,15 @@ class SnapshotFolder:
                 if _OURS.fullmatch(entry.name):
                     found.append((entry.stat().st_mtime, Path(entry.path), entry.stat().st_size))
         return found
+
+
+def _write_whole(path: Path, content: bytes) -> None:
+    descriptor, temporary = tempfile.mkstemp(".tmp", ".snapshot-", path.parent)  # Mode 0600.
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(content)
+        os.replace(temporary, path)
+    except OSError:
+        with suppress(OSError):
+            os.unlink(temporary)
+        raise

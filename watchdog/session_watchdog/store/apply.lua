@@ -2,10 +2,14 @@
 -- if its guard still holds, and an incident gets each type of event once.
 --
 -- ARGV[2]  JSON list of {guard, subject?, type?, head?, base?, opening?, final?, export?, command?, later?}
+-- ARGV[3]  JSON: {session_lost, session_ended}, the heads of those events
 --
--- Returns {'deposed'}, or {'ok', {for each change: 1 if it appended an event, 0 if not, or an error}}
+-- Returns {'deposed'}, or {'ok', {for each change: its subject if it appended an event, 0 if not,
+-- or {the text of an error}}}
 
 local EXPORTS_MAX = 100000
+local HELD_BACK_MAX = 100000
+local OPEN_A_HOLDER_MAX = 250000
 
 if not leads() then return {'deposed'} end
 local guards = {}
@@ -56,7 +60,7 @@ function guards.export(subject)
 end
 
 function guards.dropped()
-  return redis.call('HDEL', meta, 'eventsDropped', 'reportsDropped', 'holdersDropped') > 0
+  return redis.call('HDEL', meta, 'eventsDropped', 'reportsDropped', 'holdersDropped', 'keysDropped') > 0
 end
 
 -- A warning has no incident to remember it, so the latest ones are remembered here.
@@ -69,6 +73,11 @@ function guards.unwarned(entries, subject)
 end
 
 local function open_incident(id, base, opening)
+  -- Only a client that never reports an outcome comes this far.
+  if redis.call('HLEN', prefix .. 'open:' .. opening.holder) >= OPEN_A_HOLDER_MAX then
+    local other = redis.call('HRANDFIELD', prefix .. 'open:' .. opening.holder, 1, 'WITHVALUES')
+    give_up(opening.holder, other[1], other[2], cjson.decode(ARGV[3]))
+  end
   redis.call('HSET', prefix .. 'incident:' .. id, 'v', VERSION, 'base', base, 'holder', opening.holder,
     'time', opening.time, 'summary', opening.summary)
   redis.call('ZADD', prefix .. 'incidents', redis.call('HINCRBY', meta, 'incidents', 1), id)
@@ -88,9 +97,23 @@ local function queue_export(id, base)
   end
 end
 
+-- A process that was given up for lost may come back, still hung. Its verdict would pass for a
+-- repeat and nobody would free it, so it gets a new incident, whose id derives from the old.
+local function renamed(value, old, new)
+  if type(value) == 'string' then return (string.gsub(value, old, new)) end
+  if type(value) == 'table' then
+    for key, each in pairs(value) do value[key] = renamed(each, old, new) end
+  end
+  return value
+end
+
 local function apply(change)
   local guard, id = change.guard, change.subject
   if not guards[guard[1]](guard[2], guard[3], guard[4]) or not id then return 0 end
+  while (guard[1] == 'overdue' or guard[1] == 'waits')
+      and redis.call('HGET', prefix .. 'incident:' .. id, 'outcome') == 'session_lost' do
+    id = renamed(change, id, string.sub(redis.sha1hex(id), 1, 20)).subject
+  end
   local incident, field = prefix .. 'incident:' .. id, 'event:' .. (change.type or '')
   local stored_base, outcome, repeated = unpack(redis.call('HMGET', incident, 'base', 'outcome', field))
   -- After the final event, only news of the snapshot may follow.
@@ -103,19 +126,24 @@ local function apply(change)
   if not base then return 0 end
 
   if change.export then queue_export(id, base) end
+  -- An abort may be delayed but never dropped, so at the bound it is the cap that gives way.
+  if change.later and redis.call('RPUSH', prefix .. 'held-back', cjson.encode(change.later)) > HELD_BACK_MAX then
+    release_oldest()
+  end
+  if change.head then
+    append_event(id .. '.' .. change.type, change.head, base)
+    if stored_base then redis.call('HSET', incident, field, change.head) end
+    if stored_base and change.final then close_incident(id, change.type) end
+  end
+  -- Last, so that a broken inbox cannot cost the alert.
   if change.command then send_command(change.command.holder, change.command.id, change.command.body) end
-  if change.later then redis.call('RPUSH', prefix .. 'held-back', cjson.encode(change.later)) end
-  if not change.head then return 0 end
-  append_event(id .. '.' .. change.type, change.head, base)
-  if stored_base then redis.call('HSET', incident, field, change.head) end
-  if stored_base and change.final then close_incident(id, change.type) end
-  return 1
+  return change.head and id or 0
 end
 
 local appended = {}
 for i, change in ipairs(cjson.decode(ARGV[2])) do
   -- One change that meets a broken key must not hold up the rest.
   local ok, result = pcall(apply, change)
-  appended[i] = ok and result or (type(result) == 'table' and result.err or result)
+  appended[i] = ok and result or {type(result) == 'table' and result.err or result}
 end
 return {'ok', appended}

@@ -7,6 +7,7 @@ local VERSION = 1
 local EVENTS_MAX = 100000
 local CLOSED_INCIDENTS_MAX = 20000
 local BELL_MAX = 20000
+local INBOX_MAX = 250000
 
 local meta, token = KEYS[1], ARGV[1]
 local prefix = string.sub(meta, 1, -5)
@@ -42,7 +43,7 @@ end
 local function close_incident(id, type)
   local incident = prefix .. 'incident:' .. id
   redis.call('HSET', incident, 'outcome', type)
-  redis.call('HDEL', prefix .. 'open:' .. redis.call('HGET', incident, 'holder'), id)
+  redis.call('HDEL', prefix .. 'open:' .. (redis.call('HGET', incident, 'holder') or ''), id)
   if redis.call('RPUSH', prefix .. 'closed', id) > CLOSED_INCIDENTS_MAX then
     local oldest = redis.call('LPOP', prefix .. 'closed')
     redis.call('DEL', prefix .. 'incident:' .. oldest)
@@ -50,12 +51,42 @@ local function close_incident(id, type)
   end
 end
 
+-- Ends an incident that its holder never will. `heads` has the head of each possible event.
+-- Returns the number of events appended.
+local function give_up(holder, id, run, heads)
+  local incident = prefix .. 'incident:' .. id
+  local type = redis.call('HEXISTS', prefix .. 'runs:' .. holder, run) == 1 and 'session_lost' or 'session_ended'
+  redis.call('HDEL', prefix .. 'open:' .. holder, id)
+  local base = redis.call('TYPE', incident).ok == 'hash' and redis.call('HGET', incident, 'base')
+  if not base then return 0 end
+  append_event(id .. '.' .. type, heads[type], base)
+  redis.call('HSET', incident, 'event:' .. type, heads[type])
+  close_incident(id, type)
+  return 1
+end
+
 local function send_command(holder, id, command)
   if redis.call('EXISTS', prefix .. 'holder:' .. holder) == 0 then return end
-  redis.call('HSET', prefix .. 'inbox:' .. holder, id, command)
+  local inbox = prefix .. 'inbox:' .. holder
+  if redis.call('HLEN', inbox) >= INBOX_MAX then redis.call('HDEL', inbox, redis.call('HRANDFIELD', inbox)) end
+  redis.call('HSET', inbox, id, command)
   if redis.call('RPUSH', prefix .. 'bell:' .. holder, command) > BELL_MAX then
     redis.call('LPOP', prefix .. 'bell:' .. holder)
   end
+end
+
+-- Sends the abort that the cap has held back longest, unless its incident has ended.
+-- Returns how many it sent, or nil if none was waiting.
+local function release_oldest()
+  local entry = redis.call('LPOP', prefix .. 'held-back')
+  if not entry then return nil end
+  local ok, is_sent = pcall(function()
+    local held = cjson.decode(entry)
+    if redis.call('HEXISTS', prefix .. 'open:' .. held.holder, held.incident) == 0 then return false end
+    send_command(held.holder, held.id, held.body)
+    return true
+  end)
+  return ok and is_sent and 1 or 0
 end
 
 local function is_silent(holder)

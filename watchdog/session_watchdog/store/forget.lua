@@ -10,18 +10,7 @@ local request, left, appended = cjson.decode(ARGV[2]), tonumber(ARGV[3]), 0
 
 local function end_incidents(id)
   local open = redis.call('HRANDFIELD', prefix .. 'open:' .. id, left, 'WITHVALUES')
-  for i = 1, #open, 2 do
-    local incident = prefix .. 'incident:' .. open[i]
-    local type = redis.call('HEXISTS', prefix .. 'runs:' .. id, open[i + 1]) == 1 and 'session_lost' or 'session_ended'
-    local base = redis.call('HGET', incident, 'base')
-    redis.call('HDEL', prefix .. 'open:' .. id, open[i])
-    if base then
-      append_event(open[i] .. '.' .. type, request[type], base)
-      redis.call('HSET', incident, 'event:' .. type, request[type])
-      close_incident(open[i], type)
-      appended = appended + 1
-    end
-  end
+  for i = 1, #open, 2 do appended = appended + give_up(id, open[i], open[i + 1], request) end
   left = left - #open / 2
 end
 
@@ -42,6 +31,9 @@ end
 -- Returns whether nothing is left.
 local function empty(id)
   -- Should it come back half way through, it is asked to send everything again.
+  for _, kind in ipairs({'holder:', 'runs:'}) do
+    if redis.call('TYPE', prefix .. kind .. id).ok ~= 'hash' then redis.call('UNLINK', prefix .. kind .. id) end
+  end
   redis.call('HSET', prefix .. 'holder:' .. id, 'number', 0, 'silentAt', watch_clock())
   end_incidents(id)
   if left > 0 then remove_runs(id) end

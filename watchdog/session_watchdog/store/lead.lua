@@ -6,10 +6,16 @@
 --
 -- Returns {'leading' | 'standby', epoch, watch clock, leader}, or {'unsupported', version}
 
+local LOST_AFTER_LEASES = 10
+
 local claim = cjson.decode(ARGV[2])
+mend()
 local version, leader, epoch, server = unpack(redis.call('HMGET', meta, 'v', 'leader', 'epoch', 'server'))
 if version and tonumber(version) ~= VERSION then return {'unsupported', version} end
 local clock = watch_clock()
+local function is_word(text) return text and string.find(text, '^[0-9A-Za-z]+$') end
+if not is_word(epoch) then epoch = nil end
+if not (epoch and is_word(leader)) then leader = nil end
 
 local forgot
 if epoch then
@@ -29,6 +35,15 @@ redis.call('HSET', meta, 'v', VERSION, 'leader', token, 'epoch', epoch, 'server'
 local last = redis.call('XREVRANGE', prefix .. 'events', '+', '-', 'COUNT', 1)[1]
 if last and redis.call('HEXISTS', meta, 'seq') == 0 then
   redis.call('HSET', meta, 'seq', string.match(last[1], '%d+'))
+end
+-- Nor may deadlines that outlived the clock lie weeks ahead. None was set further off than the
+-- wait for a lost holder, so the clock had come at least this far.
+local first = redis.call('ZRANGE', prefix .. 'silence', 0, 0, 'WITHSCORES')
+if first[1] and redis.call('HEXISTS', meta, 'clock') == 0 then
+  local lease = tonumber(redis.pcall('HGET', prefix .. 'holder:' .. first[1], 'leaseMs')) or 0
+  local reached = tonumber(first[2]) - math.max(LOST_AFTER_LEASES * lease, 1000)
+  if reached > 0 and reached < 2 ^ 45 then clock = math.floor(reached) end
+  redis.call('HSET', meta, 'clock', clock)
 end
 if forgot then append_event(epoch .. '.history_lost', claim.head, claim.base) end
 return {'leading', epoch, clock, token}

@@ -18,8 +18,10 @@ def _script(name: str) -> Script:
     return Script(__package__, "common.lua", f"{name}.lua")
 
 
-_LEAD, _RESIGN, _TICK, _APPLY = map(_script, ("lead", "resign", "tick", "apply"))
-_FORGET, _RELEASE, _SENT = map(_script, ("forget", "release", "sent"))
+_LEAD = Script(__package__, "common.lua", "mend.lua", "lead.lua")
+_TICK = Script(__package__, "common.lua", "mend.lua", "tick.lua")
+_APPLY, _FORGET, _RELEASE = map(_script, ("apply", "forget", "release"))
+_RESIGN, _SENT = map(_script, ("resign", "sent"))
 
 
 class Deposed(Exception):
@@ -42,11 +44,28 @@ class Due(NamedTuple):
     waits_version: bytes | None
     dropped: list[bytes | None]
     held_back: int
+    seq: bytes | None
+    exports: int
+    broken: list[bytes]
 
 
 def digest(raw: bytes | None) -> str:
     """Lets a guard ask whether a record is unchanged, without sending it back."""
     return hashlib.sha1(raw or b"", usedforsecurity=False).hexdigest()
+
+
+def name_of(raw: bytes) -> str:
+    """As text that turns back into the same bytes, so that a corrupt name can be cleared."""
+    return raw.decode(errors="surrogateescape")
+
+
+def _argument(document: object) -> bytes:
+    return encode(document).encode(errors="surrogateescape")
+
+
+def _given_up_heads() -> Json:
+    types = "session_lost", "session_ended"
+    return {type: encode(events.head(type, events.FINAL_SUMMARIES[type])) for type in types}
 
 
 async def claim_lead(namespace: Namespace, token: str, claim: Json) -> Standing:
@@ -66,7 +85,7 @@ class Term:
     token: str
     epoch: str
 
-    async def _run(self, script: Script, *arguments: str | int) -> list[Any]:
+    async def _run(self, script: Script, *arguments: str | bytes | int) -> list[Any]:
         reply = await self.namespace.run(script, self.token, *arguments)
         if reply[0] == b"deposed":
             raise Deposed
@@ -75,19 +94,14 @@ class Term:
     async def tick(self, before_ms: int, clock_ms: int, round_trip_ms: int) -> Due:
         return Due(*await self._run(_TICK, before_ms, clock_ms, round_trip_ms, BATCH_MAX))
 
-    async def apply(self, changes: Sequence[Guarded]) -> list[int | bytes]:
-        """For each change: 1 if it appended an event, 0 if not, or the text of an error."""
+    async def apply(self, changes: Sequence[Guarded]) -> list[bytes | int | list[bytes]]:
+        """For each change: its subject if it appended an event, 0 if not, or [an error]."""
         documents = [{"guard": guard, **self._document(change)} for guard, change in changes]
-        return list((await self._run(_APPLY, encode(documents)))[0])
+        return list((await self._run(_APPLY, _argument(documents), encode(_given_up_heads())))[0])
 
     async def forget(self, holder_ids: Sequence[str]) -> int:
-        heads = {
-            type: encode(events.head(type, events.FINAL_SUMMARIES[type]))
-            for type in ("session_lost", "session_ended")
-        }
-        return int(
-            (await self._run(_FORGET, encode({"holders": holder_ids, **heads}), BATCH_MAX))[0]
-        )
+        request = _argument({"holders": holder_ids, **_given_up_heads()})
+        return int((await self._run(_FORGET, request, BATCH_MAX))[0])
 
     async def release_aborts(self, most: int) -> int:
         return int((await self._run(_RELEASE, most))[0])

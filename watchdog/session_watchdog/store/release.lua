@@ -9,14 +9,8 @@ local LOOKED_AT_MAX = 1000
 if not leads() then return {'deposed'} end
 local sent = 0
 for _ = 1, LOOKED_AT_MAX do
-  local entry = sent < tonumber(ARGV[2]) and redis.call('LPOP', prefix .. 'held-back')
-  if not entry then break end
-  pcall(function()
-    local held = cjson.decode(entry)
-    if redis.call('HEXISTS', prefix .. 'open:' .. held.holder, held.incident) == 1 then
-      send_command(held.holder, held.id, held.body)
-      sent = sent + 1
-    end
-  end)
+  local count = sent < tonumber(ARGV[2]) and release_oldest()
+  if not count then break end
+  sent = sent + count
 end
 return {'ok', sent}

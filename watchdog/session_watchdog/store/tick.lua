@@ -5,14 +5,18 @@
 -- ARGV[4]  the round trip of the tick before, in milliseconds
 -- ARGV[5]  the most leases, runs and reports to return, each
 --
--- Returns {'deposed'}, or {'ok', overdue, silent, reports, waitsVersion, dropped, held back}
+-- Returns {'deposed'}, or {'ok', overdue, silent, reports, waitsVersion, dropped, held back,
+--                          seq, exports, broken}
 --   overdue  {holder, {v, about, clock}, {run, deadline, ...}, {record, ...}}
 --   silent   {holder, {v, about, clock, number, silentAt, cursor}, deadline, next cursor, {run, record, ...}}
+--   broken   {the name of a key that could not be read, ...}
 
 local HOLDERS_A_TICK_MAX = 1000
+local LEASE_MS_MAX = 24 * 3600 * 1000
 local ENDED_KEPT_MS = 10 * 60 * 1000
 
 local before, clock, round_trip, most = tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4]), tonumber(ARGV[5])
+local broken = mend()
 local stored = watch_clock()
 if stored < before or not leads() then return {'deposed'} end
 
@@ -23,6 +27,7 @@ if clock > stored then
   for _, id in ipairs(redis.call('SPOP', prefix .. 'noticed', HOLDERS_A_TICK_MAX)) do
     if not redis.call('ZSCORE', prefix .. 'heard', id) then
       local lease = tonumber(redis.pcall('HGET', prefix .. 'holder:' .. id, 'leaseMs')) or 0
+      if not (lease >= 0 and lease <= LEASE_MS_MAX) then lease = 0 end
       redis.call('ZADD', prefix .. 'silence', math.min(stored + round_trip, clock) + lease, id)
     end
   end
@@ -31,9 +36,24 @@ if clock > stored then
   redis.call('ZREMRANGEBYSCORE', prefix .. 'ended', '-inf', clock - ENDED_KEPT_MS)
 end
 
+-- A record that was corrupted can no longer lead to its entries, so each tick checks one at random.
+local function has_run(run_id)
+  local holder, run = string.match(run_id or '', '^(%w+)%-(%w+)$')
+  return holder and redis.pcall('HEXISTS', prefix .. 'runs:' .. holder, run) == 1
+end
+local entry, waiter = redis.call('ZRANDMEMBER', prefix .. 'sessions'), redis.call('HRANDFIELD', prefix .. 'waits')
+if entry and not has_run(string.match(entry, '\255([^\255]*)$')) then redis.call('ZREM', prefix .. 'sessions', entry) end
+if waiter and not has_run(waiter) then
+  redis.call('HDEL', prefix .. 'waits', waiter)
+  redis.call('HINCRBY', meta, 'waitsVersion', 1)
+end
+
 local function overdue_of(id, count)
   local facts = redis.call('HMGET', prefix .. 'holder:' .. id, 'v', 'about', 'clock')
-  local leases = redis.call('ZRANGEBYSCORE', prefix .. 'leases:' .. id, '-inf', facts[3], 'WITHSCORES', 'LIMIT', 0, count)
+  -- The leases of a later version are left as they are, for a daemon that understands them.
+  if facts[1] and tonumber(facts[1]) ~= VERSION then return {id, facts, {}, {}} end
+  local until_ms = facts[3] and assert(tonumber(facts[3])) or '-inf'
+  local leases = redis.call('ZRANGEBYSCORE', prefix .. 'leases:' .. id, '-inf', until_ms, 'WITHSCORES', 'LIMIT', 0, count)
   local records = {}
   for i = 1, #leases, 2 do
     records[#records + 1] = redis.call('HGET', prefix .. 'runs:' .. id, leases[i])
@@ -52,11 +72,11 @@ local overdue, left = {}, most
 for _, id in ipairs(redis.call('SRANDMEMBER', prefix .. 'due', most)) do
   if left <= 0 then break end
   local ok, found = pcall(overdue_of, id, left)
-  if ok and #found[4] > 0 then
+  if not ok then broken[#broken + 1] = 'holder:' .. id end
+  if not ok or #found[4] == 0 then redis.call('SREM', prefix .. 'due', id) end
+  if ok then
     overdue[#overdue + 1] = found
     left = left - #found[4]
-  else
-    redis.call('SREM', prefix .. 'due', id)
   end
 end
 
@@ -65,14 +85,17 @@ left = most
 for i = 1, #due, 2 do
   if left <= 0 then break end
   local ok, found = pcall(silence_of, due[i], due[i + 1], left)
+  if not ok then broken[#broken + 1] = 'holder:' .. due[i] end
   silent[#silent + 1] = ok and found or {due[i], {false, false, false, false, false, false}, due[i + 1], '0', {}}
   left = left - math.max(ok and #found[5] / 2 or 0, 1)
 end
 
-local state = redis.call('HMGET', meta, 'waitsVersion', 'seq', 'sent', 'eventsDropped', 'reportsDropped', 'holdersDropped')
+local state = redis.call('HMGET', meta, 'waitsVersion', 'seq', 'sent', 'eventsDropped', 'reportsDropped',
+  'holdersDropped', 'keysDropped')
 -- Losses are announced once the log has room again, or the announcement might be dropped too.
 local has_room = (tonumber(state[2]) or 0) - (tonumber(state[3]) or 0) < EVENTS_MAX / 2
 return {
   'ok', overdue, silent, redis.call('XRANGE', prefix .. 'reports', '-', '+', 'COUNT', most), state[1],
-  has_room and {state[4], state[5], state[6]} or {}, redis.call('LLEN', prefix .. 'held-back'),
+  has_room and {state[4], state[5], state[6], state[7]} or {}, redis.call('LLEN', prefix .. 'held-back'),
+  state[2], redis.call('ZCARD', prefix .. 'export-order'), broken,
 }
