@@ -18,7 +18,13 @@ from session_watchdog.scanner import Scanner
 from session_watchdog.sd_notify import Notifier
 from session_watchdog.settings import Settings, SettingsError
 from session_watchdog.snapshot_folder import SnapshotFolder
-from session_watchdog.store.client import REDIS_ERRORS, Namespace, close_client, make_client
+from session_watchdog.store.client import (
+    REDIS_ERRORS,
+    Namespace,
+    close_client,
+    explain,
+    make_client,
+)
 
 _PARTS_STOP_SECONDS = 2.0
 _RESIGN_SECONDS = 1.0
@@ -38,7 +44,11 @@ class Daemon:
         self._had_terminal = os.isatty(2)
         # A client each: a pool has a limit, and every namespace blocks a connection or two.
         self.scanners = [
-            Scanner(Namespace(make_client(settings.redis), name), lambda: self.settings.policy)
+            Scanner(
+                Namespace(make_client(settings.redis), name),
+                lambda: self.settings.policy,
+                explain=partial(explain, settings.redis),
+            )
             for name in settings.namespaces
         ]
 

@@ -13,14 +13,14 @@ from agents_sdk.wire.address import RedisAddress
 from session_watchdog.config import values
 from session_watchdog.config.file import read_file
 from session_watchdog.config.values import SettingsError
-from session_watchdog.mqtt.address import DEFAULT_MQTT_URL, BrokerAddress
+from session_watchdog.mqtt.address import DEFAULT_MQTT_URL, MQTT_URL_VARIABLE, BrokerAddress
 from session_watchdog.policy import Policy
 
 __all__ = ["VARIABLES", "Settings", "SettingsError", "Sources", "state_folder"]
 
 VARIABLES = {
     "redis": wire.REDIS_URL_VARIABLE,
-    "mqtt": "SESSION_WATCHDOG_MQTT_URL",
+    "mqtt": MQTT_URL_VARIABLE,
     "namespace": wire.NAMESPACE_VARIABLE,
     "snapshot_dir": "SESSION_WATCHDOG_SNAPSHOT_DIR",
     "config": "SESSION_WATCHDOG_CONFIG",

@@ -13,9 +13,10 @@ from session_watchdog.settings import VARIABLES, Settings, SettingsError, Source
 from session_watchdog.terminal import printable
 
 _Command = Callable[..., None]
+_TAKE_SEVERAL = ("doctor",)
 
 
-class _Duration(click.ParamType):
+class _Duration(click.ParamType):  # type: ignore[type-arg]  # Not generic in click 8.1.
     name = "duration"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
@@ -78,9 +79,9 @@ def with_settings(command: _Command) -> _Command:
     @functools.wraps(command)
     def wrapper(sources: Sources, **arguments: Any) -> None:
         settings = load(sources)
-        if len(settings.namespaces) > 1:
+        if len(settings.namespaces) > 1 and command.__name__ not in _TAKE_SEVERAL:
             if sources.flags["namespace"]:
-                raise BadSettings("--namespace: Only `serve` takes several. Give it once.")
+                raise BadSettings("--namespace: This command works in one. Give it once.")
             click.echo(
                 f"Using the namespace '{printable(settings.namespace)}', the first in the settings"
                 " file. Pass --namespace for another.",

@@ -31,8 +31,8 @@ def read_file(path: Path) -> dict[str, Any]:
         values.checked("version", _version, document.get("version", VERSION))
         checks: _Checks = {
             "version": _version,
-            "redis": values.redis_address,
-            "mqtt": values.broker_address,
+            "redis": partial(values.redis_address, beside=path.parent),
+            "mqtt": partial(values.broker_address, beside=path.parent),
             "namespace": values.namespaces,
             "snapshot_dir": partial(values.path, beside=path.parent),
             "policy": _policy,

@@ -3,9 +3,11 @@
 import difflib
 import json
 import os
+import re
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import quote, unquote
 
 from agents_sdk import wire
 from agents_sdk.wire.address import RedisAddress, without_password
@@ -15,6 +17,7 @@ from session_watchdog.terminal import printable
 NAMESPACES_MAX = 64
 ABORTS_PER_SECOND_MAX = 1_000_000
 _SHOWN_MAX = 80
+_TLS_FILE = re.compile(r"([?&](?:cafile|ssl_ca_certs|(?:ssl_)?(?:cert|key)file)=)([^&@#]+)")
 
 T = TypeVar("T")
 
@@ -53,7 +56,7 @@ def text(value: object, example: str) -> str:
     if not isinstance(value, str):
         raise ValueError(f'{shown(value)} is not text. Write it in quotes, as in "{example}".')
     if not value:
-        raise ValueError(f'It is empty. Leave it out, or give a value such as "{example}".')
+        raise ValueError(f'It is empty. Give a value such as "{example}".')
     return value
 
 
@@ -66,9 +69,9 @@ def texts(value: object, example: str) -> tuple[str, ...]:
 
 
 def choice(word: str, known: Collection[str]) -> str:
-    if word not in known:
+    if word.lower() not in known:
         raise ValueError(f"{shown(word)} is not known. {suggestion(word, known)}")
-    return word
+    return word.lower()
 
 
 def switch(value: object) -> bool:
@@ -88,12 +91,21 @@ def rate(value: object) -> float:
     )
 
 
-def redis_address(value: object) -> RedisAddress:
-    return RedisAddress.parse(text(value, wire.DEFAULT_REDIS_URL).strip())
+def redis_address(value: object, beside: Path | None = None) -> RedisAddress:
+    return RedisAddress.parse(_url(text(value, wire.DEFAULT_REDIS_URL), beside))
 
 
-def broker_address(value: object) -> BrokerAddress:
-    return BrokerAddress.parse(text(value, DEFAULT_MQTT_URL).strip())
+def broker_address(value: object, beside: Path | None = None) -> BrokerAddress:
+    return BrokerAddress.parse(_url(text(value, DEFAULT_MQTT_URL), beside))
+
+
+def _url(url: str, beside: Path | None) -> str:
+    """With the TLS files that it names counted from the folder `beside`."""
+    if beside is None:
+        return url.strip()
+    return _TLS_FILE.sub(
+        lambda found: found[1] + quote(os.fsencode(path(unquote(found[2]), beside))), url.strip()
+    )
 
 
 def namespaces(value: object) -> tuple[str, ...]:
@@ -111,4 +123,10 @@ def path(value: object, beside: Path = Path()) -> Path:
     written = text(value, "/path/to/it")
     if "\0" in written:
         raise ValueError(f"{shown(written)} holds a NUL, which no path can. Remove it.")
+    try:
+        os.fsencode(written)
+    except UnicodeEncodeError:
+        raise ValueError(
+            f"{shown(written)} cannot be a file name in this locale. Set PYTHONUTF8=1."
+        ) from None
     return (beside / os.path.expanduser(written)).absolute()
