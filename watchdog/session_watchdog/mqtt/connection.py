@@ -34,7 +34,7 @@ def _ignore(*_: object) -> None:
 
 
 class Connection(aiomqtt.Client):
-    """Used once. Its three `on_...` callbacks run on the loop, and must not raise."""
+    """Used once. Its three `on_...` callbacks run on the loop, and must not raise or close it."""
 
     def __init__(
         self, address: BrokerAddress, name: str, will: aiomqtt.Will | None, is_old: bool
@@ -133,7 +133,8 @@ class Connection(aiomqtt.Client):
         self, client: Any, userdata: Any, flags: Any, reason_code: Any, properties: Any = None
     ) -> None:
         why = str(reason_code).lower()
-        self.drop("it hung up" if why == "unspecified error" else why)
+        # Not at once: paho holds a lock during a callback, and takes it again to close the socket.
+        self._loop.call_soon(self.drop, "it hung up" if why == "unspecified error" else why)
 
     def _on_failure(self, disconnected: asyncio.Future[None]) -> None:
         self.drop(f"its answer could not be read ({disconnected.exception()})")

@@ -16,7 +16,7 @@ from session_watchdog.mqtt.problems import BrokerError
 from session_watchdog.mqtt.visit import ROUND_SECONDS, Visit
 from session_watchdog.scanner import Scanner
 
-_STOP_SECONDS = 1.0
+_STOP_SECONDS = 0.5
 
 log = structlog.get_logger()
 

@@ -20,7 +20,7 @@ ROUND_SECONDS = 0.1
 # Counted in rounds, so that a pause of the daemon itself is not held against the broker.
 ROUNDS_UNANSWERED_MAX = 50
 _ROUNDS_A_RETRY = 5
-_GOODBYE_SECONDS = 1.0
+_GOODBYE_SECONDS = 0.6
 
 log = structlog.get_logger()
 
