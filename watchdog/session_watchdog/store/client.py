@@ -57,7 +57,20 @@ def explain(address: RedisAddress, error: BaseException) -> str:
 
 
 def _plain_client(options: dict[str, Any]) -> Any:
-    return redis.asyncio.Redis(retry=Retry(NoBackoff(), 0), **options)
+    return _PlainClient(retry=Retry(NoBackoff(), 0), **options)
+
+
+class _PlainClient(redis.asyncio.Redis):
+    async def execute_command(self, *command: Any, **options: Any) -> Any:
+        """redis-py sends through `wait_for`, which on Python 3.11 can swallow a cancellation."""
+        task = asyncio.current_task()
+        assert task is not None
+        before = task.cancelling()
+        try:
+            return await super().execute_command(*command, **options)  # type: ignore[no-untyped-call]
+        finally:
+            if task.cancelling() > before:
+                raise asyncio.CancelledError
 
 
 class _RoutedClient(redis.asyncio.Redis):

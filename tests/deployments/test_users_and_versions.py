@@ -1,0 +1,101 @@
+"""The rights are those of docs/redis.md, read from the page itself."""
+
+import shutil
+
+import pytest
+import redis
+
+from deployments.checks import free_a_hang, listed_sessions, start_agent
+from deployments.topologies import PASSWORD, Node, documented_users, installed, url_of
+from support.stack import COMMAND
+from support.waiting import wait_for
+
+SERVERS = {
+    "this machine's": lambda: None,
+    "Redis 6.2": lambda: installed("redis-6.2", "bin", "redis-server"),
+    "Valkey": lambda: shutil.which("valkey-server") or installed("valkey", "bin", "valkey-server"),
+}
+_OWN, *_OTHERS = SERVERS
+
+_DEADLOCK = """
+    wd = Watchdog(lease=1)
+    async def wait(name, other):
+        try:
+            async with wd.session(name) as s:
+                with s.waiting("a reply", on=other):
+                    await asyncio.Event().wait()
+        except SessionAborted:
+            say("freed")
+    async def main():
+        await asyncio.gather(wait("a", "b"), wait("b", "a"))
+    asyncio.run(main())
+"""
+
+
+def server_with_users(folder, namespace, binary=None):
+    server = Node(folder, binary=binary).start()
+    for name, rules in documented_users(namespace).items():
+        server.add_user(name, rules)
+    return server
+
+
+@pytest.mark.parametrize(
+    "kind", [_OWN, *(pytest.param(each, marks=pytest.mark.other_servers) for each in _OTHERS)]
+)
+def test_the_documented_rights_are_enough_for_everything(
+    kind, tmp_path, closing, stack_on, namespace
+):
+    server = closing(server_with_users(tmp_path, namespace, SERVERS[kind]()))
+    as_agent, as_operator, as_daemon = (
+        {"SESSION_WATCHDOG_REDIS_URL": url_of([server], path="/2", user=f"watchdog-{each}")}
+        for each in ("agent", "operator", "daemon")
+    )
+    stack = stack_on(server)
+    stack.client = closing(redis.Redis("127.0.0.1", server.port, 2, PASSWORD, protocol=2))
+    daemon = stack.start_daemon(env=as_daemon)
+    agent = start_agent(stack, as_agent)
+    deadlocked = stack.agent(_DEADLOCK, env=as_agent)
+    free_a_hang(stack, agent, "hung")
+    deadlocked.wait("freed")
+    deadlocked.kill()
+
+    crashing = "wd = Watchdog(lease=1)\nwith wd.session('crashed'): input(); os.abort()"
+    supervised = stack.agent(crashing, env=as_agent, under=[*COMMAND, "run", "--"])
+    wait_for(lambda: "crashed" in stack.live_sessions(), lambda: supervised.log)
+    supervised.tell()
+    stack.alerts.wait("session_lost", sessionId="crashed")
+
+    incident = stack.alerts.wait("session_aborted", sessionId="hung")["incidentId"]
+    assert "healthy" in listed_sessions(stack, as_operator)
+    for command in (
+        ["incidents"],
+        ["show", incident[:8]],
+        ["snapshot", "healthy"],
+        ["abort", "healthy"],
+        ["doctor"],
+    ):
+        result = stack.cli(*command, env=as_operator)
+        assert result.returncode == 0, result.stdout + result.stderr
+    assert daemon.terminate() == 0
+    assert server.ask("ACL", "LOG") == []
+
+
+def test_an_agent_can_touch_neither_the_event_log_nor_another_namespace(tmp_path, closing):
+    server = closing(server_with_users(tmp_path, "ours"))
+    agent = closing(redis.Redis.from_url(url_of([server], user="watchdog-agent"), protocol=2))
+    in_a_script = "return redis.call(unpack(ARGV))", 1, "watchdog:{ours}:meta"
+    assert agent.eval(*in_a_script, "XADD", "watchdog:{ours}:reports", "*", "report", "{}")
+    for command in (
+        ["XADD", "watchdog:{ours}:events", "*", "event", "{}"],
+        ["XRANGE", "watchdog:{ours}:events", "-", "+"],
+        ["UNLINK", "watchdog:{ours}:events"],
+        ["RENAME", "watchdog:{ours}:reports", "watchdog:{ours}:events"],
+        ["HSET", "watchdog:{ours}:incident:1", "outcome", "session_aborted"],
+        ["HSET", "watchdog:{theirs}:inbox:1", "1", "{}"],
+        ["FLUSHALL"],
+    ):
+        with pytest.raises(redis.exceptions.NoPermissionError):
+            agent.execute_command(*command)
+        with pytest.raises(redis.ResponseError, match=r"can't|permissions"):
+            agent.eval(*in_a_script, *command)
+    assert server.ask("KEYS", "*") == [b"watchdog:{ours}:reports"]
