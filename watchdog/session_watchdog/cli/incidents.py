@@ -1,0 +1,57 @@
+"""`incidents`: what has hung, and how it ended."""
+
+import click
+
+from agents_sdk.wire import Json
+from session_watchdog.cli import common
+from session_watchdog.cli.filters import Labels, filter_options, matches
+from session_watchdog.cli.options import with_settings
+from session_watchdog.settings import Settings
+from session_watchdog.store.client import Namespace
+from session_watchdog.store.incidents import incident_pages
+from session_watchdog.store.presence import is_watched
+
+
+@click.command()
+@click.option("--open", "only_open", is_flag=True, help="Only those that have not ended.")
+@click.option("--reason", metavar="REASON", help="Only those with this reason.")
+@filter_options
+@click.option("--all", "unfold", is_flag=True, help="List every incident of every group.")
+@common.json_option
+@with_settings
+def incidents(
+    settings: Settings,
+    only_open: bool,
+    reason: str | None,
+    session: str | None,
+    service: str | None,
+    labels: Labels,
+    unfold: bool,
+    as_json: bool,
+) -> None:
+    """List open and past incidents, grouped by the line where they stuck."""
+    state = "open" if only_open else None
+    wanted = {"state": state, "reason": reason, "sessionId": session, "service": service}
+
+    async def read(namespace: Namespace) -> tuple[list[Json], bool]:
+        found, skipped = [], []
+        async for page in incident_pages(namespace):
+            skipped += page.skipped
+            items = (each.as_json() for each in page.items)
+            found += [each for each in items if matches(each, labels, **wanted)]
+        common.warn_skipped(skipped)
+        return found, await is_watched(namespace)
+
+    found, watched = common.with_redis(settings, read)
+    if as_json:
+        common.echo_array(found)
+    elif found:
+        # Loading rich takes longer than the query, and JSON has no use for it.
+        from session_watchdog.cli.incident_groups import print_groups
+
+        print_groups(found, unfold)
+    else:
+        which = " that match" if labels or any(wanted.values()) else ""
+        click.echo(f"No incidents{which} in namespace {settings.namespace!r}.")
+    if not watched:
+        common.warn_unwatched(settings, "no incident is being opened or closed")

@@ -1,0 +1,62 @@
+"""`ps`: the live sessions."""
+
+import click
+
+from agents_sdk.wire import Json
+from session_watchdog.cli import common
+from session_watchdog.cli.filters import Labels, filter_options, matches
+from session_watchdog.cli.options import with_settings
+from session_watchdog.settings import Settings
+from session_watchdog.store.client import Namespace
+from session_watchdog.store.presence import is_watched
+from session_watchdog.store.sessions import STATUSES, session_pages
+
+
+@click.command()
+@click.option(
+    "--status",
+    "statuses",
+    type=click.Choice(STATUSES, case_sensitive=False),
+    multiple=True,
+    help="Only those with this status. Repeat it to allow several.",
+)
+@filter_options
+@click.option("--all", "unfold", is_flag=True, help="Show every row and column, uncut.")
+@common.json_option
+@with_settings
+def ps(
+    settings: Settings,
+    statuses: tuple[str, ...],
+    session: str | None,
+    service: str | None,
+    labels: Labels,
+    unfold: bool,
+    as_json: bool,
+) -> None:
+    """List the live sessions, blocked ones first."""
+    common.check_name("session id", session)
+
+    async def read(namespace: Namespace) -> tuple[list[Json], bool]:
+        found, skipped = [], []
+        async for page in session_pages(namespace, session_id=session):
+            skipped += page.skipped
+            runs = (
+                each.as_json() for each in page.items if not statuses or each.status in statuses
+            )
+            found += [each for each in runs if matches(each, labels, service=service)]
+        common.warn_skipped(skipped)
+        return found, await is_watched(namespace)
+
+    runs, watched = common.with_redis(settings, read)
+    if as_json:
+        common.echo_array(runs)
+    elif runs:
+        # Loading rich takes longer than the query, and JSON has no use for it.
+        from session_watchdog.cli.session_table import print_sessions
+
+        print_sessions(runs, unfold)
+    else:
+        which = " that match" if statuses or labels or session or service is not None else ""
+        click.echo(f"No live sessions{which} in namespace {settings.namespace!r}.")
+    if not watched:
+        common.warn_unwatched(settings, "hangs go unnoticed and dead processes stay listed")

@@ -1,0 +1,24 @@
+"""Tells whether a daemon is watching, by whether the watch clock moves. It writes nothing."""
+
+import asyncio
+import time
+
+from session_watchdog.store.client import Namespace
+
+# Longer than a standby needs to take over from a leader that was killed.
+_PATIENCE_SECONDS = 2.0
+_POLL_SECONDS = 0.02
+
+
+async def is_watched(namespace: Namespace) -> bool:
+    """Takes one tick if there is a daemon, and longer only after one has died without resigning."""
+    client, meta = namespace.client, namespace.keys.meta
+    leader, first = await client.hmget(meta, ["leader", "clock"])
+    if leader is None:
+        return False
+    give_up_at = time.monotonic() + _PATIENCE_SECONDS
+    while time.monotonic() < give_up_at:
+        await asyncio.sleep(_POLL_SECONDS)
+        if await client.hget(meta, "clock") != first:
+            return True
+    return False

@@ -1,0 +1,132 @@
+"""Reads the live runs of a namespace, a page at a time."""
+
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from agents_sdk.wire import Json
+from session_watchdog import records
+from session_watchdog.records import BadRecord, Holder, Run
+from session_watchdog.store.client import Namespace
+from session_watchdog.store.pages import NO_TOKEN, PAGE_MAX, Page, Skipped, operator_script
+
+STATUSES = ("BLOCKED", "TERMINATED", "WAITING", "BUSY", "IDLE")
+"""The most urgent first."""
+
+_SESSIONS = operator_script("sessions")
+_SEPARATOR = b"\xff"
+
+OpenIncidents = dict[str, dict[str, str]]
+"""By holder and run number, the id of an open incident."""
+
+
+@dataclass(frozen=True)
+class LiveRun:
+    run: Run
+    status: str
+    is_silent: bool
+    age_ms: int | None
+    parent_session_id: str | None
+    incident_id: str | None
+
+    def as_json(self) -> Json:
+        run, holder = self.run, self.run.holder
+        return {
+            "sessionId": run.session_id,
+            "runId": run.id,
+            "service": holder.service,
+            "host": holder.host,
+            "pid": holder.pid,
+            "status": self.status,
+            "step": run.step,
+            "ageMs": self.age_ms,
+            "labels": run.labels,
+            "parentSessionId": self.parent_session_id,
+            "parentRunId": run.parent_run_id,
+            "observe": run.observe,
+            "silent": self.is_silent,
+            "stuckAt": run.stuck_at,
+            "incidentId": self.incident_id,
+        }
+
+
+class _Process(NamedTuple):
+    holder: Holder
+    is_silent: bool
+    unheard_ms: int
+    incidents: dict[str, str]
+
+
+async def session_pages(
+    namespace: Namespace, *, session_id: str | None = None, prefix: str = ""
+) -> AsyncIterator[Page[LiveRun]]:
+    """Every live run, or those of one session, or those whose session id starts with `prefix`."""
+    start = prefix.encode() if session_id is None else session_id.encode() + _SEPARATOR
+    known: OpenIncidents = {}
+    cursor = None
+    while True:
+        page = await sessions_page(namespace, start, cursor, known)
+        yield page
+        if (cursor := page.cursor) is None:
+            return
+
+
+async def sessions_page(
+    namespace: Namespace,
+    start: bytes = b"",
+    cursor: bytes | None = None,
+    known: OpenIncidents | None = None,
+) -> Page[LiveRun]:
+    """The next runs whose index entry begins with `start`. `known` saves reading twice."""
+    low = b"[" + start if cursor is None else b"(" + cursor
+    high = b"(" + start + _SEPARATOR * 2
+    has_more, rows, holders = await namespace.run(_SESSIONS, NO_TOKEN, low, high, PAGE_MAX)
+    page: Page[LiveRun] = Page([], [], rows[-1][0] if has_more else None)
+    processes = await _processes(namespace, holders, {} if known is None else known)
+    for entry, raw, parent in rows:
+        run_id = entry.rpartition(_SEPARATOR)[2]
+        holder_id, _, number = run_id.partition(b"-")
+        try:
+            process = processes.get(holder_id) or BadRecord("its run id is malformed")
+            if isinstance(process, BadRecord):
+                raise BadRecord(*process.args)
+            page.items.append(_live_run(process, number, raw, parent))
+        except BadRecord as error:
+            page.skipped.append(Skipped(f"run {run_id.decode(errors='replace')}", str(error)))
+    return page
+
+
+async def _processes(
+    namespace: Namespace, holders: list[Any], known: OpenIncidents
+) -> dict[bytes, _Process | BadRecord]:
+    found: dict[bytes, _Process | BadRecord] = {}
+    for id, (version, about, clock), is_silent, unheard_ms, open_count in holders:
+        try:
+            holder = Holder.parse(id, about, clock, version)
+        except BadRecord as error:
+            found[id] = BadRecord(f"its process's record is unusable, as {error}")
+            continue
+        if open_count and holder.id not in known:
+            entries = namespace.client.hscan_iter(namespace.keys("open", holder.id), count=PAGE_MAX)
+            known[holder.id] = {
+                run.decode(errors="replace"): incident.decode(errors="replace")
+                async for incident, run in entries
+            }
+        found[id] = _Process(holder, bool(is_silent), unheard_ms, known.get(holder.id, {}))
+    return found
+
+
+def _live_run(process: _Process, number: bytes, raw: bytes | None, parent: bytes | None) -> LiveRun:
+    run = Run.parse(process.holder, number, records.decode(raw))
+    incident_id = process.incidents.get(run.number)
+    # Only the daemon knows of a wait cycle, so the run's own record still says that it waits.
+    is_blocked = process.is_silent or (incident_id is not None and run.status == "WAITING")
+    now_ms = process.holder.clock_ms + process.unheard_ms
+    return LiveRun(
+        run,
+        "BLOCKED" if is_blocked else run.status,
+        process.is_silent,
+        None if run.opened_at_ms is None else max(now_ms - run.opened_at_ms, 0),
+        None if parent is None else parent.decode(errors="replace"),
+        incident_id,
+    )
