@@ -1,0 +1,1 @@
+"""Ordinary agent scripts. Each runs as a process of its own, and all but one have a bug."""

@@ -1,0 +1,119 @@
+"""What is staged, and what must be seen for each scene to pass. There is no I/O here."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from agents_sdk.wire import Json
+
+FINAL_TYPES = ("session_aborted", "session_recovered", "session_ended", "session_lost")
+
+
+@dataclass(frozen=True)
+class Scene:
+    title: str
+    story: str
+    service: str
+    """Also the name of its script in `agents`."""
+    reason: str | None
+    """None if it must be left alone."""
+
+    @property
+    def is_killed(self) -> bool:
+        return self.reason == "process_silent"
+
+    @property
+    def ending(self) -> str:
+        return "session_lost" if self.is_killed else "session_aborted"
+
+
+HEALTHY = Scene(
+    "Healthy agent",
+    "It streams slowly, then polls for approval until the end.",
+    "writer",
+    None,
+)
+HUNG_AWAIT = Scene(
+    "Hung await",
+    "The model's server takes the question and never answers.",
+    "support",
+    "no_progress",
+)
+BLOCKED_THREAD = Scene(
+    "Blocked thread",
+    "A worker thread sits in a socket read that never returns.",
+    "research",
+    "no_progress",
+)
+WAIT_CYCLE = Scene(
+    "Wait cycle",
+    "Two sessions take two locks in opposite order.",
+    "billing",
+    "wait_cycle",
+)
+TOOL_LOOP = Scene(
+    "Tool loop",
+    "The same call gets the same result, again and again.",
+    "coder",
+    "repetition",
+)
+KILLED = Scene(
+    "Killed process",
+    "It gets kill -9 in the middle of a step.",
+    "indexer",
+    "process_silent",
+)
+HANGS = (HUNG_AWAIT, BLOCKED_THREAD, WAIT_CYCLE, TOOL_LOOP, KILLED)
+
+
+@dataclass(frozen=True)
+class Result:
+    scene: Scene
+    events: Sequence[Json]
+    """Those of its service, as the subscriber received them."""
+    status: int | None
+    """Its process's exit status, or None if that still runs."""
+
+    def of(self, type: str) -> list[Json]:
+        return [event for event in self.events if event["type"] == type]
+
+    @property
+    def verdict(self) -> Json | None:
+        # The last: on a starved machine, a lease as short as the demo's can lapse and recover.
+        return next(reversed(self.of("deadlock_detected")), None)
+
+    @property
+    def is_over(self) -> bool:
+        """Whether waiting longer could change nothing."""
+        if self.status is None:
+            return False
+        if self.scene.is_killed:
+            return self.status >= 0 or bool(self.of("session_lost"))
+        if self.status != 0 or self.scene.reason is None:
+            return True
+        types = {event["type"] for event in self.events}
+        return not types.isdisjoint(FINAL_TYPES) and any(t.startswith("snapshot_") for t in types)
+
+    @property
+    def problem(self) -> str | None:
+        if self.scene.reason is None:
+            alerts = ", ".join(event["type"] for event in self.events)
+            return f"it got {alerts}" if alerts else self._exit_problem()
+        verdict, ending = self.verdict, self.scene.ending
+        if verdict is None:
+            return "it was not caught"
+        if verdict["reason"] != self.scene.reason:
+            return f"the reason should be {self.scene.reason}"
+        if [each["incidentId"] for each in self.of(ending)] != [verdict["incidentId"]]:
+            return f"{ending} should follow, once"
+        if self.scene.is_killed:
+            return None
+        if not (verdict["stuckAt"] or "").startswith(f"{self.scene.service}.py:"):
+            return "its own line was not named"
+        if not self.of("snapshot_exported"):
+            return "no snapshot was exported"
+        return self._exit_problem()
+
+    def _exit_problem(self) -> str | None:
+        if self.status is None:
+            return "its process did not finish"
+        return f"its process exited with status {self.status}" if self.status else None
