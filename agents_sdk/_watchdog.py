@@ -145,7 +145,7 @@ class Watchdog:
     def _forget_parent_process(self) -> None:
         """The child gets a keeper of its own when it first needs one."""
         if self._runner is not None:
-            self._runner.holder.disown()
+            self._runner.disown()
         self._start_lock = threading.RLock()
         self._runner = None
 

@@ -2,6 +2,7 @@
 
 import signal
 import threading
+from collections.abc import Callable
 from types import FrameType
 from typing import NamedTuple
 
@@ -22,6 +23,9 @@ class _Request(NamedTuple):
 
 _requests: dict[Stop, _Request] = {}
 
+listeners: list[Callable[[FrameType], None]] = []
+"""Called by the handler, in case the signal came from a supervisor. They may raise the abort."""
+
 
 def _handle(signum: int, frame: FrameType | None) -> None:
     # The handler runs in the target thread, so what it checks cannot change before it raises.
@@ -36,6 +40,9 @@ def _handle(signum: int, frame: FrameType | None) -> None:
         ):
             stop.told[strand] = now
             raise Abort
+    if frame is not None:
+        for listener in list(listeners):
+            listener(frame)
 
 
 def _in_main_thread() -> bool:

@@ -12,6 +12,7 @@ from agents_sdk._keeper.health import Health, Presence
 from agents_sdk._keeper.keeper import TURN_SECONDS, Keeper
 from agents_sdk._keeper.link import Link
 from agents_sdk._keeper.settings import Settings
+from agents_sdk._keeper.supervised import Supervised
 from agents_sdk._state import Holder
 from agents_sdk.wire.address import RedisAddress
 from agents_sdk.wire.keys import Keys
@@ -22,18 +23,22 @@ _LAST_ABORTS_SECONDS = 0.5
 
 
 class Runner:
+    keeper_type = Keeper
+
     def __init__(self, settings: Settings, address: RedisAddress, keys: Keys) -> None:
         self._messages: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
         self.holder = Holder(time.monotonic, lambda: self._post("wake", None))
         errands = Errands()
         self._presence = Presence(errands, str(address), keys.namespace)
-        self._keeper = Keeper(self.holder, settings, errands, self._presence)
+        self._keeper = self.keeper_type(self.holder, settings, errands, self._presence)
         self._link = Link(address, keys, self.holder.id, settings.lease, self._post)
+        self._supervised = Supervised(self._keeper, self.holder, settings, self._presence)
         self._is_sending = False
         self._closing_since: float | None = None
         self._stopped = threading.Event()
 
     def start(self) -> None:
+        self._supervised.connect()
         link = self._link
         jobs = {"keeper": self._run, "sender": link.run_sender, "listener": link.run_listener}
         try:
@@ -48,6 +53,7 @@ class Runner:
             )
             self._post("close", None)
             self.holder.closed = True
+            self._supervised.close()
             self._stopped.set()
 
     def health(self) -> Health:
@@ -66,6 +72,11 @@ class Runner:
         self._post("close", None)
         self._stopped.wait(FLUSH_SECONDS_MAX + 2 * TURN_SECONDS)
 
+    def disown(self) -> None:
+        """In a forked child, to which all of this belongs no more."""
+        self.holder.disown()
+        self._supervised.hang_up()
+
     def _post(self, kind: str, content: Any) -> None:
         self._messages.put((kind, content))
 
@@ -79,10 +90,12 @@ class Runner:
                 if keeper.outbox.chunks and not self._is_sending:
                     self._is_sending = True
                     self._link.send(keeper.outbox.chunks[0].text)
+                self._supervised.tell()
                 self._read_messages(turn_at - time.monotonic())
             except Exception as error:
                 keeper.complain(error)
                 time.sleep(TURN_SECONDS)
+        self._supervised.close()
         self._link.close()
         self._stopped.set()
 

@@ -1,0 +1,1 @@
+"""`session-watchdog run`: watches any program from outside, as one session."""

@@ -1,0 +1,44 @@
+"""What the supervisor reads and writes in Redis about its descendants. Each call may raise."""
+
+from typing import Any
+
+from agents_sdk._keeper.client import make_client
+from agents_sdk.wire import Json
+from agents_sdk.wire.address import RedisAddress
+from agents_sdk.wire.keys import Keys
+from agents_sdk.wire.scripts import Script
+from session_watchdog import records
+from session_watchdog.supervisor.signals import name_of
+
+INCIDENTS_MAX = 1_000
+_TIMEOUT_SECONDS = 2.0
+_CRASH = Script("session_watchdog.supervisor", "crash.lua")
+
+
+class Store:
+    def __init__(self, address: RedisAddress, keys: Keys) -> None:
+        self._client: Any = make_client(address, _TIMEOUT_SECONDS)
+        self._keys = keys
+
+    def open_incidents(self, holder: str) -> list[str]:
+        found = self._client.hrandfield(self._keys("open", holder), INCIDENTS_MAX)
+        return [records.token(each, "incident") for each in found or ()]
+
+    def incident_without_snapshot(self, incident: str) -> Json | None:
+        """What all its events say about it."""
+        if self._client.hexists(self._keys("snapshots"), incident):
+            return None
+        return records.decode(self._client.hget(self._keys("incident", incident), "base"))
+
+    def runs_to_abort(self, holder: str) -> set[str]:
+        """Those with an abort that the holder has yet to hear."""
+        found = self._client.hrandfield(self._keys("inbox", holder), INCIDENTS_MAX, True) or []
+        commands = map(records.decode, found[1::2])
+        return {str(each.get("run")) for each in commands if each.get("action") == "abort"}
+
+    def report_death(self, holder: str, status: int | None) -> bool:
+        """Returns whether the holder had sessions open, which now get an incident each."""
+        signal = name_of(-status) if status is not None and status < 0 else ""
+        ending = "has died" if status is None else f"exited with status {status}"
+        death = f"was killed by {signal}" if signal else ending
+        return bool(self._client.eval(_CRASH.source, 1, self._keys.meta, holder, death, signal))

@@ -1,0 +1,231 @@
+"""Starts the command, and stays with it to its end."""
+
+import errno
+import math
+import os
+import queue
+import selectors
+import signal
+import socket
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from agents_sdk import wire
+from agents_sdk._keeper.pauses import PAUSE_SECONDS_MIN
+from agents_sdk._state import Options
+from agents_sdk.wire.address import RedisAddress
+from agents_sdk.wire.keys import Keys
+from agents_sdk.wire.supervision import SOCKET_VARIABLE
+from session_watchdog.store.client import REDIS_ERRORS
+from session_watchdog.supervisor import family, signals
+from session_watchdog.supervisor.holder import CommandSession
+from session_watchdog.supervisor.notify import Notifications
+from session_watchdog.supervisor.output import open_channels
+from session_watchdog.supervisor.rescue import Rescue
+from session_watchdog.supervisor.stopping import Stopping
+from session_watchdog.supervisor.store import Store
+from session_watchdog.supervisor.tree import Tree, send
+
+STOPPED = 124
+_TURN_SECONDS = 0.04
+# When `--kill-after` has run out before the TERM, the KILL does not wait that long again.
+_TERM_SECONDS_MAX = 3.0
+# The path of a Unix socket has room for little more than this.
+_FOLDER_BYTES_MAX = 60
+
+
+@dataclass(frozen=True)
+class Plan:
+    command: tuple[str, ...]
+    redis: RedisAddress
+    namespace: str
+    service: str
+    session: str | None
+    idle: float
+    timeout: float
+    kill_after: float
+    pty: bool
+
+
+class CannotStart(Exception):
+    def __init__(self, error: OSError) -> None:
+        super().__init__(error.strerror)
+        self.errno = error.errno
+
+
+def supervise(plan: Plan, say: Callable[[str], None]) -> int:
+    """Returns the status to end with. A negative one is a signal."""
+    mask = signals.block()
+    is_short = len(os.fsencode(tempfile.gettempdir())) <= _FOLDER_BYTES_MAX
+    with tempfile.TemporaryDirectory(
+        prefix="session-watchdog-", dir=None if is_short else "/tmp", ignore_cleanup_errors=True
+    ) as folder:
+        return _Supervisor(plan, Path(folder), mask, say).run()
+
+
+def _environment(plan: Plan, folder: Path) -> dict[str, str]:
+    environment = {
+        "PYTHONUNBUFFERED": "1",
+        **{k: v for k, v in os.environ.items() if k not in ("WATCHDOG_PID", "WATCHDOG_USEC")},
+        wire.REDIS_URL_VARIABLE: plan.redis.url,
+        wire.NAMESPACE_VARIABLE: plan.namespace,
+        SOCKET_VARIABLE: str(folder / "sdk"),
+        "NOTIFY_SOCKET": str(folder / "notify"),
+    }
+    if plan.idle != math.inf:
+        environment["WATCHDOG_USEC"] = str(math.ceil(plan.idle * 1e6))
+    return environment
+
+
+class _Supervisor:
+    def __init__(
+        self, plan: Plan, folder: Path, mask: set[int], say: Callable[[str], None]
+    ) -> None:
+        self._plan = plan
+        self._mask = mask
+        self._say = say
+        self._notifications = Notifications(folder / "notify")
+        listener = family.listen(folder / "sdk")
+        self._channels = channels = open_channels(plan.pty)
+        try:
+            self._tree = tree = Tree(
+                plan.command,
+                _environment(plan, folder),
+                channels[0].inlet,
+                channels[-1].inlet,
+                mask,
+            )
+        except OSError as error:
+            raise CannotStart(error) from None
+
+        keys = Keys(plan.namespace)
+        name = plan.session or f"{plan.service[:48]}-{tree.pid}"
+        options = Options(name, idle=plan.idle, timeout=plan.timeout)
+        self._session = CommandSession(tree, plan.redis, keys, plan.service, options)
+        self._selector = selector = selectors.DefaultSelector()
+        self._family = family.Family(tree, listener, selector)
+        self._store = Store(plan.redis, keys)
+        self._rescue = Rescue(tree, self._store, self._session, self._family.living)
+        self._signals: queue.SimpleQueue[tuple[int, bool]] = queue.SimpleQueue()
+        self._bell, self._bell_pull = socket.socketpair()
+        self._bell_pull.setblocking(False)
+        selector.register(self._bell, selectors.EVENT_READ, lambda _: self._bell.recv(4096))
+        selector.register(self._notifications.socket, selectors.EVENT_READ, self._notified)
+        self._stopping: Stopping | None = None
+        self._passed_on: set[int] = {signal.SIGPIPE}
+        self._wants_to_suspend = False
+        self._turned_at = time.monotonic()
+
+    def run(self) -> int:
+        tree, session = self._tree, self._session
+        signals.listen(self._deliver)
+        for channel in self._channels:
+            channel.start(session.progress, self._output_failed)
+        session.start()
+        self._rescue.start()
+        while not self._has_ended(self._turn()):
+            pass
+        assert tree.status is not None
+        for channel in self._channels:
+            channel.drain()
+        self._turn(wait=0)
+        while self._family.awaits_deaths:
+            self._turn(wait=_TURN_SECONDS / 4)
+        self._end_session(tree.status)
+        self._passed_on.clear()
+        while not all(channel.is_done for channel in self._channels):
+            self._turn(wait=_TURN_SECONDS / 4)
+            if ending := self._passed_on & signals.ENDING:
+                return -ending.pop()
+        signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
+        for channel in self._channels:
+            channel.hand_over()
+            if self._stopping or tree.status < 0:
+                channel.restore_terminal()
+        return STOPPED if self._stopping else tree.status
+
+    def _turn(self, wait: float = _TURN_SECONDS) -> float:
+        ready = self._selector.select(wait)
+        now = time.monotonic()
+        elapsed, self._turned_at = now - self._turned_at, now
+        for key, _ in ready:
+            key.data(now)
+        if elapsed >= PAUSE_SECONDS_MIN:
+            self._family.excuse(elapsed, now)
+        self._tree.reap()
+        while not self._signals.empty():
+            self._take_signal(*self._signals.get())
+        # The shell must not get the terminal back before the command has let go of it.
+        if self._wants_to_suspend and self._tree.is_stopped:
+            self._wants_to_suspend = False
+            signals.suspend()
+            self._tree.forward(signal.SIGCONT)
+        self._notifications.ping(now)
+        self._family.review(now, elapsed, self._rescue.report_death)
+        # While our own reader is slow, the command may be blocked through no fault of its own.
+        is_held_up = any(channel.is_writing for channel in self._channels)
+        self._session.progress(now if is_held_up else self._family.progress_at(now))
+        return now
+
+    def _has_ended(self, now: float) -> bool:
+        if self._stopping is not None:
+            return self._stopping.advance(now)
+        if self._tree.status is not None:
+            return True
+        seconds, stop = self._plan.kill_after, self._session.run.stop
+        if stop is None:
+            self._session.count_down(self._family.trouble(now), seconds)
+            return False
+        if stop.reason == "step_timeout":
+            seconds = min(seconds, _TERM_SECONDS_MAX)
+        self._stopping = Stopping(self._tree, now, seconds)
+        why = stop.step if stop.reason == "step_timeout" else stop.reason
+        place = f" at {stop.stuck_at}" if stop.stuck_at else ""
+        self._say(f"Stopping the command: {why}{place} (incident {stop.incident_id}).")
+        return self._stopping.advance(now)
+
+    def _end_session(self, status: int) -> None:
+        self._rescue.finish()
+        is_crash = status < 0 and -status not in self._passed_on and self._stopping is None
+        # Where the command's own sessions tell of its crash, ours would only say it again.
+        if is_crash and status not in self._rescue.reported:
+            self._session.abandon()
+            with suppress(*REDIS_ERRORS):
+                self._store.report_death(self._session.holder.id, status)
+        else:
+            self._session.end()
+
+    def _notified(self, now: float) -> None:
+        if self._notifications.read():
+            self._session.progress(now)
+
+    def _deliver(self, number: int, is_typed: bool) -> None:
+        self._signals.put((number, is_typed))
+        with suppress(BlockingIOError):
+            self._bell_pull.send(b"!")
+
+    def _take_signal(self, number: int, is_typed: bool) -> None:
+        if number == signal.SIGCHLD:
+            return
+        self._passed_on.add(number)
+        if number in (signal.SIGTSTP, signal.SIGCONT):
+            self._wants_to_suspend = number == signal.SIGTSTP
+        # The terminal's own SIGWINCH came before the new size had reached our side of it.
+        resized = [
+            number in (signal.SIGWINCH, signal.SIGCONT) and each.resize() for each in self._channels
+        ]
+        if any(resized):
+            send(self._tree.members(), signal.SIGWINCH)
+        if not is_typed and not (number == signal.SIGWINCH and any(resized)):
+            self._tree.forward(number)
+
+    def _output_failed(self, error: OSError) -> None:
+        if error.errno != errno.EPIPE:
+            self._say(f"The command's output cannot be written ({error.strerror}).")
+        elif self._tree.status is None:
+            # A pseudo-terminal sends none, so `run -- yes | head` would end with an error.
+            self._tree.forward(signal.SIGPIPE)
