@@ -39,7 +39,13 @@ class Embedded(ExitStack):
     def start(self):
         daemon = self.spawn()
         wait_for(lambda: '"leading"' in daemon.log, lambda: daemon.log)
-        return daemon, psutil.Process(daemon.pid).children(recursive=True)
+        groups = {each.pid for each in psutil.Process(daemon.pid).children()}
+        return daemon, [each for each in psutil.process_iter() if group_of(each) in groups]
+
+
+def group_of(process):
+    with suppress(OSError):
+        return os.getpgid(process.pid)
 
 
 @pytest.fixture
@@ -84,6 +90,7 @@ def test_it_does_the_whole_job_on_loopback_and_keeps_its_data_over_ctrl_c(embedd
 
 def test_the_servers_end_after_kill_9_even_if_paused_and_a_new_start_works_at_once(embedded):
     daemon, children = embedded.start()
+    assert len(children) == 4, "two servers, each with its watcher"
     psutil.Process(daemon.pid).children()[0].suspend()
     daemon.kill()
     embedded.start()

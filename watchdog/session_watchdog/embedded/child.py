@@ -18,9 +18,10 @@ _POLL_SECONDS = 0.01
 
 # The shell becomes the server, and leaves behind a watcher that reads a pipe from us. However we
 # end, the kernel closes that pipe. The watcher signals its own group, whose id cannot be reused.
+# It is forked twice, so that the program does not find a child that it never started.
 _TETHER = f"""
 exec 3<&0 </dev/null
-(
+( (
   trap '' TERM
   read -r _ <&3
   kill -s TERM 0
@@ -28,7 +29,7 @@ exec 3<&0 </dev/null
   waited=0
   while kill -0 $$ && [ $((waited += 1)) -le {STOP_SECONDS_MAX} ]; do sleep 1; done
   kill -s KILL 0
-) >/dev/null 2>&1 &
+) >/dev/null 2>&1 & )
 exec "$@" 3<&-
 """
 
