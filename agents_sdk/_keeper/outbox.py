@@ -1,5 +1,6 @@
 """What Redis has yet to hear, and how it is cut into numbered chunks."""
 
+import math
 import re
 from collections import deque
 from collections.abc import Iterable
@@ -16,6 +17,9 @@ ENDED_QUEUED_MAX = 10_000
 
 # No chunk has this number, so Redis answers a chunk that claims to follow it with `resend`.
 _NO_CHUNK = -1
+# Redis refuses a whole chunk for one bad item, so no text from a command may make one.
+_SNAPSHOT_ID = re.compile("[0-9A-Za-z]{1,64}")
+_TEXT_MAX = 1 << 20
 _NUMBER = re.compile("[0-9]{1,64}")
 
 Item = list[Any]
@@ -44,6 +48,7 @@ class Outbox:
         # Apart, since these pile up in an outage and must not crowd out an incident's outcome.
         self._warnings: deque[Item] = deque(maxlen=WARNINGS_QUEUED_MAX)
         self._has_dropped_report = False
+        self._may_ask_at_ms = -math.inf
         self._snapshots: deque[Item] = deque()
         self._snapshot_bytes = 0
         self.chunks: deque[Chunk] = deque()
@@ -96,12 +101,12 @@ class Outbox:
     def acknowledge(self, command_id: str) -> None:
         if not isinstance(command_id, str):
             raise TypeError("A command's id must be text.")
-        self._acks.append(["ack", command_id])
+        self._acks.append(["ack", command_id[:_TEXT_MAX]])
         self.is_urgent = True
 
     def report(self, report: Json) -> None:
         queue = self._warnings if report["kind"] == "warning" else self._reports
-        queue.append(["report", encode(report)])
+        queue.append(["report", encode(report)[:_TEXT_MAX]])
         self._trim_reports()
         self.is_urgent = True
 
@@ -112,18 +117,22 @@ class Outbox:
 
     def upload(self, report: Json, snapshot_id: str, snapshot: str) -> bool:
         """Returns False if too many snapshots are waiting already."""
+        if not _SNAPSHOT_ID.fullmatch(snapshot_id):
+            raise ValueError("A snapshot's id must be 1 to 64 letters and digits.")
         if self._snapshot_bytes + len(snapshot) > SNAPSHOT_BYTES_QUEUED_MAX:
             return False
         self._snapshot_bytes += len(snapshot)
-        self._snapshots.append(["report", encode(report), snapshot_id, snapshot])
+        self._snapshots.append(["report", encode(report)[:_TEXT_MAX], snapshot_id, snapshot])
         self.is_urgent = True
         return True
 
     def beat(self, clock_ms: int) -> None:
         """Starts a beat that vouches, as of `clock_ms`, for every lease that it leaves out."""
-        if self._has_dropped_report and not self._reports:
+        if self._has_dropped_report and not self._reports and clock_ms >= self._may_ask_at_ms:
             # The answer lists the incidents that Redis has open, and each then gets its outcome.
+            # Those may overflow the queue again, so the question is not asked in a tight loop.
             self._has_dropped_report, self._after = False, _NO_CHUNK
+            self._may_ask_at_ms = clock_ms + self._about["leaseMs"]
         for number, item in self._leases.items():
             if item[0] == "run":
                 self._filed.add(number)
@@ -139,7 +148,7 @@ class Outbox:
             items.append(self._snapshots.popleft())
             size, count = size + len(items[-1][3]), count + 1
         self._snapshot_bytes -= size
-        self.is_urgent = self.has_news or self._has_dropped_report
+        self.is_urgent = self.has_news
 
         for start in range(0, max(len(items), 1), CHUNK_ITEMS_MAX):
             part = items[start : start + CHUNK_ITEMS_MAX]

@@ -105,7 +105,7 @@ if state[2] and redis.call('XLEN', prefix .. 'reports') <= REPORTS_MAX / 2 then
   stored = 0
 end
 if chunk.after ~= stored or (stored == 0 and not chunk.hello) then
-  return {'resend', stored, redis.call('HKEYS', runs), redis.call('HGETALL', open)}
+  return {'resend', stored, redis.call('HKEYS', runs), redis.call('HGETALL', open), redis.call('HKEYS', inbox)}
 end
 
 -- Redis does not undo a script that fails. The number comes last, so that after a failure half way

@@ -8,6 +8,7 @@ local EVENTS_MAX = 100000
 local CLOSED_INCIDENTS_MAX = 20000
 local BELL_MAX = 20000
 local INBOX_MAX = 250000
+local LEASE_MS_MAX = 24 * 3600 * 1000
 
 local meta, token = KEYS[1], ARGV[1]
 local prefix = string.sub(meta, 1, -5)
@@ -87,6 +88,11 @@ local function release_oldest()
     return true
   end)
   return ok and is_sent and 1 or 0
+end
+
+local function lease_of(holder)
+  local lease = tonumber(redis.pcall('HGET', prefix .. 'holder:' .. holder, 'leaseMs')) or 0
+  return lease >= 0 and lease <= LEASE_MS_MAX and lease or 0
 end
 
 local function is_silent(holder)

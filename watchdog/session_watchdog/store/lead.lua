@@ -40,10 +40,12 @@ end
 -- wait for a lost holder, so the clock had come at least this far.
 local first = redis.call('ZRANGE', prefix .. 'silence', 0, 0, 'WITHSCORES')
 if first[1] and redis.call('HEXISTS', meta, 'clock') == 0 then
-  local lease = tonumber(redis.pcall('HGET', prefix .. 'holder:' .. first[1], 'leaseMs')) or 0
-  local reached = tonumber(first[2]) - math.max(LOST_AFTER_LEASES * lease, 1000)
+  local reached = tonumber(first[2]) - math.max(LOST_AFTER_LEASES * lease_of(first[1]), 1000)
   if reached > 0 and reached < 2 ^ 45 then clock = math.floor(reached) end
   redis.call('HSET', meta, 'clock', clock)
 end
-if forgot then append_event(epoch .. '.history_lost', claim.head, claim.base) end
+if forgot then
+  redis.call('HSET', meta, 'forgotAt', clock)
+  append_event(epoch .. '.history_lost', claim.head, claim.base)
+end
 return {'leading', epoch, clock, token}

@@ -11,7 +11,7 @@ local SHARED_KEYS = {
   'export-order', 'zset', 'snapshots', 'hash', 'snapshot-order', 'list',
 }
 local COUNTERS = {
-  'clock', 'seq', 'sent', 'incidents', 'waitsVersion', 'snapshotBytes',
+  'clock', 'seq', 'sent', 'incidents', 'waitsVersion', 'snapshotBytes', 'forgotAt',
   'eventsDropped', 'reportsDropped', 'holdersDropped', 'keysDropped',
 }
 

@@ -12,7 +12,6 @@
 --   broken   {the name of a key that could not be read, ...}
 
 local HOLDERS_A_TICK_MAX = 1000
-local LEASE_MS_MAX = 24 * 3600 * 1000
 local ENDED_KEPT_MS = 10 * 60 * 1000
 
 local before, clock, round_trip, most = tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4]), tonumber(ARGV[5])
@@ -26,9 +25,7 @@ if clock > stored then
   redis.call('HSET', meta, 'clock', clock)
   for _, id in ipairs(redis.call('SPOP', prefix .. 'noticed', HOLDERS_A_TICK_MAX)) do
     if not redis.call('ZSCORE', prefix .. 'heard', id) then
-      local lease = tonumber(redis.pcall('HGET', prefix .. 'holder:' .. id, 'leaseMs')) or 0
-      if not (lease >= 0 and lease <= LEASE_MS_MAX) then lease = 0 end
-      redis.call('ZADD', prefix .. 'silence', math.min(stored + round_trip, clock) + lease, id)
+      redis.call('ZADD', prefix .. 'silence', math.min(stored + round_trip, clock) + lease_of(id), id)
     end
   end
   local heard = redis.call('ZPOPMIN', prefix .. 'heard', HOLDERS_A_TICK_MAX)
@@ -81,13 +78,20 @@ for _, id in ipairs(redis.call('SRANDMEMBER', prefix .. 'due', most)) do
 end
 
 local silent, due = {}, redis.call('ZRANGEBYSCORE', prefix .. 'silence', '-inf', math.max(clock, stored), 'WITHSCORES', 'LIMIT', 0, most)
+local forgot_at = due[1] and tonumber(redis.call('HGET', meta, 'forgotAt'))
 left = most
 for i = 1, #due, 2 do
   if left <= 0 then break end
-  local ok, found = pcall(silence_of, due[i], due[i + 1], left)
-  if not ok then broken[#broken + 1] = 'holder:' .. due[i] end
-  silent[#silent + 1] = ok and found or {due[i], {false, false, false, false, false, false}, due[i + 1], '0', {}}
-  left = left - math.max(ok and #found[5] / 2 or 0, 1)
+  -- Redis may have lost the beat that ended this silence, so it counts anew from the loss.
+  local earliest = forgot_at and forgot_at + lease_of(due[i])
+  if earliest and earliest > math.max(clock, stored) then
+    redis.call('ZADD', prefix .. 'silence', earliest, due[i])
+  else
+    local ok, found = pcall(silence_of, due[i], due[i + 1], left)
+    if not ok then broken[#broken + 1] = 'holder:' .. due[i] end
+    silent[#silent + 1] = ok and found or {due[i], {false, false, false, false, false, false}, due[i + 1], '0', {}}
+    left = left - math.max(ok and #found[5] / 2 or 0, 1)
+  end
 end
 
 local state = redis.call('HMGET', meta, 'waitsVersion', 'seq', 'sent', 'eventsDropped', 'reportsDropped',
