@@ -9,6 +9,7 @@ from agents_sdk.wire import encode
 from session_watchdog import events
 from session_watchdog.mqtt.event import decode_event
 from session_watchdog.records import BadRecord
+from session_watchdog.scanner import Scanner
 from session_watchdog.store.client import REDIS_ERRORS
 from session_watchdog.store.leader import Deposed, Term
 from session_watchdog.store.log import SET_ASIDE_MAX, Entry, events_after, last_sent, set_aside
@@ -53,17 +54,14 @@ class Letter:
 class Backlog:
     """It outlives a connection, so what the broker has acknowledged is not sent again."""
 
-    def __init__(
-        self, term: Term, appended: asyncio.Event, complain: Callable[[str, BadRecord], None]
-    ) -> None:
+    def __init__(self, scanner: Scanner, term: Term) -> None:
         self.term = term
         self.letters: deque[Letter] = deque()
         """In order, from the first that is not done."""
         self.acknowledged: int | None = None
         self.read_problem: str | None = None
         self.on_letters: Callable[[list[Letter]], None] = lambda letters: None
-        self._appended = appended
-        self._complain = complain
+        self._scanner = scanner
         self._read_to = self._marked = 0
         self._has_room = asyncio.Event()
         self._has_moved = asyncio.Event()
@@ -79,7 +77,7 @@ class Backlog:
             self._has_room.set()
 
     def put_aside(self, letter: Letter, why: BadRecord) -> None:
-        self._complain(f"event {letter.seq}", why)
+        self._scanner.complain(f"event {letter.seq}", why)
         self._aside.append(Entry(letter.seq, letter.payload))
         letter.is_done = True
 
@@ -88,7 +86,7 @@ class Backlog:
             while len(self.letters) >= BATCH_MAX:
                 self._has_room.clear()
                 await self._has_room.wait()
-            self._appended.clear()
+            self._scanner.events_appended.clear()
             try:
                 has_more = await self._read()
             except REDIS_ERRORS as error:
@@ -97,7 +95,7 @@ class Backlog:
                 continue
             self.read_problem = None
             if not has_more:
-                await self._appended.wait()
+                await self._scanner.events_appended.wait()
 
     async def keep_marking(self) -> None:
         while True:
@@ -126,6 +124,8 @@ class Backlog:
         if self.acknowledged is None:
             self.acknowledged = self._read_to = self._marked = await last_sent(namespace)
         batch = await events_after(namespace, self._read_to, BATCH_MAX)
+        if self._scanner.leadership.term is not self.term:
+            return False  # The batch may be from the middle of another epoch's log.
         if batch:
             self._read_to = batch[-1].seq
             letters = [self._letter(*each) for each in batch]

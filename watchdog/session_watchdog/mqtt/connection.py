@@ -102,7 +102,8 @@ class Connection(aiomqtt.Client):
             return
         self.lost = f"The connection to the MQTT broker at {self._address} was lost: {why}."
         self._client._sock_close()
-        for waiter in (self._connected, *self._pending_subscribes.values()):
+        waiters: list[asyncio.Future[Any]] = [self._connected, *self._pending_subscribes.values()]
+        for waiter in waiters:
             if not waiter.done():
                 waiter.set_exception(HungUp())
                 waiter.exception()  # Nobody may be waiting, which asyncio would log.

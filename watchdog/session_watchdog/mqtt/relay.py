@@ -99,7 +99,7 @@ class Relay:
             return
         await self._end_backlog()
         term = scanner.leadership.term
-        self._backlog = backlog = term and Backlog(term, scanner.events_appended, scanner.complain)
+        self._backlog = backlog = Backlog(scanner, term) if term else None
         if backlog:
             work = backlog.keep_reading(), backlog.keep_marking()
             self._backlog_tasks = [group.create_task(each) for each in work]

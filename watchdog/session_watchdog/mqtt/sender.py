@@ -93,7 +93,11 @@ class Sender:
     def _pump(self) -> None:
         self._is_pump_due = False
         connection, waiting = self._connection, self._waiting
-        while waiting and len(self.in_flight) < self._window and connection.lost is None:
+        self._backlog.settle()
+        # If it was the first letter that broke a connection, all behind it would go out twice.
+        is_wary = self._backlog.letters and self._backlog.letters[0].strikes
+        window = 1 if is_wary else self._window
+        while waiting and len(self.in_flight) < window and connection.lost is None:
             self._send(waiting.popleft())
         connection.flush()
         self._backlog.settle()
