@@ -5,7 +5,7 @@ WORKERS ?= 4
 CONSTRAINTS ?= constraints.txt
 
 PY := $(VENV)/bin/python
-INSTALL := $(PY) -m pip install --quiet --disable-pip-version-check
+INSTALL := $(PY) -m pip install --quiet --quiet --disable-pip-version-check
 PINNED := $(if $(CONSTRAINTS),--constraint $(CONSTRAINTS))
 OLD_REDIS_PY := .tools/redis-py-5.0.1/redis/__init__.py
 
@@ -26,8 +26,8 @@ demo: $(VENV)/.has-runtime ## Stage five hangs on private servers, and see each 
 	@$(VENV)/bin/session-watchdog demo
 
 test: $(VENV)/.has-dev $(OLD_REDIS_PY) ## Run the tests, or some: ARGS="tests/sdk -k shield"
-	@sh scripts/install-programs.sh redis-server mosquitto mosquitto_sub faketime openssl node \
-		$(if $(filter Linux,$(shell uname -s)),systemd-analyze)
+	@sh scripts/install-programs.sh redis-server mosquitto mosquitto_sub mosquitto_pub \
+		faketime openssl node $(if $(filter Linux,$(shell uname -s)),systemd-analyze)
 	@sh scripts/run-tests.sh $(PY) -n $(WORKERS) $(ARGS)
 
 lint: $(VENV)/.has-dev ## Run ruff, mypy and import-linter

@@ -14,7 +14,7 @@ from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 PACKAGES = (CHECKOUT / "agents_sdk", CHECKOUT / "watchdog" / "session_watchdog")
-PIP = ("-m", "pip", "--quiet", "--disable-pip-version-check")
+PIP = ("-m", "pip", "--quiet", "--quiet", "--disable-pip-version-check")
 
 ALL_IMPORT = """
 import sys, agents_sdk, session_watchdog, watchdog.observers

@@ -7,10 +7,10 @@ set -eu
 # Usage: package_of INSTALLER PROGRAM. Prints nothing if that source does not have it.
 package_of() {
     case $1:$2 in
-    apt:mosquitto_sub) echo mosquitto-clients ;;
+    apt:mosquitto_[ps]ub) echo mosquitto-clients ;;
     apt:systemd-analyze) echo systemd ;;
     *:systemd-analyze) ;;
-    *:mosquitto_sub) echo mosquitto ;;
+    *:mosquitto_[ps]ub) echo mosquitto ;;
     apt:node | conda:node) echo nodejs ;;
     brew:faketime | conda:faketime) echo libfaketime ;;
     brew:redis-server) echo redis ;;

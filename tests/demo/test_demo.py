@@ -20,7 +20,14 @@ class Demo(Process):
         self.temporary.mkdir()
         self.home.mkdir()
         places = {"TMPDIR": self.temporary, "HOME": self.home, "XDG_STATE_HOME": self.home}
-        return self.spawn([*COMMAND, "demo"], places | env, cwd=self.home, start_new_session=True)
+        return self.spawn(
+            [*COMMAND, "demo"],
+            places | env,
+            cwd=self.home,
+            start_new_session=True,
+            # A shell's background job ignores Ctrl-C, and so would all that it starts.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        )
 
     def wait_to_say(self, words):
         wait_for(lambda: words in self.log, lambda: self.log, 3 * PATIENCE)
@@ -87,6 +94,7 @@ def test_it_catches_each_hang_whatever_the_settings_say_and_leaves_nothing(demo,
     assert "return connection.getresponse().read()" in demo.log
     assert "api_key: [masked]" in demo.log
     assert "the pool's only thread took its next job" in demo.log
+    assert "Child processes" not in demo.log
     assert max(map(len, demo.log.splitlines())) < 200
     demo.assert_leaves_nothing()
 

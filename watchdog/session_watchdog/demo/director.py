@@ -5,6 +5,7 @@ import json
 import time
 from collections.abc import AsyncIterable, Callable
 from pathlib import Path
+from typing import Any
 
 from agents_sdk.wire import Json
 from agents_sdk.wire.address import RedisAddress
@@ -13,7 +14,7 @@ from session_watchdog import Event, subscribe
 from session_watchdog.demo import view
 from session_watchdog.demo.scenes import BLOCKED_THREAD, HANGS, HEALTHY, Result, Scene
 from session_watchdog.demo.stage import NAMESPACE, Process, Stage
-from session_watchdog.store.client import close_client, make_client
+from session_watchdog.store.client import REDIS_ERRORS, close_client, explain, make_client
 
 # A scene takes a second or five. This is only for a machine that is starved, or a failure.
 PATIENCE_SECONDS = 30
@@ -29,7 +30,8 @@ class Director:
     def __init__(self, stage: Stage, is_interrupted: Callable[[], bool]) -> None:
         self._stage = stage
         self._is_interrupted = is_interrupted
-        self._redis = make_client(RedisAddress.parse(stage.servers.redis_url))
+        self._address = RedisAddress.parse(stage.servers.redis_url)
+        self._redis = make_client(self._address)
         self._keys = Keys(NAMESPACE)
         self._events: list[Json] = []
         self._shown = 0
@@ -62,7 +64,7 @@ class Director:
         self._stage.approval.touch()
         await self._until(lambda: self._result(HEALTHY, healthy).is_over)
         view.output(healthy.log)
-        last = int(await self._redis.hget(self._keys.meta, "seq") or 0)
+        last = int(await self._read("HGET", self._keys.meta, "seq") or 0)
         await self._until(lambda: len(self._events) >= last)
         return [self._result(*each) for each in (*played, (HEALTHY, healthy))]
 
@@ -88,12 +90,18 @@ class Director:
         deadline = time.monotonic() + PATIENCE_SECONDS
         while not any(
             entry.startswith(session.encode())
-            for entry in await self._redis.zrange(self._keys("sessions"), 0, -1)
+            for entry in await self._read("ZRANGE", self._keys("sessions"), 0, -1)
         ):
             if agent.status is not None or time.monotonic() > deadline:
                 view.output(agent.log)
                 raise Stopped(f"Session {session} never reached Redis, so the demo cannot go on.")
             await self._pause()
+
+    async def _read(self, *command: str | int) -> Any:
+        try:
+            return await self._redis.execute_command(*command)
+        except REDIS_ERRORS as error:
+            raise Stopped(self._stage.problem() or explain(self._address, error)) from None
 
     async def _until(self, condition: Callable[[], bool]) -> None:
         """Gives up quietly: the scene's result then says what is missing."""
