@@ -130,6 +130,8 @@ def _rendered(found: _Found, folder: Path, unfold: bool) -> Lines:
     if snapshot is not None:
         lines.extend(render_snapshot(snapshot, unfold=unfold))
     elif incident is not None:
+        if stuck_at := incident.base["stuckAt"]:
+            lines.heading(("Stuck at ", "bold"), (stuck_at, "bold red"))
         lines.heading((_why_no_snapshot(incident, folder), "yellow"))
     if incident is not None:
         lines.extend(render_timeline(incident))

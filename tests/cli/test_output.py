@@ -1,0 +1,62 @@
+"""What holds for every command: names stay text, and failures give no traceback."""
+
+import os
+import re
+
+import pytest
+
+from session_watchdog.terminal import printable
+from support.servers import free_port
+from support.waiting import PATIENCE
+
+NAME = "-rf [bold red]x[/] [/oops] :smile: \x1b]0;title\x07\x9b2J\n*?{a} 日本語 \u202eé"
+
+
+def test_any_name_works_as_an_argument_and_stays_text(stack, read_json, on_terminal):
+    stack.agent(f"""
+        name = {NAME!r}
+        with Watchdog(service=name).session(name, labels={{"k": name}}) as s, s.step(name):
+            s.note(**{{name: [name]}})
+            time.sleep(600)
+    """)
+    stack.wait_for_step(NAME)
+    assert [each["sessionId"] for each in read_json(stack, "ps", f"--session={NAME}")] == [NAME]
+    outputs = [
+        on_terminal(stack, 1000, *arguments)
+        for arguments in (["ps"], ["snapshot", "--", NAME], ["abort", "--", NAME], ["incidents"])
+    ]
+    incident = stack.alerts.wait("session_aborted", sessionId=NAME)["incidentId"]
+    outputs.append(on_terminal(stack, 1000, "show", incident))
+    for output in outputs:
+        unstyled = re.sub(r"\x1b\[[0-9;]*m", "", output)
+        assert printable(NAME) in unstyled
+        assert all(line == printable(line) for line in unstyled.split("\n"))
+    assert stack.cli("show", incident, "--json").stdout.isascii()
+
+    in_ascii = stack.cli("show", incident, env={"PYTHONIOENCODING": "ascii"})
+    assert in_ascii.returncode == 0 and r"\u65e5" in in_ascii.stdout
+
+
+@pytest.mark.parametrize("command", ["ps", "incidents", "show abc", "abort job", "snapshot job"])
+def test_with_redis_down_there_is_one_message(idle_stack, command):
+    port = free_port()
+    done = idle_stack.cli(*command.split(), "--redis", f"redis://me:hunter2@127.0.0.1:{port}")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert str(port) in done.stderr and "--redis" in done.stderr
+    assert "Traceback" not in done.stderr and "hunter2" not in done.stderr
+
+
+@pytest.mark.parametrize("session", ["", "x" * 257, os.fsdecode(b"\xff")])
+def test_an_impossible_session_id_is_refused(idle_stack, session):
+    done = idle_stack.cli("abort", session)
+    assert done.returncode == 1 and done.stderr.startswith("Error: The session id")
+
+
+@pytest.mark.parametrize("command", ["ps", "doctor"])
+def test_a_closed_pipe_is_no_error_to_report(idle_stack, file_runs, start_cli, command):
+    file_runs(idle_stack, [{"id": "job"}])
+    reader, writer = os.pipe()
+    os.close(reader)
+    started = start_cli(idle_stack, command, stdout=writer)
+    os.close(writer)
+    assert started.communicate(timeout=PATIENCE)[1] == ""
