@@ -69,6 +69,9 @@ class Supervised:
         if self._socket is None or (now < self._pulse_at and not self._is_answering):
             return
         self._pulse_at = now + _PULSE_SECONDS_MIN
+        if self._is_answering:
+            # The main thread waits for this beat, so nothing may be put off until the next.
+            self._keeper.outbox.is_urgent |= self._keeper.outbox.has_news
         is_fresh = now >= self._survey_at or self._is_answering
         if is_fresh:
             spent = time.thread_time()
@@ -151,6 +154,8 @@ class Supervised:
 
     def _obey(self, is_interrupt: bool, frame: FrameType) -> None:
         run = self._culprit.look(may_blame=is_interrupt)
+        if run is not None:
+            run.call_keeper()
         self._catch_up()
         if run is None or not is_interrupt:
             return

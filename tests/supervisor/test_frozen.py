@@ -44,27 +44,30 @@ def test_without_run_a_regex_is_only_a_silence(stack):
     assert (verdict["reason"], verdict["stagnantStep"]) == ("process_silent", "validate")
 
 
-def test_a_regex_that_starts_with_its_session_is_seen_from_outside_and_freed(stack, under):
+def test_regexes_that_start_with_their_sessions_are_seen_from_outside_and_freed(stack, under):
     agent = stack.agent(
         f"""{REGEX}
     wd = Watchdog(lease=1)
-    try:
-        with wd.session("job", idle=1) as s, s.step("validate"):
-            check()
-    except SessionAborted as e:
-        say("aborted", reason=e.reason, at=e.stuck_at, step=e.step)
+    for name in ("job", "next"):
+        try:
+            with wd.session(name, idle=1) as s, s.step("validate"):
+                check()
+        except SessionAborted as e:
+            say("aborted", reason=e.reason, at=e.stuck_at, step=e.step)
     """,
         under=under(),
     )
     agent.finish()
     place = agent.place("# backtracks", "check")
     facts = {"word": "aborted", "reason": "no_progress", "at": place, "step": "validate"}
-    assert agent.wait("aborted") == facts
+    assert agent.said("aborted") == [facts, facts]
     silence = stack.alerts.wait("deadlock_detected")
     assert (silence["reason"], silence["stagnantStep"]) == ("process_silent", "validate")
     snapshot = outside_snapshot(stack, incidentId=silence["incidentId"])
     assert (snapshot["stuckAt"], snapshot["sessionId"]) == (place, "job")
-    stack.alerts.wait("session_aborted", sessionId="job")
+    for name in ("job", "next"):
+        stack.alerts.wait("session_aborted", sessionId=name)
+        assert len(stack.alerts.of("deadlock_detected", sessionId=name)) == 2
 
 
 def test_a_regex_on_a_loop_costs_only_its_own_session(stack, under):
@@ -99,6 +102,23 @@ def test_a_regex_on_a_loop_costs_only_its_own_session(stack, under):
     assert len(agent.said("unharmed")) == 20
     stack.alerts.wait("session_aborted", sessionId="job")
     assert len(stack.alerts.of("session_aborted")) == 1
+
+
+def test_without_the_right_to_read_incidents_it_says_so_and_still_frees(private_stack, under):
+    stack = private_stack
+    # Every key of the namespace but those of incidents.
+    patterns = [f"~{stack.keys.prefix}{each}" for each in ("[^i]*", "inbox:*")]
+    stack.client.execute_command("ACL", "SETUSER", "agent", "on", ">secret", "+@all", *patterns)
+    stack.start_daemon()
+    agent = stack.agent(
+        f"""{REGEX}
+    with Watchdog(lease=1).session("job", idle=0.5):
+        check()
+    """,
+        under=under("--redis", stack.redis.url.replace("//", "//agent:secret@")),
+    )
+    assert agent.popen.wait(PATIENCE) == 1
+    assert "SessionAborted" in agent.log and agent.log.count("may not read incidents") == 1
 
 
 def test_an_operator_frees_a_regex_that_is_within_its_limit(stack, under):
@@ -166,7 +186,10 @@ def test_a_solver_within_its_limit_is_silent_once_and_recovers(stack, under, sol
     agent.finish()
     stack.watched_for(0.2)
     assert stack.alerts.types() == ["deadlock_detected", "session_recovered"]
-    assert outside_snapshot(stack)["stuckAt"].endswith(f"in {solve}")
+    snapshot = outside_snapshot(stack)
+    assert snapshot["stuckAt"].endswith(f"in {solve}")
+    if solve == "computes":
+        assert snapshot["stagnantStep"] == "solve"
 
 
 def test_without_run_a_giant_power_is_only_a_silence(stack):

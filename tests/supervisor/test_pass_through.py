@@ -26,6 +26,11 @@ def test_streams_that_share_a_file_keep_their_order(start):
     assert output.split() == [b"%d" % n for n in range(1, 201) for _ in "ab"]
 
 
+def test_output_to_a_pipe_asks_for_no_colours_and_no_pager(start):
+    process = start("sh", "-c", "echo $NO_COLOR $PAGER", env={"PAGER": "less"})
+    assert process.communicate(timeout=PATIENCE)[0] == b"1 cat\n"
+
+
 def test_signals_reach_the_command_and_its_death_by_one_is_ours(stack, start):
     script = "trap 'echo usr1' USR1; echo ready; while :; do sleep 0.05; done"
     process = start("sh", "-c", script)

@@ -36,6 +36,7 @@ class Descendant:
         """For how long it has been stopped since its last pulse, which is not its own doing."""
         self._partial = b""
         self._orders = 0
+        self._interrupted_after: Pulse | None = None
         self._pidfd: int | None = None
         if sys.platform == "linux":
             with suppress(OSError, AttributeError):
@@ -75,12 +76,15 @@ class Descendant:
 
     def look(self) -> None:
         """Once a freeze, and only while it computes: the signal would cut a system call short."""
-        is_new = self.pulse is not None and self.pulse.answered == self._orders
+        # The code that follows an abort may freeze again before the keeper has had a turn.
+        follows_interrupt = (before := self._interrupted_after) and before is not self.pulse
+        is_new = follows_interrupt or (self.pulse and self.pulse.answered == self._orders)
         if is_new and self.state() == psutil.STATUS_RUNNING:
             self.order(supervision.LOOK)
 
     def order(self, what: bytes) -> None:
         if self.pulse is not None and self.pulse.owns_signal:
+            self._interrupted_after = self.pulse if what == supervision.INTERRUPT else None
             with suppress(OSError):
                 self._orders += self.connection.send(what)
                 send([self.process], signal.SIGURG)

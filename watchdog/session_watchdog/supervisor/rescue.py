@@ -133,7 +133,7 @@ class Rescue:
             return False
         for thread in read_stacks(self._tree, [process]).threads:
             if thread["owns_gil"]:
-                return (
+                return bool(
                     thread["os_thread_id"] == process.pid or thread["thread_name"] == "MainThread"
                 )
         # A thread that waits for the GIL sleeps.

@@ -1,6 +1,9 @@
 """What the supervisor reads and writes in Redis about its descendants. Each call may raise."""
 
+from collections.abc import Callable
 from typing import Any
+
+from redis.exceptions import NoPermissionError
 
 from agents_sdk._keeper.client import make_client
 from agents_sdk.wire import Json
@@ -16,9 +19,11 @@ _CRASH = Script("session_watchdog.supervisor", "crash.lua")
 
 
 class Store:
-    def __init__(self, address: RedisAddress, keys: Keys) -> None:
+    def __init__(self, address: RedisAddress, keys: Keys, say: Callable[[str], None]) -> None:
         self._client: Any = make_client(address, _TIMEOUT_SECONDS)
         self._keys = keys
+        self._say = say
+        self._has_complained = False
 
     def open_incidents(self, holder: str) -> list[str]:
         found = self._client.hrandfield(self._keys("open", holder), INCIDENTS_MAX)
@@ -28,7 +33,16 @@ class Store:
         """What all its events say about it."""
         if self._client.hexists(self._keys("snapshots"), incident):
             return None
-        return records.decode(self._client.hget(self._keys("incident", incident), "base"))
+        try:
+            return records.decode(self._client.hget(self._keys("incident", incident), "base"))
+        except NoPermissionError:
+            if not self._has_complained:
+                self._has_complained = True
+                self._say(
+                    "The Redis user may not read incidents, so a frozen process gets no snapshot."
+                    f" Let it read {self._keys('incident', '*')}."
+                )
+            return None
 
     def runs_to_abort(self, holder: str) -> set[str]:
         """Those with an abort that the holder has yet to hear."""

@@ -76,6 +76,9 @@ def _environment(plan: Plan, folder: Path) -> dict[str, str]:
         SOCKET_VARIABLE: str(folder / "sdk"),
         "NOTIFY_SOCKET": str(folder / "notify"),
     }
+    if plan.pty and not os.isatty(1):
+        # The command will see a terminal where there is none, and a pager would wait for ever.
+        environment |= {"NO_COLOR": "1", "PAGER": "cat", "GIT_PAGER": "cat"}
     if plan.idle != math.inf:
         environment["WATCHDOG_USEC"] = str(math.ceil(plan.idle * 1e6))
     return environment
@@ -108,7 +111,7 @@ class _Supervisor:
         self._session = CommandSession(tree, plan.redis, keys, plan.service, options)
         self._selector = selector = selectors.DefaultSelector()
         self._family = family.Family(tree, listener, selector)
-        self._store = Store(plan.redis, keys)
+        self._store = Store(plan.redis, keys, say)
         self._rescue = Rescue(tree, self._store, self._session, self._family.living)
         self._signals: queue.SimpleQueue[tuple[int, bool]] = queue.SimpleQueue()
         self._bell, self._bell_pull = socket.socketpair()
