@@ -9,7 +9,7 @@ from redis.retry import Retry
 
 from agents_sdk.wire.address import Node, RedisAddress
 from agents_sdk.wire.connecting import client_options
-from agents_sdk.wire.route import GUIDE_TIMEOUT_SECONDS, REDIRECTS_MAX, Route
+from agents_sdk.wire.route import REDIRECTS_MAX, Route
 
 _ERRORS = (redis.RedisError, OSError)
 
@@ -60,8 +60,7 @@ class RoutedClient(redis.Redis):
 
     def _client(self, node: Node, as_guide: bool = False) -> Any:
         if (node, as_guide) not in self._clients:
-            timeout = GUIDE_TIMEOUT_SECONDS if as_guide else self._timeout
-            options = client_options(self._address, timeout, node, as_guide=as_guide)
+            options = client_options(self._address, self._timeout, node, as_guide=as_guide)
             self._clients[node, as_guide] = _plain_client(options)
         return self._clients[node, as_guide]
 

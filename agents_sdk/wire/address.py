@@ -123,9 +123,9 @@ class _Reader:
                 "has a user without a password", "Write user:password@, or :password@ for no user"
             )
         tls = self._tls(options) if is_tls else {}
-        return RedisAddress(
-            self._url, self._shown, kind, tuple(nodes), name, login, sentinel_login, tls
-        )
+        # Paths of certificates would bury the host in every message.
+        shown = self._shown.partition("?")[0] if is_tls else self._shown
+        return RedisAddress(self._url, shown, kind, tuple(nodes), name, login, sentinel_login, tls)
 
     def _refusal(self, problem: str, mend: str) -> ValueError:
         return ValueError(f"The Redis URL {self._shown!r} {problem}. {mend}.")

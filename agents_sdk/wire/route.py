@@ -13,7 +13,6 @@ from redis.crc import key_slot
 from agents_sdk.wire.address import Node, RedisAddress
 
 REDIRECTS_MAX = 3
-GUIDE_TIMEOUT_SECONDS = 1.0
 
 _KEY_PREFIX = "watchdog:{"
 

@@ -14,8 +14,14 @@ from support.waiting import wait_for
 
 _AGENT = """
     import redis
-    wd = Watchdog(lease=4)
-    loaded = set(sys.modules)
+    imported = []
+
+    def note_import(event, arguments):
+        if event == "import" and threading.current_thread() is not threading.main_thread():
+            imported.append(arguments[0])
+
+    sys.addaudithook(note_import)
+    wd = Watchdog(lease=3)
 
     def work():
         pause = threading.Event()
@@ -29,7 +35,7 @@ _AGENT = """
             with wd.session(name, idle=0.2):
                 threading.Event().wait()
         except SessionAborted as e:
-            say(name, reason=e.reason, redis=redis.__version__, new=list(set(sys.modules) - loaded))
+            say(name, reason=e.reason, redis=redis.__version__, imported=imported)
 """
 
 
@@ -49,7 +55,7 @@ def free_a_hang(stack, agent, name):
     said = agent.wait(name)
     assert said["reason"] == "no_progress"
     # An import on one of the keeper's threads could leave a forked child with its lock held.
-    assert said["new"] == []
+    assert said["imported"] == []
     stack.alerts.wait("deadlock_detected", sessionId=name)
     stack.alerts.wait("session_aborted", sessionId=name)
     assert stack.snapshot(sessionId=name)["sessionId"] == name

@@ -73,5 +73,5 @@ def test_a_replica_takes_over_from_the_only_node_in_the_url(tmp_path, closing, s
     look_through(stack, replica)
     stack.alerts.wait("history_lost")
     free_a_hang(stack, agent, "after")
-    stack.watched_for(4)
+    stack.watched_for(3)
     assert stack.alerts.of(sessionId="healthy") == []

@@ -6,14 +6,21 @@ from deployments.checks import (
     look_through,
     start_agent,
 )
-from deployments.topologies import PASSWORD, Monitored, documented_users, installed, url_of
+from deployments.topologies import (
+    PASSWORD,
+    SENTINEL_PASSWORD,
+    Monitored,
+    documented_users,
+    installed,
+    url_of,
+)
 
 
 def assert_carries_on_at_the_replica(stack, agent, servers):
     look_through(stack, servers.replica)
     stack.alerts.wait("history_lost")
     free_a_hang(stack, agent, "after")
-    stack.watched_for(4)
+    stack.watched_for(3)
     assert stack.alerts.of(sessionId="healthy") == []
     assert listed_sessions(stack) == ["healthy"]
 
@@ -38,6 +45,8 @@ def test_a_dead_primary_is_replaced_over_tls_with_least_rights_and_the_oldest_re
     for name, rules in documented_users(namespace).items():
         servers.primary.add_user(name, rules)
         servers.replica.add_user(name, rules)
+    least = "on", f">{SENTINEL_PASSWORD}", "+sentinel|get-master-addr-by-name"
+    servers.sentinels[0].add_user("asker", least)
     stack = stack_on(at(servers.url_as("watchdog-daemon"), servers))
     stack.start_daemon()
     env = {
@@ -63,7 +72,7 @@ def test_sentinels_that_hang_or_die_stop_nothing_while_the_primary_lives(
     last.pause()
     servers.primary.ask("CLIENT", "KILL", "TYPE", "normal")
     free_a_hang(stack, agent, "unguided")
-    stack.watched_for(4)
+    stack.watched_for(3)
     assert stack.alerts.of(sessionId="healthy") == []
 
 

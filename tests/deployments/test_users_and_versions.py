@@ -1,12 +1,13 @@
 """The rights are those of docs/redis.md, read from the page itself."""
 
+import re
 import shutil
 
 import pytest
 import redis
 
 from deployments.checks import free_a_hang, listed_sessions, start_agent
-from deployments.topologies import PASSWORD, Node, documented_users, installed, url_of
+from deployments.topologies import PASSWORD, ROOT, Node, documented_users, installed, url_of
 from support.stack import COMMAND
 from support.waiting import wait_for
 
@@ -78,6 +79,20 @@ def test_the_documented_rights_are_enough_for_everything(
         assert result.returncode == 0, result.stdout + result.stderr
     assert daemon.terminate() == 0
     assert server.ask("ACL", "LOG") == []
+
+
+def test_the_documented_rights_cover_even_the_rarest_branch_of_each_script():
+    users, package = documented_users("default"), ROOT / "watchdog" / "session_watchdog"
+    operators = {"operator", "probe", "request", "withdraw", "sessions", "incidents", "progress"}
+    scripts = [*(ROOT / "agents_sdk").rglob("*.lua"), *package.rglob("*.lua")]
+    assert len(scripts) > 10
+    for script in scripts:
+        role = "operator" if script.stem in operators else "daemon"
+        user = f"watchdog-{role if script.parent.name == 'store' else 'agent'}"
+        commands = re.findall(r"[(,] ?'([A-Z]{3,})'", script.read_text())
+        words = {"WITHSCORES", "WITHVALUES", "LIMIT", "COUNT", "MAXLEN", "MINID"}
+        needed = {f"+{each.lower()}" for each in commands if each not in words}
+        assert needed - set(users[user]) == set(), f"{user} cannot run {script.name}"
 
 
 def test_an_agent_can_touch_neither_the_event_log_nor_another_namespace(tmp_path, closing):

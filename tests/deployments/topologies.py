@@ -121,10 +121,10 @@ class Monitored(ExitStack):
 
     @property
     def url(self):
-        return self.url_as("")
+        return self.url_as("", sentinel_user="")
 
-    def url_as(self, user):
-        query = f"sentinel_password={quote(SENTINEL_PASSWORD)}"
+    def url_as(self, user, sentinel_user="asker"):
+        query = f"sentinel_username={sentinel_user}&sentinel_password={quote(SENTINEL_PASSWORD)}"
         return url_of(self.sentinels, "+sentinel", "/main", query, user)
 
     def client(self):

@@ -205,7 +205,8 @@ def agent_cut_off(world):
 
 
 def laptop_sleep(world):
-    _paused(world, world.daemon, world.redis, world.agent)
+    """In the worst order: the agent stops first and wakes last."""
+    _paused(world, world.agent, world.redis, world.daemon)
 
 
 def _without_snapshot_files(world, incident):

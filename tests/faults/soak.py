@@ -1,5 +1,6 @@
 """A seeded mix of every fault, on one set of processes. `make soak` runs it."""
 
+import logging
 import random
 import shutil
 import tempfile
@@ -58,4 +59,5 @@ def soak(seconds, seed):
 
 
 if __name__ == "__main__":
+    logging.getLogger("paho").addHandler(logging.NullHandler())
     soak()

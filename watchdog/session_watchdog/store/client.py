@@ -12,7 +12,7 @@ from redis.exceptions import NoScriptError, RedisError
 from agents_sdk.wire.address import Node, RedisAddress
 from agents_sdk.wire.connecting import client_options, mend_for, problem_of
 from agents_sdk.wire.keys import Keys
-from agents_sdk.wire.route import GUIDE_TIMEOUT_SECONDS, REDIRECTS_MAX, Route
+from agents_sdk.wire.route import REDIRECTS_MAX, Route
 from agents_sdk.wire.scripts import Script
 
 TIMEOUT_SECONDS = 3.0
@@ -119,8 +119,7 @@ class _RoutedClient(redis.asyncio.Redis):
 
     def _client(self, node: Node, as_guide: bool = False) -> Any:
         if (node, as_guide) not in self._clients:
-            timeout = GUIDE_TIMEOUT_SECONDS if as_guide else TIMEOUT_SECONDS
-            options = client_options(self._address, timeout, node, as_guide=as_guide)
+            options = client_options(self._address, TIMEOUT_SECONDS, node, as_guide=as_guide)
             self._clients[node, as_guide] = _plain_client(options)
         return self._clients[node, as_guide]
 
