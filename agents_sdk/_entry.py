@@ -15,7 +15,6 @@ from agents_sdk._state import (
     Scope,
     current,
     enclosing,
-    holding,
     innermost_open,
     running_task,
 )
@@ -49,7 +48,6 @@ def open_run(run: Run, above: Scope | None, caller: FrameType) -> None:
     run.thread = threading.get_ident()
     root.strand = task or run.thread
     root.frame = frame = with_statement(caller)
-    root.under = holding.get()
     run.package = module_of(frame).partition(".")[0]
     if frame.f_code.co_flags & _GENERATOR:
         run.generator = frame

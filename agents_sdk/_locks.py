@@ -13,7 +13,7 @@ from typing import Any
 
 from agents_sdk._abort.inject import gated_method
 from agents_sdk._abort.stop import attend
-from agents_sdk._state import Hold, LockFacts, Run, holding, running_strand
+from agents_sdk._state import Hold, LockFacts, Run, running_strand
 from agents_sdk._steps import Wait
 
 _POLL_SECONDS = 0.02
@@ -107,18 +107,14 @@ class Acquisition:
 
     def _hold(self) -> None:
         run = self._wait.run
-        self._held = hold = Hold(self._facts, running_strand(), run.clock())
+        self._held = hold = Hold(self._facts, running_strand())
         self._facts.changes += 1
         self._facts.holders[hold] = None
         if not run.closed:
             run.holds[hold] = None
-        holding.set((*holding.get(), hold))
 
     def _release(self) -> Any:
         run, hold = self._wait.run, self._held
-        holding.set(
-            tuple(each for each in holding.get() if each in each.lock.holders and each is not hold)
-        )
         run.holds.pop(hold, None)
         self._facts.holders.pop(hold, None)
         self._facts.changes += 1

@@ -74,7 +74,6 @@ class LockFacts:
 class Hold:
     lock: LockFacts
     strand: Strand
-    began: float
 
 
 class Scope:
@@ -102,8 +101,6 @@ class Scope:
     """Opened by a thread that the session's context had not reached."""
     on: str | None = None
     lock: LockFacts | None = None
-    under: tuple[Hold, ...] = ()
-    """For a wait or a session: the locks that were held around it."""
 
     def open_ancestor(self) -> Scope:
         """Usually `parent`, but a step in a generator may close before those opened under it."""
@@ -297,4 +294,3 @@ INERT = Run(_NOBODY, Options(id=""))
 NOWHERE = INERT.root
 
 current: ContextVar[Scope] = ContextVar("agents_sdk.scope", default=NOWHERE)
-holding: ContextVar[tuple[Hold, ...]] = ContextVar("agents_sdk.holding", default=())

@@ -14,7 +14,6 @@ from agents_sdk._state import (
     Run,
     Scope,
     current,
-    holding,
     innermost_open,
     running_strand,
 )
@@ -151,7 +150,6 @@ class Wait(GuestStep):
     in_wait = True
 
     def __enter__(self) -> Self:
-        self.under = holding.get()
         is_guest = self.run.scope_in(current.get()) is None
         super().__enter__()
         self.guest = self.guest and is_guest

@@ -3,8 +3,10 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from support.servers import Broker, RedisServer
-from support.stack import Stack
+pytest.register_assert_rewrite("support")
+
+from support.servers import Broker, RedisServer  # noqa: E402
+from support.stack import Stack  # noqa: E402
 
 settings.register_profile(
     "seeded",

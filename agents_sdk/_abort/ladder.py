@@ -5,23 +5,24 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import cast
 
-from agents_sdk._abort import inject, main_thread
+from agents_sdk._abort import inject, main_thread, neighbours
 from agents_sdk._abort.cancel import Canceller
+from agents_sdk._abort.crew import Crew
 from agents_sdk._abort.places import may_interrupt, takes_lock
 from agents_sdk._abort.release import Releaser
 from agents_sdk._abort.stop import Stop
-from agents_sdk._abort.unblock import unblock
+from agents_sdk._abort.unblock import fails_when_ended, unblock
 from agents_sdk._errands import Errands
 from agents_sdk._inspect import frames, tasks
-from agents_sdk._inspect.census import Census, Worker, jobs_awaited
+from agents_sdk._inspect.census import Census, Worker
 from agents_sdk._state import Run, Scope, Strand, Task
 
-# A thread that has stood at one instruction for this long is taken to be blocked there.
-_PARKED_SECONDS = 0.02
+# An armed exception that has not landed in this time is waiting for a call to return.
+_LANDING_SECONDS = 0.02
+# A thread that stands at one instruction for this long is blocked, not just waiting for the GIL.
+_PARKED_SECONDS = 0.25
 # A loop that has not run our callback for this long is blocked, not just busy.
 _LOOP_PATIENCE_SECONDS = 0.04
-# A signal frees most calls at once, so only one that resists has its socket or child ended.
-_SIGNAL_PATIENCE_SECONDS = 0.25
 _UNBLOCK_EVERY_SECONDS = 0.25
 
 
@@ -31,6 +32,7 @@ class _Sighting:
     instruction: int
     since: float
     unblock_at: float = 0.0
+    will_fail: bool = False
 
 
 class Ladder:
@@ -47,7 +49,7 @@ class Ladder:
         self._sightings: dict[int, _Sighting] = {}
         self._blockers: dict[int, Task] = {}
         self._began = run.clock()
-        self._survey_at = self._began
+        self._crew = Crew(run, census, stop.cleanup)
         self.threads: list[Worker] = []
         self.finished = False
 
@@ -55,15 +57,10 @@ class Ladder:
         """Takes the next steps, and returns when to come back."""
         run, stop = self._run, self._stop
         was_closed = run.closed
-        if now >= self._survey_at and not was_closed:
-            # Cancelling an await cuts the only link from the task to its job in a pool.
-            stop.jobs |= jobs_awaited(self._census.workers_of(run), run)
-            self._survey_at = now if run.shields else now + stop.cleanup
-        self.threads = self._census.threads_of(run, stop.jobs)
-        stop.job_by_thread = {
-            cast(int, each.strand): each.job.future
+        self.threads = self._crew.threads(now)
+        stop.threads = {
+            each.strand: each.job.future if each.job and not _own_block(each) else None
             for each in self.threads
-            if each.job and each.job.future in stop.jobs
         }
         released = False
         if not run.shields:
@@ -72,17 +69,19 @@ class Ladder:
             if not run.closed and (task := self._task_in_block()):
                 self._stop_task(task, run.thread, now, inside_block=True)
             # Releasing a socket makes its read return, so the abort must be armed by then.
-            if now >= self._began + 2 * _PARKED_SECONDS or all(map(self._was_told, self.threads)):
+            if now >= self._began + 2 * _LANDING_SECONDS or all(map(self._was_told, self.threads)):
                 released = self._releaser.advance(now)
         if was_closed and released and not stop.released.done():
             stop.released.set_result(None)
-        self.finished = was_closed and released and not self.threads
+        self.finished = was_closed and released and not self.threads and self._crew.is_certain
         age = now - self._began
-        soonest = 0.002 if self.threads or self._blockers else _LOOP_PATIENCE_SECONDS
+        is_hurried = self.threads or self._blockers or not self._crew.is_certain
+        soonest = 0.002 if is_hurried else _LOOP_PATIENCE_SECONDS
         return now + max(soonest, min(age / 8, 0.05 if age < stop.grace else 0.2))
 
     def abandon(self) -> None:
         main_thread.withdraw(self._stop)
+        self._stop.threads = {}
         if not self._stop.released.done():
             self._stop.released.set_result(None)
 
@@ -105,9 +104,7 @@ class Ladder:
         if thread.inner_task is not None:
             self._stop_task(thread.inner_task, cast(int, thread.strand), now, inside_block=False)
             return
-        scope = thread.scope
-        is_own_block = scope.strand == thread.strand and (scope.guest or scope.kind == "session")
-        self._interrupt(thread, thread.strand, scope if is_own_block else None, now)
+        self._interrupt(thread, thread.strand, _own_block(thread), now)
 
     def _stop_task(self, task: Task, ident: int, now: float, inside_block: bool) -> None:
         run = self._run
@@ -137,26 +134,42 @@ class Ladder:
         seen = self._sightings.get(ident)
         if seen is None or seen.top is not top or seen.instruction != thread.instruction:
             seen = self._sightings[ident] = _Sighting(top, thread.instruction, now)
-        parked = now - seen.since >= _PARKED_SECONDS
+        still = now - seen.since
+        parked = still >= _PARKED_SECONDS
 
-        if ident in inject.armed and (parked or not stop.due(strand, now)):
+        if ident in inject.armed and (still >= _LANDING_SECONDS or not stop.due(strand, now)):
             # The time to clean up counts from when the exception lands.
             stop.told[strand] = now
-            if parked:
+            if still >= _LANDING_SECONDS:
+                neighbours.pass_wake_up_on(thread)
                 self._unblock(thread, seen, now)
         elif not stop.due(strand, now):
             seen.since = now
         elif main_thread.can_signal(ident):
             main_thread.interrupt(ident, run, stop, strand, top if parked else None)
-            if now - seen.since >= _SIGNAL_PATIENCE_SECONDS and may_interrupt(top, parked):
+            # A signal frees most calls at once. One that resists has its socket or child ended.
+            if still >= 2 * _PARKED_SECONDS and may_interrupt(top, parked):
                 self._unblock(thread, seen, now)
         elif may_interrupt(top, parked) and not takes_lock(top):
-            if thread.job and (future := thread.job.future):
-                # Or the exception could land in the pool's own handler, and kill its thread.
-                future.set_exception = inject.gated(future.set_exception)  # type: ignore[method-assign]
-            inject.arm(thread, run, stop, strand, block)
+            is_gated = strand in (ident, run.task) if block else thread.job and thread.job.future
+            seen.will_fail |= not is_gated and fails_when_ended(thread)
+            if seen.will_fail:
+                # Its own error will unwind it. Ours would land in whatever handles that one.
+                self._unblock(thread, seen, now)
+                return
+            neighbours.protect_pool(thread)
+            if inject.arm(thread, run, stop, strand, block):
+                neighbours.pass_wake_up_on(thread)
 
     def _unblock(self, thread: Worker, seen: _Sighting, now: float) -> None:
         if now >= seen.unblock_at:
             ended = unblock(thread, self._errands, self._stop.cleanup)
             seen.unblock_at = now + (self._stop.cleanup if ended else _UNBLOCK_EVERY_SECONDS)
+
+
+def _own_block(thread: Worker) -> Scope | None:
+    """The block whose end also ends the thread's work for the run, though its job may go on."""
+    scope = thread.scope
+    is_generators = scope.run.generator in thread.frames
+    is_opener = scope.strand == thread.strand or is_generators
+    return scope if is_opener and (scope.guest or scope.kind == "session") else None

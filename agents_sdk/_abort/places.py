@@ -8,7 +8,7 @@ from agents_sdk._inspect.frames import module_of, origin
 # An exception between two lines of these can leave a lock taken or a loop wedged, for everyone.
 _DELICATE_PACKAGES = {
     "_weakrefset", "anyio", "asyncio", "concurrent", "contextlib", "importlib", "_frozen_importlib",
-    "queue", "selectors", "threading", "weakref",
+    "queue", "threading", "weakref",
 }  # fmt: skip
 _DELICATE_FUNCTIONS = {
     "__aenter__", "__aexit__", "__del__", "__enter__", "__exit__", "_acquireLock", "_releaseLock",
@@ -17,26 +17,38 @@ _DELICATE_FUNCTIONS = {
 
 
 def may_interrupt(top: FrameType, parked: bool) -> bool:
-    """`parked`: the thread has stood at this very instruction for a while, so it is blocked."""
+    """`parked`: the thread has stood at this very instruction so long that it must be blocked."""
     frame: FrameType | None = top
     while frame is not None and origin(frame.f_code.co_filename) == "stdlib":
         frame = frame.f_back
     if frame is not None and module_of(frame).startswith("agents_sdk._"):
         return False
-    return parked or not (
-        module_of(top).partition(".")[0] in _DELICATE_PACKAGES
-        or top.f_code.co_name in _DELICATE_FUNCTIONS
-        or takes_lock(top)
-    )
+    if is_condition_wait(top):
+        return True
+    if module_of(top) == "selectors" and top.f_back is not None:
+        top = top.f_back
+    package = module_of(top).partition(".")[0]
+    if top.f_code.co_name in _DELICATE_FUNCTIONS or takes_lock(top):
+        # Under contention a thread can wait long for logging's lock, and get it at any moment.
+        return parked and package != "logging"
+    return parked or package not in _DELICATE_PACKAGES
+
+
+def is_condition_wait(top: FrameType) -> bool:
+    """Where an event, a queue or a future waits: on a private lock, and inside a `try`."""
+    return top.f_code.co_name == "wait" and module_of(top) == "threading" and _calls_acquire(top)
 
 
 def takes_lock(top: FrameType) -> bool:
-    """Whether the line is a bare `acquire()`. An exception as it returns would leak the lock.
-
-    The waits in `threading` are exempt: they acquire a private lock, inside a `try`.
-    """
-    if module_of(top) == "threading" and top.f_code.co_name != "acquire":
+    """Whether the line is a bare `acquire()`. An exception as it returns would leak the lock."""
+    if module_of(top) == "threading" and top.f_code.co_name in ("wait", "_wait_for_tstate_lock"):
         return False
-    return "acquire" in top.f_code.co_names and ".acquire(" in (
-        linecache.getline(top.f_code.co_filename, top.f_lineno or 0) or ".acquire("
-    )
+    return _calls_acquire(top)
+
+
+def _calls_acquire(top: FrameType) -> bool:
+    code = top.f_code
+    if "acquire" not in code.co_names:
+        return False
+    line = linecache.getline(code.co_filename, top.f_lineno or 0)
+    return not line or ".acquire(" in line

@@ -27,8 +27,8 @@ class Stop:
     works for both parent and child is not hit again while it cleans up."""
     cancels: dict[Task, int] = field(default_factory=dict)
     cancelling_before: dict[Task, int] = field(default_factory=dict)
-    jobs: set[Future[Any]] = field(default_factory=set)
-    job_by_thread: dict[int, Future[Any]] = field(default_factory=dict)
+    threads: dict[Strand, Future[Any] | None] = field(default_factory=dict)
+    """The threads last seen working for the run, each with its pool job if that is the work."""
     released: Future[None] = field(default_factory=Future)
 
     @property
@@ -63,14 +63,17 @@ def attend(run: Run, asks_to_work: bool = False) -> None:
 def _may_raise(run: Run, stop: Stop, strand: Strand, asks_to_work: bool) -> bool:
     in_context = current.get().run.within(run)
     if isinstance(strand, int):
-        job = stop.job_by_thread.get(strand)
-        if job is not None and job.running():
-            return True
-        if asyncio._get_running_loop() is not None and strand != run.root.strand:
-            return False  # A plain callback of the loop, which may serve anyone.
-        if run.closed:
-            return in_context and run.generator is None and strand != run.thread
-        return (in_context or asks_to_work) and not run.suspended
+        if job := stop.threads.get(strand):
+            return job.running()
+        if strand in stop.threads and in_context and run.generator is None:
+            return asyncio._get_running_loop() is None or strand == run.root.strand
+        if run.closed or run.suspended:
+            return False
+        if strand == run.root.strand:
+            return in_context or asks_to_work
+        # On a loop's thread this is a plain callback, which may serve anyone.
+        is_guest = asks_to_work and not in_context and asyncio._get_running_loop() is None
+        return is_guest or _is_caller(run)
     if run.closed or run.suspended:
         return False
     if run.generator is not None:
@@ -86,6 +89,7 @@ def _may_raise(run: Run, stop: Stop, strand: Strand, asks_to_work: bool) -> bool
 
 
 def _is_caller(run: Run) -> bool:
+    """Whether this code runs inside the generator that the block is in."""
     frame = sys._getframe().f_back
     while frame is not None and frame is not run.generator:
         frame = frame.f_back

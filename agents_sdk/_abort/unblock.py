@@ -6,7 +6,7 @@ import socket
 import struct
 import subprocess
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import cast
 
@@ -20,7 +20,8 @@ from agents_sdk._inspect.frames import module_of
 _DESCRIPTORS_MAX = 8
 _POLL_ENTRY = struct.Struct("ihh")
 _GENERIC_CALLS = {
-    "descriptor": (63, 64, 65, 66, 203, 206, 207, 211, 212),
+    "read": (63, 65, 207, 212),
+    "write": (64, 66, 203, 206, 211),
     "poll": (73,),
     "select": (72,),
     "epoll": (22, 441),
@@ -28,7 +29,8 @@ _GENERIC_CALLS = {
     "waitid": (95,),
 }
 _X86_CALLS = {
-    "descriptor": (0, 1, 19, 20, 42, 44, 45, 46, 47),
+    "read": (0, 19, 45, 47),
+    "write": (1, 20, 42, 44, 46),
     "poll": (7, 271),
     "select": (23, 270),
     "epoll": (232, 281, 441),
@@ -41,25 +43,26 @@ _CALLS = {n: kind for kind, ns in _TABLE.get(platform.machine(), {}).items() for
 
 def unblock(thread: Worker, errands: Errands, limit: float) -> bool:
     """Returns whether there was something to end."""
-    found = thread_object(cast(int, thread.strand))
-    native_id = found and found.native_id
-    call = _system_call(native_id) if native_id else None
+    call = _system_call(thread)
     if call is None:
         return _unblock_by_frames(thread, errands, limit)
     descriptors = [each for each in _descriptors(call) if each > 2]
     # A thread that watches many descriptors is some kind of event loop, and serves others too.
     if len(descriptors) > _DESCRIPTORS_MAX:
         return False
-    links = {each: _link(f"self/fd/{each}") for each in descriptors}
-    pipes = {link for link in links.values() if link.startswith("pipe:")}
-    sockets = [each for each, link in links.items() if link.startswith("socket:")]
-    awaited = _pid_awaited(call)
-    children = _children_behind(pipes, awaited) if pipes or awaited else []
-    # The call may have returned meanwhile, and its descriptor be someone else's by now.
-    if _system_call(cast(int, native_id)) != call:
-        return False
-    for descriptor in sockets:
-        shut_down(descriptor)
+    with ExitStack() as copies:
+        links = {each: _link(f"self/fd/{each}") for each in descriptors}
+        pipes = {link for link in links.values() if link.startswith("pipe:")}
+        # Copies first: were the call to return, its descriptors could soon be someone else's.
+        sockets = list(
+            _copied([n for n, link in links.items() if link.startswith("socket:")], copies)
+        )
+        awaited = _pid_awaited(call)
+        children = _children_behind(pipes, awaited) if pipes or awaited else []
+        if _system_call(thread) != call or not thread.has_not_moved():
+            return False
+        for descriptor in sockets:
+            shut_down(descriptor)
     for child in children:
         end = partial(
             end_process, child.pid, leads_group(child.pid), partial(is_alive, child), limit
@@ -68,8 +71,23 @@ def unblock(thread: Worker, errands: Errands, limit: float) -> bool:
     return bool(sockets or children)
 
 
-def _system_call(native_id: int) -> tuple[str, list[int]] | None:
-    fields = processes.read_proc(f"self/task/{native_id}/syscall").split()
+def _copied(descriptors: list[int], copies: ExitStack) -> Iterator[int]:
+    for descriptor in descriptors:
+        with suppress(OSError):
+            copy = os.dup(descriptor)
+            copies.callback(os.close, copy)
+            yield copy
+
+
+def fails_when_ended(thread: Worker) -> bool:
+    """A read just returns once its other end has gone, but a write raises."""
+    call = _system_call(thread)
+    return call is not None and call[0] == "write"
+
+
+def _system_call(thread: Worker) -> tuple[str, list[int]] | None:
+    found = thread_object(cast(int, thread.strand))
+    fields = processes.read_proc(f"self/task/{found and found.native_id}/syscall").split()
     if not fields or not _CALLS:
         return None
     if not fields[0].isdigit():
@@ -79,7 +97,7 @@ def _system_call(native_id: int) -> tuple[str, list[int]] | None:
 
 def _descriptors(call: tuple[str, list[int]]) -> Iterator[int]:
     kind, arguments = call
-    if kind == "descriptor":
+    if kind in ("read", "write"):
         yield arguments[0]
     elif kind == "poll":
         entries = _memory(arguments[0], min(arguments[1], 1024) * _POLL_ENTRY.size)
@@ -144,7 +162,7 @@ def _unblock_by_frames(thread: Worker, errands: Errands, limit: float) -> bool:
     """Without /proc, the standard library's own frames still say what they wait for."""
     for frame in reversed(thread.frames[-3:]):
         if module_of(frame) in ("socket", "ssl", "subprocess"):
-            owner = frame.f_locals.get("self")
+            owner = frame.f_locals.get("self") if thread.has_not_moved() else None
             if isinstance(owner, socket.socket | socket.SocketIO):
                 with suppress(ValueError):
                     shut_down(owner.fileno())

@@ -8,30 +8,19 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
+from functools import cached_property
 from types import FrameType
 from typing import Any, Generic, TypeVar
 
 from agents_sdk._inspect import frames as _frames
 from agents_sdk._inspect import processes, tasks, threads
+from agents_sdk._inspect.delegation import Delegate, Delegation, delegation
 from agents_sdk._state import NOWHERE, Run, Scope, Strand, Task
 
 _T = TypeVar("_T")
-_DELEGATING = {
-    ("asyncio.tasks", "_wait"),
-    ("asyncio.tasks", "wait_for"),
-    ("asyncio.tasks", "_wait_for_one"),
-    ("asyncio.taskgroups", "__aexit__"),
-    ("asyncio.taskgroups", "_aexit"),
-    ("anyio._backends._asyncio", "__aexit__"),
-    ("anyio._backends._asyncio", "run_sync_in_worker_thread"),
-    ("concurrent.futures._base", "result"),
-    ("concurrent.futures._base", "wait"),
-    ("concurrent.futures._base", "as_completed"),
-    ("threading", "join"),
-}
 
 
-@dataclass
+@dataclass(eq=False)
 class Worker:
     """A task or a thread, as it was seen."""
 
@@ -51,16 +40,21 @@ class Worker:
             return thread.name if thread else f"thread {self.strand}"
         return self.strand.get_name()
 
-    @property
-    def delegates(self) -> bool:
-        """Whether it only waits for other tasks or threads."""
-        if self.inner_task or (
-            not isinstance(self.strand, int) and any(tasks.awaited_by(self.strand))
-        ):
-            return True
-        return any(
-            (_frames.module_of(frame), frame.f_code.co_name) in _DELEGATING
-            for frame in self.frames[-3:]
+    @cached_property
+    def delegation(self) -> Delegation:
+        if self.inner_task is not None:
+            return Delegation([self.inner_task])
+        return delegation(self.strand, self.frames)
+
+    def has_not_moved(self) -> bool:
+        """Whether the thread stands, even now, where it was seen."""
+        top = self.frames[-1]
+        is_on_top = isinstance(self.strand, int) and _frames.top_frames().get(self.strand) is top
+        return is_on_top and top.f_lasti == self.instruction
+
+    def is_among(self, delegates: Collection[Delegate | None]) -> bool:
+        return self.strand in delegates or bool(
+            self.job and self.job.future and self.job.future in delegates
         )
 
 
@@ -185,39 +179,35 @@ class Census:
 
 
 def jobs_awaited(workers: Collection[Worker], run: Run) -> set[Future[Any]]:
-    jobs: set[Future[Any]] = set()
-    for worker in workers:
-        if run.generator is not None and run.generator not in worker.frames:
-            continue
-        if not isinstance(worker.strand, int):
-            jobs.update(
-                each for each in tasks.awaited_by(worker.strand) if isinstance(each, Future)
-            )
-        elif job := threads.job_awaited(worker.frames):
-            jobs.add(job)
-    return jobs
+    """Leaves out a job that others wait for too: it is not this session's alone."""
+    return {
+        each
+        for worker in workers
+        if run.generator is None or run.generator in worker.frames
+        if not worker.delegation.is_shielded
+        for each in worker.delegation.to
+        if isinstance(each, Future) and threads.waiters_of(each) <= 1
+    }
 
 
 def stuck_worker(run: Run, scope: Scope, workers: Collection[Worker]) -> Worker | None:
     """Whoever opened `scope`, or, if that only waits for others, the likeliest of those."""
 
+    if len(workers) == 1:
+        return next(iter(workers))
+
     def opened_it(worker: Worker) -> bool:
         return scope.frame in worker.frames or worker.strand == scope.strand
 
-    awaited = {
-        each
-        for worker in workers
-        if not isinstance(worker.strand, int)
-        for each in tasks.awaited_by(worker.strand)
-    }
+    awaited = {each for worker in workers for each in worker.delegation.to}
 
     def likelihood(worker: Worker) -> tuple[bool, ...]:
         return (
             any(_frames.is_users(frame, run.package) for frame in worker.frames),
             opened_it(worker) or worker.scope in (scope, NOWHERE),
-            not worker.delegates,
+            not worker.delegation.to,
             opened_it(worker),
-            worker.strand in awaited,
+            worker.is_among(awaited),
             isinstance(worker.strand, int),
         )
 

@@ -44,18 +44,35 @@ def failure_of(task: Task) -> BaseException | None:
 
 def awaited_by(task: Task) -> Iterator[Task | concurrent.futures.Future[Any]]:
     """The tasks and pool jobs that cancelling `task` would cancel too."""
-    waiter = getattr(task, "_fut_waiter", None)
-    for future in list(getattr(waiter, "_children", None) or [waiter])[:_AWAITED_MAX]:
-        if isinstance(future, asyncio.Task):
-            yield future
-        elif future is not None:
-            yield from _wrapped_jobs(future)
+    if (waiter := getattr(task, "_fut_waiter", None)) is not None:
+        yield from behind(waiter)
 
 
-def _wrapped_jobs(future: asyncio.Future[Any]) -> Iterator[concurrent.futures.Future[Any]]:
+def behind(future: asyncio.Future[Any]) -> Iterator[Task | concurrent.futures.Future[Any]]:
+    """Who is to complete the future: a task, those of a `gather`, or a pool's job."""
+    if future.done():
+        return
+    if isinstance(future, asyncio.Task):
+        yield future
+    elif children := getattr(future, "_children", None):
+        for child in list(children)[:_AWAITED_MAX]:
+            yield from behind(child)
+    else:
+        linked = _closed_over(future, "_call_check_cancel")
+        yield from (each for each in linked if isinstance(each, concurrent.futures.Future))
+
+
+def shielded_by(task: Task) -> Iterator[Task | concurrent.futures.Future[Any]]:
+    """Those that `task` awaits through `asyncio.shield`."""
+    for each in _closed_over(getattr(task, "_fut_waiter", None), "_outer_done_callback"):
+        if isinstance(each, asyncio.Future):
+            yield from behind(each)
+
+
+def _closed_over(future: object, callback_name: str) -> Iterator[object]:
+    """asyncio links one future to another only through the closure of a callback."""
     for callback, _ in list(getattr(future, "_callbacks", None) or ()):
-        if getattr(callback, "__name__", "") == "_call_check_cancel":
+        if getattr(callback, "__name__", "") == callback_name:
             for cell in callback.__closure__:
                 with suppress(ValueError):
-                    if isinstance(cell.cell_contents, concurrent.futures.Future):
-                        yield cell.cell_contents
+                    yield cell.cell_contents

@@ -66,14 +66,9 @@ def _scope_entered_by(call: object) -> Scope:
     return NOWHERE
 
 
-def job_awaited(frames: Sequence[FrameType]) -> Future[Any] | None:
-    """The job whose result this thread, and nobody else, is waiting for."""
-    for frame in frames[-2:]:
-        if frame.f_code.co_name == "result" and module_of(frame) == "concurrent.futures._base":
-            future = frame.f_locals.get("self")
-            if isinstance(future, Future) and len(getattr(future._condition, "_waiters", ())) <= 1:
-                return future
-    return None
+def waiters_of(job: Future[Any]) -> int:
+    """How many threads are blocked on the job's result."""
+    return len(getattr(job._condition, "_waiters", ())) + len(job._waiters)
 
 
 def loop_task(frames: Sequence[FrameType]) -> Task | None:

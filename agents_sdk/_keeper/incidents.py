@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from agents_sdk._abort.ladder import Ladder
@@ -256,15 +256,22 @@ class Incidents:
         if run.number in self._cases:
             self._finish(run, "ended", now)
 
-    def report_again(self, open_incidents: Mapping[str, str], since: float) -> None:
+    def report_again(
+        self, open_incidents: Mapping[str, str], to_obey: Collection[str], since: float
+    ) -> None:
         """Redis has forgotten, so it may have lost outcomes that it had acknowledged."""
         unanswered = dict(open_incidents)
         for at, report in self._outcomes:
             if unanswered.pop(report["incident"], None) is not None or at >= since:
                 self._outbox.report(report)
         for incident_id, run in unanswered.items():
-            if not run.isdigit() or int(run) not in self._leases:
+            if not run.isdecimal() or int(run) not in self._leases:
                 self._outbox.report({"kind": "ended", "incident": incident_id})
+            elif (
+                incident_id not in to_obey
+                and incident_id not in self._cases.get(int(run), _Case()).incidents
+            ):
+                self._outbox.report({"kind": "recovered", "incident": incident_id})
         for number, case in self._cases.items():
             for incident in case.incidents.values() if case.ladder else ():
                 self._report("opened", self._leases[number].run, incident)

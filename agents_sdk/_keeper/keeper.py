@@ -4,6 +4,7 @@ import json
 import logging
 import math
 from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
 from agents_sdk._errands import Errands
@@ -84,16 +85,34 @@ class Keeper:
             self.outbox.chunks.popleft()
             self._presence.answered(reply[1], now)
             self.hear_commands(reply[2][1::2])
-            return
-        _, stored_number, stored_runs, open_incidents = reply
-        self.outbox.start_over(stored_number, [run.decode() for run in stored_runs])
+            # By its name in the inbox too, or one that cannot be read would come for ever.
+            for command_id in _texts(reply[2][::2]):
+                if command_id not in self._heard:
+                    self.outbox.acknowledge(command_id)
+        else:
+            self._replace_all(now, *reply[1:5])
+
+    def _replace_all(
+        self,
+        now: float,
+        stored_number: int,
+        stored_runs: list[bytes],
+        open_incidents: list[bytes],
+        inbox: Sequence[bytes] = (),
+    ) -> None:
+        self.outbox.start_over(stored_number, _texts(stored_runs))
         for number, lease in self._by_number.items():
             self.outbox.file(number, lease.deadline_ms, lease.record)
             if lease.waits is not None:
                 self.outbox.file_waits(number, lease.waits)
-        names = [each.decode() for each in open_incidents]
-        since = now - self._settings.lease
-        self.incidents.report_again(dict(zip(names[::2], names[1::2], strict=True)), since)
+        names = _texts(open_incidents)
+        unobeyed = {*_texts(inbox)} - self._heard.keys() | {each["id"] for each in self._commands}
+        self.incidents.report_again(
+            dict(zip(names[::2], names[1::2], strict=True)),
+            # The id of a verdict's command begins with its incident's.
+            {each.partition(".")[0] for each in unobeyed},
+            since=now - self._settings.lease,
+        )
 
     def hear_commands(self, texts: list[bytes]) -> None:
         """A command comes by the bell and in each reply, until its acknowledgement is in."""
@@ -249,3 +268,7 @@ class Keeper:
         self.incidents.abort_if_due(command, lease, now)
         if lease.run.stop is not None:
             self._review(lease.run, now)
+
+
+def _texts(replies: Sequence[bytes]) -> list[str]:
+    return [each.decode(errors="replace") for each in replies]

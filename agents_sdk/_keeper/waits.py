@@ -3,13 +3,14 @@
 import math
 from collections.abc import Mapping
 
-from agents_sdk._inspect.census import Census, stuck_at
+from agents_sdk._inspect.census import Census, Worker, stuck_at
+from agents_sdk._inspect.delegation import Delegate
 from agents_sdk._keeper.leases import Lease
 from agents_sdk._keeper.limits import floor_ms, leaves_of
 from agents_sdk._keeper.outbox import Outbox
 from agents_sdk._keeper.pauses import Freezes
 from agents_sdk._snapshot.masking import shown_name
-from agents_sdk._state import Hold, LockFacts, Run, Scope, Strand
+from agents_sdk._state import LockFacts, Run, Scope, Strand
 from agents_sdk.wire import Json, derived_id, encode
 
 EDGES_MAX = 1_000
@@ -79,15 +80,14 @@ class Waits:
         if not leaves or (loop and loop.blocked() and not loop.is_blocked_by(run)):
             return None
         workers = self._census.workers_of(run)
-        waiting = {leaf.strand for leaf in leaves}
-        delegating = {worker.strand for worker in workers if worker.delegates}
+        held_up = _held_up(
+            {leaf.strand for leaf in leaves}, [*workers, *self._childrens(leaves, run)]
+        )
         # A parent that works on, while its child runs in the background, is not waiting for it.
-        if (
-            any(leaf.run is not run for leaf in leaves)
-            and run.root.strand not in waiting | delegating
-        ):
+        if run.root.strand not in held_up and any(leaf.run is not run for leaf in leaves):
             return None
-        holds = [h for h in list(run.holds) if _is_kept(h, run, leaves, waiting, delegating)]
+        # Nor is a lock stuck while its holder is another task that simply works on.
+        holds = [hold for hold in list(run.holds) if hold.strand in held_up]
         mark = derived_id(run.progress_at(), *(f"{id(leaf)} {leaf.began}" for leaf in leaves))
         lease.cycle_key = f"cycle:{mark}"
         first = next((leaf for leaf in leaves if leaf.run is run), run.root)
@@ -104,19 +104,30 @@ class Waits:
             "stuckAt": place and shown_name(place),
         }
 
+    def _childrens(self, leaves: list[Scope], run: Run) -> list[Worker]:
+        """The threads of child sessions, which a parent may know only by their pool's futures."""
+        return [
+            each
+            for leaf in leaves
+            if leaf.run is not run
+            for each in self._census.threads_of(leaf.run)
+        ]
 
-def _is_kept(
-    hold: Hold, run: Run, leaves: list[Scope], waiting: set[Strand | None], delegating: set[Strand]
-) -> bool:
-    """Whether the lock's holder is itself held up, and is not another task that simply works on."""
-    if hold.strand in waiting:
-        return True
-    return hold.strand in delegating and any(
-        hold in leaf.under
-        # Context does not reach plain threads, so for those the order of events must do.
-        or (hold.strand == run.root.strand == run.thread and leaf.began >= hold.began)
-        for leaf in leaves
-    )
+
+def _held_up(waiting: set[Strand | None], workers: list[Worker]) -> set[Delegate | None]:
+    """The waiting strands, and all those that cannot go on without one of them."""
+    held_up: set[Delegate | None] = set(waiting)
+    size = 0
+    while size != len(held_up):
+        size = len(held_up)
+        for worker in workers:
+            to, needs_all, _ = worker.delegation
+            is_held = (any if needs_all else all)(each in held_up for each in to)
+            if (to and is_held) or worker.strand in held_up:
+                held_up.add(worker.strand)
+                if worker.job is not None:
+                    held_up.add(worker.job.future)
+    return held_up
 
 
 def _lock(lock: LockFacts, run: Run) -> Json:

@@ -11,7 +11,7 @@ MASK = "[masked]"
 _SECRET_NAME = (
     r"(?:pass(?:word|wd|phrase)|(?<![a-z])(?:pass|pwd|auth|pin|otp|sig|dsn)|secret"
     r"|(?:api|access|private|secret|signing|encryption|account|subscription|license)[_ -]?key"
-    r"|[_-]key|token|authorization|credential|cookie|signature|connection[_ -]?string)"
+    r"|[_?&-]key|token|authorization|credential|cookie|signature|connection[_ -]?string)"
 )
 # `tokens` is a count, and `token_limit` is a setting, so a name must end with the telling word.
 _SECRET_KEY = re.compile(
@@ -44,8 +44,10 @@ _SHAPES = [
         r")",
         MASK,
     ),
+    (r"(?i)(cookie:\s{0,8})[^\n\"']++", rf"\1{MASK}"),
     (
-        rf"(?i)({_SECRET_NAME}s?(?<!tokens)\\?[\"']?\]?\s{{0,8}}[:=]\s{{0,8}}[bfr]?)"
+        rf"(?i)({_SECRET_NAME}s?(?<!tokens)\\?[\"']?\]?(?:: \w{{1,16}}(?= =))?+"
+        r"\s{0,8}[:=]\s{0,8}(?:[bfr](?=[\"']))?)"
         r"(?:(\\?[\"'])[^\"'\n]++|(?!\[masked|(?:bearer|basic|token|digest)\s|=)[^\s\"'&,;)}]++)",
         rf"\1\2{MASK}",
     ),

@@ -33,13 +33,15 @@ class Agent(Process):
         self.path = folder / "agent.py"
         self.path.write_text(_PRELUDE + textwrap.dedent(source))
 
-    def said(self, word):
+    def said(self, word, **facts):
         lines = (line for line in self.log.splitlines(True) if line.startswith('{"word": '))
         found = (json.loads(line) for line in lines if line.endswith("\n"))
-        return [each for each in found if each["word"] == word]
+        return [each for each in found if each.items() >= {"word": word, **facts}.items()]
 
-    def wait(self, word, timeout=PATIENCE):
-        return wait_for(lambda: self.said(word), lambda: f"{word!r} in:\n{self.log}", timeout)[0]
+    def wait(self, word, timeout=PATIENCE, **facts):
+        return wait_for(
+            lambda: self.said(word, **facts), lambda: f"{word!r} in:\n{self.log}", timeout
+        )[0]
 
     def tell(self, line=""):
         """Answers the script's `input()`."""

@@ -27,7 +27,7 @@ _SUGGESTED_ACTIONS = {
 }
 FINAL_SUMMARIES = {
     "session_aborted": "The session was aborted, and its work has stopped.",
-    "session_recovered": "The session moved on by itself, and was not aborted.",
+    "session_recovered": "What this incident was about no longer holds: the session moved on.",
     "session_ended": "The session ended without being aborted.",
     "session_lost": "The session's process never came back.",
 }

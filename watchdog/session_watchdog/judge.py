@@ -50,6 +50,8 @@ def judge_silence(run: Run, last_beat: int, silent_ms: int) -> Verdict:
         f"Process {holder.pid} on {holder.host} has sent no beat for {duration(silent_ms)}."
         f" It is dead, frozen, or cut off from Redis.{step}"
     )
+    if holder.death:
+        summary = f"Process {holder.pid} on {holder.host} {holder.death}.{step}"
     cause = Cause("process_silent", summary, run.step, run.stuck_at, silent_ms)
     return Verdict(run, derived_id(run.id, "silent", last_beat), cause, "silent")
 

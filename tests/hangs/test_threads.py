@@ -1,0 +1,285 @@
+"""Threads that are blocked on a socket, a child or a lock."""
+
+import psutil
+import pytest
+
+from support.outcomes import assert_freed, functions_in
+from support.waiting import wait_for
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+CHILDREN = {
+    "full-stderr-pipe": "import sys; sys.stderr.write('x' * 10**7)",
+    "password-prompt": "input('Password: ')",
+}
+
+
+@pytest.mark.parametrize("where", ["watched", "in_thread"])
+@pytest.mark.parametrize("child", CHILDREN)
+def test_an_owned_child_that_is_stuck_is_listed_and_ended(stack, stage, child, where):
+    agent = stage(
+        f"""
+        def tool(s):
+            pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+            child = s.own(subprocess.Popen([sys.executable, "-c", os.environ["CHILD"]], **pipes))
+            say("started", pid=child.pid)
+            child.stdout.read()  # hangs
+
+        {where}("s", tool)
+        input()
+        """,
+        CHILD=CHILDREN[child],
+    )
+    assert_freed(stack, agent, "no_progress", "# hangs", "tool")
+    pid = agent.wait("started")["pid"]
+    assert [each["pid"] for each in stack.snapshot()["children"]] == [pid]
+    assert not is_running(pid)
+
+
+BLOCKED_CALLS = {
+    "recv": "pair[0].recv(1)",
+    "sendall": "pair[0].sendall(bytes(10**8))",
+    "file-iteration": "for line in pair[0].makefile(): pass",
+    "select": "select.select([pair[0]], [], [])",
+    "selector": "selector.select()",
+    "run": "subprocess.run(['sleep', '600'])",
+    "run-in-a-shell": "subprocess.run('sleep 600; true', shell=True, capture_output=True)",
+    "term-ignored": "subprocess.run('trap \"\" TERM; sleep 600; true', shell=True)",
+    "pipe-iteration": "for _ in subprocess.Popen(['sleep', '600'], stdout=-1).stdout: pass",
+    "system": "os.system('sleep 600')",
+    "multiprocessing": "p = spawn.Process(target=time.sleep, args=(600,)); p.start(); p.join()",
+}
+
+
+@pytest.mark.parametrize("call", BLOCKED_CALLS)
+def test_a_worker_is_freed_without_help_and_nothing_else_is_touched(stack, stage, call):
+    agent = stage(f"""
+        import multiprocessing, select, selectors
+        spawn = multiprocessing.get_context("fork")
+        pair, others = socket.socketpair(), socket.socketpair()
+        selector = selectors.DefaultSelector()
+        selector.register(pair[0], selectors.EVENT_READ)
+        bystander = subprocess.Popen(["sleep", "601"])
+
+        def work():
+            try:
+                with wd.session("s", idle=0.5):
+                    {BLOCKED_CALLS[call]}  # hangs
+            except SessionAborted as e:
+                say("aborted", id="s", reason=e.reason)
+            others[1].send(b"x")
+            say("still fine", read=others[0].recv(1).decode(), bystander=bystander.poll())
+
+        threading.Thread(target=work).start()
+        input()
+    """)
+    assert_freed(stack, agent, "no_progress", "# hangs", "work")
+    agent.wait("still fine", read="x", bystander=None)
+
+    def commands():
+        children = psutil.Process(agent.pid).children(recursive=True)
+        return [each.cmdline() for each in children if is_running(each.pid)]
+
+    wait_for(lambda: commands() == [["sleep", "601"]], commands)
+
+
+HANDOVERS = {
+    "to_thread": "asyncio.to_thread(tool)",
+    "run_in_executor": "asyncio.get_running_loop().run_in_executor(None, tool)",
+    "wait_for": "asyncio.wait_for(asyncio.to_thread(tool), 600)",
+    "anyio": "anyio.to_thread.run_sync(tool)",
+}
+
+
+@pytest.mark.parametrize("call", ["recv", "sendall", "run"])
+@pytest.mark.parametrize("handover", HANDOVERS)
+def test_a_pool_thread_is_freed_and_serves_on(stack, stage, handover, call):
+    agent = stage(f"""
+        import anyio.to_thread
+        from concurrent.futures import ThreadPoolExecutor
+        pair = socket.socketpair()
+
+        def tool():
+            say("tool", thread=threading.get_ident())
+            {BLOCKED_CALLS[call]}  # hangs
+            say("side effect")
+
+        async def work(s):
+            await {HANDOVERS[handover]}
+
+        async def main():
+            asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+            await awatched("s", work, idle=1)
+            await asyncio.to_thread(input)
+            await anyio.to_thread.run_sync(say, "served")
+
+        asyncio.run(main())
+    """)
+    assert_freed(stack, agent, "no_progress", "# hangs", "tool")
+    agent.tell()
+    agent.finish()
+    assert agent.said("served")
+    assert not agent.said("side effect")
+    assert "Traceback" not in agent.log
+
+
+def test_executor_exhausted(stack, stage):
+    agent = stage(
+        """
+        from concurrent.futures import ThreadPoolExecutor
+        gate = threading.Event()
+
+        def tool():
+            gate.wait()  # hangs
+            say("side effect")
+
+        async def main():
+            asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(3))
+            work = lambda s: asyncio.to_thread(tool)
+            await asyncio.gather(*(awatched(f"s{n}", work) for n in range(5)))
+            for leaked in (3, 0):
+                while wd.health().leaked_threads != leaked:
+                    await asyncio.sleep(0.01)
+                say("leaked", count=leaked)
+                input()
+                gate.set()
+
+        asyncio.run(main())
+        """,
+        GRACE=0.5,
+    )
+    agent.wait("leaked", count=3)
+    assert len(agent.said("aborted")) == 5
+    wait_for(lambda: len(stack.alerts.of("abort_failed")) == 3)
+    wait_for(lambda: len(stack.alerts.of("session_aborted")) == 2)
+    for failure in stack.alerts.of("abort_failed"):
+        assert failure["blockExited"] is True
+        (thread,) = failure["leakedThreads"]
+        assert thread["stuckAt"] == agent.place("# hangs", "tool")
+
+    agent.tell()
+    agent.wait("leaked", count=0)
+    wait_for(lambda: len(stack.alerts.of("session_aborted")) == 5)
+    assert not agent.said("side effect")
+
+
+def test_two_bare_locks_are_an_honest_failure(stack, stage):
+    agent = stage(
+        """
+        a, b, both_hold = threading.Lock(), threading.Lock(), threading.Barrier(2)
+
+        def left(s):
+            with a:
+                both_hold.wait()
+                with b: pass  # left hangs
+
+        def right(s):
+            with b:
+                both_hold.wait()
+                with a: pass  # right hangs
+
+        in_thread("left", left), in_thread("right", right)
+        input()
+        """,
+        GRACE=0.5,
+    )
+    for side in ("left", "right"):
+        failure = stack.alerts.wait("abort_failed", sessionId=side)
+        assert (failure["reason"], failure["blockExited"]) == ("no_progress", False)
+        assert failure["leakedThreads"][0]["stuckAt"] == agent.place(f"# {side} hangs", side)
+        assert functions_in(stack.snapshot(sessionId=side)["threads"][0])[-1] == side
+    assert not stack.alerts.of("session_aborted")
+
+
+@pytest.mark.parametrize("take", ["lock.acquire(); lock.release()", "with lock: pass"])
+def test_a_lock_that_is_granted_after_the_abort_is_not_leaked(stack, stage, take):
+    agent = stage(
+        f"""
+        lock = threading.Lock()
+
+        def work(s):
+            {take}
+            while True: time.sleep(0.01)
+
+        with lock:
+            worker = in_thread("s", work)
+            input()
+        worker.join()
+        say("lock", free=lock.acquire(timeout=5))
+        """,
+        GRACE=0.3,
+    )
+    stack.alerts.wait("abort_failed")
+    agent.tell()
+    assert agent.wait("lock")["free"]
+    stack.alerts.wait("session_aborted")
+
+
+def test_a_plain_thread_works_for_the_session_while_its_step_is_open(stack, stage):
+    agent = stage("""
+        pair = socket.socketpair()
+
+        def helper(s):
+            try:
+                with s.step("helper"):
+                    pair[0].sendall(bytes(10**8))  # hangs
+            except BaseException:
+                pass
+            input()
+            say("helper lives on")
+
+        def work(s):
+            thread = threading.Thread(target=helper, args=(s,))
+            thread.start()
+            threading.Event().wait()
+
+        watched("s", work)
+    """)
+    assert_freed(stack, agent, "no_progress", "# hangs", "helper")
+    stack.watched_for(0.3)
+    agent.tell()
+    agent.wait("helper lives on")
+
+
+def test_a_waiter_that_wakes_only_to_abort_does_not_use_up_the_wake_up(stack, stage):
+    agent = stage(
+        """
+        slot = threading.Semaphore(0)
+
+        def patient(s):
+            input()
+            say("queueing")
+            slot.acquire()
+
+        first = in_thread("s", lambda s: slot.acquire())
+        second = in_thread("patient", patient, idle=600)
+        while len(slot._cond._waiters) < 2:
+            time.sleep(0.01)
+        slot.release()
+        first.join(), second.join()
+        """,
+        GRACE=0.3,
+    )
+    stack.alerts.wait("abort_failed")
+    agent.tell()
+    agent.finish()
+    assert agent.said("aborted", id="s") and agent.said("finished", id="patient")
+
+
+@pytest.mark.parametrize("where", ["watched", "in_thread"])
+def test_a_thread_that_polls_in_short_waits_is_freed(stack, stage, where):
+    agent = stage(f"""
+        def poll(s):
+            while not threading.Event().wait(0.002):  # polls
+                pass
+
+        {where}("s", poll)
+        input()
+    """)
+    assert_freed(stack, agent, "no_progress", "# polls", "poll")
