@@ -185,5 +185,5 @@ class Outbox:
         self._number = max(self._number, stored_number)
         self._leases = {int(run): ["close", run] for run in stored_runs if _NUMBER.fullmatch(run)}
         self._filed = set(self._leases)
-        self._waits = {number: ["waits", str(number), None] for number in self._leases}
+        self._waits = {number: ["waits", str(number), None] for number in sorted(self._leases)}
         self.is_urgent = True

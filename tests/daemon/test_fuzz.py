@@ -47,7 +47,7 @@ VALUES = st.recursive(
 
 @st.composite
 def damaged(draw, document):
-    """A valid document with one part replaced or removed. Pure noise would not get past the door."""
+    """A valid document with one part replaced or removed. Pure noise would not get far."""
     if not isinstance(document, dict | list) or not document or draw(st.integers(0, 9)) == 9:
         return draw(VALUES)
     copy = document.copy()

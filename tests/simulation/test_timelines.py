@@ -12,7 +12,7 @@ import pytest
 from agents_sdk._keeper.leases import Leases
 from agents_sdk._keeper.outbox import Outbox
 from agents_sdk.wire.scripts import BEAT
-from session_watchdog import leadership
+from session_watchdog import leadership, reports
 from session_watchdog.store import leader
 from support.simulation import Simulation
 from support.world import World
@@ -41,7 +41,7 @@ def simulate(shared_redis, namespace, tmp_path):
 
 @pytest.mark.parametrize(
     "seeds",
-    [SEEDS[start : start + 20] for start in range(0, len(SEEDS), 20)],
+    [SEEDS[start : start + 10] for start in range(0, len(SEEDS), 10)],
     ids=lambda seeds: f"{seeds[0]}-{seeds[-1]}",
 )
 def test_the_promises_hold_through_faults(simulate, seeds):
@@ -66,7 +66,7 @@ def test_the_timelines_reach_every_fault_and_every_outcome(simulate):
 
 
 def test_a_seed_always_gives_the_same_faults(simulate):
-    assert simulate(3) == simulate(3)
+    assert simulate(5) == simulate(5)
 
 
 def plant(monkeypatch, script, right, wrong):
@@ -96,8 +96,8 @@ def a_gap_in_the_beats_goes_unnoticed(monkeypatch):
     plant(monkeypatch, BEAT, "chunk.after ~= stored or ", "")
 
 
-def an_event_may_be_appended_twice(monkeypatch):
-    plant(monkeypatch, leader._APPLY, "if repeated or ", "if ")
+def a_recovery_is_called_an_abort(monkeypatch):
+    monkeypatch.setitem(reports._FINAL_TYPES, "recovered", "session_aborted")
 
 
 def a_dead_holders_bell_is_kept(monkeypatch):
@@ -111,7 +111,7 @@ def a_dead_holders_bell_is_kept(monkeypatch):
         (renewals_are_not_sent, "kept its limit"),
         (the_watch_clock_runs_fast, "was not silent"),
         (a_gap_in_the_beats_goes_unnoticed, "kept its limit|never freed|never reported"),
-        (an_event_may_be_appended_twice, "Reported twice"),
+        (a_recovery_is_called_an_abort, "has not stopped"),
         (a_dead_holders_bell_is_kept, "bell:"),
     ],
 )

@@ -2,9 +2,11 @@
 
 import random
 from collections import Counter
+from unittest import mock
 
 import redis
 
+from agents_sdk._keeper.leases import Lease
 from session_watchdog.policy import Policy
 from support.simulation_actors import Actor, Knot
 from support.simulation_promises import Promises
@@ -65,6 +67,11 @@ class Simulation:
         return fault
 
     def run(self):
+        # The keeper has sets of leases, whose order must not depend on where they lie in memory.
+        with mock.patch.object(Lease, "__hash__", lambda lease: lease.run.number):
+            self._run()
+
+    def _run(self):
         for _ in range(2):
             self._start_process()
             self._start_daemon()

@@ -136,7 +136,7 @@ class World:
 
 
 class Daemon:
-    """The daemon's real parts. Every call to Redis goes through `link`, which a test may replace."""
+    """The daemon's real parts. Each call to Redis goes through `link`, for a test to replace."""
 
     def __init__(self, world):
         self._world = world
@@ -201,5 +201,5 @@ class _Client:
         return command
 
     async def hscan_iter(self, key, count):
-        for pair in self._daemon.link(lambda: list(self._redis.hscan_iter(key, count=count))):
+        for pair in self._daemon.link(lambda: sorted(self._redis.hscan_iter(key, count=count))):
             yield pair

@@ -32,6 +32,7 @@ class Process:
         self.works = []
         self.errands = _Errands()
         self.holder = Holder(world.clock(5_000 + 977_003 * len(world.processes)), lambda: None)
+        self.holder.id = f"process{len(world.processes)}"
         presence = Presence(self.errands, "the world", world.keys.namespace)
         settings = Settings("tests", lease, grace, False)
         self.keeper = Keeper(self.holder, settings, self.errands, presence)

@@ -66,7 +66,10 @@ end
 
 -- One holder's broken keys must not stop the scan of the others, hence `pcall`.
 local overdue, left = {}, most
-for _, id in ipairs(redis.call('SRANDMEMBER', prefix .. 'due', most)) do
+local holders = redis.call('SRANDMEMBER', prefix .. 'due', most)
+-- A set's order differs from server to server. A seeded simulation must not.
+if #holders < most then table.sort(holders) end
+for _, id in ipairs(holders) do
   if left <= 0 then break end
   local ok, found = pcall(overdue_of, id, left)
   if not ok then broken[#broken + 1] = 'holder:' .. id end
