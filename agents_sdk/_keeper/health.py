@@ -67,12 +67,13 @@ class Presence:
         elif not self.daemon:
             self.problem = f"No daemon has been seen yet in namespace {self._namespace!r}."
 
-    def failed(self, why: str) -> None:
+    def failed(self, why: str, mend: str | None = None) -> None:
+        mend = mend or "Start it, correct the URL, or try `session-watchdog serve --embedded`"
         self.redis, self._watch_clock, self._still_since = False, None, None
         self._lose(
             "redis",
             f"Redis at {self._where} cannot be used ({why}), so sessions run unwatched."
-            " Start it, correct the URL, or try `session-watchdog serve --embedded`.",
+            f" {mend}.",
         )
 
     def _lose(self, part: str, problem: str) -> None:

@@ -67,8 +67,7 @@ class Link:
                     failures += 1
                     # A connection that was dropped once, and came straight back, is no news.
                     if failures > 1:
-                        words = problem_of(error), mend_for(self._address, error)
-                        self._post("failure", ". ".join(filter(None, words)))
+                        self._post("failure", (problem_of(error), mend_for(self._address, error)))
                         self._back_off(failures)
         _disconnect(client)
 

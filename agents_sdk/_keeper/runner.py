@@ -112,7 +112,7 @@ class Runner:
         elif kind == "commands":
             self._keeper.hear_commands(content)
         elif kind == "failure":
-            self._presence.failed(content)
+            self._presence.failed(*content)
         elif kind == "close" and self._closing_since is None:
             self._closing_since = time.monotonic()
 
