@@ -83,6 +83,8 @@ def close_run(run: Run) -> Stop | None:
     """Returns the abort, if one came before the end."""
     root = run.root
     stop = None if run.closed else run.settle(None)
+    if stop is not None:
+        run.stop = stop  # Whoever won may not have got this far, and the keeper must not miss it.
     if run.parent is not None:
         root.open_ancestor().last = run.clock()
     root.closed = run.closed = True

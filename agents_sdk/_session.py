@@ -13,12 +13,14 @@ from agents_sdk._abort import edge
 from agents_sdk._abort.inject import gated_method
 from agents_sdk._abort.release import Release, add_release, release_of
 from agents_sdk._abort.stop import attend
+from agents_sdk._budget import Amounts, Budget, Dollars, Price, Tally
 from agents_sdk._entry import close_run, open_run, parent_scope
 from agents_sdk._errors import StallWarning
 from agents_sdk._inspect.frames import stack, users_place
 from agents_sdk._locks import Acquisition
 from agents_sdk._repeats import WARN_AT_TURN, Repeats, Repetition, digest_of
 from agents_sdk._snapshot.notes import add_notes
+from agents_sdk._spending import spend, tally_of
 from agents_sdk._state import INERT, Holder, Options, Run, Scope, current, enclosing
 from agents_sdk._steps import GuestStep, Shield, Step, Wait
 from agents_sdk.wire import checked_name
@@ -47,6 +49,7 @@ class Request:
     observe: bool | None
     observe_default: bool
     parent: "Session | bool"
+    budget: Budget | None = None
 
     def options(self, above: Scope | None) -> Options:
         base = (
@@ -62,6 +65,7 @@ class Request:
             max_repeats=self.max_repeats or base.max_repeats,
             observe=base.observe if self.observe is None else self.observe,
             labels={**(base.labels or {}), **self.labels},
+            budget=self.budget,
         )
 
 
@@ -154,6 +158,28 @@ class Session:
             _record(run, tool, digest_of(tool, args, result))
         if run.stop is not None:
             attend(run)
+
+    def spend(
+        self,
+        *,
+        tokens: int | None = None,
+        usd: Dollars | None = None,
+        steps: int | None = None,
+        prompt_tokens: int | None = None,
+        completion_tokens: int | None = None,
+        price: Price | None = None,
+    ) -> None:
+        """Charges the session and its parents. Spending past a budget aborts, in this call.
+
+        `tokens` defaults to the prompt's and the completion's, and `price` adds their cost.
+        """
+        amounts = Amounts.checked(tokens, prompt_tokens, completion_tokens, usd, steps, price)
+        spend(self._run.scope_in(current.get()) or self._run.root, amounts)
+
+    @property
+    def budget(self) -> Tally:
+        """What has been spent so far, what is left, and whether that is `low`."""
+        return tally_of(self._run)
 
     def note(self, /, **context: object) -> None:
         """Adds context to the snapshot. It is copied, masked and trimmed now."""

@@ -18,9 +18,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import FrameType
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
-from agents_sdk.wire import run_id
+from agents_sdk._budget import Amounts, Budget
+from agents_sdk.wire import Json, run_id
 
 if TYPE_CHECKING:
     from agents_sdk._abort.release import Release
@@ -43,6 +44,9 @@ _YIELD_VALUE, _RESUME = opcode.opmap["YIELD_VALUE"], opcode.opmap["RESUME"]
 class Holder:
     """One process's sessions, and the queues through which they get the keeper's attention."""
 
+    abort_grace = 5.0
+    may_interrupt = True
+
     def __init__(self, clock: Callable[[], float], wake: Callable[[], None]) -> None:
         self.id = os.urandom(8).hex()
         self.clock = clock
@@ -52,6 +56,8 @@ class Holder:
         self.runs: dict[int, Run] = {}
         self.urgent: deque[Run] = deque()
         self.changed: deque[Run] = deque()
+        self.spending = threading.RLock()
+        """Held by a spender while it adds. The keeper reads `Run.spent` without it."""
 
     def disown(self) -> None:
         """Turns every run inert, as those inherited through `fork()` must be."""
@@ -74,6 +80,13 @@ class LockFacts:
 class Hold:
     lock: LockFacts
     strand: Strand
+
+
+class GuardedCall(Protocol):
+    is_over: bool
+
+    def facts(self) -> Json:
+        """For the snapshot. The keeper calls it, so it takes no lock and runs no user's code."""
 
 
 class Scope:
@@ -120,6 +133,7 @@ class Options:
     max_repeats: float = math.inf
     observe: bool = False
     labels: dict[str, str] | None = None
+    budget: Budget | None = None
 
 
 class Run:
@@ -161,6 +175,8 @@ class Run:
     repeat_warning: Repetition | None = None
     repeated: Repetition | None = None
     """Set once a cycle has reached `max_repeats`."""
+    spent = Amounts()
+    budget_warned: tuple[str, ...] = ()
 
     def __init__(self, holder: Holder, options: Options) -> None:
         self.holder = holder
@@ -187,11 +203,18 @@ class Run:
         self.releases: list[Release] = []
         self.warning_callbacks: list[Callable[[StallWarning], object]] = []
         self.dead_tasks: list[dict[str, Any]] = []
+        self.warnings_due: list[StallWarning] = []
+        self.guarded_calls: dict[GuardedCall, None] = {}
         self._fate: list[Stop | None] = []
 
     @property
     def id(self) -> str:
         return run_id(self.holder.id, self.number)
+
+    @property
+    def has_news(self) -> bool:
+        """Whether the keeper must look at it, even if it closed before they ever met."""
+        return bool(self.stop or self.repeat_warning or self.warnings_due)
 
     def settle(self, stop: Stop | None) -> Stop | None:
         """The block's exit (None) and an abort race through here, and the first one stands."""

@@ -11,6 +11,7 @@ from typing import Self
 
 from agents_sdk import _checks, wire
 from agents_sdk._abort import inject, main_thread
+from agents_sdk._budget import Budget
 from agents_sdk._keeper.client import make_client
 from agents_sdk._keeper.health import Health
 from agents_sdk._keeper.runner import Runner
@@ -77,6 +78,7 @@ class Watchdog:
         warn_after: float | None = None,
         max_task_age: float | None = None,
         max_repeats: float | None = None,
+        budget: Budget | None = None,
         labels: Mapping[str, str] | None = None,
         observe: bool | None = None,
         parent: Session | bool | None = True,
@@ -89,6 +91,8 @@ class Watchdog:
         """
         if parent is not None and not isinstance(parent, Session | bool):
             raise TypeError(f"parent={parent!r} is not a session. Pass a Session, or False.")
+        if budget is not None and not isinstance(budget, Budget):
+            raise TypeError(f"budget={budget!r} is not a Budget. Pass Budget(tokens=100_000).")
         if observe is False and self._settings.interrupt:
             main_thread.take_signal()
         return Session(
@@ -104,6 +108,7 @@ class Watchdog:
                 observe,
                 self._observe,
                 True if parent is None else parent,
+                budget,
             )
         )
 
@@ -135,6 +140,8 @@ class Watchdog:
         with self._start_lock:
             if self._runner is None:
                 self._runner = Runner(self._settings, self._address, self._keys)
+                self._runner.holder.abort_grace = self._settings.abort_grace
+                self._runner.holder.may_interrupt = self._settings.interrupt
                 if self._is_closed:
                     self._runner.holder.closed = True
                 else:

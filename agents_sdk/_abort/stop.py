@@ -9,10 +9,21 @@ from typing import Any
 
 from agents_sdk._errors import Abort
 from agents_sdk._state import Run, Strand, Task, current, running_strand
+from agents_sdk.wire import Json
 
 CANCEL_MESSAGE = "aborted by Session Watchdog"
 # Three deliveries then fit into the grace period.
 _CLEANUP_SHARE = 0.4
+
+
+@dataclass
+class Account:
+    """What a spender that marked a run leaves for the keeper to report."""
+
+    summary: str
+    snapshot: Json | None = None
+    child: Run | None = None
+    """Marked with it, on the way down to the spender."""
 
 
 @dataclass(eq=False)
@@ -30,6 +41,7 @@ class Stop:
     threads: dict[Strand, Future[Any] | None] = field(default_factory=dict)
     """The threads last seen working for the run, each with its pool job if that is the work."""
     released: Future[None] = field(default_factory=Future)
+    account: Account | None = None
 
     @property
     def cleanup(self) -> float:
@@ -40,7 +52,7 @@ class Stop:
         return now >= self.told.get(strand, -math.inf) + self.cleanup
 
 
-def attend(run: Run, asks_to_work: bool = False) -> None:
+def attend(run: Run, asks_to_work: bool = False, spends: bool = False) -> None:
     """The slow path of all progress: tells the keeper, or raises the abort."""
     stop = run.stop
     if stop is None:
@@ -51,7 +63,9 @@ def attend(run: Run, asks_to_work: bool = False) -> None:
             return
         run.attention = True
     strand, now = running_strand(), run.clock()
-    if run.shields or not stop.due(strand, now) or not _may_raise(run, stop, strand, asks_to_work):
+    if run.shields or not stop.due(strand, now):
+        return
+    if not (_may_raise(run, stop, strand, asks_to_work) or (spends and _is_spender(run, strand))):
         return
     is_first = strand not in stop.told
     stop.told[strand] = now
@@ -86,6 +100,15 @@ def _may_raise(run: Run, stop: Stop, strand: Strand, asks_to_work: bool) -> bool
         not isinstance(each, int) and not stop.due(each, now) for each in list(stop.told)
     )
     return in_context and not unwinding and not strand.cancelling()
+
+
+def _is_spender(run: Run, strand: Strand) -> bool:
+    """Whoever spends past the budget works for the run, though the keeper has yet to see that."""
+    if run.closed or run.suspended:
+        return False
+    if isinstance(strand, int):
+        return asyncio._get_running_loop() is None
+    return current.get().run.within(run) and not strand.cancelling()
 
 
 def _is_caller(run: Run) -> bool:

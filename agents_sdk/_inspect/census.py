@@ -85,21 +85,21 @@ class _Survey(Generic[_T]):
 
 
 class Census:
-    """Used by the keeper's thread alone, and dropped after each turn: it holds on to frames."""
+    """Used by one thread alone, and dropped after each turn: it holds on to frames."""
 
-    def __init__(self) -> None:
+    def __init__(self, sees_own_thread: bool = False) -> None:
+        self._sees_own_thread = sees_own_thread
         self.threads = _Survey(self._read_threads)
         self.children = _Survey(lambda: processes.descendants(os.getpid()))
         self._tasks: dict[asyncio.AbstractEventLoop, _Survey[dict[Run, list[Task]]]] = {}
 
     def forget(self) -> None:
-        self.__init__()  # type: ignore[misc]
+        self.__init__(self._sees_own_thread)  # type: ignore[misc]
 
-    @staticmethod
-    def _read_threads() -> dict[int, Worker]:
+    def _read_threads(self) -> dict[int, Worker]:
         seen = {}
         for ident, top in _frames.top_frames().items():
-            if ident != threading.get_ident():
+            if self._sees_own_thread or ident != threading.get_ident():
                 at, frames = top.f_lasti, _frames.stack(top)
                 job = threads.job_of(frames)
                 seen[ident] = Worker(ident, frames, job.scope if job else NOWHERE, job, at)

@@ -6,14 +6,15 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from agents_sdk._abort.ladder import Ladder
-from agents_sdk._abort.stop import Stop
+from agents_sdk._abort.stop import Account, Stop
 from agents_sdk._errands import Errands
 from agents_sdk._inspect.census import Census, Worker
 from agents_sdk._keeper import limits
+from agents_sdk._keeper.heading import heading_of
 from agents_sdk._keeper.leases import Lease, identity
 from agents_sdk._keeper.outbox import Outbox
 from agents_sdk._keeper.settings import Settings
-from agents_sdk._snapshot.build import brief, take_snapshot
+from agents_sdk._snapshot.build import brief, snapshot_text, take_snapshot
 from agents_sdk._snapshot.masking import shown_name
 from agents_sdk._state import Run
 from agents_sdk.wire import Json, derived_id
@@ -32,6 +33,8 @@ class _Incident:
     stall: int | None
     """Which of the run's stalls it is about, if it is about one."""
     is_observed: bool = False
+    taken: Json | None = None
+    """The snapshot, if the spender took it."""
 
 
 @dataclass
@@ -101,12 +104,16 @@ class Incidents:
 
     def review(self, lease: Lease, now: float) -> float | None:
         """Moves the run's incidents on. Returns when to come back, or None once it is over."""
-        run, case = lease.run, self._cases.get(lease.run.number)
+        # Read first: a run that had closed by now was marked by now, or never will be.
+        run, is_closed = lease.run, lease.run.closed
+        if run.stop is not None and run.stop.account is not None:
+            self._adopt(lease, run.stop, run.stop.account, now)
+        case = self._cases.get(run.number)
         if case is None:
-            return None if run.closed else math.inf
+            return None if is_closed else math.inf
         if case.ladder is not None:
             return self._climb(lease, case, case.ladder, now)
-        if run.closed:
+        if is_closed:
             self._finish(run, "recovered" if run.stands_in else "ended", now)
             return None
         for incident in list(case.incidents.values()):
@@ -141,15 +148,37 @@ class Incidents:
         if run.settle(stop) is stop:
             run.stop = stop
             run.attention = True
-            case.ladder = Ladder(run, stop, self._census, self._errands, self._settings.interrupt)
-            case.fail_at = now + stop.grace
+            self._begin_to_stop(run, case, stop, now)
+
+    def _adopt(self, lease: Lease, stop: Stop, account: Account, now: float) -> None:
+        """The run was marked by its own spending."""
+        run, stop.account = lease.run, None
+        cause = {
+            "reason": stop.reason,
+            "summary": account.summary,
+            "step": stop.step,
+            "stuckAt": stop.stuck_at,
+        }
+        incident = _Incident(stop.incident_id, cause, None, None, taken=account.snapshot)
+        case = self._cases.setdefault(run.number, _Case())
+        case.incidents[incident.id] = incident
+        if account.child is not None and account.child.stop is not None:
+            case.children.add(account.child)
+        self._begin_to_stop(run, case, stop, now)
+        self._snapshot(lease, incident, now)
+        incident.taken = None
+        self._report("opened", run, incident)
+
+    def _begin_to_stop(self, run: Run, case: _Case, stop: Stop, now: float) -> None:
+        case.ladder = Ladder(run, stop, self._census, self._errands, self._settings.interrupt)
+        case.fail_at = now + stop.grace
 
     def _climb(self, lease: Lease, case: _Case, ladder: Ladder, now: float) -> float | None:
         run = lease.run
         if not run.shields and (now >= case.cascade_at or run.closed):
             self._cascade(run, case, now)
         again_at = ladder.climb(now)
-        case.children = {each for each in case.children if each.number in self._leases}
+        case.children = {each for each in case.children if each.number in run.holder.runs}
         if ladder.finished and not case.children:
             strays = [
                 task
@@ -217,21 +246,12 @@ class Incidents:
         scope = limits.stalled_scope(limit.scope if limit else run.root, scopes)
         cause.setdefault("step", limits.step_name(scope))
         cause.setdefault("inactiveMs", max(limits.floor_ms(now - run.progress_at()), 0))
-        about = self._settings.hello
-        heading = {
-            "id": incident.id,
-            "incidentId": None if standalone else incident.id,
-            "sessionId": run.options.id or None,
-            "runId": run.id,
-            "service": about["service"],
-            "host": about["host"],
-            "pid": about["pid"],
-            "labels": identity(run).get("labels", {}),
-            "reason": cause["reason"],
-            "stagnantStep": cause["step"],
-        }
+        heading = heading_of(run, self._settings.hello, incident.id, cause, standalone)
         try:
-            snapshot, place = take_snapshot(run, scope, self._census, heading)
+            if incident.taken is not None:
+                snapshot, place = snapshot_text(heading, incident.taken), None
+            else:
+                snapshot, place = take_snapshot(run, scope, self._census, heading)
             cause["stuckAt"] = cause.get("stuckAt") or (place and shown_name(place))
             report = self._report_of("snapshot", run, incident, standalone=standalone)
             if self._outbox.upload(report, incident.id, snapshot):

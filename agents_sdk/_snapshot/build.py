@@ -13,6 +13,7 @@ from types import FrameType
 from agents_sdk._errors import Abort, SessionAborted
 from agents_sdk._inspect import frames, processes, tasks
 from agents_sdk._inspect.census import Census, Worker, stuck_at, stuck_worker
+from agents_sdk._snapshot.extras import budget_part, guards_part
 from agents_sdk._snapshot.masking import shown, shown_name
 from agents_sdk._snapshot.trimming import encoded_within_limit, fold_frames
 from agents_sdk._state import DEAD_TASKS_MAX, Run, Scope, Task
@@ -27,6 +28,18 @@ _PYTHON = platform.python_version()
 
 def take_snapshot(run: Run, scope: Scope, census: Census, heading: Json) -> tuple[str, str | None]:
     """The snapshot as JSON text, and its `stuckAt`. `scope` is the part that stalled."""
+    body, place = snapshot_body(run, scope, census)
+    return snapshot_text(heading, body), place
+
+
+def snapshot_text(heading: Json, body: Json) -> str:
+    return encoded_within_limit({"schemaVersion": SNAPSHOT_VERSION, **heading, **body})
+
+
+def snapshot_body(
+    run: Run, scope: Scope, census: Census, culprit: Worker | None = None
+) -> tuple[Json, str | None]:
+    """`culprit` is the task or thread to show as stuck, where that is known."""
     give_up_at = time.thread_time() + _SECONDS_MAX
     now = run.clock()
     family = [run]
@@ -34,9 +47,13 @@ def take_snapshot(run: Run, scope: Scope, census: Census, heading: Json) -> tupl
         family.extend(member.children()[: _ITEMS_MAX - len(family)])
     by_run = {member: census.workers_of(member) for member in family}
     workers = list({each.strand: each for found in by_run.values() for each in found}.values())
-    stuck = stuck_worker(scope.run, scope, by_run.get(scope.run, workers))
+    suspects = by_run.get(scope.run, workers)
+    if culprit is not None:
+        suspects = [culprit]
+        workers = [culprit, *(each for each in workers if each.strand != culprit.strand)]
+    stuck = stuck_worker(scope.run, scope, suspects)
     workers.sort(key=lambda each: stuck is None or each.strand != stuck.strand)
-    place = stuck_at(scope.run, scope, by_run.get(scope.run, workers))
+    place = stuck_at(scope.run, scope, suspects)
 
     scopes = [each for member in family for each in list(member.scopes)]
     children = census.children.get()
@@ -54,9 +71,7 @@ def take_snapshot(run: Run, scope: Scope, census: Census, heading: Json) -> tupl
         else:
             stacks[part].append(_worker(worker, run.package, stuck=index == 0))
 
-    snapshot = {
-        "schemaVersion": SNAPSHOT_VERSION,
-        **heading,
+    body = {
         "time": datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z"),
         "python": _PYTHON,
         "ageMs": _ms(now - run.root.began),
@@ -75,9 +90,11 @@ def take_snapshot(run: Run, scope: Scope, census: Census, heading: Json) -> tupl
         "deadTasks": _dead_tasks(run, census.tasks_of(run, by_run[run])),
         "children": [_child(each) for each in children[:_CHILDREN_MAX]],
         "notes": dict(run.notes),
+        **budget_part(run),
+        **guards_part(family, cuts),
         "cuts": {part: count for part, count in cuts.items() if count},
     }
-    return encoded_within_limit(snapshot), place
+    return body, place
 
 
 def _ms(seconds: float) -> int:

@@ -1,0 +1,20 @@
+"""What a snapshot says about whose it is and why it was taken."""
+
+from agents_sdk._keeper.leases import identity
+from agents_sdk._state import Run
+from agents_sdk.wire import Json
+
+
+def heading_of(run: Run, about: Json, id: str, cause: Json, standalone: bool) -> Json:
+    return {
+        "id": id,
+        "incidentId": None if standalone else id,
+        "sessionId": run.options.id or None,
+        "runId": run.id,
+        "service": about["service"],
+        "host": about["host"],
+        "pid": about["pid"],
+        "labels": identity(run).get("labels", {}),
+        "reason": cause["reason"],
+        "stagnantStep": cause["step"],
+    }

@@ -1,0 +1,44 @@
+"""The optional parts of a snapshot: the budget, and the guarded calls."""
+
+from agents_sdk._budget import Amounts, gauges
+from agents_sdk._snapshot.masking import shown_name
+from agents_sdk._state import Run
+from agents_sdk.wire import Json
+
+GUARDS_MAX = 32
+
+
+def budget_part(run: Run) -> Json:
+    """Dollars are text, which JSON's readers will not round."""
+    limits = [
+        {
+            "sessionId": shown_name(each.options.id),
+            "measure": gauge.name,
+            "spent": f"{gauge.spent:f}",
+            "limit": f"{gauge.limit:f}",
+            "state": "exhausted" if gauge.is_over else "low" if gauge.is_low else "ok",
+        }
+        for each in run.lineage()
+        for gauge in gauges(each.options.budget, each.spent)
+    ]
+    spent = run.spent
+    if not limits and spent == Amounts():
+        return {}
+    return {
+        "budget": {
+            "tokens": spent.tokens,
+            "promptTokens": spent.prompt_tokens,
+            "completionTokens": spent.completion_tokens,
+            "usd": f"{spent.usd:f}",
+            "steps": spent.steps,
+            "limits": limits,
+        }
+    }
+
+
+def guards_part(family: list[Run], cuts: dict[str, int]) -> Json:
+    """Calls under way come first, and then the latest."""
+    calls = [each for member in family for each in reversed(list(member.guarded_calls))]
+    calls.sort(key=lambda each: each.is_over)
+    cuts["guards"] = max(len(calls) - GUARDS_MAX, 0)
+    return {"guards": [each.facts() for each in calls[:GUARDS_MAX]]} if calls else {}
