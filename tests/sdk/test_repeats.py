@@ -61,6 +61,8 @@ def circular(value):
         lambda n: 10**5000 + n,
         lambda n: f"\ud800{n}",
         lambda n: bytes([n]),
+        lambda n: memoryview(bytes([n])),
+        lambda n: {"a": n}.values(),
         lambda n: Query(str(n)),
         lambda n: types.SimpleNamespace(value=n),
         lambda n: datetime.date(2026, 1, n),
@@ -102,5 +104,12 @@ def test_an_iterator_is_not_consumed_and_nothing_raises():
     assert list(items) == [0, 1, 2]
 
 
-def test_fresh_opaque_results_never_match_though_they_reuse_an_address():
-    assert digest_of("tool", None, (n for n in "a")) != digest_of("tool", None, (n for n in "b"))
+@pytest.mark.parametrize(
+    "make", [lambda n: (c for c in str(n)), lambda n: lambda: n, lambda _: object()]
+)
+def test_fresh_opaque_results_never_match_though_they_reuse_an_address(make):
+    # Outside the `assert`, which would keep each result alive and so at an address of its own.
+    digests = [digest_of("tool", None, make(n)) for n in range(20)]
+    assert len(set(digests)) == 20
+    same = make(0)
+    assert digest_of("tool", same, None) == digest_of("tool", same, None)
