@@ -1,6 +1,7 @@
 """`acquire`: takes a lock so that an abort can end the wait, and declares the wait and the hold."""
 
 import asyncio
+import gc
 import inspect
 import itertools
 import math
@@ -8,7 +9,7 @@ import reprlib
 import time
 import weakref
 from collections.abc import Awaitable
-from types import TracebackType
+from types import CoroutineType, MethodType, TracebackType
 from typing import Any
 
 from agents_sdk._abort.inject import gated_method
@@ -20,6 +21,31 @@ _POLL_SECONDS = 0.02
 
 _numbers = itertools.count(1)
 _facts: weakref.WeakKeyDictionary[Any, LockFacts] = weakref.WeakKeyDictionary()
+
+
+class UnsizedSemaphore(LockFacts):
+    """A plain semaphore forgets its size, which is the most ever seen free and held together."""
+
+    def __init__(self, key: str, lock: Any) -> None:
+        super().__init__(key, 0)
+        self._lock: weakref.ref[Any] | None = weakref.ref(lock)
+
+    def count_bare_holders(self) -> None:
+        """Adds the slots that plain `with` blocks hold. It searches the heap, so it does so once.
+
+        Such a block keeps the semaphore's bound exit method, from before it has its slot.
+        """
+        lock, self._lock = self._lock and self._lock(), None
+        if lock is None:
+            return
+        bare = 0
+        for each in gc.get_referrers(lock):
+            if type(each) is MethodType:
+                bare += getattr(each, "__name__", "") in ("__exit__", "__aexit__")
+            elif type(each) is CoroutineType:
+                bare -= each.cr_code is getattr(getattr(lock, "__aenter__", None), "__code__", None)
+        if bare > 0:
+            self.slots = max(self.slots or 0, bare + len(self.holders) + (_free_slots(lock) or 0))
 
 
 def _free_slots(lock: Any) -> int | None:
@@ -42,10 +68,12 @@ def _facts_of(lock: Any, name: str, shared: bool, slots: int | None) -> LockFact
     if shared:
         return LockFacts(f"shared:{name}", slots)
     try:
-        facts = _facts.get(lock) or _facts.setdefault(lock, LockFacts(f"{next(_numbers)}", slots))
+        if (facts := _facts.get(lock)) is None:
+            key = f"{next(_numbers)}"
+            facts = UnsizedSemaphore(key, lock) if slots == 0 else LockFacts(key, slots)
+            facts = _facts.setdefault(lock, facts)
     except TypeError:  # It takes no weak reference.
         facts = LockFacts(f"@{id(lock)}", slots)
-    # A plain semaphore forgets its size, which is the most ever seen free and held together.
     changes, held, free = facts.changes, len(facts.holders), _free_slots(lock)
     if facts.slots is not None and isinstance(free, int) and changes == facts.changes:
         facts.slots = max(facts.slots, slots or 0, held + free)

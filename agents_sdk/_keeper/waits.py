@@ -1,16 +1,19 @@
 """A run's edges in the wait graph: what it waits for, and the locks that it cannot give back."""
 
+import asyncio
 import math
 from collections.abc import Mapping
 
 from agents_sdk._inspect.census import Census, Worker, stuck_at
 from agents_sdk._inspect.delegation import Delegate
+from agents_sdk._inspect.frames import module_of
 from agents_sdk._keeper.leases import Lease
 from agents_sdk._keeper.limits import floor_ms, leaves_of
 from agents_sdk._keeper.outbox import Outbox
 from agents_sdk._keeper.pauses import Freezes
+from agents_sdk._locks import Acquisition, UnsizedSemaphore
 from agents_sdk._snapshot.masking import shown_name
-from agents_sdk._state import LockFacts, Run, Scope, Strand
+from agents_sdk._state import Hold, LockFacts, Run, Scope, Strand
 from agents_sdk.wire import Json, derived_id, encode
 
 EDGES_MAX = 1_000
@@ -29,6 +32,8 @@ class Waits:
         self.filed: set[Lease] = set()
         self.watched: set[Lease] = set()
         """Those whose entry depends on whether their loop or process is paused."""
+        self._blockers: dict[Lease, Lease] = {}
+        """For a run whose event loop is blocked by a wait for that very run: whose wait it is."""
 
     def review(self, lease: Lease, now: float) -> float:
         """Returns when to look again. Progress asks for that by itself, through `attention`."""
@@ -53,6 +58,9 @@ class Waits:
             # It is not deadlocked, but may still be waiting for a session that has ended.
             old = [_edge(each, run) for each in on if now - each.began >= _SETTLE_SECONDS]
             entry = {"id": run.options.id, "waits": old} if old else None
+        self._note_bystanders(lease, self._bystanders(lease, leaves) if lease.cycle_key else [])
+        if lease.cycle_key is None and run.stop is None and lease in self._blockers:
+            entry = self._bystanders_entry(lease, self._blockers[lease].run)
         self._file(lease, encode(entry) if entry else None)
         if was_stuck != lease.cycle_key and run.parent is not None:
             run.parent.mark_urgent()
@@ -61,6 +69,8 @@ class Waits:
     def forget(self, lease: Lease) -> None:
         self.filed.discard(lease)
         self.watched.discard(lease)
+        self._blockers.pop(lease, None)
+        self._note_bystanders(lease, [])
 
     def _file(self, lease: Lease, waits: str | None) -> None:
         if waits != lease.waits:
@@ -97,11 +107,53 @@ class Waits:
             "id": run.options.id,
             "key": lease.cycle_key,
             "waits": [_edge(leaf, run) for leaf in leaves],
-            "holds": [_lock(hold.lock, run) for hold in holds[:EDGES_MAX]],
+            "holds": _holds(holds, run),
             "progressAt": floor_ms(run.progress_at()),
             # After a pause the entry differs, so a cycle must stand its second anew.
             "pausedUntil": floor_ms(max(froze_until, loop.last_pause_end if loop else 0.0)),
             "stuckAt": place and shown_name(place),
+        }
+
+    def _bystanders(self, lease: Lease, leaves: list[Scope]) -> list[Lease]:
+        """Those that a stuck run waits for, while that very wait blocks the loop they need."""
+        run, loop = lease.run, lease.loop
+        if loop is None or not loop.is_blocked_by(run):
+            return []
+        task, thread = asyncio.current_task(loop.loop), self._census.threads.get().get(loop.thread)
+        waits = [leaf for leaf in leaves if leaf.run is run and leaf.strand is task]
+        if not waits or thread is None or not _is_parked(thread):
+            return []
+        locks, sessions = {w.lock.key for w in waits if w.lock}, {w.on for w in waits}
+
+        def is_awaited(other: Run) -> bool:
+            if any(hold.lock.key in locks for hold in _holds_on_loop(other)):
+                return True
+            # A thread of its own needs no loop to send the reply.
+            return other.options.id in sessions and not any(
+                isinstance(each.strand, int) for each in self._census.workers_of(other)
+            )
+
+        others = (each for each in self._leases.values() if each.loop is loop and each is not lease)
+        return [each for each in others if is_awaited(each.run)]
+
+    def _note_bystanders(self, blocker: Lease, bystanders: list[Lease]) -> None:
+        before = {each for each, by in self._blockers.items() if by is blocker}
+        for each in before.symmetric_difference(bystanders):
+            if each in before:
+                del self._blockers[each]
+            else:
+                self._blockers[each] = blocker
+            each.run.is_in_graph = True
+            each.run.mark_urgent()
+
+    def _bystanders_entry(self, lease: Lease, blocker: Run) -> Json:
+        run = lease.run
+        lease.cycle_key = f"cycle:{derived_id(run.progress_at(), blocker.id)}"
+        return {
+            "id": run.options.id,
+            "key": lease.cycle_key,
+            "waits": [{"what": "its event loop, blocked by", "run": blocker.id}],
+            "holds": _holds(_holds_on_loop(run), run),
         }
 
     def _childrens(self, leaves: list[Scope], run: Run) -> list[Worker]:
@@ -128,6 +180,28 @@ def _held_up(waiting: set[Strand | None], workers: list[Worker]) -> set[Delegate
                 if worker.job is not None:
                     held_up.add(worker.job.future)
     return held_up
+
+
+def _is_parked(thread: Worker) -> bool:
+    """Whether it blocks in the wait itself, and not in some work that it does meanwhile."""
+    return module_of(thread.frames[-1]) == "threading" or any(
+        frame.f_code is Acquisition.__enter__.__code__ for frame in thread.frames
+    )
+
+
+def _holds_on_loop(run: Run) -> list[Hold]:
+    return [
+        hold
+        for hold in list(run.holds)
+        if not isinstance(hold.strand, int) and hold.strand.get_loop() is run.loop
+    ]
+
+
+def _holds(holds: list[Hold], run: Run) -> list[Json]:
+    for hold in holds:
+        if isinstance(hold.lock, UnsizedSemaphore):
+            hold.lock.count_bare_holders()
+    return [_lock(hold.lock, run) for hold in holds[:EDGES_MAX]]
 
 
 def _lock(lock: LockFacts, run: Run) -> Json:

@@ -45,6 +45,68 @@ def test_parent_holds_the_childs_slot(stack, stage, call):
     assert agent.said("finished", id="parent")
 
 
+def test_a_parent_that_declares_its_wait_is_spared_too(stack, stage):
+    agent = stage("""
+        slot = asyncio.Semaphore(1)
+
+        async def child(s):
+            async with s.acquire(slot, "slot"): pass
+
+        async def parent(s):
+            async with s.acquire(slot, "slot"):
+                task = asyncio.create_task(awatched("child", child, idle=600))
+                await asyncio.sleep(0.1)
+                with s.waiting("the result", on="child"):
+                    await task
+
+        async def queues_up():
+            async with slot: pass
+
+        async def main():
+            await asyncio.gather(awatched("parent", parent, idle=600), queues_up())
+
+        asyncio.run(main())
+    """)
+    assert one_victim(stack, [agent])["sessionId"] == "child"
+    assert agent.said("finished", id="parent")
+
+
+@pytest.mark.parametrize(
+    ("wait", "line"),
+    [
+        ("with s.acquire(lock, 'cache'): pass", "'blocker' waits for 'cache', held by 'other'."),
+        (
+            "with s.waiting('a reply', on='other'): done.wait()",
+            "'blocker' waits for 'a reply', from 'other'.",
+        ),
+    ],
+    ids=["lock", "reply"],
+)
+def test_a_wait_that_blocks_the_loop_of_the_one_waited_for(stack, stage, wait, line):
+    agent = stage(f"""
+        lock, done = threading.Lock(), threading.Event()
+
+        async def other(s):
+            with s.acquire(lock, "cache"):
+                await asyncio.sleep(0.1)
+            done.set()
+
+        async def blocker(s):
+            {wait}
+
+        async def main():
+            await asyncio.gather(*(awatched(w.__name__, w, idle=600) for w in (other, blocker)))
+
+        asyncio.run(main())
+    """)
+    verdict = one_victim(stack, [agent])
+    assert verdict["summary"].splitlines() == [
+        line,
+        "'other' waits for its event loop, blocked by 'blocker'.",
+    ]
+    assert agent.said("finished", id="other")
+
+
 def test_two_locks_in_opposite_order_spare_a_waiter_outside_the_cycle(stack, stage):
     agent = stage("""
         locks, both_hold = {"a": threading.Lock(), "b": threading.RLock()}, threading.Barrier(3)
@@ -207,6 +269,44 @@ PHANTOMS = {
         async def main():
             works = runs, holds_slot, holds_lock
             await asyncio.gather(*(awatched(each.__name__, each, idle=60) for each in works))
+    """,
+    "semaphore-with-a-holder-that-declares-nothing": """
+        slots, threads_slots = asyncio.Semaphore(2), threading.Semaphore(2)
+
+        async def bare():
+            with threads_slots:
+                async with slots:
+                    await asyncio.sleep(2.5)
+
+        def takes_two(semaphore):
+            async def work(s):
+                async with s.acquire(semaphore, "slots"), s.acquire(semaphore, "slots"): pass
+            return awatched("s", work, idle=60)
+
+        async def main():
+            await asyncio.gather(bare(), takes_two(slots), takes_two(threads_slots))
+    """,
+    "work-blocks-the-loop-inside-a-wait": """
+        async def waits(s):
+            with s.waiting("a reply", on="other"):
+                time.sleep(2.5)
+
+        async def main():
+            other = awatched("other", lambda s: asyncio.sleep(0.1), idle=60)
+            await asyncio.gather(other, awatched("s", waits, idle=60))
+    """,
+    "a-thread-replies-to-a-wait-that-blocks-the-loop": """
+        done = threading.Event()
+
+        async def waits(s):
+            with s.waiting("a reply", on="other"):
+                done.wait()
+
+        async def replies(s):
+            await asyncio.to_thread(lambda: (time.sleep(2.5), done.set()))
+
+        async def main():
+            await asyncio.gather(awatched("other", replies, idle=60), awatched("s", waits, idle=60))
     """,
     "own-tasks-share-a-slot": """
         slot = asyncio.Semaphore(1)

@@ -61,7 +61,7 @@ def test_knots_match_the_model(world):
     knots = find_knots(nodes, live)
     assert {frozenset(n.run_id for n in knot.members) for knot in knots} == model(*world)
     for knot in knots:
-        waiters = [n for n in knot.members if any(e.run is None for e in n.edges)] or knot.members
+        waiters = [n for n in knot.members if all(e.run is None for e in n.edges)] or knot.members
         assert knot.victim is max(waiters, key=lambda node: node.order)
         assert knot.cycle[0][0] is knot.victim is knot.cycle[-1][2]
         for index, (waiter, edge, other) in enumerate(knot.cycle):

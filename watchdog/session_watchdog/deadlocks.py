@@ -181,7 +181,7 @@ class DeadlockFinder:
 
 def _describe(waiter: Node, edge: Edge, other: Node) -> str:
     if edge.run is not None:
-        return f"{waiter.session_id!r} waits for its child {other.session_id!r}."
+        return f"{waiter.session_id!r} waits for {edge.what} {other.session_id!r}."
     link = "held by" if edge.lock is not None else "from"
     return f"{waiter.session_id!r} waits for {edge.what!r}, {link} {other.session_id!r}."
 

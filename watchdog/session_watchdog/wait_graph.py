@@ -11,7 +11,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Edge:
-    """One wait: for every run of a session, for a lock, or for a child's run."""
+    """One wait: for every run of a session, for a lock, or for one run.
+
+    That run is a child, or the one that blocks the waiter's event loop.
+    """
 
     what: str
     session: str | None = None
@@ -71,8 +74,8 @@ def find_knots(nodes: Collection[Node], live_runs: Mapping[str, Collection[str]]
 
 
 def _seniority(node: Node) -> tuple[bool, int]:
-    # A parent that only waits for its child is aborted in vain if the child can go instead.
-    return any(edge.run is None for edge in node.edges), node.order
+    # A parent would take its child with it, and a bystander cannot be stopped on a blocked loop.
+    return all(edge.run is None for edge in node.edges), node.order
 
 
 def _graph(
