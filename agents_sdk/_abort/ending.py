@@ -5,7 +5,7 @@ import signal
 import socket
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from agents_sdk._inspect import processes
 
@@ -13,18 +13,49 @@ _TERM_SECONDS_MAX = 1.0
 _POLL_SECONDS = 0.005
 
 
+def _borrowed(descriptor: int) -> socket.socket:
+    copy = os.dup(descriptor)
+    # Or, under `setdefaulttimeout`, the constructor would make the original non-blocking too.
+    kind = socket.SOCK_STREAM | getattr(socket, "SOCK_NONBLOCK", 0)
+    try:
+        return socket.socket(type=kind, fileno=copy)
+    except OSError:
+        os.close(copy)
+        raise
+
+
+def _listens(connection: socket.socket) -> bool:
+    return bool(connection.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN))
+
+
 def shut_down(descriptor: int) -> None:
     """Unlike `close`, this wakes a blocked reader, and frees no descriptor for reuse under it."""
-    with suppress(OSError):
-        copy = os.dup(descriptor)
-        try:
-            connection = socket.socket(fileno=copy)
-        except OSError:
-            os.close(copy)
-            raise
-        with connection:
-            if not connection.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
-                connection.shutdown(socket.SHUT_RDWR)
+    with suppress(OSError), _borrowed(descriptor) as connection:
+        if not _listens(connection):
+            connection.shutdown(socket.SHUT_RDWR)
+
+
+def knock(descriptor: int) -> None:
+    """Wakes an `accept` with an empty connection. Shutting a listener down would cost everyone."""
+    with suppress(OSError), _borrowed(descriptor) as listener:
+        if _listens(listener):
+            with socket.socket(listener.family) as caller:
+                caller.setblocking(False)
+                caller.connect(listener.getsockname())
+
+
+def cut_pipe(descriptor: int) -> None:
+    """Gives a pipe's reader its end of file, though someone still holds the other end."""
+    with suppress(OSError), ExitStack() as opened:
+        writer = os.open(f"/proc/self/fd/{descriptor}", os.O_WRONLY | os.O_NONBLOCK)
+        opened.callback(os.close, writer)
+        # The pipe must keep a reader until the write, or that would raise SIGPIPE.
+        opened.callback(os.close, os.dup(descriptor))
+        nothing = os.open(os.devnull, os.O_RDONLY)
+        opened.callback(os.close, nothing)
+        os.dup2(nothing, descriptor, inheritable=False)
+        # The call under way is still on the pipe.
+        os.write(writer, b"\n")
 
 
 def leads_group(pid: int) -> bool:

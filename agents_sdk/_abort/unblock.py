@@ -10,7 +10,7 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import cast
 
-from agents_sdk._abort.ending import end_process, is_alive, leads_group, shut_down
+from agents_sdk._abort.ending import cut_pipe, end_process, is_alive, knock, leads_group, shut_down
 from agents_sdk._abort.release import release_of
 from agents_sdk._errands import Errands
 from agents_sdk._inspect import processes
@@ -20,7 +20,7 @@ from agents_sdk._inspect.frames import module_of
 _DESCRIPTORS_MAX = 8
 _POLL_ENTRY = struct.Struct("ihh")
 _GENERIC_CALLS = {
-    "read": (63, 65, 207, 212),
+    "read": (63, 65, 202, 207, 212, 242),
     "write": (64, 66, 203, 206, 211),
     "poll": (73,),
     "select": (72,),
@@ -29,7 +29,7 @@ _GENERIC_CALLS = {
     "waitid": (95,),
 }
 _X86_CALLS = {
-    "read": (0, 19, 45, 47),
+    "read": (0, 19, 43, 45, 47, 288),
     "write": (1, 20, 42, 44, 46),
     "poll": (7, 271),
     "select": (23, 270),
@@ -53,22 +53,31 @@ def unblock(thread: Worker, errands: Errands, limit: float) -> bool:
     with ExitStack() as copies:
         links = {each: _link(f"self/fd/{each}") for each in descriptors}
         pipes = {link for link in links.values() if link.startswith("pipe:")}
+        terminals = {name for each in descriptors if (name := _terminal_behind(each))}
         # Copies first: were the call to return, its descriptors could soon be someone else's.
         sockets = list(
             _copied([n for n, link in links.items() if link.startswith("socket:")], copies)
         )
         awaited = _pid_awaited(call)
-        children = _children_behind(pipes, awaited) if pipes or awaited else []
+        is_childs = pipes or terminals or awaited
+        children = _children_behind(pipes, terminals, awaited) if is_childs else []
+        # With epoll the wake-up would be lost along with the pipe.
+        can_cut = pipes and not children and not sockets and call[0] != "epoll"
+        orphaned = _orphaned(links, pipes) if can_cut else []
         if _system_call(thread) != call or not thread.has_not_moved():
             return False
         for descriptor in sockets:
             shut_down(descriptor)
+            knock(descriptor)
+        for descriptor in orphaned:
+            if _link(f"self/fd/{descriptor}") == links[descriptor]:
+                cut_pipe(descriptor)
     for child in children:
         end = partial(
             end_process, child.pid, leads_group(child.pid), partial(is_alive, child), limit
         )
         errands.call(end, None, limit)
-    return bool(sockets or children)
+    return bool(sockets or children or orphaned)
 
 
 def _copied(descriptors: list[int], copies: ExitStack) -> Iterator[int]:
@@ -145,8 +154,25 @@ def _ends(pid: int | str, pipes: set[str]) -> set[tuple[str, int | None]]:
     return {(link, _access(pid, each)) for each, link in links if link in pipes}
 
 
-def _children_behind(pipes: set[str], awaited: int | None) -> list[processes.Process]:
-    """The awaited child, and those that hold an end of these pipes which we do not.
+def _terminal_behind(descriptor: int) -> str | None:
+    """The other side of a pseudo-terminal, such as pexpect gives to its child."""
+    for line in processes.read_proc(f"self/fdinfo/{descriptor}").splitlines():
+        if line.startswith("tty-index:"):
+            return f"/dev/pts/{line.split()[1]}"
+    return None
+
+
+def _orphaned(links: dict[int, str], pipes: set[str]) -> list[int]:
+    """The pipes that we only read. With no child behind them, a child has left a process there."""
+    ours = _ends("self", pipes)
+    shared = {link for link, access in ours if access != os.O_RDONLY} | {_link("self/fd/0")}
+    return [each for each, link in links.items() if link in pipes - shared]
+
+
+def _children_behind(
+    pipes: set[str], terminals: set[str], awaited: int | None
+) -> list[processes.Process]:
+    """The awaited child, those on these terminals, and those with an end of these pipes we lack.
 
     A forked sibling that merely inherited our own end is not what the thread is blocked on.
     """
@@ -154,7 +180,9 @@ def _children_behind(pipes: set[str], awaited: int | None) -> list[processes.Pro
     return [
         child
         for child in processes.descendants(os.getpid())
-        if child.pid == awaited or (pipes and _ends(child.pid, pipes) - ours)
+        if child.pid == awaited
+        or (pipes and _ends(child.pid, pipes) - ours)
+        or (terminals and any(_link(f"{child.pid}/fd/{n}") in terminals for n in range(3)))
     ]
 
 

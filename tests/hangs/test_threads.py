@@ -52,6 +52,10 @@ BLOCKED_CALLS = {
     "run-in-a-shell": "subprocess.run('sleep 600; true', shell=True, capture_output=True)",
     "term-ignored": "subprocess.run('trap \"\" TERM; sleep 600; true', shell=True)",
     "pipe-iteration": "for _ in subprocess.Popen(['sleep', '600'], stdout=-1).stdout: pass",
+    "accept": "socket.create_server(('127.0.0.1', 0)).accept()",
+    "terminal": "m,t = os.openpty(); subprocess.Popen('cat', stdin=t); os.close(t); os.read(m, 1)",
+    "orphan-keeps-the-pipe": "subprocess.run('sleep 600 &', shell=True, capture_output=True)",
+    "orphan-keeps-a-read": "os.popen('sleep 600 &').read()",
     "system": "os.system('sleep 600')",
     "multiprocessing": "p = spawn.Process(target=time.sleep, args=(600,)); p.start(); p.join()",
 }
@@ -87,6 +91,26 @@ def test_a_worker_is_freed_without_help_and_nothing_else_is_touched(stack, stage
         return [each.cmdline() for each in children if is_running(each.pid)]
 
     wait_for(lambda: commands() == [["sleep", "601"]], commands)
+
+
+def test_a_listener_and_a_queue_that_others_use_survive_the_abort(stack, stage):
+    agent = stage(
+        """
+        import multiprocessing
+        listener, jobs = socket.create_server(("127.0.0.1", 0)), multiprocessing.SimpleQueue()
+        in_thread("accepts", lambda s: listener.accept()).join()
+        reader = in_thread("reads", lambda s: jobs.get())
+        input()
+        jobs.put("first"), reader.join(), jobs.put("second")
+        with socket.create_connection(listener.getsockname()):
+            say("fine", readable=not jobs.empty())
+        """,
+        GRACE=1,
+    )
+    stack.alerts.wait("session_aborted", sessionId="accepts")
+    stack.alerts.wait("abort_failed", sessionId="reads")
+    agent.tell()
+    agent.wait("fine", readable=True)
 
 
 HANDOVERS = {
