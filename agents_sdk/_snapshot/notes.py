@@ -17,6 +17,8 @@ _ITEMS_MAX = 100
 _DEPTH_MAX = 8
 _CHARACTERS_MAX = 32_768
 _VALUE_COST = 16
+_KEY_MAX = 64
+_LABEL_KEYS = ("name", "Name", "key", "Key")
 
 
 def add_notes(notes: dict[str, object], context: Mapping[str, object]) -> None:
@@ -40,8 +42,8 @@ class _Copier:
         except Exception as error:
             return f"[unreadable {type(value).__name__}: {type(error).__name__}]"
 
-    def _text(self, text: str) -> str:
-        kept = shown(text, max(min(_TEXT_MAX, self._left), 64))
+    def _text(self, text: str, size: int | None = None) -> str:
+        kept = shown(text, max(min(_TEXT_MAX, self._left), 64), size)
         self._left -= len(kept)
         return kept
 
@@ -58,11 +60,15 @@ class _Copier:
         if isinstance(value, str):
             return self._text(value)
         if isinstance(value, bytes | bytearray):
-            return self._text(value[: 2 * _TEXT_MAX].decode(errors="replace"))
+            head = value[: 8 * _TEXT_MAX].decode(errors="replace")
+            # What lies past the head is counted, and never read.
+            return self._text(head, size=len(value))
         if depth >= _DEPTH_MAX:
             return "[cut: too deep]"
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             value = {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.repr}
+        if isinstance(value, tuple) and hasattr(value, "_asdict"):
+            value = value._asdict()
         if isinstance(value, Mapping):
             return self._mapping(value, depth + 1)
         if isinstance(value, list | tuple | Set | deque):
@@ -71,12 +77,17 @@ class _Copier:
 
     def _mapping(self, value: Mapping[object, object], depth: int) -> dict[str, object]:
         copy: dict[str, object] = {}
+        # Headers and environment variables often come as {"name": ..., "value": ...}.
+        entries = itertools.islice(value.items(), _ITEMS_MAX)
+        label = next((item for key, item in entries if key in _LABEL_KEYS), None)
+        hides_value = isinstance(label, str) and is_secret_key(label[:_KEY_MAX])
         for count, (key, item) in enumerate(value.items()):
             if count >= _ITEMS_MAX or self._left <= 0:
                 copy["…"] = f"[cut: {len(value) - count} more]"
                 break
             name = self._text(_as_key(key))
-            copy[name] = self.entry(name, item, depth)
+            is_hidden = hides_value and name.lower() == "value"
+            copy[name] = MASK if is_hidden else self.entry(name, item, depth)
         return copy
 
     def _sequence(self, items: list[object], size: int, depth: int) -> list[object]:
