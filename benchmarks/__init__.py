@@ -1,0 +1,1 @@
+"""Measures Session Watchdog beside etcd and Temporal. docs/performance.md has the method."""

@@ -1,0 +1,83 @@
+"""What the SDK's calls cost their caller, each beside the least that Python could do."""
+
+import subprocess
+import sys
+import time
+import timeit
+from contextvars import ContextVar
+
+from benchmarks.stack import running_stack
+from benchmarks.worker import watched
+
+_UNROLLED = 10
+_current = ContextVar("current", default=None)
+
+
+class _Block:
+    def __init__(self, name):
+        self.name = name
+
+    def __enter__(self):
+        self.token = _current.set(self)
+        return self
+
+    def __exit__(self, kind, error, traceback):
+        _current.reset(self.token)
+
+
+class _Floor:
+    def touch(self):
+        self.last = time.monotonic()
+
+    def step(self, name):
+        return _Block(name)
+
+
+def measure(options):
+    with running_stack() as stack:
+        calls = stack.call(time_calls, rounds=options.pick(200, 3))
+        imports = [
+            (_import("agents_sdk", stack.folder), _import("redis", stack.folder))
+            for _ in range(options.pick(8, 2))
+        ]
+    ours, floor = map(min, zip(*imports, strict=True))
+    return calls | {"import": ours, "import_floor": floor}
+
+
+def _import(module, cache):
+    """After the first time it is from bytecode, as when installed, whatever the shell has set."""
+    code = f"from time import monotonic as t; a = t(); import {module}; print(t() - a)"
+    return float(
+        subprocess.check_output([sys.executable, "-I", f"-Xpycache_prefix={cache}", "-c", code])
+    )
+
+
+def time_calls(rounds):
+    watchdog = watched("calls")
+    with watchdog.session() as session:
+        names = {"session": session, "floor": _Floor()}
+        statements = {
+            "touch": "session.touch()",
+            "touch_floor": "floor.touch()",
+            "step": "with session.step('call_model'): pass",
+            "step_floor": "with floor.step('call_model'): pass",
+        }
+        timers = {
+            name: timeit.Timer("\n".join([statement] * _UNROLLED), globals=names)
+            for name, statement in statements.items()
+        }
+        # Short rounds in turn, and the best of each: noise only ever adds.
+        taken = [{name: t.timeit(200) for name, t in timers.items()} for _ in range(rounds)]
+    best = {name: min(each[name] for each in taken) / (200 * _UNROLLED) for name in timers}
+    return best | _time_sessions(watchdog, rounds * 100)
+
+
+def _time_sessions(watchdog, count):
+    """The mean, so that it includes the keeper's share and the garbage collector's."""
+    caller, process = time.thread_time(), time.process_time()
+    for _ in range(count):
+        with watchdog.session():
+            pass
+    caller = time.thread_time() - caller
+    watchdog.close()
+    return {"session": caller / count, "session_in_all": (time.process_time() - process) / count}

@@ -1,0 +1,1 @@
+"""The peers. Only these modules, and the plot, need the `bench` extra."""

@@ -1,0 +1,163 @@
+"""Holds the figures against the targets. A row that lacks a figure is shown, but not judged."""
+
+from typing import NamedTuple
+
+from benchmarks import units
+from benchmarks.stack import SLOWLOG_SECONDS_MIN
+from benchmarks.units import cores, duration, size
+
+FLAT_GROWTH_MAX = 1.1
+
+
+class Row(NamedTuple):
+    measure: str
+    ours: str = ""
+    beside: str = ""
+    ratio: str = ""
+    target: str = ""
+    holds: bool | None = None
+
+
+def _row(title, unit, ours, other=None, who="", *, share=None, most=None):
+    """The target is a `share` of the other's figure, or `most` in our own unit."""
+    ratio = ours / other if ours is not None and other and other > 0 else None
+    target, holds = "", None
+    if share is not None:
+        target, holds = units.ratio(share), None if ratio is None else ratio <= share
+    elif most is not None:
+        target, holds = unit(most), None if ours is None else ours <= most
+    return Row(
+        title,
+        "" if ours is None else unit(ours),
+        "" if other is None else f"{who} {unit(other)}",
+        "" if ratio is None else units.ratio(ratio),
+        target,
+        holds,
+    )
+
+
+def _at(figures, *path):
+    for key in path:
+        if figures is None:
+            return None
+        figures = figures[key] if isinstance(key, int) else figures.get(key)
+    return figures
+
+
+def server_cores(figures):
+    return figures and figures["cores"]["redis"] + figures["cores"]["daemon"]
+
+
+def rows(figures):
+    parts = _lateness, _burst, _cost, _agent, _daemon, _scale, _untargeted
+    return [row for part in parts for row in part(figures)]
+
+
+def _lateness(figures):
+    etcd = _at(figures, "etcd_lateness", "p99"), "etcd"
+    for key, words in (("subscriber", "the subscriber"), ("caught", "`SessionAborted` caught")):
+        ours = _at(figures, "lateness", key, "p99")
+        yield _row(f"A limit runs out, to {words}, p99", duration, ours, *etcd, share=1 / 25)
+    early = list(_values_of("early", figures))
+    yield _row("Early verdicts, in any measure", str, sum(early) if early else None, most=0)
+    yield _row(
+        "An operator's abort reaches the agent, p50",
+        duration,
+        *(_at(figures, "operator", "p50"), _at(figures, "temporal_cancel", "p50"), "Temporal"),
+        share=1 / 500,
+    )
+    silence = _at(figures, "silence", "p99")
+    yield _row("`process_silent` after the lease, p99", duration, silence, *etcd, share=1 / 4)
+
+
+def _values_of(key, tree):
+    if isinstance(tree, dict):
+        if key in tree:
+            yield tree[key]
+        tree = list(tree.values())
+    if isinstance(tree, list):
+        for branch in tree:
+            yield from _values_of(key, branch)
+
+
+def _burst(figures):
+    ours = _at(figures, "burst", "last_verdict")
+    title = f"{_at(figures, 'burst', 'stalls') or 10_000:,} stalls at once, to the last verdict"
+    etcd, floor = _at(figures, "etcd_burst", "last_verdict"), _at(figures, "burst", "floor")
+    yield _row(title, duration, ours, etcd, "etcd", share=1 / 3)
+    yield _row("The same, beside as many bare messages", duration, ours, floor, "aiomqtt", share=2)
+
+
+def _cost(figures):
+    largest, etcd = _at(figures, "cost", "sizes", -1), figures.get("etcd_cost")
+    title = f"Redis and daemon CPU, {_at(largest, 'sessions') or 100_000:,} live sessions"
+    yield _row(title, cores, server_cores(largest), _at(etcd, "cores"), "etcd", share=1 / 30)
+    memory = largest and max(largest["bytes_a_session"].values())
+    theirs = _at(etcd, "bytes_a_lease")
+    yield _row("Redis memory a session", size, memory, theirs, "etcd", share=1 / 4)
+    yield _row("The same, by itself", size, memory, most=600)
+
+
+def _agent(figures):
+    for key, title, share in (("touch", "`touch()`", 2), ("step", "`with step()`", 3)):
+        ours, floor = _at(figures, "touch", key), _at(figures, "touch", f"{key}_floor")
+        yield _row(title, duration, ours, floor, "floor", share=share)
+    title = f"Event loop lag, {_at(figures, 'loop', 'sessions') or 10_000:,} sessions, p99"
+    ours, without = (_at(figures, "loop", key, "p99") for key in ("with", "without"))
+    row = _row(title, duration, ours, without, "no SDK")._replace(target="+2 ms")
+    if ours is not None:
+        added = ours - without
+        row = row._replace(ratio=f"{added * 1000:+.2f} ms", holds=added <= 0.002)
+    yield row
+
+
+def _longest(*logs):
+    """A script too short for the slow log counts as just short enough."""
+    return max([SLOWLOG_SECONDS_MIN, *(seconds for log in logs for seconds in log.values())])
+
+
+def _daemon(figures):
+    sizes, rounds = _at(figures, "cost", "sizes"), _at(figures, "burst", "scripts_by_round")
+    steady = sizes and _longest(*(each["scripts"] for each in sizes))
+    yield _row("The longest script, when steady", duration, steady, most=0.005)
+    yield _row("The longest script, in a burst", duration, rounds and _longest(*rounds), most=0.025)
+    yield _row("The idle daemon's CPU", cores, _at(figures, "idle", "cores", "daemon"), most=0.02)
+    yield _row("The idle daemon's memory", size, _at(figures, "idle", "bytes"), most=80e6)
+
+
+def _scale(figures):
+    for kind, usual in (("sessions", 1_000_000), ("holders", 10_000)):
+        full, tenth = _at(figures, "scale", kind), _at(figures, "scale", f"{kind}_tenth")
+        title = f"{_at(full, kind) or usual:,} {kind}"
+        wrong = full and sum(
+            each["false_verdicts"] + abs(each["sessions"] - each["still_live"])
+            for each in (full, tenth)
+        )
+        yield _row(f"{title}: false verdicts and lost sessions", str, wrong, most=0)
+        peak, start = full and max(full["daemon_bytes"]), _at(tenth, "daemon_bytes", 0)
+        for words, unit, ours, other, share in (
+            ("the daemon's peak memory", size, peak, start, FLAT_GROWTH_MAX),
+            ("Redis and daemon CPU", cores, server_cores(full), server_cores(tenth), 10),
+            ("Redis memory", size, _at(full, "redis_bytes"), _at(tenth, "redis_bytes"), 10),
+        ):
+            yield _row(f"{title}: {words}", unit, ours, other, "a tenth", share=share)
+        yield _row(f"{title}: to the subscriber, p99", duration, _at(full, "lateness", "p99"))
+        yield _row(f"{title}: the simulator's worst delay", duration, _at(full, "latest_beat"))
+
+
+def _untargeted(figures):
+    calls = figures.get("touch")
+    yield _row("Opening and closing a session", duration, _at(calls, "session"))
+    yield _row("The same, with the keeper's share", duration, _at(calls, "session_in_all"))
+    imports = _at(calls, "import"), _at(calls, "import_floor")
+    yield _row("`import agents_sdk`", duration, *imports, "`import redis`")
+    for key, words in (("subscriber", "the subscriber"), ("caught", "`SessionAborted`")):
+        busy, calm = (_at(figures, name, key, "p99") for name in ("busy", "lateness"))
+        yield _row(f"Beside a CPU-bound thread, to {words}, p99", duration, busy, calm, "alone")
+    yield _row(
+        "An operator's abort, if Temporal beats each second, p50",
+        duration,
+        _at(figures, "operator", "p50"),
+        _at(figures, "temporal_cancel", "eager", "p50"),
+        "Temporal",
+    )
