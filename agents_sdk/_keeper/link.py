@@ -1,14 +1,17 @@
-"""The two threads that wait on Redis, so that the thread which measures time never does."""
+"""The threads that wait on Redis, so that the thread which measures time never does."""
 
-import queue
+import math
 import random
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import redis
 
+from agents_sdk._errands import THREAD_PREFIX
 from agents_sdk._keeper.client import make_client
 from agents_sdk._keeper.outbox import CHUNK_ITEMS_MAX
 from agents_sdk.wire.address import RedisAddress
@@ -17,12 +20,21 @@ from agents_sdk.wire.keys import Keys
 from agents_sdk.wire.route import Route
 from agents_sdk.wire.scripts import BEAT
 
+_TIMEOUT_SECONDS_MIN = 1.0
+_TIMEOUT_SECONDS_MAX = 5.0
 _BELL_WAIT_SECONDS = 10
 _SENTINEL_POLL_SECONDS_MAX = 1.0
 _BACKOFF_SECONDS_MIN = 0.02
 _BACKOFF_SECONDS_MAX = 1.0
 
 Post = Callable[[str, Any], None]
+
+
+@dataclass
+class _Parcel:
+    chunk: str
+    take_at: float = -math.inf
+    """When a sender that is free should take it up."""
 
 
 class Link:
@@ -34,42 +46,75 @@ class Link:
         self._address = address
         self._meta, self._bell = keys.meta, keys("bell", holder_id)
         self._post = post
-        # A lost reply, and the tries after it, must fit well within one lease.
-        self._timeout = min(max(lease / 4, 1.0), 5.0)
+        # A lost reply, and the tries after it, must fit well within one lease. But a slow link
+        # needs its second, so a short lease tries again on another connection while it waits.
+        self._patience = min(lease / 4, _TIMEOUT_SECONDS_MAX)
+        self._timeout = max(self._patience, _TIMEOUT_SECONDS_MIN)
         self._backoff_max = min(lease / 10, _BACKOFF_SECONDS_MAX)
         self._route = Route(address) if address.kind in ("sentinel", "cluster") else None
         self._polls_sentinel = address.kind == "sentinel"
         poll_every = min(max(lease / 10, 0.1), _SENTINEL_POLL_SECONDS_MAX)
         self._bell_wait = poll_every if self._polls_sentinel else _BELL_WAIT_SECONDS
-        self._chunks: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        self._parcel: _Parcel | None = None
+        self._changed = threading.Condition()
         self._closed = threading.Event()
         self._random = random.Random()
         self._listener: redis.Redis | None = None
 
     def send(self, chunk: str) -> None:
-        self._chunks.put(chunk)
+        """One at a time: the next may follow once this one's `reply` has been posted."""
+        with self._changed:
+            self._parcel = _Parcel(chunk)
+            self._changed.notify_all()
 
     def close(self) -> None:
         self._closed.set()
-        self._chunks.put(None)
+        with self._changed:
+            self._parcel = None
+            self._changed.notify_all()
         _disconnect(self._listener)
 
     def run_sender(self) -> None:
+        if self._patience < self._timeout:
+            name = f"{THREAD_PREFIX}-second-sender"
+            with suppress(RuntimeError):  # Out of threads. One sender does, but for a lost reply.
+                threading.Thread(target=self._send_parcels, name=name, daemon=True).start()
+        self._send_parcels()
+
+    def _send_parcels(self) -> None:
         client: redis.Redis | None = None
-        while (chunk := self._chunks.get()) is not None:
+        while parcel := self._take_parcel():
             failures = 0
-            while not self._closed.is_set():
+            while self._parcel is parcel:
                 try:
                     client = client or make_client(self._address, self._timeout, self._route)
-                    self._post("reply", self._beat(client, chunk))
-                    break
+                    self._tell(parcel, "reply", self._beat(client, parcel.chunk))
                 except Exception as error:
                     failures += 1
                     # A connection that was dropped once, and came straight back, is no news.
                     if failures > 1:
-                        self._post("failure", (problem_of(error), mend_for(self._address, error)))
+                        failure = problem_of(error), mend_for(self._address, error)
+                        self._tell(parcel, "failure", failure)
                         self._back_off(failures)
         _disconnect(client)
+
+    def _take_parcel(self) -> _Parcel | None:
+        with self._changed:
+            while not self._closed.is_set():
+                parcel, now = self._parcel, time.monotonic()
+                if parcel and now >= parcel.take_at:
+                    parcel.take_at = now + self._patience
+                    return parcel
+                self._changed.wait(parcel.take_at - now if parcel else None)
+        return None
+
+    def _tell(self, parcel: _Parcel, kind: str, content: Any) -> None:
+        """After a chunk's first reply, whatever the other sender meets is old news."""
+        with self._changed:
+            if self._parcel is parcel:
+                if kind == "reply":
+                    self._parcel = None
+                self._post(kind, content)
 
     def _beat(self, client: Any, chunk: str) -> list[Any]:
         try:

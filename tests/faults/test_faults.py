@@ -6,14 +6,11 @@ from faults.catalogue import CLOCKS, FAULTS
 from faults.world import NO_HARM, STEADY, World
 from support.waiting import wait_for
 
-# A lost reply costs a second however short the lease is, and a slow link costs its round trips.
-LEASES = {"replies_lost": 3, "slow_link": 3}
-
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_no_healthy_session_is_harmed_and_no_hang_or_event_is_missed(fault, tmp_path):
     stepped = [CLOCKS[fault]] if fault in CLOCKS else []
-    with World(tmp_path, LEASES.get(fault, 2), stepped) as world:
+    with World(tmp_path, 2, stepped) as world:
         world.start()
         FAULTS[fault](world)
         world.settle()
