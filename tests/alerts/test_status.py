@@ -1,6 +1,8 @@
 import dataclasses
 import subprocess
 
+import pytest
+
 from session_watchdog.mqtt.backlog import Backlog
 from support.event_log import append
 from support.servers import program
@@ -92,3 +94,27 @@ async def test_a_status_that_someone_else_wrote_is_put_right(log, listen):
     subprocess.run([program("mosquitto_pub"), *where, "-r", "-m", '{"state":5}'], check=True)
     await until(lambda: len(alerts.statuses) == 3)
     assert alerts.state == "online"
+
+
+@pytest.mark.parametrize("first_back", ["redis", "daemon"])
+def test_a_redis_that_was_wiped_while_no_daemon_ran_is_announced_once(private_stack, first_back):
+    stack = private_stack
+    stack.start_daemon()
+    stack.watched_for(0.3)
+    assert stack.alerts.of() == []
+    former = stack.alerts.statuses[-1]["epoch"]
+
+    stack.daemon.kill()
+    stack.redis.kill()
+    if first_back == "redis":
+        stack.redis.start()
+    stack.watch_clock = lambda: 0
+    stack.start_daemon(wait=False)
+    del stack.watch_clock
+    if first_back == "daemon":
+        wait_for(lambda: stack.alerts.state == "degraded")
+        stack.redis.start()
+    lost = stack.alerts.wait("history_lost")
+    assert lost["epoch"] != former
+    stack.watched_for(0.3)
+    assert stack.client.xlen(stack.keys("events")) == 1

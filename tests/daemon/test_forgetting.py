@@ -95,3 +95,14 @@ def test_the_log_and_the_watch_clock_go_on_when_only_their_counters_are_evicted(
     world.watched(11, step_ms=100)
     assert world.story(sessionId="other") == ["deadlock_detected"]
     assert [event["seq"] for event in world.events] == [1, 2, 3, 4]
+
+
+def test_a_loss_that_both_redis_and_the_broker_show_is_announced_once(world):
+    leader = world.daemon()
+    world.watched(1)
+    former = leader.term.epoch
+    world.restart_redis()
+    world.watched(1)
+    leader.scanner.leadership.hear_of(former)
+    world.watched(1)
+    assert world.story() == ["history_lost"]

@@ -27,6 +27,7 @@ class Leadership:
         self._seen_since = 0.0
         self._ticked_at = 0.0
         self._round_trip_ms = 0
+        self._published_epoch: str | None = None
         self.term: Term | None = None
         self.watch_clock_ms = 0
 
@@ -34,6 +35,11 @@ class Leadership:
     def is_standby(self) -> bool:
         """Another daemon is known to lead. Without a term this is false while Redis is away."""
         return self.term is None and self._seen is not None and self._seen.role != "leading"
+
+    def hear_of(self, epoch: str | None) -> None:
+        """The broker's status names this epoch. If Redis is empty, nothing else recalls it."""
+        if epoch and not (self.term and self.term.epoch == epoch):
+            self._published_epoch = epoch
 
     async def campaign(self) -> None:
         seen = self._seen
@@ -70,6 +76,9 @@ class Leadership:
         elapsed_ms = math.floor((sent_at - self._ticked_at) * 1000)
         clock_ms = self.watch_clock_ms + min(elapsed_ms, TICK_GAP_MS_MAX)
         try:
+            if self._published_epoch not in (None, term.epoch):
+                await term.announce_loss()
+            self._published_epoch = None
             due = await term.tick(self.watch_clock_ms, clock_ms, self._round_trip_ms)
         except Deposed:
             self._former, self._token = self._token, os.urandom(8).hex()

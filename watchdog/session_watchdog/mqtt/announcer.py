@@ -6,7 +6,7 @@ import structlog
 
 from session_watchdog import events
 from session_watchdog.mqtt.connection import Connection
-from session_watchdog.mqtt.status import ONLINE, PUBLISH_REFUSED, Health, decode_status
+from session_watchdog.mqtt.status import ONLINE, PUBLISH_REFUSED, Health, Status
 
 log = structlog.get_logger()
 
@@ -45,8 +45,8 @@ class Announcer:
             )
         self._is_refused = reason.is_failure
 
-    def hear(self, topic: str, payload: bytes) -> None:
-        status, health = decode_status(payload), self._health
+    def hear(self, status: Status) -> None:
+        health = self._health
         if health is None or (status.daemon == self._daemon and status.state != "offline"):
             return
         # Without Redis this daemon cannot know that it still leads, so it corrects only a will.

@@ -38,7 +38,7 @@ class Visit:
         self._unanswered = 0
         self._wake = asyncio.Event()
         connection.on_answer, connection.on_lost = self._answer, self._wake.set
-        connection.on_message = self._announcer.hear
+        connection.on_message = self._hear
 
     async def run(self) -> None:
         """Raises `BrokerError` if the connection is lost."""
@@ -107,6 +107,11 @@ class Visit:
             self._unanswered += 1
         if self._unanswered > ROUNDS_UNANSWERED_MAX:
             self._connection.drop("it has stopped answering")
+
+    def _hear(self, topic: str, payload: bytes) -> None:
+        heard = status.decode_status(payload)
+        self._scanner.leadership.hear_of(heard.epoch)
+        self._announcer.hear(heard)
 
     def _answer(self, number: int, reason: Any) -> None:
         self._unanswered = 0

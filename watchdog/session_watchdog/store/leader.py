@@ -21,7 +21,7 @@ def _script(name: str) -> Script:
 _LEAD = Script(__package__, "common.lua", "mend.lua", "lead.lua")
 _TICK = Script(__package__, "common.lua", "mend.lua", "tick.lua")
 _APPLY, _FORGET, _RELEASE = map(_script, ("apply", "forget", "release"))
-_RESIGN, _SENT = map(_script, ("resign", "sent"))
+_LOST, _RESIGN, _SENT = map(_script, ("lost", "resign", "sent"))
 
 
 class Deposed(Exception):
@@ -68,10 +68,14 @@ def _given_up_heads() -> Json:
     return {type: encode(events.head(type, events.FINAL_SUMMARIES[type])) for type in types}
 
 
-async def claim_lead(namespace: Namespace, token: str, claim: Json) -> Standing:
+def _history_lost() -> tuple[str, str]:
     summary = "Redis restarted or failed over, so events and incidents may have been lost."
-    event = {"head": encode(events.head("history_lost", summary)), "base": encode(events.base())}
-    reply = await namespace.run(_LEAD, token, encode(claim | event))
+    return encode(events.head("history_lost", summary)), encode(events.base())
+
+
+async def claim_lead(namespace: Namespace, token: str, claim: Json) -> Standing:
+    head, base = _history_lost()
+    reply = await namespace.run(_LEAD, token, encode(claim | {"head": head, "base": base}))
     if reply[0] == b"unsupported":
         return Standing("unsupported", "", 0, "")
     return Standing(reply[0].decode(), reply[1].decode(), reply[2], reply[3].decode())
@@ -105,6 +109,9 @@ class Term:
 
     async def release_aborts(self, most: int) -> int:
         return int((await self._run(_RELEASE, most))[0])
+
+    async def announce_loss(self) -> None:
+        await self._run(_LOST, *_history_lost())
 
     async def mark_sent(self, seq: int) -> None:
         await self._run(_SENT, seq)
