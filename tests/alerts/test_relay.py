@@ -56,7 +56,7 @@ async def test_events_wait_for_a_broker_that_is_down(private_log):
     await until(lambda: log.sent == 3)
 
 
-async def test_a_refused_event_is_kept_and_makes_no_duplicates(private_log, listen, tmp_path):
+async def test_a_refused_event_is_kept_and_is_not_overtaken(private_log, listen, tmp_path):
     rights = tmp_path / "acl"
     rights.write_text(
         "topic read #\ntopic write watchdog/+/status\ntopic write watchdog/+/+/ok/+\n"
@@ -73,6 +73,24 @@ async def test_a_refused_event_is_kept_and_makes_no_duplicates(private_log, list
     assert "event 3 (not authorized)" in problem
     assert f"write watchdog/{log.namespace}/#" in problem
 
+    rights.write_text("topic readwrite #\n")
+    log.broker.popen.send_signal(signal.SIGHUP)
+    await until(lambda: log.sent == 63 and alerts.of(seq=63) and alerts.state == "online")
+    assert numbers(alerts) == list(range(1, 64))
+
+
+async def test_a_refusal_that_nothing_foretold_loses_and_doubles_nothing(
+    private_log, listen, tmp_path
+):
+    rights = tmp_path / "acl"
+    rights.write_text("topic readwrite #\ntopic deny watchdog/+/+/+/denied\n")
+    log = await private_log(OPEN, f"acl_file {rights}")
+    alerts = listen(log)
+    log.append(2, sessionId="a-longer-name")
+    log.append(1, sessionId="denied")
+    log.append(60)
+    await log.start_relay()
+    await until(lambda: alerts.state == "degraded")
     rights.write_text("topic readwrite #\n")
     log.broker.popen.send_signal(signal.SIGHUP)
     await until(lambda: log.sent == 63 and alerts.of(seq=63) and alerts.state == "online")
@@ -101,8 +119,8 @@ async def test_an_event_too_large_for_the_broker_goes_out_cut(private_log, liste
     log.append()
     await log.start_relay()
     await until(lambda: log.sent == 2 and {*numbers(alerts)} == {1, 2} and alerts.state == "online")
-    (cut,), (whole, *repeats) = alerts.of(seq=1), alerts.of(seq=2)
-    assert len(repeats) <= 1
+    assert numbers(alerts) == [1, 2]
+    cut, whole = alerts.events
     assert (cut["cut"], cut["sessionId"], cut["summary"]) == (True, "ticket", "x" * 120)
     assert cut.keys() - whole.keys() == {"cut"}
 

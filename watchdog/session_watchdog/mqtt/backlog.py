@@ -37,6 +37,11 @@ class Letter:
     def size(self) -> int:
         return _HEADER_BYTES_MAX + len(self.topic) + len(self.payload)
 
+    @property
+    def kind(self) -> str:
+        """Its type and service, which is what a broker's rules tell apart."""
+        return self.topic.rpartition("/")[0]
+
     def cut(self) -> None:
         """Leaves the same fields, with lists and labels emptied and long texts shortened."""
         event = decode_event(self.payload)

@@ -14,6 +14,7 @@ from session_watchdog.records import BadRecord
 
 STRIKES_MAX = 3
 _QUOTA_EXCEEDED = 151
+_KINDS_MAX = 10_000
 
 log = structlog.get_logger()
 
@@ -25,6 +26,8 @@ class Sender:
         self._waiting: deque[Letter] = deque()
         self._window = max(connection.window - 1, 1)  # One place is left for the status.
         self._is_pump_due = False
+        self._accepted_kinds: set[str] = set()
+        self._accepted_size = 0
         self.in_flight: dict[int, Letter] = {}
         self.refusal: str | None = None
         """Why the first letter does not pass. Until it does, it alone is tried."""
@@ -45,6 +48,7 @@ class Sender:
                 self._refuse(letter, str(reason).lower())
             return
         letter.is_done = True
+        self._note_accepted(letter)
         if self.refusal is not None and letter is self._backlog.letters[0]:
             self._resume()
         # Acknowledgements come in bunches, and so do the writes that follow them.
@@ -69,6 +73,19 @@ class Sender:
         """Some brokers refuse a message only by closing the connection."""
         if letter := next(iter(self.in_flight.values()), None):
             letter.strikes += 1
+
+    def _note_accepted(self, letter: Letter) -> None:
+        if len(self._accepted_kinds) >= _KINDS_MAX:
+            self._accepted_kinds.clear()
+        self._accepted_kinds.add(letter.kind)
+        self._accepted_size = max(self._accepted_size, letter.size)
+
+    def _is_on_trial(self) -> bool:
+        """The broker has yet to take a letter like the last. Any sent now could overtake it."""
+        last = next(reversed(self.in_flight.values()), None)
+        return last is not None and (
+            last.kind not in self._accepted_kinds or last.size > self._accepted_size
+        )
 
     def _resume(self) -> None:
         self.refusal = None
@@ -98,6 +115,8 @@ class Sender:
         is_wary = self._backlog.letters and self._backlog.letters[0].strikes
         window = 1 if is_wary else self._window
         while waiting and len(self.in_flight) < window and connection.lost is None:
+            if self._is_on_trial():
+                break
             self._send(waiting.popleft())
         connection.flush()
         self._backlog.settle()
