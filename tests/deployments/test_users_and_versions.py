@@ -31,6 +31,14 @@ _DEADLOCK = """
         await asyncio.gather(wait("a", "b"), wait("b", "a"))
     asyncio.run(main())
 """
+_FROZEN = """
+    import re
+    try:
+        with Watchdog(lease=1).session("frozen", idle=1):
+            re.match(r"(a+)+$", "a" * 64 + "!")  # backtracks
+    except SessionAborted:
+        say("freed")
+"""
 
 
 def server_with_users(folder, namespace, binary=None):
@@ -114,3 +122,23 @@ def test_an_agent_can_touch_neither_the_event_log_nor_another_namespace(tmp_path
         with pytest.raises(redis.ResponseError, match=r"can't|permissions"):
             agent.eval(*in_a_script, *command)
     assert server.ask("KEYS", "*") == [b"watchdog:{ours}:reports"]
+
+
+def test_the_documented_rule_lets_run_attach_the_stacks_of_a_frozen_process(
+    tmp_path, closing, stack_on, namespace
+):
+    (rule,) = re.findall(r"`'(%R~\S+)'`", (ROOT / "docs" / "redis.md").read_text())
+    server = closing(server_with_users(tmp_path, namespace))
+    rule = rule.replace("default", namespace)
+    is_old = server.ask("INFO", "server")["redis_version"].startswith("6.")
+    server.add_user("watchdog-agent", [rule.removeprefix("%R") if is_old else rule])
+    stack = stack_on(server)
+    stack.start_daemon()
+    as_agent = {"SESSION_WATCHDOG_REDIS_URL": url_of([server], user="watchdog-agent")}
+    agent = stack.agent(_FROZEN, env=as_agent, under=[*COMMAND, "run", "--"])
+    agent.wait("freed")
+    silence = stack.alerts.wait("deadlock_detected", reason="process_silent")
+    snapshot = stack.snapshot(incidentId=silence["incidentId"])
+    assert snapshot["takenBy"] == "supervisor"
+    assert snapshot["stuckAt"] == agent.place("# backtracks", "<module>")
+    assert server.ask("ACL", "LOG") == []
