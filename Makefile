@@ -12,7 +12,7 @@ OLD_REDIS_PY := .tools/redis-py-5.0.1/redis/__init__.py
 # Debian and Homebrew put mosquitto in sbin, which is often not on a user's PATH.
 export PATH := $(PATH):$(CURDIR)/.tools/bin:/usr/sbin:/usr/local/sbin:/opt/homebrew/sbin
 
-.PHONY: help demo test lint soak check-install clean
+.PHONY: help demo test lint soak bench check-install clean
 .NOTPARALLEL:
 
 help: ## List these targets
@@ -40,6 +40,11 @@ soak: $(VENV)/.has-dev ## Ten minutes of seeded faults, or ARGS="--seconds 60 --
 	@sh scripts/install-programs.sh redis-server mosquitto faketime
 	PYTHONPATH=tests $(PY) -m faults.soak $(ARGS)
 
+bench: $(VENV)/.has-bench ## Measure us, etcd and Temporal, or some: ARGS="--only burst --no-peers"
+	@sh scripts/install-programs.sh redis-server mosquitto mosquitto_sub
+	@$(if $(filter --no-peers --report --profile,$(ARGS)),,sh scripts/bench-peers.sh)
+	$(PY) -m benchmarks $(ARGS)
+
 check-install: $(VENV)/.has-runtime ## Run the demo as installed from a wheel and from a git URL
 	@sh scripts/install-programs.sh redis-server mosquitto git
 	$(PY) scripts/check_install.py
@@ -60,6 +65,11 @@ $(VENV)/.has-runtime: pyproject.toml $(CONSTRAINTS) | $(VENV)/bin/pip
 $(VENV)/.has-dev: pyproject.toml $(CONSTRAINTS) | $(VENV)/bin/pip
 	@echo "Installing session-watchdog and its test tools into $(VENV)"
 	@$(INSTALL) $(PINNED) --editable '.[dev]'
+	@touch $@ $(VENV)/.has-runtime
+
+$(VENV)/.has-bench: pyproject.toml $(CONSTRAINTS) | $(VENV)/bin/pip
+	@echo "Installing session-watchdog and the peers' clients into $(VENV)"
+	@$(INSTALL) $(PINNED) --editable '.[bench]'
 	@touch $@ $(VENV)/.has-runtime
 
 # The oldest client that the SDK supports, beside the newest in the virtualenv.

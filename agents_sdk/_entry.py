@@ -1,9 +1,10 @@
 """Opens and closes runs: finds the parent, and records who runs the block."""
 
-import inspect
+import math
 import threading
 from types import FrameType
 
+from agents_sdk import _roaming
 from agents_sdk._abort.stop import Stop, attend
 from agents_sdk._inspect.frames import module_of
 from agents_sdk._snapshot.dead_tasks import leave_loop, watch_loop
@@ -22,10 +23,9 @@ from agents_sdk._steps import lower_shield, with_statement
 
 NESTING_MAX = 100
 
-_GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
-
 
 def parent_scope(holder: Holder, parent: Run | bool) -> Scope | None:
+    _roaming.rejoin()
     if isinstance(parent, Run):
         scope = parent.scope_in(current.get()) or parent.root
     else:
@@ -49,7 +49,7 @@ def open_run(run: Run, above: Scope | None, caller: FrameType) -> None:
     root.strand = task or run.thread
     root.frame = frame = with_statement(caller)
     run.package = module_of(frame).partition(".")[0]
-    if frame.f_code.co_flags & _GENERATOR:
+    if frame.f_code.co_flags & _roaming.GENERATOR:
         run.generator = frame
     if task is not None:
         run.task, run.cancelling_at_entry = task, task.cancelling()
@@ -70,6 +70,8 @@ def open_run(run: Run, above: Scope | None, caller: FrameType) -> None:
     for each in run.shielded:
         each.shields[run] = None
     current.set(root)
+    if run.generator is not None:
+        _roaming.remember(root, run.generator)
     if not holder.closed:
         holder.runs[run.number] = run
         run.mark_urgent()
@@ -88,6 +90,8 @@ def close_run(run: Run) -> Stop | None:
     if run.parent is not None:
         root.open_ancestor().last = run.clock()
     root.closed = run.closed = True
+    if root.in_generator is not None:
+        _roaming.forget(root, root.in_generator)
     if run.parent is not None:
         run.parent.scopes.pop(root, None)
         run.parent.mark_urgent()
@@ -97,6 +101,7 @@ def close_run(run: Run) -> Stop | None:
     if current.get().run is run:
         current.set(innermost_open(root.outer))
     run.mark_urgent()
-    if stop is not None:
+    # A process may be ended right after its only session, as a pool's worker is.
+    if stop is not None or (run.deadline != math.inf and len(run.holder.runs) == 1):
         run.call_keeper()
     return stop

@@ -19,6 +19,7 @@ from agents_sdk._errors import StallWarning
 from agents_sdk._inspect.frames import stack, users_place
 from agents_sdk._locks import Acquisition
 from agents_sdk._repeats import WARN_AT_TURN, Repeats, Repetition, digest_of
+from agents_sdk._roaming import rejoin
 from agents_sdk._snapshot.notes import add_notes
 from agents_sdk._spending import spend, tally_of
 from agents_sdk._state import INERT, Holder, Options, Run, Scope, current, enclosing
@@ -94,7 +95,7 @@ class Session:
     def touch(self, step: str | None = None) -> None:
         """Reports progress, from any thread. `step` names what the session is now doing."""
         run = self._run
-        scope = current.get()
+        scope = rejoin() if run.may_roam else current.get()
         if scope.run is not run or scope.closed:
             scope = run.scope_in(scope) or run.outside
             run = scope.run
@@ -117,6 +118,8 @@ class Session:
             if idle is None:
                 idle = _INFINITY
         run = self._run
+        if run.may_roam:
+            rejoin()
         if current.get().run is run or run.scope_in(current.get()):
             return Step(run, name, timeout, idle)
         return GuestStep(run, name, timeout, idle)
@@ -312,7 +315,7 @@ INERT.session = Session(None)
 
 def current_session() -> Session:
     """The calling context's session, or one that does nothing."""
-    run = current.get().run
+    run = rejoin().run
     # A thread that outlives its aborted block must still find the session, to hear of the abort.
     if run.generator is not None or (run.closed and run.stop is None):
         run = enclosing(current.get()).run

@@ -108,6 +108,7 @@ class Scope:
     in_wait = False
     frame: FrameType | None = None
     """The frame whose `with` statement this is."""
+    in_generator: FrameType | None = None
     strand: Strand | None = None
     """Who opened it. Plain steps leave this out, for speed."""
     guest = False
@@ -149,6 +150,8 @@ class Run:
     thread = 0
     generator: FrameType | None = None
     """The generator that the block is in, if it is in one."""
+    may_roam = False
+    """Whether any of its blocks, or a child's, has been in a generator."""
     package = ""
     """The package that opened the session, which is the user's code wherever it is installed."""
     stands_in = False

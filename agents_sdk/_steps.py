@@ -7,6 +7,7 @@ from typing import Self
 
 from agents_sdk._abort.inject import gated_method
 from agents_sdk._abort.stop import attend
+from agents_sdk._roaming import GENERATOR, forget, rejoin, remember
 from agents_sdk._state import (
     INERT,
     NOWHERE,
@@ -68,7 +69,7 @@ class Step(Scope, Block):
 
     def __enter__(self) -> Self:
         run = self.run
-        outer = parent = current.get()
+        outer = parent = rejoin() if run.may_roam else current.get()
         if parent.run is not run or parent.closed:
             outer = innermost_open(outer)
             parent = run.scope_in(outer) or run.root
@@ -89,7 +90,11 @@ class Step(Scope, Block):
         self.parent = parent
         self.outer = outer
         self.began = self.last = now
-        self.frame = sys._getframe(1)
+        self.frame = frame = sys._getframe(1)
+        if frame.f_code.co_name in _ENTERING:
+            frame = with_statement(frame)
+        if frame.f_code.co_flags & GENERATOR:
+            remember(self, frame)
         self.closed = False
         if parent.in_wait:
             self.in_wait = True
@@ -115,6 +120,8 @@ class Step(Scope, Block):
         now = parent.last = run.clock()
         self.closed = True
         self.frame = None
+        if self.in_generator is not None:
+            forget(self, self.in_generator)
         run.scopes.pop(self, None)
         run.history.append((self.name, self.began, now, kind is not None))
         # Closed by identity, not by token: a generator may be finalised in another context.

@@ -1,13 +1,11 @@
 """Decides which threads an abort may stop."""
 
 import math
-from concurrent.futures import Future
 from types import FrameType
-from typing import Any
 
-from agents_sdk._inspect.census import Census, Worker, jobs_awaited
+from agents_sdk._inspect.census import Awaited, Census, Worker, jobs_awaited
 from agents_sdk._inspect.delegation import Delegate
-from agents_sdk._state import Run
+from agents_sdk._state import Run, Task
 
 
 class Crew:
@@ -19,7 +17,8 @@ class Crew:
         self._census = census
         self._survey_every = survey_every
         self._survey_at = -math.inf
-        self._jobs: set[Future[Any]] = set()
+        self._jobs: set[Awaited] = set()
+        self._awaited: set[Task] = set()
         self._unclaimed: set[FrameType] = set()
         self.is_certain = True
 
@@ -29,7 +28,15 @@ class Crew:
         if now >= self._survey_at and not run.closed:
             # Cancelling an await cuts the only link from a task to its job, so this comes first.
             workers = self._census.workers_of(run)
-            self._jobs |= jobs_awaited(self._split(workers)[0], run)
+            attached = self._split(workers)[0]
+            self._jobs |= jobs_awaited(attached, run)
+            self._awaited.update(
+                each.strand
+                for each in attached
+                if not isinstance(each.strand, int)
+                and each.strand is not run.task
+                and run.root.frame not in each.frames
+            )
             self._survey_at = now if run.shields else now + self._survey_every
         found = self._census.threads_of(run, self._jobs)
         doubtful = [each for each in found if self._is_doubtful(each)]
@@ -44,6 +51,11 @@ class Crew:
         self._unclaimed = set(map(_call, unclaimed))
         self.is_certain = len(ours) == len(unclaimed)
         return [each for each in found if each not in doubtful or each in ours]
+
+    def unwinding(self) -> list[Task]:
+        """Awaited tasks that outlive their cancel: `gather` raises as soon as one child has."""
+        self._awaited = {each for each in self._awaited if not each.done()}
+        return [each for each in self._awaited if each.cancelling()]
 
     def _is_doubtful(self, thread: Worker) -> bool:
         """Only its context says it is ours: no await of the block's, and no step of its own."""

@@ -62,8 +62,11 @@ class Ladder:
             each.strand: each.job.future if each.job and not _own_block(each) else None
             for each in self.threads
         }
-        released = False
+        released, unwinding = False, self._crew.unwinding() if was_closed else []
         if not run.shields:
+            for each in unwinding:
+                stop.told.setdefault(each, now)
+                self._stop_task(each, run.thread, now, inside_block=False)
             for thread in self.threads:
                 self._stop_thread(thread, now)
             if not run.closed and (task := self._task_in_block()):
@@ -73,7 +76,8 @@ class Ladder:
                 released = self._releaser.advance(now)
         if was_closed and released and not stop.released.done():
             stop.released.set_result(None)
-        self.finished = was_closed and released and not self.threads and self._crew.is_certain
+        is_quiet = not self.threads and not unwinding and self._crew.is_certain
+        self.finished = was_closed and released and is_quiet
         age = now - self._began
         is_hurried = self.threads or self._blockers or not self._crew.is_certain
         soonest = 0.002 if is_hurried else _LOOP_PATIENCE_SECONDS
@@ -157,7 +161,7 @@ class Ladder:
                 # Its own error will unwind it. Ours would land in whatever handles that one.
                 self._unblock(thread, seen, now)
                 return
-            neighbours.protect_pool(thread)
+            neighbours.protect_pool(thread, run, stop)
             if inject.arm(thread, run, stop, strand, block):
                 neighbours.pass_wake_up_on(thread)
 

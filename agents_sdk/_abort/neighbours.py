@@ -6,14 +6,27 @@ from typing import Any
 
 from agents_sdk._abort.inject import gated
 from agents_sdk._abort.places import is_condition_wait
+from agents_sdk._abort.stop import Stop
+from agents_sdk._errors import Abort, SessionAborted
 from agents_sdk._inspect.census import Worker
+from agents_sdk._state import NOWHERE, Run
 
 
-def protect_pool(thread: Worker) -> None:
+def protect_pool(thread: Worker, run: Run, stop: Stop) -> None:
     """If the blocked call fails, the exception would land in the pool's handler and kill it."""
     future = thread.job and thread.job.future
     if future and "set_exception" not in vars(future):
-        future.set_exception = gated(future.set_exception)  # type: ignore[method-assign]
+        set_exception, may_be_shared = future.set_exception, thread.scope is NOWHERE
+
+        def fail(error: BaseException | None) -> None:
+            # Whoever else asks for the result must be able to catch what they get.
+            if may_be_shared and isinstance(error, Abort):
+                error = SessionAborted(
+                    run.options.id, stop.reason, stop.step, stop.stuck_at, stop.incident_id
+                )
+            set_exception(error)
+
+        future.set_exception = gated(fail)  # type: ignore[method-assign, assignment]
 
 
 class _UncountedWaiter:

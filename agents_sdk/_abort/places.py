@@ -21,7 +21,7 @@ def may_interrupt(top: FrameType, parked: bool) -> bool:
     frame: FrameType | None = top
     while frame is not None and origin(frame.f_code.co_filename) == "stdlib":
         frame = frame.f_back
-    if frame is not None and module_of(frame).startswith("agents_sdk._"):
+    if frame is not None and module_of(frame).startswith(("agents_sdk._", "agents_sdk.guard._")):
         return False
     if is_condition_wait(top):
         return True

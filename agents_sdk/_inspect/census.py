@@ -18,6 +18,10 @@ from agents_sdk._inspect.delegation import Delegate, Delegation, delegation
 from agents_sdk._state import NOWHERE, Run, Scope, Strand, Task
 
 _T = TypeVar("_T")
+_TICK_SECONDS = 0.02
+
+Awaited = Future[Any] | threading.Thread
+"""A pool's job, or a plain thread that is being joined. An identifier could be reused."""
 
 
 @dataclass(eq=False)
@@ -133,7 +137,7 @@ class Census:
                     break
         return Worker(task, frames, tasks.scope_of(task))
 
-    def threads_of(self, run: Run, jobs: Collection[Future[Any]] = ()) -> list[Worker]:
+    def threads_of(self, run: Run, jobs: Collection[Awaited] = ()) -> list[Worker]:
         """The threads that run this session's code now. `jobs` are known to be its own."""
         guests = {s.strand: s for s in list(run.scopes) if s.guest and s.run is run}
         found = []
@@ -149,6 +153,8 @@ class Census:
                 or (job.future in jobs and (scope is NOWHERE or scope.run is run))
             ):
                 entry = frames[job.depth - 1]
+            elif not job and thread_object(ident) in jobs and _is_in_target(frames):
+                entry = None
             else:
                 continue
             inside = frames[frames.index(entry) :] if entry and entry in frames else frames
@@ -178,16 +184,32 @@ class Census:
         return [*own_tasks, *own_threads]
 
 
-def jobs_awaited(workers: Collection[Worker], run: Run) -> set[Future[Any]]:
-    """Leaves out a job that others wait for too: it is not this session's alone."""
-    return {
+def jobs_awaited(workers: Collection[Worker], run: Run) -> set[Awaited]:
+    """Leaves out what is not this session's alone: a job that others wait for too, or a thread
+    that is older than the session."""
+    awaited = {
         each
         for worker in workers
         if run.generator is None or run.generator in worker.frames
         if not worker.delegation.is_shielded
         for each in worker.delegation.to
-        if isinstance(each, Future) and threads.waiters_of(each) <= 1
     }
+    joined = (thread_object(each) for each in awaited if isinstance(each, int))
+    return {
+        *(each for each in awaited if isinstance(each, Future) and threads.waiters_of(each) <= 1),
+        *(each for each in joined if each and _began_during(each, run)),
+    }
+
+
+def _began_during(thread: threading.Thread, run: Run) -> bool:
+    age = processes.thread_age(thread.native_id)
+    return age is None or age <= run.clock() - run.root.began + _TICK_SECONDS
+
+
+def _is_in_target(frames: list[FrameType]) -> bool:
+    """Neither a pool's idle thread, nor one that is still starting or already ending."""
+    is_running = len(frames) > 2 and frames[2].f_code.co_name == "run"
+    return is_running and not any(map(threads.is_pool_frame, frames[:8]))
 
 
 def stuck_worker(run: Run, scope: Scope, workers: Collection[Worker]) -> Worker | None:

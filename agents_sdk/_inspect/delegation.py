@@ -7,8 +7,8 @@ from concurrent.futures import Future
 from types import FrameType
 from typing import Any, NamedTuple
 
-from agents_sdk._inspect import tasks
-from agents_sdk._inspect.frames import module_of
+from agents_sdk._inspect import tasks, threads
+from agents_sdk._inspect.frames import module_of, stack, top_frames
 from agents_sdk._state import Strand
 
 _AWAITED_MAX = 1_000
@@ -27,6 +27,7 @@ _WAITS = {
     ("concurrent.futures._base", "as_completed"): "pending",
     ("threading", "join"): "self",
 }
+_MAP = "concurrent.futures._base", "result_iterator"
 
 Delegate = Strand | Future[Any]
 """A future stands for the thread that runs its job."""
@@ -44,11 +45,16 @@ def delegation(strand: Strand, frames: Sequence[FrameType]) -> Delegation:
         return Delegation(list(direct))
     if not isinstance(strand, int) and (shielded := list(tasks.shielded_by(strand))):
         return Delegation(list(shielded), is_shielded=True)
+    for frame in frames[-3:]:
+        if frame.f_code.co_name == "shutdown" and module_of(frame) == "concurrent.futures.thread":
+            return Delegation(list(_jobs_in(frame.f_locals["self"])))
     for frame in reversed(frames[-3:]):
         name = frame.f_code.co_name
         if variable := _WAITS.get((module_of(frame), name)):
             names = frame.f_locals
             subject = names.get(variable, getattr(names.get("self"), "_todo", None))
+            if name == "result" and (rest := _rest_of_map(frames)):
+                subject = [subject, *rest]
             first_will_do = names.get("return_when") == "FIRST_COMPLETED" or variable in (
                 "todo",
                 "pending",
@@ -57,6 +63,23 @@ def delegation(strand: Strand, frames: Sequence[FrameType]) -> Delegation:
                 list(_delegates(getattr(subject, "_tasks", subject))), not first_will_do
             )
     return Delegation([])
+
+
+def _rest_of_map(frames: Sequence[FrameType]) -> list[object]:
+    """`Executor.map` waits for one job at a time, and keeps the others in reverse order."""
+    for frame in frames[-4:]:
+        if (module_of(frame), frame.f_code.co_name) == _MAP:
+            return list(frame.f_locals.get("fs", ()))[::-1]
+    return []
+
+
+def _jobs_in(pool: Any) -> Iterable[Delegate]:
+    """The end of a pool's `with` block waits for every job, not just for the thread it joins."""
+    tops = top_frames()
+    for thread in list(pool._threads):
+        job = threads.job_of(stack(tops[thread.ident])) if thread.ident in tops else None
+        if job and job.future:
+            yield job.future
 
 
 def _delegates(subject: object) -> Iterable[Delegate]:

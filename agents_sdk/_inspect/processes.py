@@ -1,6 +1,7 @@
 """This process's descendants, from /proc. Where there is none, the list is empty."""
 
 import os
+import time
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
@@ -31,6 +32,14 @@ def list_proc(path: str) -> list[str]:
 def process(pid: int) -> Process | None:
     fields = read_proc(f"{pid}/stat").rpartition(")")[2].split()
     return Process(pid, int(fields[1]), fields[0], fields[19]) if fields else None
+
+
+def thread_age(native_id: int | None) -> float | None:
+    """In seconds, and at most a hundredth of one too high."""
+    fields = read_proc(f"self/task/{native_id}/stat").rpartition(")")[2].split()
+    if not fields:
+        return None
+    return time.clock_gettime(time.CLOCK_BOOTTIME) - int(fields[19]) / os.sysconf("SC_CLK_TCK")
 
 
 def _has_children() -> bool:

@@ -67,8 +67,10 @@ def _scope_entered_by(call: object) -> Scope:
 
 
 def waiters_of(job: Future[Any]) -> int:
-    """How many threads are blocked on the job's result."""
-    return len(getattr(job._condition, "_waiters", ())) + len(job._waiters)
+    """How many threads and asyncio futures wait for the job's result."""
+    callbacks = list(getattr(job, "_done_callbacks", ()))
+    wrapped = sum(getattr(each, "__name__", "") == "_call_set_state" for each in callbacks)
+    return len(getattr(job._condition, "_waiters", ())) + len(job._waiters) + wrapped
 
 
 def loop_task(frames: Sequence[FrameType]) -> Task | None:

@@ -200,7 +200,7 @@ class Keeper:
         if lease is None:
             if run.number not in self._holder.runs:
                 return
-            if run.closed and run.repeat_warning is None:
+            if run.closed and not run.has_news:
                 self._retire(run)
                 return
             lease = self._by_number[run.number] = Lease(run, self._loops.join(run))

@@ -9,7 +9,7 @@ from agents_sdk._keeper.limits import Limit, ceil_ms, floor_ms
 from agents_sdk._keeper.loops import LoopWatch
 from agents_sdk._keeper.outbox import Outbox
 from agents_sdk._keeper.pauses import Freezes, credited_deadline, merged
-from agents_sdk._snapshot.masking import shown_name
+from agents_sdk._snapshot.masking import MASK, is_secret_key, shown_name
 from agents_sdk._state import Run, Scope
 from agents_sdk.wire import Json, encode
 
@@ -43,7 +43,10 @@ def identity(run: Run) -> Json:
     options = run.options
     facts: Json = {"id": options.id or None}
     if options.labels:
-        facts["labels"] = {key: shown_name(value) for key, value in options.labels.items()}
+        facts["labels"] = {
+            key: MASK if is_secret_key(key) else shown_name(value)
+            for key, value in options.labels.items()
+        }
     return facts
 
 

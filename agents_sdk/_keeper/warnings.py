@@ -7,7 +7,7 @@ from functools import partial
 from agents_sdk._errands import Errands
 from agents_sdk._errors import StallWarning
 from agents_sdk._inspect import frames
-from agents_sdk._inspect.census import Census, stuck_at
+from agents_sdk._inspect.census import Census, Worker, jobs_awaited, stuck_at
 from agents_sdk._keeper import limits
 from agents_sdk._keeper.leases import Lease, Leases, identity
 from agents_sdk._keeper.outbox import Outbox
@@ -38,6 +38,9 @@ class Warnings:
             summary = f"The same calls ({calls}) gave the same results {repetition.turns} times."
             step = limits.status_and_step(run, list(run.scopes))[1]
             self._warn(run, repetition.at, "repetition", step, repetition.place, 0.0, summary)
+        while run.warnings_due:
+            due = run.warnings_due.pop(0)
+            self._warn(run, None, due.reason, due.step, due.stuck_at, 0.0, due.summary)
         if run.closed or run.stop is not None:
             return math.inf
         return min(self._slow_steps(lease, now), self._overdue_tasks(lease, now))
@@ -91,12 +94,20 @@ class Warnings:
                 continue
             self._first_seen[task] = math.inf
             if (warned := warned + 1) <= OVERDUE_TASKS_A_SCAN_MAX:
-                place = frames.users_place(worker.frames, run.package)
+                place = self._place_of(run, worker)
                 name = shown_name(worker.name)
                 summary = f"Task {name!r} has run for {now - seen:.1f} s, past {most:g} s."
                 step = limits.step_name(worker.scope)
                 self._warn(run, (id(task), seen), "task_overdue", step, place, now - seen, summary)
         return now + min(max(most / 10, 0.05), 5.0)
+
+    def _place_of(self, run: Run, task: Worker) -> str | None:
+        """A task made straight from `to_thread` has the user's code only in its job."""
+        if place := frames.users_place(task.frames, run.package):
+            return place
+        jobs = jobs_awaited([task], run)
+        threads = [each for each in self._census.threads_of(run, jobs) if each.is_among(jobs)]
+        return stuck_at(run, task.scope, threads or [task])
 
     def _is_main_task(self, run: Run, task: Task) -> bool:
         return any(each.inner_task is task for each in self._census.threads_of(run))

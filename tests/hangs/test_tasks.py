@@ -84,6 +84,20 @@ def test_forgotten_task(stack, stage):
     assert stack.alerts.types() == ["stall_warning"]
 
 
+def test_a_forgotten_thread_job_is_named_by_its_own_line(stack, stage):
+    agent = stage("""
+        def tool():
+            input()  # hangs
+
+        async def work(s):
+            await asyncio.create_task(asyncio.to_thread(tool))
+
+        asyncio.run(awatched("s", work, idle=600, max_task_age=0.5))
+    """)
+    warning = stack.alerts.wait("stall_warning", reason="task_overdue")
+    assert warning["stuckAt"] == agent.place("# hangs", "tool")
+
+
 def test_pool_exhausted(stack, stage):
     agent = stage("""
         async def main():
