@@ -47,18 +47,26 @@ class Waits:
         scopes = list(run.scopes)
         edges = [each for each in scopes if each.run is run and (each.on or each.lock)]
         leaves = leaves_of(run, scopes)
-        could_stick = run.stop is None and all(self._is_edge(leaf, run) for leaf in leaves)
-        (self.watched.add if could_stick else self.watched.discard)(lease)
+        waits = [leaf for leaf in leaves if self._is_edge(leaf, run)]
+        others = [leaf for leaf in leaves if not self._is_edge(leaf, run)]
+        blocking = self._blocking_waits(lease, waits)
+        if self._is_held_on_loop(blocking, lease):
+            waits, others = blocking, []  # Whatever else it does, its loop will never turn again.
+        # Other leaves may be no more than the steps in which it awaits a child.
+        could_stick = run.stop is None and (not others or any(w.run is not run for w in waits))
+        is_watched = could_stick or (run.stop is None and waits and lease.loop)
+        (self.watched.add if is_watched else self.watched.discard)(lease)
 
         was_stuck, entry = lease.cycle_key, None
         lease.cycle_key = None
         if could_stick and settled_at <= now and len(leaves) <= EDGES_MAX:
-            entry = self._stuck_entry(lease, leaves)
-        elif run.stop is None and (on := [each for each in edges if each.on][:EDGES_MAX]):
+            entry = self._stuck_entry(lease, waits, others, blocks_loop=bool(blocking))
+        if entry is None and run.stop is None:
+            on = [each for each in edges if each.on][:EDGES_MAX]
             # It is not deadlocked, but may still be waiting for a session that has ended.
             old = [_edge(each, run) for each in on if now - each.began >= _SETTLE_SECONDS]
             entry = {"id": run.options.id, "waits": old} if old else None
-        self._note_bystanders(lease, self._bystanders(lease, leaves) if lease.cycle_key else [])
+        self._note_bystanders(lease, self._bystanders(lease, blocking) if lease.cycle_key else [])
         if lease.cycle_key is None and run.stop is None and lease in self._blockers:
             entry = self._bystanders_entry(lease, self._blockers[lease].run)
         self._file(lease, encode(entry) if entry else None)
@@ -84,7 +92,9 @@ class Waits:
         child = self._leases.get(leaf.run.number)
         return child is not None and child.cycle_key is not None
 
-    def _stuck_entry(self, lease: Lease, leaves: list[Scope]) -> Json | None:
+    def _stuck_entry(
+        self, lease: Lease, leaves: list[Scope], others: list[Scope], blocks_loop: bool
+    ) -> Json | None:
         run, loop = lease.run, lease.loop
         # While someone else holds the loop, the reply may be waiting in its queue.
         if not leaves or (loop and loop.blocked() and not loop.is_blocked_by(run)):
@@ -96,7 +106,12 @@ class Waits:
         # A parent that works on, while its child runs in the background, is not waiting for it.
         if run.root.strand not in held_up and any(leaf.run is not run for leaf in leaves):
             return None
-        # Nor is a lock stuck while its holder is another task that simply works on.
+        stopped = {frame for each in workers if each.strand in held_up for frame in each.frames}
+        if not all(each.run is run and each.frame in stopped for each in others):
+            return None
+        if blocks_loop:
+            held_up.update(hold.strand for hold in _holds_on_loop(run))
+        # A lock is not stuck while its holder is another task that simply works on.
         holds = [hold for hold in list(run.holds) if hold.strand in held_up]
         mark = derived_id(run.progress_at(), *(f"{id(leaf)} {leaf.began}" for leaf in leaves))
         lease.cycle_key = f"cycle:{mark}"
@@ -114,27 +129,36 @@ class Waits:
             "stuckAt": place and shown_name(place),
         }
 
-    def _bystanders(self, lease: Lease, leaves: list[Scope]) -> list[Lease]:
-        """Those that a stuck run waits for, while that very wait blocks the loop they need."""
+    def _blocking_waits(self, lease: Lease, leaves: list[Scope]) -> list[Scope]:
+        """The wait that blocks the run's event loop, if one does."""
         run, loop = lease.run, lease.loop
-        if loop is None or not loop.is_blocked_by(run):
+        if not leaves or loop is None or not loop.is_blocked_by(run):
             return []
         task, thread = asyncio.current_task(loop.loop), self._census.threads.get().get(loop.thread)
         waits = [leaf for leaf in leaves if leaf.run is run and leaf.strand is task]
-        if not waits or thread is None or not _is_parked(thread):
+        return waits if thread is not None and _is_parked(thread) else []
+
+    def _on_loop_of(self, lease: Lease) -> list[Lease]:
+        return [each for each in self._leases.values() if each.loop is lease.loop]
+
+    def _is_held_on_loop(self, waits: list[Scope], lease: Lease) -> bool:
+        return bool(waits) and any(_holds_up(each.run, waits) for each in self._on_loop_of(lease))
+
+    def _bystanders(self, lease: Lease, waits: list[Scope]) -> list[Lease]:
+        """Those that these waits are for, while they block the very loop that those need."""
+        if not waits:
             return []
-        locks, sessions = {w.lock.key for w in waits if w.lock}, {w.on for w in waits}
+        sessions = {each.on for each in waits}
 
         def is_awaited(other: Run) -> bool:
-            if any(hold.lock.key in locks for hold in _holds_on_loop(other)):
+            if _holds_up(other, waits):
                 return True
             # A thread of its own needs no loop to send the reply.
             return other.options.id in sessions and not any(
                 isinstance(each.strand, int) for each in self._census.workers_of(other)
             )
 
-        others = (each for each in self._leases.values() if each.loop is loop and each is not lease)
-        return [each for each in others if is_awaited(each.run)]
+        return [e for e in self._on_loop_of(lease) if e is not lease and is_awaited(e.run)]
 
     def _note_bystanders(self, blocker: Lease, bystanders: list[Lease]) -> None:
         before = {each for each, by in self._blockers.items() if by is blocker}
@@ -195,6 +219,11 @@ def _holds_on_loop(run: Run) -> list[Hold]:
         for hold in list(run.holds)
         if not isinstance(hold.strand, int) and hold.strand.get_loop() is run.loop
     ]
+
+
+def _holds_up(run: Run, waits: list[Scope]) -> bool:
+    locks = {each.lock.key for each in waits if each.lock}
+    return any(hold.lock.key in locks for hold in _holds_on_loop(run))
 
 
 def _holds(holds: list[Hold], run: Run) -> list[Json]:

@@ -45,8 +45,9 @@ def test_parent_holds_the_childs_slot(stack, stage, call):
     assert agent.said("finished", id="parent")
 
 
-def test_a_parent_that_declares_its_wait_is_spared_too(stack, stage):
-    agent = stage("""
+@pytest.mark.parametrize("block", ["waiting('it', on='child')", "waiting('it')", "step('join')"])
+def test_a_parent_that_awaits_its_child_in_a_later_block_is_spared_too(stack, stage, block):
+    agent = stage(f"""
         slot = asyncio.Semaphore(1)
 
         async def child(s):
@@ -56,7 +57,7 @@ def test_a_parent_that_declares_its_wait_is_spared_too(stack, stage):
             async with s.acquire(slot, "slot"):
                 task = asyncio.create_task(awatched("child", child, idle=600))
                 await asyncio.sleep(0.1)
-                with s.waiting("the result", on="child"):
+                with s.{block}:
                     await task
 
         async def queues_up():
@@ -105,6 +106,19 @@ def test_a_wait_that_blocks_the_loop_of_the_one_waited_for(stack, stage, wait, l
         "'other' waits for its event loop, blocked by 'blocker'.",
     ]
     assert agent.said("finished", id="other")
+
+
+def test_a_task_that_blocks_the_loop_for_its_siblings_lock(stack, stage):
+    agent = stage("""
+        lock = threading.Lock()
+
+        async def tool(s):
+            with s.acquire(lock, "cache"), s.step("fetch"):
+                await asyncio.sleep(0.1)
+
+        asyncio.run(awatched("s", lambda s: asyncio.gather(tool(s), tool(s)), idle=600))
+    """)
+    assert one_victim(stack, [agent])["cycle"] == ["s"]
 
 
 def test_two_locks_in_opposite_order_spare_a_waiter_outside_the_cycle(stack, stage):
@@ -327,7 +341,9 @@ PHANTOMS = {
         async def parent(s):
             async with s.acquire(slot, "slot"):
                 task = asyncio.create_task(awatched("child", child, idle=60))
-                await asyncio.sleep(2.5)
+                await asyncio.sleep(1.8)
+                with s.step("other work"):
+                    await asyncio.sleep(1.8)
             await task
 
         async def main():
