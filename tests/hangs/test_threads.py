@@ -153,6 +153,24 @@ def test_a_pool_thread_is_freed_and_serves_on(stack, stage, handover, call):
     assert "Traceback" not in agent.log
 
 
+def test_every_job_of_a_pool_that_the_session_closes_is_freed(stack, stage):
+    agent = stage("""
+        from concurrent.futures import ThreadPoolExecutor
+        pairs = [socket.socketpair() for _ in range(3)]
+
+        def tool(pair):
+            pair[0].recv(1)  # hangs
+
+        def work(s):
+            with ThreadPoolExecutor(3) as pool:
+                list(pool.map(tool, pairs))
+
+        in_thread("s", work, idle=1)
+        input()
+    """)
+    assert_freed(stack, agent, "no_progress", "# hangs", "tool")
+
+
 def test_executor_exhausted(stack, stage):
     agent = stage(
         """
