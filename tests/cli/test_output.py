@@ -2,11 +2,13 @@
 
 import os
 import re
+import subprocess
 
 import pytest
 
 from session_watchdog.terminal import printable
 from support.servers import free_port
+from support.stack import COMMAND
 from support.waiting import PATIENCE
 
 NAME = "-rf [bold red]x[/] [/oops] :smile: \x1b]0;title\x07\x9b2J\n*?{a} 日本語 \u202eé"
@@ -60,3 +62,26 @@ def test_a_closed_pipe_is_no_error_to_report(idle_stack, file_runs, start_cli, c
     started = start_cli(idle_stack, command, stdout=writer)
     os.close(writer)
     assert started.communicate(timeout=PATIENCE)[1] == ""
+
+
+@pytest.mark.parametrize("command", [["serve"], []])
+def test_a_url_without_its_flag_is_repeated_without_its_password(command):
+    url = f"redis://ann:hunter2@127.0.0.1:{free_port()}"
+    done = subprocess.run([*COMMAND, *command, url], capture_output=True, text=True)
+    assert done.returncode == 2
+    assert "@127.0.0.1" in done.stderr
+    assert "hunter2" not in done.stderr
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="Only Linux has /dev/full.")
+def test_output_to_a_full_disk_gets_a_message(stack):
+    with open("/dev/full", "w") as full:
+        done = subprocess.run(
+            [*COMMAND, "ps", "--json"],
+            env=os.environ | stack.env,
+            stdout=full,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+    assert done.returncode == 1
+    assert done.stderr.endswith("Free some space, or send it elsewhere.\n")

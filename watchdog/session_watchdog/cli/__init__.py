@@ -1,12 +1,18 @@
 """The `session-watchdog` command."""
 
+import errno
 import importlib
+import os
+import re
+import sys
+from typing import Any
 
 import click
 
 _COMMANDS = (
     "serve", "demo", "ps", "incidents", "show", "abort", "snapshot", "watch", "run", "doctor",
 )  # fmt: skip
+_URL = re.compile(r"\w://\S+")
 
 
 class _Commands(click.Group):
@@ -22,6 +28,32 @@ class _Commands(click.Group):
             importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name
         )
         return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except click.UsageError as error:
+            # click repeats a stray argument, and under a service manager this goes to the log.
+            said = error.format_message()
+            if (safe := _URL.sub(lambda url: _without_password(url[0]), said)) == said:
+                raise
+            raise click.UsageError(safe, error.ctx) from None
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT) or error.filename:
+                raise
+            # Python would flush the rest at exit, and fail again.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise click.ClickException(
+                f"The output cannot be written ({error.strerror}), so it is incomplete."
+                " Free some space, or send it elsewhere."
+            ) from None
+
+
+def _without_password(url: str) -> str:
+    # Imported late, since it brings in redis, which `--version` and `--help` can do without.
+    from agents_sdk.wire.address import without_password
+
+    return without_password(url)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
