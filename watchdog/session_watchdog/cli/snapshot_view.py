@@ -11,6 +11,9 @@ _STACKS_MAX = 8
 _ROWS_MAX = 10
 _NOTE_CHARACTERS_MAX = 240
 _DEPTH_MAX = 12
+# These stop, or look at, a session that may well be moving.
+_NOT_STUCK = "operator", "parent_aborted", "budget_exhausted"
+_STYLES = {"exhausted": "bold red", "low": "yellow", "open": "bold red", "half_open": "yellow"}
 
 
 def render_snapshot(snapshot: Json, *, unfold: bool = False) -> Lines:
@@ -20,7 +23,8 @@ def render_snapshot(snapshot: Json, *, unfold: bool = False) -> Lines:
         version = shown(snapshot.get("schemaVersion"))
         lines.add((f"This snapshot is in format {version}. Upgrade to see all of it.", "yellow"))
     sections: tuple[Callable[[Lines, Json, bool], None], ...] = (
-        _culprit, _dead_tasks, _stacks, _open_steps, _recent_steps, _children, _notes, _cuts,
+        _culprit, _budget, _guards, _dead_tasks, _stacks, _open_steps, _recent_steps, _children,
+        _notes, _cuts,
     )  # fmt: skip
     for section in sections:
         section(lines, snapshot, unfold)
@@ -35,8 +39,7 @@ def _workers(snapshot: Json) -> list[tuple[str, Json]]:
 
 def _culprit(lines: Lines, snapshot: Json, unfold: bool) -> None:
     stuck_at = snapshot.get("stuckAt")
-    # An operator may well look at a session that is healthy.
-    verb = "At " if snapshot.get("reason") in ("operator", "parent_aborted") else "Stuck at "
+    verb = "At " if snapshot.get("reason") in _NOT_STUCK else "Stuck at "
     if stuck_at:
         lines.heading((verb, "bold"), (str(stuck_at), "bold red"))
         for _, worker in _workers(snapshot):
@@ -57,6 +60,54 @@ def _line_of(place: str) -> str:
 def _left_out(lines: Lines, number: int, noun: str) -> None:
     if number > 0:
         lines.add((f"… {count(number, noun)} (show --all)", "dim"), lead="  ")
+
+
+def _budget(lines: Lines, snapshot: Json, unfold: bool) -> None:
+    budget = snapshot.get("budget")
+    if not isinstance(budget, dict):
+        return
+    spent = f"{shown(budget.get('tokens'))} tokens"
+    if budget.get("promptTokens") or budget.get("completionTokens"):
+        prompt, completion = budget.get("promptTokens"), budget.get("completionTokens")
+        spent += f" ({shown(prompt)} prompt, {shown(completion)} completion)"
+    steps = count(_number(budget.get("steps")), "step")
+    lines.heading(("Spent ", "bold"), f"{spent}, ${shown(budget.get('usd'))}, {steps}")
+    for limit in objects(budget, "limits"):
+        state, owner = shown(limit.get("state")), limit.get("sessionId")
+        lines.add(
+            f"{shown(limit.get('measure'))}: ",
+            f"{shown(limit.get('spent'))} of {shown(limit.get('limit'))}",
+            ("" if state == "ok" else f"  {state}", _STYLES.get(state, "")),
+            ("" if owner == snapshot.get("sessionId") else f"  budget of {shown(owner)}", "dim"),
+            lead="  ",
+        )
+
+
+def _guards(lines: Lines, snapshot: Json, unfold: bool) -> None:
+    calls = objects(snapshot, "guards")
+    if not calls:
+        return
+    kept = calls if unfold else calls[:_ROWS_MAX]
+    lines.heading(("Guarded calls", "bold"))
+    for call in kept:
+        most = f" of {call['attemptsMax']}" if call.get("attemptsMax") else ""
+        state = shown(call.get("state")).replace("_", " ")
+        parts: list[Part] = [
+            shown(call.get("name")),
+            (f"  {state}, attempt {shown(call.get('attempts'))}{most}", "dim"),
+        ]
+        if isinstance(breaker := call.get("breaker"), dict):
+            state = shown(breaker.get("state"))
+            parts.append((f", breaker {state.replace('_', '-')}", _STYLES.get(state, "dim")))
+        lines.add(*parts, lead="  ")
+        for error in objects(call, "errors"):
+            message = f": {error['message']}" if error.get("message") else ""
+            lines.add(
+                (f"{shown(error.get('exception'))}{message}", "red"),
+                (f"  {shown(error.get('failure')).replace('_', ' ')}", "dim"),
+                lead=f"    {shown(error.get('attempt'))}. ",
+            )
+    _left_out(lines, len(calls) - len(kept), "more guarded call")
 
 
 def _dead_tasks(lines: Lines, snapshot: Json, unfold: bool) -> None:

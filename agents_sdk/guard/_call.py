@@ -1,0 +1,219 @@
+"""One guarded call, through the layers: budget, breaker, total, retry, rate limit and step.
+
+It is written once, as a coroutine. Blocking means never suspend it.
+"""
+
+import math
+import reprlib
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from agents_sdk._session import Session
+from agents_sdk.guard._cancels import Cancels
+from agents_sdk.guard._charges import Charges
+from agents_sdk.guard._classify import classify
+from agents_sdk.guard._deadline import Deadline, attempt_ending, time_left
+from agents_sdk.guard._failures import BreakerOpen, DeadlineExceeded, Failure, Limit, Outcome
+from agents_sdk.guard._http import retry_after
+from agents_sdk.guard._means import Ending, Means
+from agents_sdk.guard._policy import Policy
+from agents_sdk.guard._record import Record, State
+from agents_sdk.guard._retry import schedule
+
+RETRY_AFTER_SECONDS_MAX = 3600.0
+
+
+class Call:
+    def __init__(
+        self,
+        policy: Policy,
+        means: Means,
+        session: Session,
+        function: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> None:
+        self._policy = policy
+        self._means = means
+        self._session = session
+        self._run = run = session._run
+        self._function, self._args, self._kwargs = function, list(args), kwargs
+        self._key = kwargs.get(policy.key_argument or "")
+        is_unsafe = policy.key_argument is not None and self._key in (None, "")
+        self._retry = replace(policy.retry, attempts=1) if is_unsafe else policy.retry
+        self._record = Record(policy.name, self._retry.attempts, policy.breaker)
+        self._charges = Charges(run, policy.cost)
+        self._cancels = Cancels(run)
+        self._term = 0
+        self._is_healthy: bool | None = None
+        self._last_error: Exception | None = None
+        enclosing = max(time_left() - policy.reserve, 0.0)
+        self._limit: Limit = "total" if policy.total <= enclosing else "enclosing"
+        self._deadline = Deadline(policy.clock, policy.clock() + min(policy.total, enclosing))
+
+    async def run(self) -> Outcome[Any]:
+        self._record.list_in(self._run)
+        state: State = "cancelled"
+        try:
+            self._charges.check()
+            outcome = await self._through_breaker()
+            state = "succeeded" if outcome else "failed"
+            return outcome
+        finally:
+            self._record.finish(self._run, state)
+
+    async def _through_breaker(self) -> Outcome[Any]:
+        breaker = self._policy.breaker
+        if breaker is None:
+            return await self._with_retries()
+        if (term := breaker._admit()) is None:
+            return self._refused()
+        self._term, is_healthy = term, None
+        try:
+            outcome = await self._with_retries()
+            is_healthy = self._is_healthy
+            return outcome
+        finally:
+            breaker._report(term, is_healthy)
+
+    async def _with_retries(self) -> Outcome[Any]:
+        backoffs: list[float] = []
+        outcome: Outcome[Any] = Outcome()
+        for turn in schedule(self._retry, self._policy.random, _is_transient, backoffs.append):
+            if (
+                backoffs
+                and (last := await self._prepare_retry(outcome, backoffs.pop())) is not None
+            ):
+                return last
+            outcome = await self._attempt()
+            turn.retry_state.set_result(outcome)
+        return outcome
+
+    async def _prepare_retry(self, failed: Outcome[Any], backoff: float) -> Outcome[Any] | None:
+        """Returns how the call ends, if there will be no retry after all."""
+        assert failed.error is not None
+        asked = retry_after(failed.error) or 0.0
+        # Jitter goes on top, or all who were told the same time would come back together.
+        backoff = asked if asked and asked + backoff >= self._deadline.left() else asked + backoff
+        if backoff >= self._deadline.left():
+            return self._out_of_time(f"a wait of {backoff:.3g} s before a retry")
+        if asked > RETRY_AFTER_SECONDS_MAX:
+            return failed
+        if self._is_cut_off():
+            return self._refused()
+        retry_at = Deadline(self._policy.clock, self._policy.clock() + backoff)
+        if self._retry.before is not None:
+            if not await self._adjust(self._retry.before, failed.error):
+                return self._out_of_time("its `before` hook")
+            backoff = retry_at.left()
+        await self._wait("backoff", backoff)
+        return self._refused() if self._is_cut_off() else None
+
+    async def _adjust(self, hook: Callable[..., object], error: Exception) -> bool:
+        """Returns whether the hook was in time."""
+        with attempt_ending(replace(self._deadline)):
+            arguments = error, self._args, self._kwargs
+            ending = await self._means.call(hook, arguments, {}, self._deadline.left())
+        if ending.error is not None and not ending.timed_out:
+            ending.error.__context__ = ending.error.__context__ or error
+            raise ending.error
+        if self._policy.key_argument is not None:
+            self._kwargs[self._policy.key_argument] = self._key
+        return not ending.timed_out
+
+    async def _attempt(self) -> Outcome[Any]:
+        policy = self._policy
+        if policy.rate is not None and (left := self._deadline.left()):
+            turn = policy.rate._book(left)
+            if turn.wait >= left:
+                return self._out_of_time(f"a wait of {turn.wait:.3g} s for the rate limit")
+            try:
+                await self._wait("rate_limit", turn.wait)
+            except BaseException:
+                policy.rate._give_up(turn)
+                raise
+        if not (left := self._deadline.left()):
+            return self._out_of_time("an attempt")
+        seconds = min(policy.timeout, left)
+        # The watchdog steps in only if the guard cannot stop the call.
+        cap = None if policy.timeout == math.inf else seconds + self._run.holder.abort_grace
+        self._record.state = "calling"
+        with self._session.step(policy.name, timeout=cap, idle=policy.idle) as step:
+            self._charges.pay()
+            self._record.attempts += 1
+            with attempt_ending(Deadline(policy.clock, policy.clock() + seconds)):
+                ending = await self._means.call(self._function, self._args, self._kwargs, seconds)
+            if ending.error is not None:
+                # Errors travel as values here, but the session's recent steps must show it failed.
+                step.__exit__(type(ending.error), ending.error, None)
+        return self._judged(ending, is_last_chance=left < policy.timeout)
+
+    def _judged(self, ending: Ending, is_last_chance: bool) -> Outcome[Any]:
+        error = ending.error
+        if error is None:
+            self._is_healthy = True
+            return Outcome(ending.value, attempts=self._record.attempts)
+        if self._cancels.explain(error):
+            raise error
+        # A guard inside this one may be the first to notice that our time is up.
+        timed_out = ending.timed_out or (
+            isinstance(error, DeadlineExceeded) and error.limit == "enclosing"
+        )
+        if timed_out and is_last_chance:
+            self._last_error = error
+            return self._out_of_time(f"attempt {self._record.attempts}")
+        if timed_out:
+            name, timeout = self._policy.name, self._policy.timeout
+            error = DeadlineExceeded(f"{name!r} did not finish within {timeout:g} s.", "timeout")
+            error.__cause__ = ending.error
+        failure = self._class_of(error)
+        self._last_error = error
+        if failure is not Failure.OUT_OF_TIME:
+            self._is_healthy = False if failure is Failure.TRANSIENT else None
+        return self._failed(error, failure)
+
+    def _class_of(self, error: Exception) -> Failure:
+        failure = self._policy.classify(error) if self._policy.classify else None
+        if failure is None:
+            return classify(error)
+        if not isinstance(failure, Failure):
+            raise TypeError(
+                f"classify returned {reprlib.repr(failure)}. Return a Failure, or None for the"
+                " default's judgement."
+            ) from error
+        return failure
+
+    async def _wait(self, state: State, seconds: float) -> None:
+        if seconds > 0:
+            self._record.state = state
+            what = f"{self._policy.name} ({state.replace('_', ' ')})"
+            with self._session.waiting(what, timeout=seconds + self._run.holder.abort_grace):
+                await self._means.sleep(seconds)
+
+    def _is_cut_off(self) -> bool:
+        breaker = self._policy.breaker
+        return breaker is not None and not breaker._may_go_on(self._term)
+
+    def _refused(self) -> Outcome[Any]:
+        assert self._policy.breaker is not None
+        seconds = self._policy.breaker._seconds_to_probes()
+        when = f"for another {seconds:.3g} s" if seconds else "until its probes succeed"
+        error = BreakerOpen(f"The breaker of {self._policy.name!r} refuses calls {when}.", seconds)
+        error.__cause__ = self._last_error
+        return self._failed(error, Failure.PERMANENT)
+
+    def _out_of_time(self, what: str) -> Outcome[Any]:
+        policy = self._policy
+        whose = f"its total of {policy.total:g} s" if self._limit == "total" else "the time left"
+        error = DeadlineExceeded(f"{policy.name!r} cannot fit {what} into {whose}.", self._limit)
+        error.__cause__ = self._last_error
+        return self._failed(error, Failure.OUT_OF_TIME)
+
+    def _failed(self, error: Exception, failure: Failure) -> Outcome[Any]:
+        self._record.add_error(error, failure)
+        return Outcome(None, error, failure, self._record.attempts)
+
+
+def _is_transient(outcome: Outcome[Any]) -> bool:
+    return outcome.failure is Failure.TRANSIENT

@@ -1,0 +1,39 @@
+"""What a guarded call costs its session."""
+
+from agents_sdk._budget import Amounts, gauges
+from agents_sdk._errors import SessionAborted
+from agents_sdk._spending import spend
+from agents_sdk._state import Run, current
+
+
+class Charges:
+    def __init__(self, run: Run, cost: Amounts) -> None:
+        self._run = run
+        self._cost = cost
+        self._is_prepaid = False
+
+    def check(self) -> None:
+        """Aborts now, and not after a wait or a refusal, if an attempt cannot be paid for."""
+        self._refuse_stray()
+        if any(
+            gauge.is_over
+            for run in self._run.lineage()
+            if run.options.budget and not run.options.observe
+            for gauge in gauges(run.options.budget, run.spent.plus(self._cost))
+        ):
+            self.pay()
+            self._is_prepaid = True  # It is shielded, or clean-up.
+
+    def pay(self) -> None:
+        self._refuse_stray()
+        if not self._is_prepaid:
+            spend(self._run.scope_in(current.get()) or self._run.root, self._cost)
+        self._is_prepaid = False
+
+    def _refuse_stray(self) -> None:
+        """A task that outlives the block, as `gather` leaves them, must not spend on for ever."""
+        for run in self._run.lineage():
+            if run.closed and (stop := run.stop) and stop.reason == "budget_exhausted":
+                raise SessionAborted(
+                    run.options.id, stop.reason, stop.step, stop.stuck_at, stop.incident_id
+                )

@@ -1,0 +1,116 @@
+"""The default classifier. It knows clients' errors by their names, so it imports none of them."""
+
+import errno
+from contextlib import suppress
+
+from agents_sdk.guard._failures import BreakerOpen, DeadlineExceeded, Failure, TransientError
+from agents_sdk.guard._http import causes, dig, status_of
+
+# By top-level package. A name stands for its subclasses too.
+_HTTPX = {"TimeoutException", "NetworkError", "RemoteProtocolError", "ProxyError"}
+_TRANSIENT_NAMES = {
+    "aiohttp": {"ClientConnectionError", "ClientPayloadError"},
+    "botocore": {"ConnectionError", "HTTPClientError", "IncompleteReadError"},
+    "http": {"IncompleteRead", "BadStatusLine"},
+    "httpcore": _HTTPX,
+    "httpcore2": _HTTPX,
+    "httpx": _HTTPX,
+    "httpx2": _HTTPX,
+    "redis": {"ConnectionError", "TimeoutError"},
+    "requests": {"ConnectionError", "Timeout", "ChunkedEncodingError"},
+    "ssl": {"SSLEOFError", "SSLZeroReturnError"},
+    "socket": {"gaierror"},
+    "subprocess": {"TimeoutExpired"},
+    "urllib3": {"TimeoutError", "ProtocolError", "ProxyError"},
+}
+# Many model clients are generated from one template, and share these.
+_MODEL_CLIENT_NAMES = {"APIConnectionError", "APITimeoutError"}
+# Clients file these under connection errors, but no retry mends them.
+_PERMANENT_NAMES = {"SSLCertVerificationError", "AuthenticationError", "UnsupportedProtocol"}
+_NETWORK_ERRNOS = {errno.ENETDOWN, errno.ENETRESET, errno.ENETUNREACH, errno.EHOSTUNREACH}
+_INVALID_STATUSES = {400, 413, 414, 415, 422}
+_GRPC_CODES = {
+    "UNAVAILABLE": Failure.TRANSIENT,
+    "DEADLINE_EXCEEDED": Failure.TRANSIENT,
+    "RESOURCE_EXHAUSTED": Failure.TRANSIENT,
+    "INVALID_ARGUMENT": Failure.INVALID,
+}
+# A service's own word beats the status, which may be a 429, a 400 or a stream's 200.
+_SERVICE_CODES = {
+    "insufficient_quota": Failure.PERMANENT,
+    "overloaded_error": Failure.TRANSIENT,
+    "ThrottlingException": Failure.TRANSIENT,
+}
+_SERVICE_CODE_PATHS = "body.code", "body.error.type", "response.Error.Code"
+_DEFECTS = (
+    ArithmeticError, AssertionError, AttributeError, ImportError, LookupError, NameError,
+    RuntimeError, SyntaxError, TypeError,
+)  # fmt: skip
+_WRAPPED_MAX = 20
+
+
+def classify(error: BaseException) -> Failure:
+    """Judges the error, or else the nearest of its causes that it knows."""
+    if isinstance(error, BaseExceptionGroup):
+        others = (each for each in map(classify, error.exceptions) if each != Failure.TRANSIENT)
+        return next(others, Failure.TRANSIENT)
+    for each in causes(error):
+        if failure := _known(each):
+            return failure
+    if isinstance(error, ValueError):
+        return Failure.INVALID
+    return Failure.DEFECT if isinstance(error, _DEFECTS) else Failure.PERMANENT
+
+
+def _known(error: BaseException) -> Failure | None:
+    if isinstance(error, TransientError):
+        return Failure.TRANSIENT
+    if isinstance(error, DeadlineExceeded):
+        return Failure.TRANSIENT if error.limit == "timeout" else Failure.OUT_OF_TIME
+    if isinstance(error, BreakerOpen):
+        return Failure.PERMANENT
+    for path in _SERVICE_CODE_PATHS:
+        if isinstance(code := dig(error, path), str) and code in _SERVICE_CODES:
+            return _SERVICE_CODES[code]
+    if _is_from(error, "grpc"):
+        with suppress(Exception):
+            return _GRPC_CODES.get(dig(error, "code")().name, Failure.PERMANENT)
+    if (status := status_of(error)) is not None:
+        if status in (408, 429) or status >= 500:
+            return Failure.TRANSIENT
+        return Failure.INVALID if status in _INVALID_STATUSES else Failure.PERMANENT
+    if _is_connection_error(error):
+        return Failure.PERMANENT if _cannot_be_mended(error) else Failure.TRANSIENT
+    return None
+
+
+def _is_from(error: BaseException, package: str) -> bool:
+    return any(_package_of(kind) == package for kind in type(error).__mro__)
+
+
+def _package_of(kind: type) -> str:
+    return kind.__module__.partition(".")[0]
+
+
+def _is_connection_error(error: BaseException) -> bool:
+    return (
+        isinstance(error, ConnectionError | TimeoutError)
+        or (isinstance(error, OSError) and error.errno in _NETWORK_ERRNOS)
+        or any(
+            kind.__name__ in _MODEL_CLIENT_NAMES
+            or kind.__name__ in _TRANSIENT_NAMES.get(_package_of(kind), ())
+            for kind in type(error).__mro__
+        )
+    )
+
+
+def _cannot_be_mended(error: BaseException) -> bool:
+    """Clients keep the error that they wrap as its cause, or among its arguments."""
+    wrapped = [error]
+    for each in wrapped:
+        if type(each).__name__ in _PERMANENT_NAMES:
+            return True
+        inner = (each.__cause__, dig(each, "reason"), *each.args[:4])
+        if len(wrapped) < _WRAPPED_MAX:
+            wrapped.extend(found for found in inner if isinstance(found, BaseException))
+    return False
