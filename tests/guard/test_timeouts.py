@@ -205,6 +205,22 @@ def test_an_abort_stays_an_abort_though_the_timeout_passes_as_it_unwinds(wd, wir
     assert not reached and wait_for(lambda: wire.reports("aborted"))
 
 
+@anywhere
+def test_an_operators_abort_of_a_timed_call_is_no_timeout(wd, wire, server, run):
+    attempts = []
+
+    def ask(session):
+        attempts.append(wire.ask(session, "abort"))
+        read(socket.create_connection(server.address))
+
+    def work():
+        with pytest.raises(SessionAborted) as raised, wd.session() as s:
+            Guard("g", timeout=60, retry=Retry(base=0)).outcome(ask, s)
+        return raised.value
+
+    assert run(work).reason == "operator" and len(attempts) == 1
+
+
 def test_a_timeout_works_in_a_shield_that_holds_an_abort_back(wd):
     def overspend(session):
         session.spend(usd=2)
