@@ -48,6 +48,7 @@ class Ladder:
         self._cancellers: dict[Task, Canceller] = {}
         self._sightings: dict[int, _Sighting] = {}
         self._blockers: dict[int, Task] = {}
+        self._inner_tasks: dict[Strand, Task] = {}
         self._began = run.clock()
         self._crew = Crew(run, census, stop.cleanup)
         self.threads: list[Worker] = []
@@ -69,7 +70,7 @@ class Ladder:
                 self._stop_task(each, run.thread, now, inside_block=False)
             for thread in self.threads:
                 self._stop_thread(thread, now)
-            if not run.closed and (task := self._task_in_block()):
+            if task := self._census.task_in_block(run):
                 self._stop_task(task, run.thread, now, inside_block=True)
             # Releasing a socket makes its read return, so the abort must be armed by then.
             if now >= self._began + 2 * _LANDING_SECONDS or all(map(self._was_told, self.threads)):
@@ -92,21 +93,13 @@ class Ladder:
     def _was_told(self, thread: Worker) -> bool:
         return not self._may_interrupt or (thread.inner_task or thread.strand) in self._stop.told
 
-    def _task_in_block(self) -> Task | None:
-        run = self._run
-        if run.task is None or run.generator is None:
-            return run.task
-        if run.suspended:
-            return None
-        # Each item of a generator may be fetched by another task.
-        for task in (run.task, *tasks.known_tasks(run.task.get_loop())):
-            if not task.done() and run.generator in self._census.task_worker(task).frames:
-                return task
-        return None
-
     def _stop_thread(self, thread: Worker, now: float) -> None:
         if thread.inner_task is not None:
-            self._stop_task(thread.inner_task, cast(int, thread.strand), now, inside_block=False)
+            # After its main task, `asyncio.run` cleans up in other tasks, which get time for that.
+            before = self._inner_tasks.setdefault(thread.strand, thread.inner_task)
+            if before is thread.inner_task or self._stop.due(before, now):
+                task = self._inner_tasks[thread.strand] = thread.inner_task
+                self._stop_task(task, cast(int, thread.strand), now, inside_block=False)
             return
         self._interrupt(thread, thread.strand, _own_block(thread), now)
 
@@ -161,14 +154,22 @@ class Ladder:
                 # Its own error will unwind it. Ours would land in whatever handles that one.
                 self._unblock(thread, seen, now)
                 return
+            # Ours would land as the next `__exit__` or `release` starts, and skip it. So the
+            # call's own error goes first, and ours follows only if that is swallowed.
+            is_first = strand not in stop.told
+            if is_first and fails_when_ended(thread) and self._unblock(thread, seen, now):
+                stop.told[strand] = now
+                return
             neighbours.protect_pool(thread, run, stop)
             if inject.arm(thread, run, stop, strand, block):
                 neighbours.pass_wake_up_on(thread)
 
-    def _unblock(self, thread: Worker, seen: _Sighting, now: float) -> None:
-        if now >= seen.unblock_at:
-            ended = unblock(thread, self._errands, self._stop.cleanup)
-            seen.unblock_at = now + (self._stop.cleanup if ended else _UNBLOCK_EVERY_SECONDS)
+    def _unblock(self, thread: Worker, seen: _Sighting, now: float) -> bool:
+        if now < seen.unblock_at:
+            return False
+        ended = unblock(thread, self._errands, self._stop.cleanup)
+        seen.unblock_at = now + (self._stop.cleanup if ended else _UNBLOCK_EVERY_SECONDS)
+        return ended
 
 
 def _own_block(thread: Worker) -> Scope | None:

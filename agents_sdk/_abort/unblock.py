@@ -2,6 +2,7 @@
 
 import os
 import platform
+import select
 import socket
 import struct
 import subprocess
@@ -91,6 +92,10 @@ def _copied(descriptors: list[int], copies: ExitStack) -> Iterator[int]:
 def fails_when_ended(thread: Worker) -> bool:
     """A read just returns once its other end has gone, but a write raises."""
     call = _system_call(thread)
+    if call is not None and call[0] == "poll":
+        # A socket with a timeout waits here before it writes.
+        entry = _memory(call[1][0], _POLL_ENTRY.size) if call[1][1] == 1 else b""
+        return bool(entry and _POLL_ENTRY.unpack(entry)[1] & select.POLLOUT)
     return call is not None and call[0] == "write"
 
 

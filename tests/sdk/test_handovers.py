@@ -1,7 +1,10 @@
 """Work that changes hands: generators resumed in other contexts, and threads that are awaited."""
 
 import asyncio
+import contextlib
 import contextvars
+import select
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -130,3 +133,23 @@ async def test_aborted_waits_for_a_gathered_task_whose_clean_up_hangs(make_watch
             await asyncio.gather(asyncio.Event().wait(), task)
     await until(lambda: operator.reports("aborted"))
     assert task.cancelled()
+
+
+@pytest.mark.parametrize("timeout", [None, 600])
+def test_a_write_that_fails_in_a_worker_skips_no_exit(wd, operator, timeout):
+    slots, sessions = threading.Semaphore(1), []
+    left, right = socket.socketpair()
+    left.settimeout(timeout)
+
+    def upload():
+        with contextlib.ExitStack() as stack:
+            sessions.append(stack.enter_context(wd.session()))
+            with slots:
+                left.sendall(bytes(10**7))
+
+    with ThreadPoolExecutor() as pool, left, right:
+        job = pool.submit(upload)
+        select.select([right], [], [])
+        operator.abort(sessions[0])
+        assert isinstance(job.exception(), SessionAborted)
+    assert slots.acquire(blocking=False)
