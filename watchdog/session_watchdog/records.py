@@ -51,7 +51,8 @@ def required(document: Json, name: str, kind: type[_T]) -> _T:
 
 
 def optional(document: Json, name: str, kind: type[_T]) -> _T | None:
-    return None if document.get(name) is None else required(document, name, kind)
+    value = document.get(name)
+    return None if value is None else checked(value, kind, name)
 
 
 def _name(document: Json, name: str) -> str | None:

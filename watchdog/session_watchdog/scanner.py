@@ -9,6 +9,7 @@ from typing import Any
 import structlog
 
 from session_watchdog import events
+from session_watchdog.burst import Burst
 from session_watchdog.changes import Guarded
 from session_watchdog.findings import Findings
 from session_watchdog.leadership import Leadership
@@ -19,6 +20,8 @@ from session_watchdog.store.leader import BATCH_MAX, Deposed, Due, Term
 
 TICK_SECONDS = 0.05
 _RETRY_SECONDS = 0.1
+# Redis serves nobody else while a script runs.
+_CHANGES_A_SCRIPT_MAX = 90
 _COMPLAINTS_A_MINUTE_MAX = 20
 _NAME_CHARACTERS_MAX = 200
 
@@ -40,6 +43,7 @@ class Scanner:
         self._explain = explain
         self._seq: bytes | None = None
         self._allowance = AbortAllowance()
+        self._burst = Burst()
         self._wake = asyncio.Event()
         self._complaints = 0, 0.0
         self.events_appended = asyncio.Event()
@@ -96,11 +100,13 @@ class Scanner:
             self.exports_queued.set()
             return self.leadership.term is not None
         try:
-            return await self._scan(term, await self.leadership.tick(term))
+            with_reports = not self._burst.is_on
+            due = await self.leadership.tick(term, with_reports)
+            return await self._scan(term, due, with_reports)
         except Deposed:
             return True
 
-    async def _scan(self, term: Term, due: Due) -> bool:
+    async def _scan(self, term: Term, due: Due, with_reports: bool) -> bool:
         self.waits_version = due.waits_version
         # A script that timed out may still have run, after those who were woken for it had looked.
         if due.seq != self._seq:
@@ -112,18 +118,20 @@ class Scanner:
         await self.apply(term, list(findings.verdicts()))
         if due.held_back:
             await self._release_aborts(term)
-        # In a burst the verdicts go first, and what follows from them waits.
-        if findings.overdue_count >= BATCH_MAX:
-            return True
+        self._burst.update(findings.overdue_count, due, self._clock())
+        if not with_reports:
+            return findings.overdue_count > 0 or not self._burst.is_on
         await self.apply(term, list(findings.follow_ups()))
         # A holder's last reports must be in before its open incidents are ended for it.
         if findings.gone and len(due.reports) < BATCH_MAX and await term.forget(findings.gone):
             self.events_appended.set()
-        return bool(due.silent) or len(due.reports) >= BATCH_MAX
+        return bool(due.silent) or max(len(due.reports), findings.overdue_count) >= BATCH_MAX
 
     async def apply(self, term: Term, changes: Sequence[Guarded]) -> None:
-        if not changes:
-            return
+        for start in range(0, len(changes), _CHANGES_A_SCRIPT_MAX):
+            await self._apply_at_once(term, changes[start : start + _CHANGES_A_SCRIPT_MAX])
+
+    async def _apply_at_once(self, term: Term, changes: Sequence[Guarded]) -> None:
         try:
             results = await term.apply(changes)
         finally:

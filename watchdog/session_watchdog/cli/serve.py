@@ -1,6 +1,7 @@
 """`serve`: the daemon."""
 
 import asyncio
+import gc
 import os
 import sys
 import threading
@@ -17,6 +18,7 @@ from session_watchdog.daemon import Daemon, Part
 from session_watchdog.embedded import EmbeddedError, PrivateServers, port_of, private_servers
 from session_watchdog.settings import Settings, Sources, state_folder
 
+_ALLOCATIONS_A_COLLECTION = 20_000
 _SERVER_CHECK_SECONDS = 0.2
 _EXIT_SECONDS = 0.5
 
@@ -41,6 +43,9 @@ def serve(sources: Sources, embedded: bool, observe: bool) -> None:
     sources = replace(sources, observe=observe)
     settings = load(sources)
     runner = asyncio.Runner()
+    # In a burst the collector would go through every imported module again and again.
+    gc.freeze()
+    gc.set_threshold(_ALLOCATIONS_A_COLLECTION)
     with ExitStack() as stack:
         stack.enter_context(logs.to_standard_error())
         parts: dict[str, Part] = {}

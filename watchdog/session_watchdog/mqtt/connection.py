@@ -7,7 +7,8 @@ when the broker hangs up, and takes a task for each message. So this overrides i
 import asyncio
 import random
 import socket
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import aiomqtt
@@ -85,7 +86,8 @@ class Connection(aiomqtt.Client):
         if self.lost is not None:
             self._client._sock_close()  # It may have opened only after we gave up on it.
             return
-        self._client.loop_write()
+        with _corked(self._client.socket()):
+            self._client.loop_write()
         if self._client.want_write() and (sock := self._client.socket()):
             self._loop.add_writer(sock.fileno(), self.flush)
 
@@ -188,3 +190,18 @@ class Backoff:
             self._seconds = _BACKOFF_SECONDS_MIN
         await asyncio.sleep(random.SystemRandom().uniform(self._seconds / 2, self._seconds))
         self._seconds = min(self._seconds * 2, _BACKOFF_SECONDS_MAX)
+
+
+@contextmanager
+def _corked(connection: Any) -> Iterator[None]:
+    """paho writes each message by itself. Together they cost both ends a fraction of that."""
+
+    def cork(is_on: bool) -> None:
+        with suppress(AttributeError, OSError):  # Not Linux, or no longer connected.
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, is_on)
+
+    cork(True)
+    try:
+        yield
+    finally:
+        cork(False)

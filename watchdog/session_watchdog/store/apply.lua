@@ -14,9 +14,11 @@ local OPEN_A_HOLDER_MAX = 250000
 if not leads() then return {'deposed'} end
 local guards = {}
 
+local clock_of = once(function(id) return redis.call('HGET', prefix .. 'holder:' .. id, 'clock') end)
+
 local function is_overdue(holder, run)
   local deadline = redis.call('ZSCORE', prefix .. 'leases:' .. holder, run)
-  local clock = redis.call('HGET', prefix .. 'holder:' .. holder, 'clock')
+  local clock = clock_of(holder)
   return deadline and clock and tonumber(deadline) <= tonumber(clock)
 end
 
@@ -83,7 +85,7 @@ local function open_incident(id, base, opening)
   redis.call('ZADD', prefix .. 'incidents', redis.call('HINCRBY', meta, 'incidents', 1), id)
   redis.call('HSET', prefix .. 'open:' .. opening.holder, id, opening.run)
   -- A holder that is gone will never end it, so the scan for silence must.
-  if redis.call('EXISTS', prefix .. 'holder:' .. opening.holder) == 0 then
+  if not has_holder(opening.holder) then
     redis.call('ZADD', prefix .. 'silence', watch_clock(), opening.holder)
   end
 end
@@ -110,12 +112,13 @@ end
 local function apply(change)
   local guard, id = change.guard, change.subject
   if not guards[guard[1]](guard[2], guard[3], guard[4]) or not id then return 0 end
-  while (guard[1] == 'overdue' or guard[1] == 'waits')
-      and redis.call('HGET', prefix .. 'incident:' .. id, 'outcome') == 'session_lost' do
-    id = renamed(change, id, string.sub(redis.sha1hex(id), 1, 20)).subject
-  end
   local incident, field = prefix .. 'incident:' .. id, 'event:' .. (change.type or '')
   local stored_base, outcome, repeated = unpack(redis.call('HMGET', incident, 'base', 'outcome', field))
+  while outcome == 'session_lost' and (guard[1] == 'overdue' or guard[1] == 'waits') do
+    id = renamed(change, id, string.sub(redis.sha1hex(id), 1, 20)).subject
+    incident = prefix .. 'incident:' .. id
+    stored_base, outcome, repeated = unpack(redis.call('HMGET', incident, 'base', 'outcome', field))
+  end
   -- After the final event, only news of the snapshot may follow.
   if repeated or (outcome and (change.opening or change.final)) then return 0 end
   if not stored_base and change.opening then

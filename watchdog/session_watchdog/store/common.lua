@@ -30,13 +30,24 @@ local function watch_clock()
   return tonumber(redis.call('HGET', meta, 'clock')) or 0
 end
 
+-- Reads once for each run of a script. Only for what the script does not change after reading it.
+local function once(read)
+  local known = {}
+  return function(name)
+    if known[name] == nil then known[name] = read(name) end
+    return known[name]
+  end
+end
+local meta_field = once(function(name) return redis.call('HGET', meta, name) end)
+local has_holder = once(function(id) return redis.call('EXISTS', prefix .. 'holder:' .. id) == 1 end)
+
 -- `head` and `base` are JSON objects, joined as text: cjson would turn an empty list into an object.
 local function append_event(id, head, base)
   local seq = redis.call('HINCRBY', meta, 'seq', 1)
   local event = string.format('{"schemaVersion":1,"id":"%s","epoch":"%s","seq":%d,', id,
-    redis.call('HGET', meta, 'epoch'), seq) .. string.sub(head, 2, -2) .. ',' .. string.sub(base, 2)
+    meta_field('epoch'), seq) .. string.sub(head, 2, -2) .. ',' .. string.sub(base, 2)
   redis.call('XADD', prefix .. 'events', 'MAXLEN', EVENTS_MAX, string.format('%d-0', seq), 'event', event)
-  if seq > EVENTS_MAX and seq - EVENTS_MAX > (tonumber(redis.call('HGET', meta, 'sent')) or 0) then
+  if seq > EVENTS_MAX and seq - EVENTS_MAX > (tonumber(meta_field('sent')) or 0) then
     redis.call('HINCRBY', meta, 'eventsDropped', 1)
   end
 end
@@ -67,7 +78,7 @@ local function give_up(holder, id, run, heads)
 end
 
 local function send_command(holder, id, command)
-  if redis.call('EXISTS', prefix .. 'holder:' .. holder) == 0 then return end
+  if not has_holder(holder) then return end
   local inbox = prefix .. 'inbox:' .. holder
   if redis.call('HLEN', inbox) >= INBOX_MAX then redis.call('HDEL', inbox, redis.call('HRANDFIELD', inbox)) end
   redis.call('HSET', inbox, id, command)

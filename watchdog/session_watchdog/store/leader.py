@@ -47,6 +47,7 @@ class Due(NamedTuple):
     seq: bytes | None
     exports: int
     broken: list[bytes]
+    sent: bytes | None
 
 
 def digest(raw: bytes | None) -> str:
@@ -95,8 +96,11 @@ class Term:
             raise Deposed
         return list(reply[1:])
 
-    async def tick(self, before_ms: int, clock_ms: int, round_trip_ms: int) -> Due:
-        return Due(*await self._run(_TICK, before_ms, clock_ms, round_trip_ms, BATCH_MAX))
+    async def tick(
+        self, before_ms: int, clock_ms: int, round_trip_ms: int, with_reports: bool = True
+    ) -> Due:
+        most = BATCH_MAX, BATCH_MAX if with_reports else 0
+        return Due(*await self._run(_TICK, before_ms, clock_ms, round_trip_ms, *most))
 
     async def apply(self, changes: Sequence[Guarded]) -> list[bytes | int | list[bytes]]:
         """For each change: its subject if it appended an event, 0 if not, or [an error]."""

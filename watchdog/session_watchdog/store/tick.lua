@@ -3,10 +3,11 @@
 -- ARGV[2]  the watch clock as this daemon last set it
 -- ARGV[3]  the new watch clock
 -- ARGV[4]  the round trip of the tick before, in milliseconds
--- ARGV[5]  the most leases, runs and reports to return, each
+-- ARGV[5]  the most leases and runs to return, each
+-- ARGV[6]  the most reports to return
 --
 -- Returns {'deposed'}, or {'ok', overdue, silent, reports, waitsVersion, dropped, held back,
---                          seq, exports, broken}
+--                          seq, exports, broken, sent}
 --   overdue  {holder, {v, about, clock}, {run, deadline, ...}, {record, ...}}
 --   silent   {holder, {v, about, clock, number, silentAt, cursor}, deadline, next cursor, {run, record, ...}}
 --   broken   {the name of a key that could not be read, ...}
@@ -102,7 +103,7 @@ local state = redis.call('HMGET', meta, 'waitsVersion', 'seq', 'sent', 'eventsDr
 -- Losses are announced once the log has room again, or the announcement might be dropped too.
 local has_room = (tonumber(state[2]) or 0) - (tonumber(state[3]) or 0) < EVENTS_MAX / 2
 return {
-  'ok', overdue, silent, redis.call('XRANGE', prefix .. 'reports', '-', '+', 'COUNT', most), state[1],
+  'ok', overdue, silent, redis.call('XRANGE', prefix .. 'reports', '-', '+', 'COUNT', ARGV[6]) or {}, state[1],
   has_room and {state[4], state[5], state[6], state[7]} or {}, redis.call('LLEN', prefix .. 'held-back'),
-  state[2], redis.call('ZCARD', prefix .. 'export-order'), broken,
+  state[2], redis.call('ZCARD', prefix .. 'export-order'), broken, state[3],
 }
