@@ -22,7 +22,7 @@ from agents_sdk._repeats import WARN_AT_TURN, Repeats, Repetition, digest_of
 from agents_sdk._roaming import rejoin
 from agents_sdk._snapshot.notes import add_notes
 from agents_sdk._spending import spend, tally_of
-from agents_sdk._state import INERT, Holder, Options, Run, Scope, current, enclosing
+from agents_sdk._state import INERT, Holder, Options, Run, Scope, current, current_scope, enclosing
 from agents_sdk._steps import GuestStep, Shield, Step, Wait
 from agents_sdk.wire import checked_name
 
@@ -95,11 +95,12 @@ class Session:
     def touch(self, step: str | None = None) -> None:
         """Reports progress, from any thread. `step` names what the session is now doing."""
         run = self._run
-        scope = rejoin() if run.may_roam else current.get()
+        scope = rejoin() if run.may_roam else current_scope()
         if scope.run is not run or scope.closed:
             scope = run.scope_in(scope) or run.outside
             run = scope.run
-        scope.last = run.clock()
+        clock = run.clock
+        scope.last = clock()
         if step is not None:
             _name_work(run, step, scope.last)
         if run.attention:
@@ -118,9 +119,8 @@ class Session:
             if idle is None:
                 idle = _INFINITY
         run = self._run
-        if run.may_roam:
-            rejoin()
-        if current.get().run is run or run.scope_in(current.get()):
+        scope = rejoin() if run.may_roam else current_scope()
+        if scope.run is run or run.scope_in(scope):
             return Step(run, name, timeout, idle)
         return GuestStep(run, name, timeout, idle)
 

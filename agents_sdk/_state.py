@@ -90,25 +90,33 @@ class GuardedCall(Protocol):
 
 
 class Scope:
-    """A session's body, or a step or wait in it. Defaults live on the class, for speed."""
+    """A session's body, or a step or wait in it.
+
+    What `touch` and `step` read is in slots, which is twice as fast as a default on the class.
+    """
+
+    __slots__ = (
+        "began", "closed", "frame", "idle", "in_generator", "in_wait", "last", "name", "outer",
+        "parent", "run", "timeout", "warned",
+    )  # fmt: skip
 
     kind: Literal["session", "step", "wait"] = "step"
     run: Run
-    name: str | None = None
+    name: str | None
     parent: Scope
     """The scope that this one is part of. A child session's is in its parent's run."""
     outer: Scope
     """What `current` was before. It differs from `parent` between interleaved generators."""
-    began = 0.0
-    last = 0.0
-    idle = math.inf
-    timeout = math.inf
-    closed = True
-    warned = False
-    in_wait = False
-    frame: FrameType | None = None
+    began: float
+    last: float
+    idle: float
+    timeout: float
+    closed: bool
+    warned: bool
+    in_wait: bool
+    frame: FrameType | None
     """The frame whose `with` statement this is."""
-    in_generator: FrameType | None = None
+    in_generator: FrameType | None
     strand: Strand | None = None
     """Who opened it. Plain steps leave this out, for speed."""
     guest = False
@@ -116,12 +124,26 @@ class Scope:
     on: str | None = None
     lock: LockFacts | None = None
 
+    def __init__(self, run: Run, idle: float = math.inf, timeout: float = math.inf) -> None:
+        self.run, self.idle, self.timeout = run, idle, timeout
+        self.parent = self.outer = self
+        self.name = self.frame = self.in_generator = None
+        self.began = self.last = 0.0
+        self.closed, self.warned, self.in_wait = True, False, False
+
     def open_ancestor(self) -> Scope:
         """Usually `parent`, but a step in a generator may close before those opened under it."""
         scope = self.parent
         while scope.closed and scope.kind != "session":
             scope = scope.parent
         return scope
+
+
+class Root(Scope):
+    """A session's body."""
+
+    kind = "session"
+    strand: Strand | None = None
 
 
 @dataclass(frozen=True)
@@ -138,7 +160,13 @@ class Options:
 
 
 class Run:
-    """One entry into a session's block."""
+    """One entry into a session's block. As for `Scope`, what the hot path reads is in slots."""
+
+    __slots__ = (
+        "__dict__", "__weakref__", "attention", "clock", "closed", "deadline", "history", "holder",
+        "is_changed", "is_urgent", "may_roam", "number", "options", "outside", "root", "scopes",
+        "stop", "warns_before",
+    )  # fmt: skip
 
     session: Session
     parent: Run | None = None
@@ -150,7 +178,7 @@ class Run:
     thread = 0
     generator: FrameType | None = None
     """The generator that the block is in, if it is in one."""
-    may_roam = False
+    may_roam: bool
     """Whether any of its blocks, or a child's, has been in a generator."""
     package = ""
     """The package that opened the session, which is the user's code wherever it is installed."""
@@ -159,44 +187,41 @@ class Run:
     froze_process = False
     """Its own code held the GIL, so a freeze of the process earns it no credit."""
     cancelling_at_entry = 0
-    closed = True
+    closed: bool
     doing: str | None = None
     doing_since = 0.0
     steps_untracked = 0
-    deadline = math.inf
+    deadline: float
     """The lease as the keeper last saw it. A nearer limit must get its attention."""
-    warns_before = -math.inf
+    warns_before: float
     """A step opened before this would be due a warning sooner than the keeper looks again."""
-    attention = False
+    attention: bool
     """Whether the next progress must take the slow path: the keeper awaits it, or an abort does."""
-    is_urgent = False
-    is_changed = True
     is_in_graph = False
     """Whether it, or a child, has ever waited for a session or a lock."""
-    stop: Stop | None = None
+    stop: Stop | None
     repeats: Repeats | None = None
     repeat_warning: Repetition | None = None
     repeated: Repetition | None = None
     """Set once a cycle has reached `max_repeats`."""
     spent = Amounts()
     budget_warned: tuple[str, ...] = ()
+    phase: str | None = None
+    unmet: tuple[str, ...] = ()
+    """The pre-flight checks that keep it in the phase `BLOCKED_WAITING`."""
+    trace_id: str | None = None
 
     def __init__(self, holder: Holder, options: Options) -> None:
         self.holder = holder
         self.clock = holder.clock
         self.options = options
         self.number = next(holder.numbers)
-        self.root = root = Scope()
-        root.kind, root.run, root.idle, root.timeout = (
-            "session",
-            self,
-            options.idle,
-            options.timeout,
-        )
-        root.parent = root.outer = root
+        self.closed = self.is_changed = True
+        self.attention = self.is_urgent = self.may_roam = False
+        self.deadline, self.warns_before, self.stop = math.inf, -math.inf, None
+        self.root = Root(self, options.idle, options.timeout)
         # Takes the touches from threads that the session's context has not reached.
-        self.outside = Scope()
-        self.outside.run = self
+        self.outside = Scope(self)
         # Open steps, and the roots of open child sessions. A dict keeps them in order.
         self.scopes: dict[Scope, None] = {}
         self.history: deque[tuple[str | None, float, float, bool]] = deque(maxlen=HISTORY_MAX)
@@ -235,9 +260,12 @@ class Run:
 
     def progress_at(self) -> float:
         """The latest progress anywhere in the run, its child sessions included."""
-        scopes = list(self.scopes)
-        inner = (each.last if each.run is self else each.run.progress_at() for each in scopes)
-        return max(self.root.last, self.outside.last, *inner)
+        latest = self.outside.last
+        # The root last: a step that closes meanwhile leaves its progress there.
+        for scope in (*self.scopes, self.root):
+            at = scope.last if scope.run is self else scope.run.progress_at()
+            latest = at if at > latest else latest
+        return latest
 
     def children(self) -> list[Run]:
         return [scope.run for scope in list(self.scopes) if scope.run is not self]
@@ -317,6 +345,8 @@ _NOBODY = Holder(time.monotonic, lambda: None)
 _NOBODY.closed = True
 INERT = Run(_NOBODY, Options(id=""))
 """The run of a session that is not open."""
-NOWHERE = INERT.root
+NOWHERE: Scope = INERT.root
 
 current: ContextVar[Scope] = ContextVar("agents_sdk.scope", default=NOWHERE)
+current_scope = current.get
+"""Bound once, since the hot path calls it."""

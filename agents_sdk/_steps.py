@@ -15,11 +15,13 @@ from agents_sdk._state import (
     Run,
     Scope,
     current,
+    current_scope,
     innermost_open,
     running_strand,
 )
 
 _ENTERING = {"__enter__", "__aenter__", "enter_context", "enter_async_context"}
+_caller, _enter = sys._getframe, current.set
 
 
 def with_statement(frame: FrameType) -> FrameType:
@@ -33,6 +35,8 @@ def with_statement(frame: FrameType) -> FrameType:
 
 class Block:
     """Lets a block that never waits be used with `async with` too."""
+
+    __slots__ = ()
 
     def __enter__(self) -> Self:
         raise NotImplementedError
@@ -54,11 +58,15 @@ class Block:
 class Step(Scope, Block):
     """A named part of a session's work."""
 
+    __slots__ = ("_idle",)
+
     def __init__(self, run: Run, name: str, timeout: float, idle: float | None) -> None:
+        """Entering fills in the rest."""
         self.run = run
         self.name = name
         self.timeout = timeout
         self._idle = idle
+        self.closed = True
 
     def touch(self) -> None:
         """Progress for this very step, from any context."""
@@ -69,12 +77,13 @@ class Step(Scope, Block):
 
     def __enter__(self) -> Self:
         run = self.run
-        outer = parent = rejoin() if run.may_roam else current.get()
+        outer = parent = rejoin() if run.may_roam else current_scope()
         if parent.run is not run or parent.closed:
             outer = innermost_open(outer)
             parent = run.scope_in(outer) or run.root
             run = self.run = parent.run
-        now = parent.last = run.clock()
+        clock = run.clock
+        now = parent.last = clock()
         if run.attention:
             attend(run, asks_to_work=True)
         scopes = run.scopes
@@ -90,17 +99,19 @@ class Step(Scope, Block):
         self.parent = parent
         self.outer = outer
         self.began = self.last = now
-        self.frame = frame = sys._getframe(1)
-        if frame.f_code.co_name in _ENTERING:
+        self.frame = frame = _caller(1)
+        self.in_generator = None
+        code = frame.f_code
+        if code.co_name in _ENTERING:
             frame = with_statement(frame)
-        if frame.f_code.co_flags & GENERATOR:
+            code = frame.f_code
+        if code.co_flags & GENERATOR:
             remember(self, frame)
-        self.closed = False
-        if parent.in_wait:
-            self.in_wait = True
+        self.closed = self.warned = False
+        self.in_wait = parent.in_wait
         # Registered before the lease is read: the keeper then sees the step, or we see its lease.
         scopes[self] = None
-        current.set(self)
+        _enter(self)
         timeout = self.timeout
         if now + (idle if idle < timeout else timeout) < run.deadline or now < run.warns_before:
             run.mark_urgent()
@@ -117,7 +128,8 @@ class Step(Scope, Block):
         if parent.closed:
             parent = self.open_ancestor()
         # The parent has its progress before it becomes a leaf again.
-        now = parent.last = run.clock()
+        clock = run.clock
+        now = parent.last = clock()
         self.closed = True
         self.frame = None
         if self.in_generator is not None:
@@ -125,8 +137,8 @@ class Step(Scope, Block):
         run.scopes.pop(self, None)
         run.history.append((self.name, self.began, now, kind is not None))
         # Closed by identity, not by token: a generator may be finalised in another context.
-        if current.get() is self:
-            current.set(self.outer)
+        if current_scope() is self:
+            _enter(self.outer)
         if now + parent.idle < run.deadline or run.attention:
             run.mark_urgent()
         elif not run.is_changed:
@@ -154,12 +166,11 @@ class Wait(GuestStep):
     """A declared wait: it has a cap, and no idle limit."""
 
     kind = "wait"
-    in_wait = True
 
     def __enter__(self) -> Self:
         is_guest = self.run.scope_in(current.get()) is None
         super().__enter__()
-        self.guest = self.guest and is_guest
+        self.in_wait, self.guest = True, self.guest and is_guest
         if not self.closed and (self.on is not None or self.lock is not None):
             for run in self.run.lineage():
                 run.is_in_graph = True

@@ -4,17 +4,16 @@ import asyncio
 import os
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Callable, Collection
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import partial
 from types import FrameType
 from typing import Any, Generic, TypeVar
 
 from agents_sdk._inspect import frames as _frames
 from agents_sdk._inspect import processes, tasks, threads
-from agents_sdk._inspect.delegation import Delegate, Delegation, delegation
+from agents_sdk._inspect.delegation import Delegation, delegation
 from agents_sdk._state import NOWHERE, Run, Scope, Strand, Task
 
 _T = TypeVar("_T")
@@ -36,6 +35,7 @@ class Worker:
     """For a thread: where its innermost frame stood."""
     inner_task: Task | None = None
     """For a thread: the main task of an event loop that it started inside the session."""
+    _delegation: Delegation | None = field(default=None, init=False)
 
     @property
     def name(self) -> str:
@@ -44,11 +44,13 @@ class Worker:
             return thread.name if thread else f"thread {self.strand}"
         return self.strand.get_name()
 
-    @cached_property
+    @property
     def delegation(self) -> Delegation:
+        # Not a `cached_property`: before Python 3.12 that takes a lock, which a fork could keep.
         if self.inner_task is not None:
             return Delegation([self.inner_task])
-        return delegation(self.strand, self.frames)
+        self._delegation = self._delegation or delegation(self.strand, self.frames)
+        return self._delegation
 
     def has_not_moved(self) -> bool:
         """Whether the thread stands, even now, where it was seen."""
@@ -56,7 +58,7 @@ class Worker:
         is_on_top = isinstance(self.strand, int) and _frames.top_frames().get(self.strand) is top
         return is_on_top and top.f_lasti == self.instruction
 
-    def is_among(self, delegates: Collection[Delegate | None]) -> bool:
+    def is_among(self, delegates: Collection[object]) -> bool:
         return self.strand in delegates or bool(
             self.job and self.job.future and self.job.future in delegates
         )
@@ -69,36 +71,40 @@ def thread_object(ident: int) -> threading.Thread | None:
 
 
 class _Survey(Generic[_T]):
-    """A process-wide reading, reused for ten times as long as it took.
+    """A process-wide reading, reused for twenty times as long as it took.
 
     A small process always gets a fresh one, and ten thousand stalls at once share a few.
     """
 
     def __init__(self, read: Callable[[], _T]) -> None:
         self._read = read
-        self._value: _T | None = None
+        self._value: tuple[_T] | None = None
         self._good_until = 0.0
 
     def get(self) -> _T:
-        began = time.perf_counter()
-        if self._value is None or began >= self._good_until:
+        if self._value is None or time.perf_counter() >= self._good_until:
             spent = time.thread_time()
-            self._value = self._read()
-            self._good_until = time.perf_counter() + 10 * (time.thread_time() - spent)
-        return self._value
+            self._value = (self._read(),)
+            self._good_until = time.perf_counter() + 20 * (time.thread_time() - spent)
+        return self._value[0]
+
+    def forget(self) -> None:
+        self._value = None
 
 
 class Census:
-    """Used by one thread alone, and dropped after each turn: it holds on to frames."""
+    """Used by one thread alone, which must call `forget` after each turn: it holds on to frames."""
 
     def __init__(self, sees_own_thread: bool = False) -> None:
         self._sees_own_thread = sees_own_thread
+        self._index = tasks.TaskIndex()
+        self._indexed: dict[asyncio.AbstractEventLoop, _Survey[None]] = {}
         self.threads = _Survey(self._read_threads)
         self.children = _Survey(lambda: processes.descendants(os.getpid()))
-        self._tasks: dict[asyncio.AbstractEventLoop, _Survey[dict[Run, list[Task]]]] = {}
 
     def forget(self) -> None:
-        self.__init__(self._sees_own_thread)  # type: ignore[misc]
+        self.threads.forget()
+        self._indexed.clear()
 
     def _read_threads(self) -> dict[int, Worker]:
         seen = {}
@@ -109,23 +115,32 @@ class Census:
                 seen[ident] = Worker(ident, frames, job.scope if job else NOWHERE, job, at)
         return seen
 
-    def tasks_on(self, loop: asyncio.AbstractEventLoop) -> dict[Run, list[Task]]:
-        def read() -> dict[Run, list[Task]]:
-            by_run = defaultdict(list)
-            for task in tasks.known_tasks(loop):
-                by_run[tasks.scope_of(task).run].append(task)
-            return by_run
-
-        return self._tasks.setdefault(loop, _Survey(read)).get()
-
     def tasks_of(self, run: Run, workers: Collection[Worker] = ()) -> list[Task]:
         """The run's tasks, finished ones too, on its own loop and on any that its threads run."""
         loops = {each.inner_task.get_loop() for each in workers if each.inner_task}
         if run.loop is not None:
             loops.add(run.loop)
-        found = [task for loop in loops for task in self.tasks_on(loop).get(run, ())]
-        root = run.task if not run.closed and not run.suspended else None
-        return found if root is None else [root, *(task for task in found if task is not root)]
+        for loop in loops:
+            if loop not in self._indexed:
+                self._indexed[loop] = _Survey(partial(self._index.update, loop))
+            self._indexed[loop].get()
+        guests = (scope.strand for scope in list(run.scopes) if scope.run is run)
+        others = [
+            *self._index.started_in(run),
+            *(each for each in guests if isinstance(each, asyncio.Task)),
+        ]
+        root = [task] if (task := self.task_in_block(run)) else []
+        # A task that has since opened a session of its own works for that one.
+        return list(dict.fromkeys([*root, *(t for t in others if tasks.scope_of(t).run is run)]))
+
+    def task_in_block(self, run: Run) -> Task | None:
+        if run.task is None or run.closed or run.suspended:
+            return None
+        if run.generator is None or run.generator in self.task_worker(run.task).frames:
+            return run.task
+        # Each item of a generator may be fetched by another task.
+        live = (task for task in tasks.known_tasks(run.task.get_loop()) if not task.done())
+        return next((each for each in live if run.generator in self.task_worker(each).frames), None)
 
     def task_worker(self, task: Task) -> Worker:
         frames = _frames.await_chain(task)
@@ -143,6 +158,8 @@ class Census:
         found = []
         for ident, thread in self.threads.get().items():
             job, frames, scope = thread.job, thread.frames, thread.scope
+            if not (job or jobs or guests or run.task is None):
+                continue
             if self._is_root(run, thread):
                 scope, entry = run.root, run.root.frame
             elif ident in guests and guests[ident].frame in frames:
@@ -179,7 +196,8 @@ class Census:
         """Every live task and thread of the run, with the pool jobs that they wait for."""
         own_threads = self.threads_of(run)
         own_tasks = [self.task_worker(t) for t in self.tasks_of(run, own_threads) if not t.done()]
-        if jobs := jobs_awaited([*own_tasks, *own_threads], run):
+        may_wait = own_threads or any(each.job for each in self.threads.get().values())
+        if may_wait and (jobs := jobs_awaited([*own_tasks, *own_threads], run)):
             own_threads = self.threads_of(run, jobs)
         return [*own_tasks, *own_threads]
 

@@ -12,7 +12,7 @@ class Culprit:
     def __init__(self, holder: Holder, incidents: Incidents) -> None:
         self._holder = holder
         self._incidents = incidents
-        self._seen = NOWHERE
+        self._seen: Scope = NOWHERE
         self._blamed: dict[Run, float] = {}
 
     def look(self, may_blame: bool) -> Run | None:

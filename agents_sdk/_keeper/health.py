@@ -72,8 +72,7 @@ class Presence:
         self.redis, self._watch_clock, self._still_since = False, None, None
         self._lose(
             "redis",
-            f"Redis at {self._where} cannot be used ({why}), so sessions run unwatched."
-            f" {mend}.",
+            f"Redis at {self._where} cannot be used ({why}), so sessions run unwatched. {mend}.",
         )
 
     def _lose(self, part: str, problem: str) -> None:

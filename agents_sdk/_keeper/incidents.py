@@ -33,6 +33,8 @@ class _Incident:
     stall: int | None
     """Which of the run's stalls it is about, if it is about one."""
     is_observed: bool = False
+    is_put_off: bool = False
+    """Its abort came during a reprieve, and waits for the limit to run out again."""
     taken: Json | None = None
     """The snapshot, if the spender took it."""
 
@@ -100,7 +102,9 @@ class Incidents:
         case = self._cases.get(lease.run.number)
         incident = case and case.incidents.get(command["incident"])
         if case and incident and not incident.is_observed:
-            self._mark(lease, case, incident, now, told=None)
+            incident.is_put_off = incident.condition in lease.reprieved
+            if not incident.is_put_off:
+                self._mark(lease, case, incident, now, told=None)
 
     def review(self, lease: Lease, now: float) -> float | None:
         """Moves the run's incidents on. Returns when to come back, or None once it is over."""
@@ -122,10 +126,13 @@ class Incidents:
             if not _holds(incident, lease):
                 del case.incidents[incident.id]
                 self._remember(now, self._report("recovered", run, incident))
-                if incident.stall == lease.stall and lease.overdue:
+                if incident.stall == lease.stall and (lease.overdue or lease.reprieved):
                     # Another limit is still overdue, and needs an incident of its own.
                     lease.stall += 1
                     run.mark_urgent()
+            elif incident.is_put_off and incident.condition in lease.overdue:
+                self._mark(lease, case, incident, now, told=None)
+                run.mark_urgent()
         if not case.incidents:
             del self._cases[run.number]
         return math.inf
@@ -319,7 +326,8 @@ class Incidents:
 
 def _holds(incident: _Incident, lease: Lease) -> bool:
     condition = incident.condition
-    return condition is None or condition in lease.overdue or condition == lease.cycle_key
+    is_stalled = condition in lease.overdue or condition in lease.reprieved
+    return condition is None or is_stalled or condition == lease.cycle_key
 
 
 def _forget_broken_cycle(run: Run) -> None:

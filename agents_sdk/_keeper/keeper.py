@@ -4,7 +4,7 @@ import json
 import logging
 import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from agents_sdk._errands import Errands
@@ -30,6 +30,9 @@ _BEATS_A_LEASE = 5
 _EAGER_BEAT_SECONDS = 0.2
 _REFRESH_SECONDS_MIN = 0.25
 _COMMAND_SECONDS_A_TURN = 0.02
+_LONG_BEAT_CHUNKS = 4
+_BURST_GAP_SECONDS = 0.25
+_BURST_SECONDS_MAX = 3.0
 
 
 class Keeper:
@@ -53,27 +56,38 @@ class Keeper:
         self._commands: deque[Json] = deque()
         self._heard: dict[str, None] = {}
         self._probe_at = self._refresh_at = self._beaten_at = -math.inf
+        self._command_heard_at = self._commands_since = -math.inf
         self._to_refresh = 0
         self._last_freeze: object = None
         self._has_complained = False
+        self.give_way: Callable[[], None] = lambda: None
+        """Called between reviews, where a long turn can let the host's threads run."""
 
     def turn(self) -> float:
         """Does what is due, and returns the time of the next turn."""
         # The clock is read before the sessions: a lease that is overdue by it was so in truth.
         now = self.freezes.read_clock()
+        # Each chunk of a long beat needs a turn, so those turns are kept short.
+        if len(self.outbox.chunks) > _LONG_BEAT_CHUNKS and now < self._probe_at:
+            return self._probe_at
         self._look_at_loops(now)
         refreshed = self._refresh(now)
         self._review_urgent(now)
         is_behind = not self._review_due(now)
+        if is_behind and self._schedule.vouched_ms(now) < self._leases.latest_overdue_ms:
+            # Stalls that are known must not wait for thousands that are yet to be looked at.
+            for lease in self._schedule.postpone_due(now):
+                self._leases.suspend(lease)
         vouched_ms = self._schedule.vouched_ms(now)
-        if not is_behind:
+        may_obey = self._commands and not is_behind and not self._is_amid_verdicts(now)
+        if may_obey:
             self._obey_commands(now)
         if not self.outbox.chunks and self._wants_beat(now, refreshed):
             self._beaten_at = now
             self.outbox.beat(vouched_ms)
             self.outbox.is_urgent |= vouched_ms < self._leases.latest_overdue_ms
         self._census.forget()
-        if is_behind or self._commands:
+        if is_behind or (may_obey and self._commands):
             return now
         beat_at = math.inf if self.outbox.chunks else self._beaten_at + self._beat_every()
         return min(self._probe_at, self._schedule.alarm(), beat_at)
@@ -84,11 +98,11 @@ class Keeper:
         if reply[0] == "ok":
             self.outbox.chunks.popleft()
             self._presence.answered(reply[1], now)
-            self.hear_commands(reply[2][1::2])
-            # By its name in the inbox too, or one that cannot be read would come for ever.
-            for command_id in _texts(reply[2][::2]):
+            for command_id, text in zip(_texts(reply[2][::2]), reply[2][1::2], strict=True):
                 if command_id not in self._heard:
-                    self.outbox.acknowledge(command_id)
+                    self.hear_commands([text])
+                # By its name in the inbox too, or one that cannot be read would come for ever.
+                self.outbox.acknowledge(command_id)
         else:
             self._replace_all(now, *reply[1:5])
 
@@ -122,11 +136,25 @@ class Keeper:
                 self.outbox.acknowledge(command["id"])
                 if command["id"] not in self._heard:
                     self._heard[command["id"]] = None
-                    self._commands.append(command)
+                    self._queue(command)
             except (ValueError, LookupError, TypeError, RecursionError) as error:
                 self.complain(error)
         if len(self._heard) > COMMANDS_KEPT_MAX:
             self._heard = dict.fromkeys(list(self._heard)[COMMANDS_KEPT_MAX // 2 :])
+
+    def _queue(self, command: Json) -> None:
+        self._command_heard_at = self._holder.clock()
+        if not self._commands:
+            self._commands_since = self._command_heard_at
+        self._commands.append(command)
+
+    def _is_amid_verdicts(self, now: float) -> bool:
+        """In a burst the alerts go first: snapshots and aborts would compete with them."""
+        return (
+            len(self._commands) >= CHUNK_ITEMS_MAX
+            and now - self._command_heard_at < _BURST_GAP_SECONDS
+            and now - self._commands_since < _BURST_SECONDS_MAX
+        )
 
     def retire_all(self) -> None:
         """The watchdog is closing: what is still open ends here, as far as Redis is concerned."""
@@ -195,6 +223,7 @@ class Keeper:
 
     def _review(self, run: Run, now: float) -> None:
         # However long this turn takes, it must not be mistaken for a freeze.
+        self.give_way()
         self.freezes.read_clock()
         lease = self._by_number.get(run.number)
         if lease is None:
@@ -209,8 +238,7 @@ class Keeper:
         except Exception as error:
             self.complain(error)
             # A lease that could not be read must not be left to run out.
-            lease.deadline_ms = None
-            self.outbox.renew(run.number, None)
+            self._leases.suspend(lease)
             again_at = None if run.closed else now + 1
             if again_at is None:
                 self.incidents.abandon(run, now)

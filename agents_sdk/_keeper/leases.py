@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 from agents_sdk._inspect.census import Census, stuck_at
+from agents_sdk._inspect.frames import users_place
 from agents_sdk._keeper import limits
 from agents_sdk._keeper.limits import Limit, ceil_ms, floor_ms
 from agents_sdk._keeper.loops import LoopWatch
@@ -33,6 +34,8 @@ class Lease:
     stall: int = 0
     """Counts the run's stalls. An incident's id derives from it."""
     overdue: dict[str, Limit] = field(default_factory=dict)
+    reprieved: frozenset[str] = frozenset()
+    """Limits that were overdue until a pause came to light. With no progress, the stall goes on."""
     stuck_at: str | None = None
     waits: str | None = None
     cycle_key: str | None = None
@@ -47,6 +50,12 @@ def identity(run: Run) -> Json:
             key: MASK if is_secret_key(key) else shown_name(value)
             for key, value in options.labels.items()
         }
+    if run.phase is not None:
+        facts["phase"] = run.phase
+    if run.unmet:
+        facts["unmet"] = [shown_name(check) for check in run.unmet]
+    if run.trace_id is not None:
+        facts["traceId"] = run.trace_id
     return facts
 
 
@@ -72,13 +81,14 @@ class Leases:
         # Until the new deadline is known, every change of limits asks for another review.
         run.deadline = math.inf
         run.is_changed = False
-        scopes = list(run.scopes)
+        progress_at, scopes = run.progress_at(), list(run.scopes)
         deadline, overdue = (math.inf, []) if run.stop else self._measure(lease, scopes, now)
         if overdue and not run.attention:
             # Progress since the reading went unannounced, so read again once it would not be.
             run.attention = True
-            scopes = list(run.scopes)
-            deadline, overdue = self._measure(lease, scopes, now)
+            if run.progress_at() != progress_at:
+                scopes = list(run.scopes)
+                deadline, overdue = self._measure(lease, scopes, now)
         run.deadline = deadline
         self._note_stall(lease, overdue, scopes)
         self._file(lease, scopes, None if deadline == math.inf else ceil_ms(deadline))
@@ -86,6 +96,12 @@ class Leases:
             return deadline
         self.latest_overdue_ms = max(self.latest_overdue_ms, ceil_ms(deadline))
         return math.inf
+
+    def suspend(self, lease: Lease) -> None:
+        """Takes away a deadline that the keeper cannot vouch for, until the next review."""
+        if lease.deadline_ms is not None and not lease.overdue:
+            lease.deadline_ms = None
+            self._outbox.renew(lease.run.number, None)
 
     def _measure(self, lease: Lease, scopes: list[Scope], now: float) -> tuple[float, list[Limit]]:
         nearest, overdue, now_ms = math.inf, [], floor_ms(now)
@@ -104,11 +120,15 @@ class Leases:
         return nearest, overdue
 
     def _note_stall(self, lease: Lease, overdue: list[Limit], scopes: list[Scope]) -> None:
-        before = lease.overdue
-        if not overdue and not before:
+        if not (overdue or lease.overdue or lease.reprieved):
             return
+        before = lease.reprieved.union(lease.overdue)
         lease.overdue = {limit.key: limit for limit in overdue}
-        if before.keys().isdisjoint(lease.overdue):
+        lease.reprieved = before.difference(lease.overdue)
+        if lease.reprieved:
+            standing = () if lease.run.stop else limits.limits_of(lease.run, scopes)
+            lease.reprieved &= {each.key for each in standing}
+        if not lease.reprieved and before.isdisjoint(lease.overdue):
             lease.stall += bool(before)
             self._outbox.is_urgent = True
             lease.stuck_at = None
@@ -121,13 +141,22 @@ class Leases:
             place = run.repeated.place
         else:
             scope = limits.stalled_scope(limit.scope, scopes)
-            place = stuck_at(scope.run, scope, self._census.workers_of(scope.run))
+            place = self._blocking_place(lease) or stuck_at(
+                scope.run, scope, self._census.workers_of(scope.run)
+            )
         return place and shown_name(place)
+
+    def _blocking_place(self, lease: Lease) -> str | None:
+        """The task that blocks the loop need not be one that the session waits for."""
+        if lease.loop is None or not lease.loop.is_blocked_by(lease.run):
+            return None
+        thread = self._census.threads.get().get(lease.loop.thread)
+        return users_place(thread.frames, lease.run.package) if thread else None
 
     def _file(self, lease: Lease, scopes: list[Scope], deadline_ms: int | None) -> None:
         run = lease.run
         status, step = limits.status_and_step(run, scopes)
-        outline = status, step, lease.stall, tuple(lease.overdue)
+        outline = status, step, lease.stall, tuple(lease.overdue), run.phase, run.unmet
         is_nearer = deadline_ms is not None and (
             lease.deadline_ms is None or deadline_ms < lease.deadline_ms
         )

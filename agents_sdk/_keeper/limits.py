@@ -23,8 +23,8 @@ class Limit(NamedTuple):
 
 def leaves_of(run: Run, scopes: list[Scope]) -> list[Scope]:
     """The scopes with nothing open inside them. A child session's root counts as one."""
-    if not scopes:
-        return [run.root]
+    if len(scopes) <= 1:
+        return scopes or [run.root]
     enclosing = {scope.open_ancestor() for scope in scopes}
     return [scope for scope in scopes if scope not in enclosing]
 

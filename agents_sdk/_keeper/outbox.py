@@ -5,6 +5,7 @@ import re
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from agents_sdk.wire import PROTOCOL_VERSION, SNAPSHOT_BYTES_MAX, Json, encode
@@ -43,7 +44,7 @@ class Outbox:
         self._waits: dict[int, Item] = {}
         self._filed: set[int] = set()
         self._ended: deque[Item] = deque(maxlen=ENDED_QUEUED_MAX)
-        self._acks: deque[Item] = deque(maxlen=REPORTS_QUEUED_MAX)
+        self._acks: dict[str, None] = {}
         self._reports: deque[Item] = deque()
         # Apart, since these pile up in an outage and must not crowd out an incident's outcome.
         self._warnings: deque[Item] = deque(maxlen=WARNINGS_QUEUED_MAX)
@@ -57,11 +58,11 @@ class Outbox:
 
     @property
     def has_news(self) -> bool:
-        return any((self._leases, self._waits, self._snapshots, *self._backlogs))
+        return any((self._leases, self._waits, self._snapshots, self._acks, *self._backlogs))
 
     @property
     def _backlogs(self) -> tuple[deque[Item], ...]:
-        return self._acks, self._reports, self._warnings, self._ended
+        return self._reports, self._warnings, self._ended
 
     @property
     def is_worth_flushing(self) -> bool:
@@ -101,7 +102,8 @@ class Outbox:
     def acknowledge(self, command_id: str) -> None:
         if not isinstance(command_id, str):
             raise TypeError("A command's id must be text.")
-        self._acks.append(["ack", command_id[:_TEXT_MAX]])
+        if len(self._acks) < REPORTS_QUEUED_MAX:  # Or else it comes again, and is answered then.
+            self._acks[command_id[:_TEXT_MAX]] = None
         self.is_urgent = True
 
     def report(self, report: Json) -> None:
@@ -141,6 +143,9 @@ class Outbox:
         items = [*self._leases.values(), *self._waits.values()]
         self._leases, self._waits = {}, {}
         # Leases cannot wait for a later beat, but these can, and a backlog must not hold leases up.
+        for command_id in list(islice(self._acks, 4 * CHUNK_ITEMS_MAX)):
+            del self._acks[command_id]
+            items.append(["ack", command_id])
         for queue in self._backlogs:
             items.extend(queue.popleft() for _ in range(min(len(queue), 4 * CHUNK_ITEMS_MAX)))
         size = count = 0

@@ -20,6 +20,9 @@ from agents_sdk.wire.keys import Keys
 FLUSH_SECONDS_MAX = 3.0
 # An abort whose block has exited is usually this near to its end.
 _LAST_ABORTS_SECONDS = 0.5
+_SLICE_SECONDS = 0.0007
+# With no sleep at all, this thread would have the GIL back before the other has woken.
+_HANDOVER_SECONDS = 0.00002
 
 
 class Runner:
@@ -33,6 +36,8 @@ class Runner:
         self._keeper = self.keeper_type(self.holder, settings, errands, self._presence)
         self._link = Link(address, keys, self.holder.id, settings.lease, self._post)
         self._supervised = Supervised(self._keeper, self.holder, settings, self._presence)
+        self._keeper.give_way = self._give_way
+        self._give_way_at = 0.0
         self._is_sending = False
         self._closing_since: float | None = None
         self._stopped = threading.Event()
@@ -84,6 +89,7 @@ class Runner:
         keeper = self._keeper
         while True:
             try:
+                self._give_way_at = max(self._give_way_at, time.monotonic() + _SLICE_SECONDS)
                 turn_at = keeper.turn()
                 if self._closing_since is not None and self._is_flushed(self._closing_since):
                     break
@@ -98,6 +104,14 @@ class Runner:
         self._supervised.close()
         self._link.close()
         self._stopped.set()
+
+    def _give_way(self) -> None:
+        """Left alone, Python would let this thread keep the GIL from an event loop for 5 ms."""
+        if (began := time.monotonic()) >= self._give_way_at:
+            time.sleep(_HANDOVER_SECONDS)
+            # Beside a busy thread the GIL is slow to come back, and is then kept for as long.
+            ended = time.monotonic()
+            self._give_way_at = ended + max(_SLICE_SECONDS, ended - began)
 
     def _read_messages(self, wait: float) -> None:
         with suppress(queue.Empty):

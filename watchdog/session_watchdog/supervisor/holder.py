@@ -131,10 +131,10 @@ class CommandSession(Runner):
             del run.scopes[step]
             self._countdown = None
         if trouble is not None:
-            step = self._countdown = Scope()
-            step.run, step.name, step.parent, step.outer = run, trouble, run.root, run.root
+            step = self._countdown = Scope(run, run.root.idle, seconds)
+            step.name, step.parent, step.outer = trouble, run.root, run.root
             step.began, step.last = run.clock(), run.root.last
-            step.idle, step.timeout, step.closed = run.root.idle, seconds, False
+            step.closed = False
             run.scopes[step] = None
         run.call_keeper()
 
