@@ -8,9 +8,12 @@ PY := $(VENV)/bin/python
 INSTALL := $(PY) -m pip install --quiet --quiet --disable-pip-version-check
 PINNED := $(if $(CONSTRAINTS),--constraint $(CONSTRAINTS))
 OLD_REDIS_PY := .tools/redis-py-5.0.1/redis/__init__.py
+FRAMEWORKS := .venv-frameworks/.has-frameworks
 
 # Debian and Homebrew put mosquitto in sbin, which is often not on a user's PATH.
 export PATH := $(PATH):$(CURDIR)/.tools/bin:/usr/sbin:/usr/local/sbin:/opt/homebrew/sbin
+# The tests start thousands of processes, and each would compile the whole source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help demo test lint soak bench check-install clean
 .NOTPARALLEL:
@@ -25,7 +28,7 @@ demo: $(VENV)/.has-runtime ## Stage five hangs on private servers, and see each 
 	@sh scripts/install-programs.sh redis-server mosquitto
 	@$(VENV)/bin/session-watchdog demo
 
-test: $(VENV)/.has-dev $(OLD_REDIS_PY) ## Run the tests, or some: ARGS="tests/sdk -k shield"
+test: $(VENV)/.has-dev $(OLD_REDIS_PY) $(FRAMEWORKS) ## Run the tests, or some: ARGS="tests/sdk -k shield"
 	@sh scripts/install-programs.sh redis-server mosquitto mosquitto_sub mosquitto_pub \
 		faketime openssl node $(if $(filter Linux,$(shell uname -s)),systemd-analyze)
 	@sh scripts/run-tests.sh $(PY) -n $(WORKERS) --dist worksteal $(ARGS)
@@ -50,12 +53,12 @@ check-install: $(VENV)/.has-runtime ## Run the demo as installed from a wheel an
 	$(PY) scripts/check_install.py
 
 clean: ## Remove the virtualenvs, .tools/ and the caches
-	rm -rf .venv .venv-newest .tools build dist
+	rm -rf .venv .venv-newest .venv-frameworks .tools build dist
 	rm -rf .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
 	find . -name __pycache__ -type d -prune -exec rm -rf {} +
 
-$(VENV)/bin/pip:
-	@sh scripts/make-venv.sh $(VENV)
+$(VENV)/bin/pip .venv-frameworks/bin/pip:
+	@sh scripts/make-venv.sh $(@:/bin/pip=)
 
 $(VENV)/.has-runtime: pyproject.toml $(CONSTRAINTS) | $(VENV)/bin/pip
 	@echo "Installing session-watchdog into $(VENV)"
@@ -71,6 +74,12 @@ $(VENV)/.has-bench: pyproject.toml $(CONSTRAINTS) | $(VENV)/bin/pip
 	@echo "Installing session-watchdog and the peers' clients into $(VENV)"
 	@$(INSTALL) $(PINNED) --editable '.[bench]'
 	@touch $@ $(VENV)/.has-runtime
+
+$(FRAMEWORKS): pyproject.toml tests/integrations/requirements.txt $(CONSTRAINTS) | .venv-frameworks/bin/pip
+	@echo "Installing session-watchdog and the agent frameworks into .venv-frameworks"
+	@.venv-frameworks/bin/python -m pip install --quiet --quiet --disable-pip-version-check \
+		$(PINNED) --editable . --requirement tests/integrations/requirements.txt
+	@touch $@
 
 # The oldest client that the SDK supports, beside the newest in the virtualenv.
 $(OLD_REDIS_PY): | $(VENV)/bin/pip
