@@ -6,6 +6,7 @@ from agents_sdk.wire import Json
 
 
 def heading_of(run: Run, about: Json, id: str, cause: Json, standalone: bool) -> Json:
+    facts = identity(run)
     return {
         "id": id,
         "incidentId": None if standalone else id,
@@ -14,7 +15,10 @@ def heading_of(run: Run, about: Json, id: str, cause: Json, standalone: bool) ->
         "service": about["service"],
         "host": about["host"],
         "pid": about["pid"],
-        "labels": identity(run).get("labels", {}),
+        "labels": facts.get("labels", {}),
+        "phase": facts.get("phase"),
+        "unmet": facts.get("unmet", []),
+        "traceId": facts.get("traceId"),
         "reason": cause["reason"],
         "stagnantStep": cause["step"],
     }

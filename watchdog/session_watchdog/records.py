@@ -11,6 +11,7 @@ RECORD_BYTES_MAX = 1 << 20
 TEXT_MAX = 16_384
 NAME_MAX = 320
 LABELS_MAX = 32
+UNMET_MAX = 64
 _INTEGER_MAX = 1 << 53
 
 _T = TypeVar("_T")
@@ -59,6 +60,11 @@ def _name(document: Json, name: str) -> str | None:
     """Text that every event repeats, or that goes into a topic."""
     text = optional(document, name, str)
     return text and _cut(text, NAME_MAX)
+
+
+def _names(document: Json, name: str, most: int) -> tuple[str, ...]:
+    listed = optional(document, name, list) or []
+    return tuple(_cut(checked(item, str, name), NAME_MAX) for item in listed[:most])
 
 
 def each(document: Json, name: str, kind: type[_T]) -> list[_T]:
@@ -162,6 +168,10 @@ class Run:
     limits: tuple[Limit, ...] = ()
     stuck_at: str | None = None
     blocks_loop: bool = False
+    phase: str | None = None
+    unmet: tuple[str, ...] = ()
+    """The pre-flight checks that it waits for."""
+    trace_id: str | None = None
 
     @property
     def id(self) -> str:
@@ -189,6 +199,9 @@ class Run:
             tuple(map(Limit.parse, each(record, "limits", dict))),
             optional(record, "stuckAt", str),
             optional(record, "blocksLoop", bool) or False,
+            _name(record, "phase"),
+            _names(record, "unmet", UNMET_MAX) if "unmet" in record else (),
+            _name(record, "traceId"),
         )
 
 

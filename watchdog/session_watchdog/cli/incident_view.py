@@ -53,11 +53,15 @@ def _identity(facts: Json) -> Lines:
     session, run, service, pid, host = (
         shown(facts.get(name)) for name in ("sessionId", "runId", "service", "pid", "host")
     )
+    unmet = facts.get("unmet")
     rows = {
         "Session": text((session, "bold"), (f"  run {run}", "dim")),
         "Process": text(f"{service}, pid {pid} on {host}"),
         "Step": text(str(facts.get("stagnantStep") or "")),
+        "Phase": text(str(facts.get("phase") or "")),
+        "Unmet": text((", ".join(map(str, unmet)) if isinstance(unmet, list) else "", "yellow")),
         "Labels": text(pairs(facts.get("labels"))),
+        "Trace": text(str(facts.get("traceId") or "")),
     }
     lines = Lines()
     lines.table([[text((name, "dim")), value] for name, value in rows.items() if value])

@@ -48,6 +48,9 @@ class Event:
     host: str | None
     pid: int | None
     labels: Mapping[str, str] = field(hash=False)
+    phase: str | None
+    unmet: tuple[str, ...]
+    trace_id: str | None
     reason: str | None
     stagnant_step: str | None
     inactive_duration_ms: int | None
@@ -88,6 +91,9 @@ def typed(raw: Json) -> Event:
         host=get("host", str),
         pid=get("pid", int),
         labels=get("labels", dict) or {},
+        phase=get("phase", str),
+        unmet=each("unmet", str),
+        trace_id=get("traceId", str),
         reason=get("reason", str),
         stagnant_step=get("stagnantStep", str),
         inactive_duration_ms=get("inactiveDurationMs", int),
