@@ -51,6 +51,7 @@ class Daemon:
             )
             for name in settings.namespaces
         ]
+        self.relays = [Relay(scanner, settings.mqtt) for scanner in self.scanners]
 
     async def serve(self, **extra_parts: Part) -> bool:
         """Returns whether it was asked to stop, rather than stopped by a part that failed."""
@@ -78,12 +79,12 @@ class Daemon:
 
     def _parts(self) -> Iterator[tuple[str, Part]]:
         folder = SnapshotFolder(self.settings.snapshot_dir)
-        for scanner in self.scanners:
+        for scanner, relay in zip(self.scanners, self.relays, strict=True):
             name = scanner.namespace.name
             yield f"scanner:{name}", partial(scanner.run, partial(self._notifier.came_round, name))
             yield f"deadlocks:{name}", DeadlockFinder(scanner).run
             yield f"exporter:{name}", Exporter(scanner, folder).run
-            yield f"relay:{name}", Relay(scanner, self.settings.mqtt).run
+            yield f"relay:{name}", relay.run
 
     def _announce(self) -> None:
         settings = self.settings

@@ -29,8 +29,13 @@ class Relay:
         self._name = client_name()
         self._backlog: Backlog | None = None
         self._backlog_tasks: list[asyncio.Task[None]] = []
+        self._connection: Connection | None = None
         self.problem: str | None = None
         """Why there is no connection to the broker, if one is wanted."""
+
+    @property
+    def is_connected(self) -> bool:
+        return self._connection is not None and self._connection.lost is None
 
     async def run(self) -> None:
         """Cancelling it is the clean stop."""
@@ -53,7 +58,7 @@ class Relay:
                     continue
                 connected_at = None
                 try:
-                    connection = await self._connect()
+                    self._connection = connection = await self._connect()
                     connected_at = time.monotonic()
                     await Visit(self._scanner, self._backlog, connection, self._name).run()
                 except BrokerError as error:
