@@ -61,6 +61,7 @@ class Incidents:
         errands: Errands,
     ) -> None:
         self._settings = settings
+        self._hello = settings.hello
         self._leases = leases
         self._outbox = outbox
         self._census = census
@@ -253,7 +254,7 @@ class Incidents:
         scope = limits.stalled_scope(limit.scope if limit else run.root, scopes)
         cause.setdefault("step", limits.step_name(scope))
         cause.setdefault("inactiveMs", max(limits.floor_ms(now - run.progress_at()), 0))
-        heading = heading_of(run, self._settings.hello, incident.id, cause, standalone)
+        heading = heading_of(run, self._hello, incident.id, cause, standalone)
         try:
             if incident.taken is not None:
                 snapshot, place = snapshot_text(heading, incident.taken), None

@@ -30,7 +30,7 @@ _BEATS_A_LEASE = 5
 _EAGER_BEAT_SECONDS = 0.2
 _REFRESH_SECONDS_MIN = 0.25
 _COMMAND_SECONDS_A_TURN = 0.02
-_LONG_BEAT_CHUNKS = 4
+_REPLY_SECONDS = 0.1
 _BURST_GAP_SECONDS = 0.25
 _BURST_SECONDS_MAX = 3.0
 
@@ -56,7 +56,8 @@ class Keeper:
         self._commands: deque[Json] = deque()
         self._heard: dict[str, None] = {}
         self._probe_at = self._refresh_at = self._beaten_at = -math.inf
-        self._command_heard_at = self._commands_since = -math.inf
+        self._command_heard_at = self._commands_since = self._sending_since = -math.inf
+        self._is_behind = False
         self._to_refresh = 0
         self._last_freeze: object = None
         self._has_complained = False
@@ -67,25 +68,19 @@ class Keeper:
         """Does what is due, and returns the time of the next turn."""
         # The clock is read before the sessions: a lease that is overdue by it was so in truth.
         now = self.freezes.read_clock()
-        # Each chunk of a long beat needs a turn, so those turns are kept short.
-        if len(self.outbox.chunks) > _LONG_BEAT_CHUNKS and now < self._probe_at:
-            return self._probe_at
         self._look_at_loops(now)
+        if self._is_behind and self.outbox.chunks and now < self._sending_since + _REPLY_SECONDS:
+            # In a burst the sender needs the GIL, or the stalls found so far would only pile up.
+            return self._probe_at
         refreshed = self._refresh(now)
         self._review_urgent(now)
-        is_behind = not self._review_due(now)
-        if is_behind and self._schedule.vouched_ms(now) < self._leases.latest_overdue_ms:
-            # Stalls that are known must not wait for thousands that are yet to be looked at.
-            for lease in self._schedule.postpone_due(now):
-                self._leases.suspend(lease)
-        vouched_ms = self._schedule.vouched_ms(now)
+        is_behind = self._is_behind = not self._review_due(now)
         may_obey = self._commands and not is_behind and not self._is_amid_verdicts(now)
         if may_obey:
             self._obey_commands(now)
         if not self.outbox.chunks and self._wants_beat(now, refreshed):
-            self._beaten_at = now
-            self.outbox.beat(vouched_ms)
-            self.outbox.is_urgent |= vouched_ms < self._leases.latest_overdue_ms
+            self._beaten_at, self._sending_since = now, self.freezes.read_clock()
+            self.outbox.beat(self._schedule.vouched_ms(now), is_behind)
         self._census.forget()
         if is_behind or (may_obey and self._commands):
             return now
@@ -97,6 +92,7 @@ class Keeper:
         now = self.freezes.read_clock()
         if reply[0] == "ok":
             self.outbox.chunks.popleft()
+            self._sending_since = now
             self._presence.answered(reply[1], now)
             for command_id, text in zip(_texts(reply[2][::2]), reply[2][1::2], strict=True):
                 if command_id not in self._heard:
@@ -116,7 +112,7 @@ class Keeper:
     ) -> None:
         self.outbox.start_over(stored_number, _texts(stored_runs))
         for number, lease in self._by_number.items():
-            self.outbox.file(number, lease.deadline_ms, lease.record)
+            self.outbox.file(number, lease.deadline_ms, lease.record, bool(lease.overdue))
             if lease.waits is not None:
                 self.outbox.file_waits(number, lease.waits)
         names = _texts(open_incidents)

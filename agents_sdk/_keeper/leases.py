@@ -64,8 +64,6 @@ class Leases:
         self._outbox = outbox
         self._freezes = freezes
         self._census = census
-        self.latest_overdue_ms = 0
-        """A beat proves all stalls only once its clock has reached this."""
 
     def credited(self, lease: Lease, since: float, seconds: float) -> float:
         if lease.run.froze_process:
@@ -91,11 +89,8 @@ class Leases:
                 deadline, overdue = self._measure(lease, scopes, now)
         run.deadline = deadline
         self._note_stall(lease, overdue, scopes)
-        self._file(lease, scopes, None if deadline == math.inf else ceil_ms(deadline))
-        if not overdue:
-            return deadline
-        self.latest_overdue_ms = max(self.latest_overdue_ms, ceil_ms(deadline))
-        return math.inf
+        self._file(lease, scopes, None if deadline == math.inf else ceil_ms(deadline), now)
+        return math.inf if overdue else deadline
 
     def suspend(self, lease: Lease) -> None:
         """Takes away a deadline that the keeper cannot vouch for, until the next review."""
@@ -153,7 +148,7 @@ class Leases:
         thread = self._census.threads.get().get(lease.loop.thread)
         return users_place(thread.frames, lease.run.package) if thread else None
 
-    def _file(self, lease: Lease, scopes: list[Scope], deadline_ms: int | None) -> None:
+    def _file(self, lease: Lease, scopes: list[Scope], deadline_ms: int | None, now: float) -> None:
         run = lease.run
         status, step = limits.status_and_step(run, scopes)
         outline = status, step, lease.stall, tuple(lease.overdue), run.phase, run.unmet
@@ -162,14 +157,17 @@ class Leases:
         )
         if outline != lease.outline:
             self._outbox.is_urgent |= bool(lease.overdue or run.stop or not lease.record)
-            lease.outline, lease.record = outline, encode(self._record(lease, scopes, status, step))
-            self._outbox.file(run.number, deadline_ms, lease.record)
+            record = self._record(lease, scopes, status, step, now)
+            lease.outline, lease.record = outline, encode(record)
+            self._outbox.file(run.number, deadline_ms, lease.record, bool(lease.overdue))
         elif deadline_ms != lease.deadline_ms and not lease.overdue:
             self._outbox.renew(run.number, deadline_ms)
         self._outbox.is_urgent |= is_nearer
         lease.deadline_ms = deadline_ms
 
-    def _record(self, lease: Lease, scopes: list[Scope], status: str, step: str | None) -> Json:
+    def _record(
+        self, lease: Lease, scopes: list[Scope], status: str, step: str | None, now: float
+    ) -> Json:
         run = lease.run
         record = identity(run)
         record.update(status=status, openedAt=floor_ms(run.root.began))
@@ -183,6 +181,7 @@ class Leases:
             overdue = list(lease.overdue.values())[:OVERDUE_LIMITS_MAX]
             record["status"] = "BLOCKED"
             optional["limits"] = [_limit_facts(limit, scopes) for limit in overdue]
+            optional["overdueAt"] = floor_ms(now)
             optional["stuckAt"] = lease.stuck_at
             optional["blocksLoop"] = run.stands_in or (lease.loop and lease.loop.is_blocked_by(run))
         record.update((name, value) for name, value in optional.items() if value)

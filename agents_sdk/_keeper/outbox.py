@@ -41,6 +41,7 @@ class Outbox:
         self._about = hello
         self._number = self._after = 0
         self._leases: dict[int, Item] = {}
+        self._overdue: set[int] = set()
         self._waits: dict[int, Item] = {}
         self._filed: set[int] = set()
         self._ended: deque[Item] = deque(maxlen=ENDED_QUEUED_MAX)
@@ -72,8 +73,15 @@ class Outbox:
     def has_new_records(self) -> bool:
         return any(item[0] == "run" for item in self._leases.values())
 
-    def file(self, number: int, deadline_ms: int | None, record: str) -> None:
-        self._put(number, ["run", str(number), deadline_ms, record])
+    def file(
+        self, number: int, deadline_ms: int | None, record: str, is_overdue: bool = False
+    ) -> None:
+        item = ["run", str(number), deadline_ms, record]
+        self._put(number, item)
+        if is_overdue:
+            self._overdue.add(number)
+        else:
+            self._overdue.discard(number)
 
     def renew(self, number: int, deadline_ms: int | None) -> None:
         if item := self._leases.get(number):
@@ -91,6 +99,7 @@ class Outbox:
 
     def close(self, number: int, session_id: str | None) -> None:
         self._waits.pop(number, None)
+        self._overdue.discard(number)
         if number in self._filed:
             self._leases[number] = ["close", str(number)]
         else:
@@ -128,7 +137,7 @@ class Outbox:
         self.is_urgent = True
         return True
 
-    def beat(self, clock_ms: int) -> None:
+    def beat(self, clock_ms: int, only_leases: bool = False) -> None:
         """Starts a beat that vouches, as of `clock_ms`, for every lease that it leaves out."""
         if self._has_dropped_report and not self._reports and clock_ms >= self._may_ask_at_ms:
             # The answer lists the incidents that Redis has open, and each then gets its outcome.
@@ -140,8 +149,18 @@ class Outbox:
                 self._filed.add(number)
             elif item[0] == "close":
                 self._filed.discard(number)
+        # In a burst the clock is held back by leases yet to be reviewed. Known stalls don't wait.
+        for number in self._overdue:
+            self._leases[number][2] = min(self._leases[number][2], clock_ms)
         items = [*self._leases.values(), *self._waits.values()]
-        self._leases, self._waits = {}, {}
+        self._leases, self._waits, self._overdue = {}, {}, set()
+        if not only_leases:
+            items += self._from_backlogs()
+        self.is_urgent = self.has_news
+        self._cut(items, clock_ms)
+
+    def _from_backlogs(self) -> list[Item]:
+        items: list[Item] = []
         # Leases cannot wait for a later beat, but these can, and a backlog must not hold leases up.
         for command_id in list(islice(self._acks, 4 * CHUNK_ITEMS_MAX)):
             del self._acks[command_id]
@@ -153,8 +172,9 @@ class Outbox:
             items.append(self._snapshots.popleft())
             size, count = size + len(items[-1][3]), count + 1
         self._snapshot_bytes -= size
-        self.is_urgent = self.has_news
+        return items
 
+    def _cut(self, items: list[Item], clock_ms: int) -> None:
         for start in range(0, max(len(items), 1), CHUNK_ITEMS_MAX):
             part = items[start : start + CHUNK_ITEMS_MAX]
             self._number += 1
@@ -189,6 +209,6 @@ class Outbox:
         self._hello, self._after = self._about, stored_number
         self._number = max(self._number, stored_number)
         self._leases = {int(run): ["close", run] for run in stored_runs if _NUMBER.fullmatch(run)}
-        self._filed = set(self._leases)
+        self._filed, self._overdue = set(self._leases), set()
         self._waits = {number: ["waits", str(number), None] for number in sorted(self._leases)}
         self.is_urgent = True

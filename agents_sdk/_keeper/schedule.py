@@ -2,8 +2,7 @@
 
 import heapq
 import math
-from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from agents_sdk._keeper.leases import Lease
 from agents_sdk._keeper.limits import ceil_ms, floor_ms
@@ -21,7 +20,6 @@ class Schedule:
         self._lookahead_ms = ceil_ms(lookahead)
         self._far: list[tuple[int, int]] = []
         self._near: list[tuple[int, int]] = []
-        self._postponed: deque[Lease] = deque()
 
     def put(self, lease: Lease, at: float, now: float) -> None:
         at_ms = None if at == math.inf else ceil_ms(at)
@@ -41,20 +39,10 @@ class Schedule:
         return lease if is_current else None
 
     def pop_due(self, now: float) -> Lease | None:
-        if self._postponed:
-            return self._postponed.popleft()
-        return self._pop(floor_ms(now), self._lookahead_ms)
-
-    def postpone_due(self, now: float) -> Iterator[Lease]:
-        """They stay first in line, but no longer hold `vouched_ms` back."""
-        while lease := self._pop(floor_ms(now), 0):
-            self._postponed.append(lease)
-            yield lease
-
-    def _pop(self, now_ms: int, lookahead_ms: int) -> Lease | None:
+        now_ms = floor_ms(now)
         for heap, is_near, until in (
             (self._near, True, now_ms),
-            (self._far, False, now_ms + lookahead_ms),
+            (self._far, False, now_ms + self._lookahead_ms),
         ):
             while heap and heap[0][0] <= until:
                 if lease := self._lease_of(heapq.heappop(heap), is_near):
