@@ -114,7 +114,8 @@ end
 redis.call('HSET', holder, 'number', 0)
 
 -- The holder was heard. The daemon's next ticks give it a new deadline for silence.
-local now = tonumber(redis.call('TIME')[1])
+local time = redis.call('TIME')
+local now = tonumber(time[1])
 redis.call('ZADD', prefix .. 'heard', now, id)
 redis.call('ZREM', prefix .. 'silence', id)
 redis.call('HDEL', holder, 'silentAt', 'cursor')
@@ -222,7 +223,7 @@ if ended then redis.call('ZREMRANGEBYRANK', prefix .. 'ended', 0, -ENDED_MAX - 1
 
 -- Only the last chunk carries the clock: until then, a renewal may still be on its way.
 if chunk.clock then
-  redis.call('HSET', holder, 'clock', chunk.clock)
+  redis.call('HSET', holder, 'clock', chunk.clock, 'clockAt', now * 1000 + math.floor(time[2] / 1000))
   if redis.call('ZRANGEBYSCORE', leases, '-inf', chunk.clock, 'LIMIT', 0, 1)[1] then
     redis.call('SADD', prefix .. 'due', id)
     wake = true

@@ -35,6 +35,8 @@ class Change:
     command: Command | None = None
     later_command: Command | None = None
     """Held back until the cap on aborts lets it through."""
+    late_ms: int | None = None
+    """For a verdict: how long before the tick that found it its limit ran out."""
 
 
 Guard = tuple[object, ...]

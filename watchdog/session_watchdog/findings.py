@@ -64,15 +64,18 @@ class Findings:
         # A holder that has just been cleared away has neither.
         holder = self._holder(holder_id, facts) if leases or facts[0] else None
         for number, deadline, raw in zip(leases[::2], leases[1::2], raws, strict=True):
-            verdict = None
+            change = None
             try:
                 if holder is not None:
                     run = Run.parse(holder, number, records.decode(raw))
-                    verdict = judge(run, records.integer(deadline, "deadline"))
+                    deadline_ms = records.integer(deadline, "deadline")
+                    if verdict := judge(run, deadline_ms):
+                        late_ms = holder.clock_ms - deadline_ms + facts[3]
+                        change = verdicts.change_for(verdict, self._policy, late_ms)
             except BadRecord as error:
                 self._complain(f"run {name_of(holder_id)}-{name_of(number)}", error)
             guard = "overdue", name_of(holder_id), name_of(number), digest(raw)
-            yield guard, verdicts.change_for(verdict, self._policy) if verdict else None
+            yield guard, change
 
     def _silence(
         self,
@@ -103,7 +106,8 @@ class Findings:
                 self._complain(f"run {holder.id}-{name_of(number)}", error)
                 continue
             verdict = judge_silence(run, beat_number, overdue_ms + holder.lease_ms)
-            yield ("silent", holder.id, run.number), verdicts.change_for(verdict, self._policy)
+            change = verdicts.change_for(verdict, self._policy, max(overdue_ms, 0))
+            yield ("silent", holder.id, run.number), change
         wait_ms = max(LOST_AFTER_LEASES * holder.lease_ms, _LOST_AFTER_MS_MIN)
         yield ("scanned", holder.id, name_of(next_cursor), wait_ms), None
 

@@ -36,6 +36,11 @@ class Leadership:
         """Another daemon is known to lead. Without a term this is false while Redis is away."""
         return self.term is None and self._seen is not None and self._seen.role != "leading"
 
+    @property
+    def role(self) -> str | None:
+        """What Redis last answered to this daemon's claim."""
+        return self._seen.role if self._seen else None
+
     def hear_of(self, epoch: str | None) -> None:
         """The broker's status names this epoch. If Redis is empty, nothing else recalls it."""
         if epoch and not (self.term and self.term.epoch == epoch):

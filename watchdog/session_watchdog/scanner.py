@@ -17,6 +17,7 @@ from session_watchdog.policy import AbortAllowance, Policy
 from session_watchdog.records import BadRecord
 from session_watchdog.store.client import REDIS_ERRORS, TIMEOUT_SECONDS, Namespace
 from session_watchdog.store.leader import BATCH_MAX, Deposed, Due, Term
+from session_watchdog.tally import Tally
 
 TICK_SECONDS = 0.05
 _RETRY_SECONDS = 0.1
@@ -46,6 +47,8 @@ class Scanner:
         self._burst = Burst()
         self._wake = asyncio.Event()
         self._complaints = 0, 0.0
+        self._tick_sent_at = 0.0
+        self.tally = Tally()
         self.events_appended = asyncio.Event()
         self.exports_queued = asyncio.Event()
         self.waits_version: bytes | None = None
@@ -101,6 +104,7 @@ class Scanner:
             return self.leadership.term is not None
         try:
             with_reports = not self._burst.is_on
+            self._tick_sent_at = self._clock()
             due = await self.leadership.tick(term, with_reports)
             return await self._scan(term, due, with_reports)
         except Deposed:
@@ -123,7 +127,8 @@ class Scanner:
             return findings.overdue_count > 0 or not self._burst.is_on
         await self.apply(term, list(findings.follow_ups()))
         # A holder's last reports must be in before its open incidents are ended for it.
-        if findings.gone and len(due.reports) < BATCH_MAX and await term.forget(findings.gone):
+        if findings.gone and len(due.reports) < BATCH_MAX:
+            self.tally.count_given_up(*await term.forget(findings.gone))
             self.events_appended.set()
         return bool(due.silent) or max(len(due.reports), findings.overdue_count) >= BATCH_MAX
 
@@ -139,10 +144,12 @@ class Scanner:
             self.events_appended.set()
             if any(change and change.wants_export for _, change in changes):
                 self.exports_queued.set()
+        since_tick_ms = (self._clock() - self._tick_sent_at) * 1000
         for (guard, change), result in zip(changes, results, strict=True):
             if isinstance(result, list):
                 self.complain(str(guard[0]), BadRecord(result[0].decode(errors="replace")))
             elif isinstance(result, bytes) and change and change.head:
+                self.tally.count(change, since_tick_ms)
                 _log_event(self.namespace.name, change.head, result.decode(), change.base or {})
 
     async def _release_aborts(self, term: Term) -> None:
@@ -155,6 +162,7 @@ class Scanner:
             self._allowance.spend(await term.release_aborts(allowed))
 
     def complain(self, what: str, error: BadRecord) -> None:
+        self.tally.records_skipped += 1
         count, since = self._complaints
         if self._clock() - since >= 60:
             count, since = 0, self._clock()

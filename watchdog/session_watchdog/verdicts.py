@@ -6,7 +6,7 @@ from session_watchdog.judge import Verdict
 from session_watchdog.policy import Policy
 
 
-def change_for(verdict: Verdict, policy: Policy) -> Change:
+def change_for(verdict: Verdict, policy: Policy, late_ms: int | None = None) -> Change:
     run, cause = verdict.run, verdict.cause
     is_silent = cause.reason == "process_silent"
     aborts = policy.aborts(run, cause.reason)
@@ -31,4 +31,5 @@ def change_for(verdict: Verdict, policy: Policy) -> Change:
         Opening(run.holder.id, run.number, cause.summary),
         command=Command(run.holder.id, {**first, "snapshot": aborts or not is_silent}),
         later_command=Command(run.holder.id, {**body, "action": "abort"}) if is_held_back else None,
+        late_ms=late_ms,
     )

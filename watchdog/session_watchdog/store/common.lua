@@ -64,17 +64,17 @@ local function close_incident(id, type)
 end
 
 -- Ends an incident that its holder never will. `heads` has the head of each possible event.
--- Returns the number of events appended.
+-- Returns the type of the event, if it appended one.
 local function give_up(holder, id, run, heads)
   local incident = prefix .. 'incident:' .. id
   local type = redis.call('HEXISTS', prefix .. 'runs:' .. holder, run) == 1 and 'session_lost' or 'session_ended'
   redis.call('HDEL', prefix .. 'open:' .. holder, id)
   local base = redis.call('TYPE', incident).ok == 'hash' and redis.call('HGET', incident, 'base')
-  if not base then return 0 end
+  if not base then return nil end
   append_event(id .. '.' .. type, heads[type], base)
   redis.call('HSET', incident, 'event:' .. type, heads[type])
   close_incident(id, type)
-  return 1
+  return type
 end
 
 local function send_command(holder, id, command)

@@ -3,14 +3,18 @@
 -- ARGV[2]  JSON: {holders, session_lost, session_ended}; the last two are the heads of events
 -- ARGV[3]  the most incidents and runs to clear
 --
--- Returns {'deposed'}, or {'ok', the number of events appended}
+-- Returns {'deposed'}, or {'ok', the number of events appended, how many of those are `session_lost`}
 
 if not leads() then return {'deposed'} end
-local request, left, appended = cjson.decode(ARGV[2]), tonumber(ARGV[3]), 0
+local request, left, appended, lost = cjson.decode(ARGV[2]), tonumber(ARGV[3]), 0, 0
 
 local function end_incidents(id)
   local open = redis.call('HRANDFIELD', prefix .. 'open:' .. id, left, 'WITHVALUES')
-  for i = 1, #open, 2 do appended = appended + give_up(id, open[i], open[i + 1], request) end
+  for i = 1, #open, 2 do
+    local type = give_up(id, open[i], open[i + 1], request)
+    if type then appended = appended + 1 end
+    if type == 'session_lost' then lost = lost + 1 end
+  end
   left = left - #open / 2
 end
 
@@ -53,4 +57,4 @@ for _, id in ipairs(request.holders) do
     end
   end
 end
-return {'ok', appended}
+return {'ok', appended, lost}

@@ -107,9 +107,10 @@ class Term:
         documents = [{"guard": guard, **self._document(change)} for guard, change in changes]
         return list((await self._run(_APPLY, _argument(documents), encode(_given_up_heads())))[0])
 
-    async def forget(self, holder_ids: Sequence[str]) -> int:
+    async def forget(self, holder_ids: Sequence[str]) -> list[int]:
+        """How many events it appended, and how many of those are `session_lost`."""
         request = _argument({"holders": holder_ids, **_given_up_heads()})
-        return int((await self._run(_FORGET, request, BATCH_MAX))[0])
+        return await self._run(_FORGET, request, BATCH_MAX)
 
     async def release_aborts(self, most: int) -> int:
         return int((await self._run(_RELEASE, most))[0])

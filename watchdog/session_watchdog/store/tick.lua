@@ -8,7 +8,7 @@
 --
 -- Returns {'deposed'}, or {'ok', overdue, silent, reports, waitsVersion, dropped, held back,
 --                          seq, exports, broken, sent}
---   overdue  {holder, {v, about, clock}, {run, deadline, ...}, {record, ...}}
+--   overdue  {holder, {v, about, clock, ms since that beat}, {run, deadline, ...}, {record, ...}}
 --   silent   {holder, {v, about, clock, number, silentAt, cursor}, deadline, next cursor, {run, record, ...}}
 --   broken   {the name of a key that could not be read, ...}
 
@@ -46,8 +46,16 @@ if waiter and not has_run(waiter) then
   redis.call('HINCRBY', meta, 'waitsVersion', 1)
 end
 
+local function wall_ms()
+  local time = redis.call('TIME')
+  return time[1] * 1000 + math.floor(time[2] / 1000)
+end
+
 local function overdue_of(id, count)
-  local facts = redis.call('HMGET', prefix .. 'holder:' .. id, 'v', 'about', 'clock')
+  local facts = redis.call('HMGET', prefix .. 'holder:' .. id, 'v', 'about', 'clock', 'clockAt')
+  -- For the metrics alone. After a step of the wall clock, a wait that is beyond belief counts as none.
+  local waited = wall_ms() - (tonumber(facts[4]) or 0)
+  facts[4] = waited > 0 and waited <= lease_of(id) and waited or 0
   -- The leases of a later version are left as they are, for a daemon that understands them.
   if facts[1] and tonumber(facts[1]) ~= VERSION then return {id, facts, {}, {}} end
   local until_ms = facts[3] and assert(tonumber(facts[3])) or '-inf'
