@@ -10,6 +10,7 @@ from agents_sdk.wire import Json
 from session_watchdog.cli.incident_view import outcome_of
 from session_watchdog.cli.layout import GAP, shown, span
 from session_watchdog.cli.stack_view import count
+from session_watchdog.places import place_of
 
 _GROUPS_MAX = 20
 _ROWS_A_GROUP_MAX = 3
@@ -19,7 +20,7 @@ def print_groups(incidents: list[Json], unfold: bool) -> None:
     """`incidents` come latest first. That order stays, except that open ones go ahead."""
     by_place: dict[str, list[Json]] = {}
     for each in sorted(incidents, key=lambda each: each["state"] != "open"):
-        by_place.setdefault(_place(each), []).append(each)
+        by_place.setdefault(shown(place_of(each)), []).append(each)
     groups = list(by_place.items())
     lines: list[str] = []
     now = datetime.now(UTC)
@@ -32,15 +33,6 @@ def print_groups(incidents: list[Json], unfold: bool) -> None:
     total = f"{count(len(incidents), 'incident')}, {still_open} open."
     lines.append(click.style(f"{total} See one with `session-watchdog show ID`.", dim=True))
     click.echo("\n".join(lines))
-
-
-def _place(incident: Json) -> str:
-    if incident["stuckAt"]:
-        return shown(incident["stuckAt"])
-    if incident["reason"] == "process_silent":
-        return shown(f"Process {incident['pid']} on {incident['host']}")
-    step = f", in {incident['stagnantStep']}" if incident["stagnantStep"] else ""
-    return shown(f"No known line{step}")
 
 
 def _group(place: str, members: list[Json], now: datetime, unfold: bool) -> list[str]:

@@ -1,7 +1,8 @@
 """Reads the incidents of a namespace, a page at a time."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from agents_sdk.wire import PROTOCOL_VERSION, Json
 from session_watchdog import events, records
@@ -83,10 +84,26 @@ async def incident_pages(namespace: Namespace) -> AsyncIterator[Page[Incident]]:
             return
 
 
-async def incidents_page(namespace: Namespace, cursor: bytes | None = None) -> Page[Incident]:
+async def incidents_page(
+    namespace: Namespace, cursor: bytes | None = None, most: int = PAGE_MAX
+) -> Page[Incident]:
     """The latest first."""
     start = b"+inf" if cursor is None else b"(" + cursor
-    has_more, rows = await namespace.run(_INCIDENTS, NO_TOKEN, start, PAGE_MAX)
+    has_more, rows = await namespace.run(_INCIDENTS, NO_TOKEN, start, most)
+    return _page(has_more, rows)
+
+
+async def read_incidents(namespace: Namespace, ids: Sequence[str]) -> list[Incident]:
+    """Those of a page's worth of ids that still exist and can be read."""
+    found: list[Incident] = []
+    while ids:
+        _, rows = await namespace.run(_INCIDENTS, NO_TOKEN, "", len(ids), *ids)
+        found += _page(False, rows).items
+        ids = ids[len(rows) :]
+    return found
+
+
+def _page(has_more: bool, rows: Any) -> Page[Incident]:
     page: Page[Incident] = Page([], [], rows[-1][1] if has_more else None)
     for id, _, flat in rows:
         try:

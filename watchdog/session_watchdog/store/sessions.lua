@@ -2,15 +2,16 @@
 --
 -- ARGV[2], ARGV[3]  the range of the `sessions` index, as for ZRANGEBYLEX
 -- ARGV[4]           the most runs to return
+-- ARGV[5], ...      if given, these entries are read in place of the range, where they still exist
 --
--- Returns {1 if there may be more, {{index entry, record, parent's session id}, ...}, holders}
+-- Returns {1 if there may be more, {{index entry, record, parent's session id, deadline}, ...}, holders}
 --   holders  {id, {v, about, clock}, 1 if silent, least milliseconds since its beat, open incidents}
 
 local most = tonumber(ARGV[4])
 
 local function record_of(run_id)
   local holder, run = string.match(run_id, '^(%w+)%-(%w+)$')
-  return holder and read('HGET', prefix .. 'runs:' .. holder, run) or false, holder
+  return holder and read('HGET', prefix .. 'runs:' .. holder, run) or false, holder, run
 end
 
 local function field_of(record, name)
@@ -37,14 +38,18 @@ local function holder_of(id)
   }
 end
 
-local entries = redis.call('ZRANGEBYLEX', prefix .. 'sessions', ARGV[2], ARGV[3], 'LIMIT', 0, most)
+local entries = ARGV[5] and {} or redis.call('ZRANGEBYLEX', prefix .. 'sessions', ARGV[2], ARGV[3], 'LIMIT', 0, most)
+for i = 5, #ARGV do
+  if redis.call('ZSCORE', prefix .. 'sessions', ARGV[i]) then entries[#entries + 1] = ARGV[i] end
+end
 local runs, holders, met, bytes = {}, {}, {}, 0
 for _, entry in ipairs(entries) do
   if bytes > PAGE_BYTES_MAX then return {1, runs, holders} end
-  local record, holder = record_of(string.match(entry, '\255([^\255]*)$') or '')
+  local record, holder, run = record_of(string.match(entry, '\255([^\255]*)$') or '')
   local parent_run = field_of(record, 'parent')
   local parent = parent_run and record_of(parent_run)
-  runs[#runs + 1] = {entry, record, field_of(parent, 'id')}
+  local deadline = record and tonumber(read('ZSCORE', prefix .. 'leases:' .. holder, run))
+  runs[#runs + 1] = {entry, record, field_of(parent, 'id'), deadline or false}
   bytes = bytes + #(record or '') + #(parent or '')
   if holder and not met[holder] then
     met[holder] = true

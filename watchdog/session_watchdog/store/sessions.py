@@ -1,6 +1,6 @@
 """Reads the live runs of a namespace, a page at a time."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -28,6 +28,10 @@ class LiveRun:
     age_ms: int | None
     parent_session_id: str | None
     incident_id: str | None
+    time_left_ms: int | None
+    """The least time until its nearest limit. An agent reports progress only as that draws near."""
+    entry: bytes
+    """Its entry in the index of sessions."""
 
     def as_json(self) -> Json:
         run, holder = self.run, self.run.holder
@@ -40,6 +44,7 @@ class LiveRun:
             "status": self.status,
             "step": run.step,
             "ageMs": self.age_ms,
+            "timeLeftMs": self.time_left_ms,
             "labels": run.labels,
             "parentSessionId": self.parent_session_id,
             "parentRunId": run.parent_run_id,
@@ -76,21 +81,44 @@ async def sessions_page(
     start: bytes = b"",
     cursor: bytes | None = None,
     known: OpenIncidents | None = None,
+    most: int = PAGE_MAX,
 ) -> Page[LiveRun]:
     """The next runs whose index entry begins with `start`. `known` saves reading twice."""
     low = b"[" + start if cursor is None else b"(" + cursor
     high = b"(" + start + _SEPARATOR * 2
-    has_more, rows, holders = await namespace.run(_SESSIONS, NO_TOKEN, low, high, PAGE_MAX)
+    reply = await namespace.run(_SESSIONS, NO_TOKEN, low, high, most)
+    return await _page(namespace, reply, {} if known is None else known)
+
+
+def entry_of(session_id: str, run_id: str) -> bytes:
+    return session_id.encode() + _SEPARATOR + run_id.encode()
+
+
+async def read_runs(
+    namespace: Namespace, entries: Sequence[bytes], known: OpenIncidents
+) -> list[LiveRun]:
+    """Those of a page's worth of entries that are still live and can be read, in their order."""
+    found: list[LiveRun] = []
+    while entries:
+        reply = await namespace.run(_SESSIONS, NO_TOKEN, "", "", len(entries), *entries)
+        page = await _page(namespace, reply, known)
+        found += page.items
+        entries = entries[entries.index(page.cursor) + 1 :] if page.cursor else ()
+    return found
+
+
+async def _page(namespace: Namespace, reply: Any, known: OpenIncidents) -> Page[LiveRun]:
+    has_more, rows, holders = reply
     page: Page[LiveRun] = Page([], [], rows[-1][0] if has_more else None)
-    processes = await _processes(namespace, holders, {} if known is None else known)
-    for entry, raw, parent in rows:
+    processes = await _processes(namespace, holders, known)
+    for entry, *facts in rows:
         run_id = entry.rpartition(_SEPARATOR)[2]
         holder_id, _, number = run_id.partition(b"-")
         try:
             process = processes.get(holder_id) or BadRecord("its run id is malformed")
             if isinstance(process, BadRecord):
                 raise BadRecord(*process.args)
-            page.items.append(_live_run(process, number, raw, parent))
+            page.items.append(_live_run(process, number, entry, *facts))
         except BadRecord as error:
             page.skipped.append(Skipped(f"run {run_id.decode(errors='replace')}", str(error)))
     return page
@@ -116,7 +144,14 @@ async def _processes(
     return found
 
 
-def _live_run(process: _Process, number: bytes, raw: bytes | None, parent: bytes | None) -> LiveRun:
+def _live_run(
+    process: _Process,
+    number: bytes,
+    entry: bytes,
+    raw: bytes | None,
+    parent: bytes | None,
+    deadline_ms: int | None,
+) -> LiveRun:
     run = Run.parse(process.holder, number, records.decode(raw))
     incident_id = process.incidents.get(run.number)
     # Only the daemon knows of a wait cycle, so the run's own record still says that it waits.
@@ -129,4 +164,6 @@ def _live_run(process: _Process, number: bytes, raw: bytes | None, parent: bytes
         None if run.opened_at_ms is None else max(now_ms - run.opened_at_ms, 0),
         None if parent is None else parent.decode(errors="replace"),
         incident_id,
+        None if deadline_ms is None or process.is_silent else max(deadline_ms - now_ms, 0),
+        entry,
     )
