@@ -12,7 +12,10 @@ from session_watchdog.store.pages import NO_TOKEN, PAGE_MAX, Page, Skipped, oper
 
 _INCIDENTS = operator_script("incidents")
 _EVENT = b"event:"
-_TEXT_FIELDS = "sessionId", "runId", "service", "host", "reason", "stagnantStep", "stuckAt"
+_TEXT_FIELDS = (
+    "sessionId", "runId", "service", "host", "phase", "traceId", "reason", "stagnantStep",
+    "stuckAt",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,7 @@ class Incident:
             **{name: records.optional(stored, name, str) for name in _TEXT_FIELDS},
             **{name: records.optional(stored, name, int) for name in ("pid", "inactiveDurationMs")},
             "labels": {name: records.checked(each, str, "labels") for name, each in labels.items()},
+            "unmet": records.each(stored, "unmet", str),
         }
         heads = [_head(raw) for name, raw in fields.items() if name.startswith(_EVENT)]
         heads.sort(key=_order)
