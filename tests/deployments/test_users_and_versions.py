@@ -92,11 +92,13 @@ def test_the_documented_rights_are_enough_for_everything(
 def test_the_documented_rights_cover_even_the_rarest_branch_of_each_script():
     users, package = documented_users("default"), ROOT / "watchdog" / "session_watchdog"
     operators = {"operator", "probe", "request", "withdraw", "sessions", "incidents", "progress"}
+    operators.add("questions")
     scripts = [*(ROOT / "agents_sdk").rglob("*.lua"), *package.rglob("*.lua")]
     assert len(scripts) > 10
     for script in scripts:
         role = "operator" if script.stem in operators else "daemon"
-        user = f"watchdog-{role if script.parent.name == 'store' else 'agent'}"
+        is_agents = script.parent.name in ("wire", "supervisor")
+        user = f"watchdog-{'agent' if is_agents else role}"
         commands = re.findall(r"[(,] ?'([A-Z]{3,})'", script.read_text())
         words = {"WITHSCORES", "WITHVALUES", "LIMIT", "COUNT", "MAXLEN", "MINID"}
         needed = {f"+{each.lower()}" for each in commands if each not in words}

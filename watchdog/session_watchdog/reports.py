@@ -1,4 +1,4 @@
-"""Turns what a holder reports (an outcome, a warning, a snapshot) into a change of state."""
+"""Turns what a holder reports (an outcome, a warning, a snapshot, a request) into a change."""
 
 from agents_sdk.wire import Json
 from session_watchdog import events, records
@@ -15,14 +15,15 @@ _LISTED_MAX = 20
 
 def change_for(holder: Holder, report: Json) -> Change:
     kind = records.required(report, "kind", str)
+    if kind == "request":
+        return _request_change(holder, report)
     subject = records.token(
         records.required(report, "id" if kind == "warning" else "incident", str), "id"
     )
     if "cause" not in report and kind in _FINAL_TYPES:
         return Change(subject, _final_head(kind, report), is_final=True)
 
-    number = str(records.required(report, "run", int))
-    run = Run.parse(holder, number, records.required(report, "session", dict))
+    run = _run_of(holder, report)
     cause = Cause.parse(records.required(report, "cause", dict))
     if kind == "warning":
         return Change(
@@ -49,6 +50,33 @@ def snapshot_failed(subject: str, base: Json, problem: str) -> Change:
         "snapshot_failed", f"There is no snapshot file: {problem}.", snapshotPath=None
     )
     return Change(subject, head, base)
+
+
+def _run_of(holder: Holder, report: Json) -> Run:
+    number = str(records.required(report, "run", int))
+    return Run.parse(holder, number, records.required(report, "session", dict))
+
+
+def _request_change(holder: Holder, report: Json) -> Change:
+    """The question may quote a prompt or an argument, so its events have only the key."""
+    id = records.token(records.required(report, "id", str), "id")
+    key = records.required(report, "key", str)[: records.NAME_MAX]
+    outcome = records.optional(report, "outcome", str)
+    if outcome is None:
+        summary = (
+            f"The session needs a person to decide on {key!r}."
+            f" Read the question with `session-watchdog requests {id}`."
+        )
+        head = events.head("input_needed", summary, suggestedAction="APPROVE_OR_DENY")
+    elif outcome in ("approved", "denied"):
+        by = records.required(report, "by", str)[: records.NAME_MAX]
+        summary = f"{by} {outcome} {key!r}."
+        head = events.head("input_answered", summary, approved=outcome == "approved", answeredBy=by)
+    else:
+        summary = f"No answer to {key!r} reached the session in time, so it is not approved."
+        head = events.head("input_expired", summary)
+    base = events.base(None, _run_of(holder, report)) | {"stagnantStep": key}
+    return Change(id, head | {"requestId": id}, base)
 
 
 def _final_head(kind: str, report: Json) -> Json:

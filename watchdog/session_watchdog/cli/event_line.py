@@ -12,6 +12,7 @@ _STYLES = {
     "abort_failed": "bold red",
     "session_lost": "red",
     "stall_warning": "yellow",
+    "input_needed": "bold cyan",
     "snapshot_failed": "yellow",
     "history_lost": "bold yellow",
     "session_aborted": "green",

@@ -13,8 +13,9 @@ _ROWS_MAX = 200
 # A longer cell pushes the rest of its own row along, rather than widening every row.
 _COLUMN_WIDTH_MAX = 48
 _CUT_WIDTH_MIN = 12
-_CUT_FIRST = "LABELS", "PARENT", "STEP", "HOST", "SERVICE"
-_DROPPED_FIRST = "RUN", "LABELS", "PARENT", "HOST", "PID", "SERVICE"
+_SHOWN_IF_USED = "PHASE", "UNMET", "PARENT", "LABELS"
+_CUT_FIRST = "LABELS", "PARENT", "UNMET", "STEP", "HOST", "SERVICE"
+_DROPPED_FIRST = "RUN", "LABELS", "PARENT", "HOST", "PID", "SERVICE", "UNMET", "PHASE"
 _COLOURS = {"BLOCKED": "red", "TERMINATED": "magenta", "WAITING": "yellow", "BUSY": "green"}
 _RANKS = {status: rank for rank, status in enumerate(STATUSES)}
 
@@ -29,7 +30,7 @@ def print_sessions(runs: list[Json], unfold: bool) -> None:
     names = [
         name
         for name in rows[0]
-        if name not in ("PARENT", "LABELS") or any(row[name] != "-" for row in rows)
+        if name not in _SHOWN_IF_USED or any(row[name] != "-" for row in rows)
     ]
     rows.insert(0, {name: name for name in names})
     widths = {
@@ -51,6 +52,8 @@ def _row(run: Json) -> Row:
         "SESSION": shown(run["sessionId"]),
         "STATUS": shown(run["status"]) + (" (silent)" if run["silent"] else ""),
         "STEP": shown(run["step"]),
+        "PHASE": shown(run["phase"]),
+        "UNMET": shown(",".join(run["unmet"])),
         "AGE": span(run["ageMs"]),
         "SERVICE": shown(run["service"]),
         "HOST": shown(run["host"]),

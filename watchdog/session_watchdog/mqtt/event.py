@@ -56,6 +56,9 @@ class Event:
     inactive_duration_ms: int | None
     stuck_at: str | None
     cycle: tuple[str, ...]
+    request_id: str | None
+    approved: bool | None
+    answered_by: str | None
     snapshot_path: str | None
     block_exited: bool | None
     leaked_threads: tuple[Mapping[str, Any], ...] = field(hash=False)
@@ -99,6 +102,9 @@ def typed(raw: Json) -> Event:
         inactive_duration_ms=get("inactiveDurationMs", int),
         stuck_at=get("stuckAt", str),
         cycle=each("cycle", str),
+        request_id=get("requestId", str),
+        approved=get("approved", bool),
+        answered_by=get("answeredBy", str),
         snapshot_path=get("snapshotPath", str),
         block_exited=get("blockExited", bool),
         leaked_threads=each("leakedThreads", dict),
