@@ -6,7 +6,7 @@ import sys
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from types import FrameType, TracebackType
-from typing import Any, Self, TypeVar
+from typing import Any, Protocol, Self, TypedDict, TypeVar, Unpack
 
 from agents_sdk import _checks
 from agents_sdk._abort import edge
@@ -35,6 +35,28 @@ _Callback = TypeVar("_Callback", bound=Callable[..., object])
 _INFINITY = math.inf
 
 
+class StageOptions(TypedDict, total=False):
+    preflight: Mapping[str, Callable[[], object]] | None
+    preflight_timeout: float | None
+    verify: Callable[[Any], object] | None
+    check: Callable[[], object] | None
+    compensate: Callable[[], object] | None
+    timeout: float | None
+    idle: float | None
+
+
+class StageRunner(Protocol):
+    """Does the I/O behind `once`, of which a session knows nothing."""
+
+    def once(
+        self, session: "Session", key: str, fn: Callable[[], object], how: StageOptions
+    ) -> Any: ...
+
+    async def aonce(
+        self, session: "Session", key: str, fn: Callable[[], object], how: StageOptions
+    ) -> Any: ...
+
+
 @dataclass
 class Request:
     """What `Watchdog.session` was asked for. None inherits from the parent."""
@@ -51,6 +73,8 @@ class Request:
     observe_default: bool
     parent: "Session | bool"
     budget: Budget | None = None
+    stages: StageRunner | None = None
+    is_id_generated: bool = False
 
     def options(self, above: Scope | None) -> Options:
         base = (
@@ -73,7 +97,7 @@ class Request:
 class Session:
     """One piece of agent work. Get one from `Watchdog.session`, and enter it with `with`.
 
-    Before it is entered and after it has ended, its methods do nothing.
+    Before it is entered and after it has ended, its methods do nothing, but `once` raises.
     """
 
     def __init__(self, request: Request | None) -> None:
@@ -230,6 +254,36 @@ class Session:
             if scope.parent is scope:
                 return max(ends - run.clock(), 0.0)
             scope = scope.parent
+
+    def once(self, key: str, fn: Callable[[], object], **options: Unpack[StageOptions]) -> Any:
+        """Runs `fn()` and stores its JSON result. A later run of the session id gets that result.
+
+        `preflight` names checks that must pass first, and `verify(result)` must agree before it is
+        stored. After an attempt that never finished, `check()` may find its result, and
+        `compensate()` undoes it. `timeout` and `idle` are as for `step`.
+        """
+        return self._stages().once(self, key, fn, options)
+
+    async def aonce(
+        self, key: str, fn: Callable[[], object], **options: Unpack[StageOptions]
+    ) -> Any:
+        """As `once`, on an event loop. What the functions return is awaited, if it can be."""
+        return await self._stages().aonce(self, key, fn, options)
+
+    def _stages(self) -> StageRunner:
+        stages = self._opened().stages
+        assert stages is not None
+        return stages
+
+    def _opened(self) -> Request:
+        """For what cannot do nothing: running a stage without its checkpoint could do it twice."""
+        if self._request is None or self._run.closed:
+            which = "No session is" if self._request is None else f"Session {self.id!r} is not"
+            raise RuntimeError(
+                f"{which} open here, so there is nowhere to keep a checkpoint and nothing was run."
+                " Call this inside `with wd.session(id)`, in the process that opened it."
+            )
+        return self._request
 
     def _open(self, caller: FrameType) -> None:
         request = self._request

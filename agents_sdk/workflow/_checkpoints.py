@@ -1,0 +1,203 @@
+"""The store as its user sees it, and as a `Watchdog` hands it to its sessions."""
+
+import builtins
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Self, TypeVar
+from weakref import WeakKeyDictionary
+
+from agents_sdk import _checks, wire
+from agents_sdk._session import Session, StageOptions
+from agents_sdk._state import Run
+from agents_sdk.workflow._errors import CheckpointError
+from agents_sdk.workflow._ledger import Claim, Ledger
+from agents_sdk.workflow._location import Location
+from agents_sdk.workflow._means import AWAITING, BLOCKING, run_blocking
+from agents_sdk.workflow._schema import (
+    ONE_SESSION,
+    SESSIONS,
+    STAGES,
+    Transaction,
+    escaped,
+    unescaped,
+)
+from agents_sdk.workflow._stage import Call, Spec
+from agents_sdk.workflow._store import Store
+
+_T = TypeVar("_T")
+
+LISTED_DEFAULT = 1000
+PRUNE_BATCH = 500
+
+ledgers: WeakKeyDictionary[Run, Ledger] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    service: str
+    session_id: str
+    key: str
+    done: bool
+    """False if it began and has not finished: it is running, or may have had its effect."""
+    attempts: int
+    idempotency_key: str
+    updated_at: datetime
+
+
+class Checkpoints:
+    """The stored stages of one namespace, and of one service if that is given. Its calls block."""
+
+    def __init__(
+        self, url: str | None = None, *, namespace: str | None = None, service: str | None = None
+    ) -> None:
+        if namespace is None:
+            namespace = os.environ.get(wire.NAMESPACE_VARIABLE) or wire.DEFAULT_NAMESPACE
+        self._namespace = wire.checked_name("namespace", namespace, wire.NAMESPACE_BYTES_MAX)
+        self._service = None if service is None else wire.checked_name("service", service)
+        self._store = Store(Location.parse(url))
+
+    @property
+    def location(self) -> str:
+        """The file, or the server's URL without its user, password and options."""
+        return self._store.location.shown
+
+    def list(
+        self, session_id: str | None = None, *, limit: int = LISTED_DEFAULT
+    ) -> builtins.list[Checkpoint]:
+        """The latest `limit` stages, oldest first."""
+        where, values = self._where(session_id)
+        select = (
+            "SELECT service, session, stage, result IS NOT NULL, attempts, idempotency_key,"
+            f" updated_at FROM {STAGES} WHERE {where} ORDER BY updated_at DESC LIMIT ?"
+        )
+        most = int(min(_checks.count("limit", limit, 1), 2**62))
+        rows = self._transact(lambda sql: sql(select, *values, most), "Nothing was listed.")
+        return [
+            Checkpoint(
+                *(unescaped(service), unescaped(session), unescaped(stage)),
+                *(bool(done), attempts, idempotency_key, datetime.fromtimestamp(at, UTC)),
+            )
+            for service, session, stage, done, attempts, idempotency_key, at in reversed(rows or [])
+        ]
+
+    def forget(self, session_id: str, key: str | None = None) -> int:
+        """Removes a session's stages, or one of them, so that they run again. Returns how many."""
+        where, values = self._where(wire.checked_name("session id", session_id))
+        if key is not None:
+            _checks.text("stage's key", key)
+
+        def work(sql: Transaction) -> tuple[builtins.list[str], int]:
+            sessions = sql(
+                f"SELECT namespace, service, session FROM {SESSIONS} WHERE {where}", *values
+            )
+            count = _remove(sql, sessions[0], key) if len(sessions) == 1 else 0
+            return sorted(unescaped(service) for _, service, _ in sessions), count
+
+        services, count = self._transact(work, "Nothing was forgotten.") or ([], 0)
+        if len(services) > 1:
+            raise ValueError(
+                f"The services {', '.join(map(repr, services))} each have a session"
+                f" {session_id!r}, so nothing was forgotten. Name the service."
+            )
+        return count
+
+    def prune(self, older_than: float) -> int:
+        """Forgets the sessions that no run has used for this many seconds. Returns how many."""
+        age = _checks.seconds("older_than", older_than)
+        where, values = self._where(None)
+        # The age is tested again as each row goes, since a run may have come back meanwhile.
+        delete = (
+            f"DELETE FROM {SESSIONS} WHERE used_at < ? AND (namespace, service, session) IN"
+            f" (SELECT namespace, service, session FROM {SESSIONS} WHERE used_at < ? AND {where}"
+            f" LIMIT {PRUNE_BATCH}) RETURNING 1"
+        )
+
+        def work(sql: Transaction) -> int:
+            before = sql.now() - age
+            return len(sql(delete, before, before, *values))
+
+        total = 0
+        while count := self._transact(work, f"{total} sessions were pruned before that."):
+            total += count
+        return total
+
+    def close(self) -> None:
+        self._store.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _where(self, session_id: str | None) -> tuple[str, builtins.list[str]]:
+        if session_id is not None:
+            wire.checked_name("session id", session_id)
+        names = {"namespace": self._namespace, "service": self._service, "session": session_id}
+        given = {column: escaped(name) for column, name in names.items() if name is not None}
+        return " AND ".join(f"{column} = ?" for column in given), [*given.values()]
+
+    def _transact(self, work: Callable[[Transaction], _T], otherwise: str) -> _T | None:
+        """Looking into a file that is not there does not make one."""
+        if path := self._store.location.path:
+            try:
+                os.stat(path)
+            except OSError as error:
+                if isinstance(error, FileNotFoundError):
+                    return None
+        return run_blocking(self._store.transact(BLOCKING, work, otherwise))
+
+
+def _remove(sql: Transaction, session: tuple[str, ...], key: str | None) -> int:
+    stages = [row[0] for row in sql(f"SELECT stage FROM {STAGES} WHERE {ONE_SESSION}", *session)]
+    if key is None:
+        sql(f"DELETE FROM {SESSIONS} WHERE {ONE_SESSION}", *session)
+        return len(stages)
+    # A stage of a plan takes along those that were stored inside it.
+    named = tuple(f"{stage}\t" for stage in stages if unescaped(stage) == key)
+    doomed = [stage for stage in stages if f"{stage}\t".startswith(named)]
+    for stage in doomed:
+        sql(f"DELETE FROM {STAGES} WHERE {ONE_SESSION} AND stage = ?", *session, stage)
+    return len(doomed)
+
+
+class Stages:
+    """What is behind `Session.once`."""
+
+    def __init__(self, checkpoints: Checkpoints) -> None:
+        self.checkpoints = checkpoints
+
+    def once(self, session: Session, key: str, fn: Callable[[], object], how: StageOptions) -> Any:
+        spec = Spec.checked(key, fn, how)
+        return run_blocking(Call(spec, session, ledger_of(session), BLOCKING, {}).result())
+
+    async def aonce(
+        self, session: Session, key: str, fn: Callable[[], object], how: StageOptions
+    ) -> Any:
+        spec = Spec.checked(key, fn, how)
+        return await Call(spec, session, ledger_of(session), AWAITING, {}).result()
+
+
+def ledger_of(session: Session) -> Ledger:
+    run, request = session._run, session._opened()
+    if ledger := ledgers.get(run):
+        return ledger
+    above = [each for each in run.lineage() if each is not run]
+    if request.is_id_generated and any(
+        each.session._request and not each.session._request.is_id_generated for each in above
+    ):
+        raise CheckpointError(
+            f"This child of session {above[0].options.id!r} has a random id, so a later run would"
+            " not find its stages and would do them again. Give it an id, or use the parent."
+        )
+    assert isinstance(request.stages, Stages)
+    checkpoints, clock, began = request.stages.checkpoints, run.clock, run.root.began
+    claim = Claim(
+        (checkpoints._namespace, checkpoints._service or "", request.id),
+        run.id,
+        lambda: clock() - began,
+        [ledgers[each].claim for each in above if each in ledgers],
+    )
+    return ledgers.setdefault(run, Ledger(checkpoints._store, claim))

@@ -1,0 +1,198 @@
+"""One run's stages in the store. Every transaction first proves that no newer run has used it."""
+
+import json
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeVar
+
+from agents_sdk.workflow._errors import CheckpointError, Superseded
+from agents_sdk.workflow._means import Means
+from agents_sdk.workflow._schema import (
+    ONE_SESSION,
+    SESSIONS,
+    STAGES,
+    Transaction,
+    escaped,
+    shown_path,
+)
+from agents_sdk.workflow._store import Store
+
+_T = TypeVar("_T")
+
+RESULT_BYTES_MAX = 16 << 20
+
+
+class Entry(NamedTuple):
+    idempotency_key: str
+    attempts: int = 0
+    result: str | None = None
+    """As JSON. Attempts without a result mean that the stage may have had its effect."""
+
+
+def new_entry() -> Entry:
+    return Entry(os.urandom(16).hex())
+
+
+@dataclass
+class Claim:
+    """A run's right to the stages of its session id, taken when it first uses the store."""
+
+    names: tuple[str, str, str]
+    """The namespace, the service and the session id."""
+    run: str
+    age: Callable[[], float]
+    ancestors: "list[Claim]"
+    is_taken: bool = False
+
+    @property
+    def row(self) -> list[str]:
+        return [escaped(name) for name in self.names]
+
+    def prove(self, sql: Transaction) -> None:
+        # A superseded run could otherwise go on through new child sessions, which look newest.
+        for above in self.ancestors:
+            if above.is_taken and above.names != self.names:
+                above._require(sql(f"SELECT run FROM {SESSIONS} WHERE {ONE_SESSION}", *above.row))
+        if not self.is_taken:
+            self._take(sql)
+        # The update locks the row, so a takeover comes wholly before this transaction or after.
+        renew = f"UPDATE {SESSIONS} SET used_at = ? WHERE {ONE_SESSION} RETURNING run"
+        self._require(sql(renew, sql.now(), *self.row))
+
+    def _take(self, sql: Transaction) -> None:
+        ((owner, owner_opened_at, used_at),) = sql(
+            f"INSERT INTO {SESSIONS} VALUES (?, ?, ?, '', 0, 0)"
+            " ON CONFLICT (namespace, service, session) DO UPDATE SET session = excluded.session"
+            " RETURNING run, opened_at, used_at",
+            *self.row,
+        )
+        # Opening a session does no I/O, so its time on the store's clock follows from its age.
+        now = sql.now()
+        opened_at = now - self.age()
+        holder, _, number = self.run.rpartition("-")
+        owners_holder, _, owners_number = owner.rpartition("-")
+        if holder == owners_holder:
+            is_newer = int(number) > int(owners_number)
+        else:
+            # A clock that was set back must not lock every new run out.
+            is_newer = opened_at > owner_opened_at or now < used_at
+        if is_newer:
+            take = f"UPDATE {SESSIONS} SET run = ?, opened_at = ? WHERE {ONE_SESSION}"
+            sql(take, self.run, opened_at, *self.row)
+
+    def _require(self, owners: list[Any]) -> None:
+        session = f"session {self.names[2]!r}"
+        if not owners:
+            raise Superseded(
+                f"The checkpoints of {session} were removed while run {self.run} was using them,"
+                " so it can neither start a stage nor store one. Open the session again."
+            )
+        if owners[0][0] != self.run:
+            raise Superseded(
+                f"A newer run of {session}, {owners[0][0]}, has used the checkpoints, so run"
+                f" {self.run} can neither start a stage nor store one. Let this run end."
+            )
+
+
+@dataclass(frozen=True)
+class Ledger:
+    store: Store
+    claim: Claim
+    path: tuple[str, ...] = ()
+    """The stages of plans that this is inside. Their child sessions use the parent's claim."""
+    busy: dict[tuple[str, ...], tuple[int, object]] = field(default_factory=dict)
+    """The stages under way, each with its thread and its call."""
+
+    def inside(self, key: str) -> "Ledger":
+        return replace(self, path=(*self.path, key))
+
+    async def read(self, means: Means, key: str) -> Entry:
+        found = await self._transact(means, key, self._select(key), "was not started")
+        return found or new_entry()
+
+    async def write(self, means: Means, key: str, entry: Entry) -> None:
+        is_result = entry.result is not None
+        otherwise = "ran, but may not be stored" if is_result else "was not started"
+        await self._transact(means, key, self._upsert(key, entry), otherwise, is_result)
+
+    async def erase(self, means: Means, key: str) -> None:
+        def work(sql: Transaction) -> None:
+            sql(f"DELETE FROM {STAGES} WHERE {ONE_SESSION} AND stage = ?", *self._row(key))
+
+        await self._transact(means, key, work, "was compensated, but not started again", True)
+
+    async def recall(self, means: Means, key: str) -> Any:
+        """What `remember` has kept, or None."""
+        return json.loads((await self.read(means, key)).result or "null")
+
+    async def remember(self, means: Means, key: str, value: object) -> Any:
+        """Keeps `value` unless the key has one already, and returns the one that stands."""
+        text = as_json(key, value)
+
+        def work(sql: Transaction) -> str:
+            if (found := self._select(key)(sql)) and found.result is not None:
+                return found.result
+            self._upsert(key, new_entry()._replace(attempts=1, result=text))(sql)
+            return text
+
+        return json.loads(await self._transact(means, key, work, "may not be stored", True))
+
+    def _row(self, key: str) -> list[str]:
+        return [*self.claim.row, escaped(*self.path, key)]
+
+    def _select(self, key: str) -> Callable[[Transaction], Entry | None]:
+        select = (
+            f"SELECT idempotency_key, attempts, result FROM {STAGES}"
+            f" WHERE {ONE_SESSION} AND stage = ?"
+        )
+        return lambda sql: next((Entry(*row) for row in sql(select, *self._row(key))), None)
+
+    def _upsert(self, key: str, entry: Entry) -> Callable[[Transaction], object]:
+        # A write that was given up on may still arrive, late, and must not undo a result.
+        upsert = (
+            f"INSERT INTO {STAGES} (namespace, service, session, stage, idempotency_key, attempts,"
+            " result, updated_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+            " ON CONFLICT (namespace, service, session, stage) DO UPDATE SET"
+            " idempotency_key = excluded.idempotency_key, attempts = excluded.attempts,"
+            " result = excluded.result, updated_at = excluded.updated_at"
+            f" WHERE {STAGES}.result IS NULL"
+        )
+        return lambda sql: sql(upsert, *self._row(key), *entry, sql.now())
+
+    async def _transact(
+        self,
+        means: Means,
+        key: str,
+        work: Callable[[Transaction], _T],
+        otherwise: str,
+        must_land: bool = False,
+    ) -> _T:
+        def fenced(sql: Transaction) -> _T:
+            self.claim.prove(sql)
+            return work(sql)
+
+        stage = shown_path((*self.path, key))
+        otherwise = f"Stage {stage!r} {otherwise}. Mend the store, and run the session again."
+        result = await self.store.transact(means, fenced, otherwise, must_land)
+        self.claim.is_taken = True
+        return result
+
+
+def as_json(key: str, result: object) -> str:
+    try:
+        text = json.dumps(result, separators=(",", ":"), allow_nan=False)
+        if len(text) > RESULT_BYTES_MAX:
+            raise ValueError(f"it takes {len(text)} bytes, and the limit is {RESULT_BYTES_MAX}")
+        json.loads(text, object_pairs_hook=_refuse_twins)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise CheckpointError(
+            f"Stage {key!r} ran, but its result cannot be stored as JSON: {error}. It counts as"
+            " unfinished. Return dicts, lists, text, numbers, booleans or None, such as an id."
+        ) from None
+    return text
+
+
+def _refuse_twins(pairs: list[tuple[str, object]]) -> None:
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError("two keys of a dict become the same text")

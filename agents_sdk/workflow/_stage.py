@@ -1,0 +1,196 @@
+"""One stage: replay it, or recover from its last attempt, check, act, verify and store."""
+
+import json
+import math
+import reprlib
+import threading
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from agents_sdk import _checks
+from agents_sdk._errors import Abort
+from agents_sdk._session import Session, StageOptions
+from agents_sdk.wire import checked_name
+from agents_sdk.workflow import _preflight
+from agents_sdk.workflow._errors import VerificationFailed
+from agents_sdk.workflow._ledger import Entry, Ledger, as_json, new_entry
+from agents_sdk.workflow._means import BLOCKING, Means
+from agents_sdk.workflow._phases import Phase, Phases, checked_unmet
+
+_TURN_SECONDS = 0.02
+
+
+@dataclass(frozen=True)
+class Stage:
+    """What a stage's functions may want to know. Get it from `current_stage()`."""
+
+    key: str
+    idempotency_key: str
+    """The same for every attempt, until the stage is compensated or forgotten."""
+    attempt: int
+    inputs: Mapping[str, Any]
+    """In a plan, the results of the stages that this one comes after."""
+
+
+_calls: ContextVar[tuple["Call", ...]] = ContextVar("agents_sdk.stages", default=())
+
+
+def current_stage() -> Stage:
+    """The stage whose function, check, compensation or verifier is calling."""
+    if not (calls := _calls.get()):
+        raise RuntimeError("No stage is running here. Call current_stage() in a stage's function.")
+    call = calls[-1]
+    return Stage(call.spec.key, call.entry.idempotency_key, call.attempt, call.inputs)
+
+
+@dataclass(frozen=True)
+class Spec:
+    key: str
+    fn: Callable[[], object]
+    preflight: _preflight.Checks = field(default_factory=dict)
+    preflight_timeout: float = _preflight.TIMEOUT_DEFAULT
+    verify: Callable[[Any], object] | None = None
+    check: Callable[[], object] | None = None
+    compensate: Callable[[], object] | None = None
+    timeout: float | None = None
+    idle: float | None = None
+
+    @classmethod
+    def checked(cls, key: str, fn: Callable[[], object], options: StageOptions) -> Self:
+        checked_name("stage's key", key)
+        _checks.function(f"Stage {key!r}", fn)
+        given: dict[str, Any] = {name: each for name, each in options.items() if each is not None}
+        for name, value in given.items():
+            if name in ("verify", "check", "compensate"):
+                _checks.function(name, value)
+            elif name in ("timeout", "idle", "preflight_timeout"):
+                if (name, value) != ("preflight_timeout", 0):
+                    _checks.seconds(name, value)
+            elif name != "preflight":
+                known = ", ".join(StageOptions.__annotations__)
+                raise TypeError(f"A stage has no option {name!r}. It takes {known}.")
+        spec = cls(key, fn, **given)
+        if not isinstance(spec.preflight, Mapping):
+            raise TypeError(
+                f"preflight={reprlib.repr(spec.preflight)} has no names."
+                " Pass a dict, such as {'in stock': is_in_stock}."
+            )
+        for name in checked_unmet(spec.preflight):
+            _checks.function(f"The check {name!r}", spec.preflight[name])
+        return replace(spec, preflight=dict(spec.preflight))
+
+
+class Call:
+    def __init__(
+        self, spec: Spec, session: Session, ledger: Ledger, means: Means, inputs: Mapping[str, Any]
+    ) -> None:
+        self.spec = spec
+        self.inputs = inputs
+        self.entry = Entry("")
+        self.attempt = 0
+        self._session = session
+        self._runs = list(session._run.lineage())
+        self._ledger = ledger
+        self._means = means
+        self._phases = Phases(session)
+
+    async def result(self) -> Any:
+        """Read back from JSON the first time too, so that a replay cannot differ."""
+        busy, path = self._ledger.busy, (*self._ledger.path, self.spec.key)
+        outer, mine = _calls.get(), (threading.get_ident(), self)
+        try:
+            while (other := busy.setdefault(path, mine)) is not mine:
+                await self._wait_for_turn(path, *other)
+            _calls.set((*outer, self))
+            with self._phases:
+                self._session.touch()
+                self.entry = await self._ledger.read(self._means, self.spec.key)
+                return json.loads(self.entry.result or await self._complete())
+        finally:
+            if busy.get(path) is mine:
+                del busy[path]
+            _calls.set(outer)
+
+    async def _wait_for_turn(self, path: tuple[str, ...], thread: int, call: object) -> None:
+        if call in _calls.get() or (self._means is BLOCKING and thread == threading.get_ident()):
+            raise RuntimeError(
+                f"Stage {self.spec.key!r} would wait for itself for ever. Give the inner stage a"
+                " key of its own, and use aonce on an event loop."
+            )
+        # The other call is watched, so this wait needs no limit of its own.
+        with self._session.waiting(f"{self.spec.key}: another call", timeout=math.inf):
+            while path in self._ledger.busy:
+                await self._means.sleep(self._session, _TURN_SECONDS)
+
+    async def _complete(self) -> str:
+        spec, means = self.spec, self._means
+        self._phases.move(Phase.INSPECTING)
+        self.attempt = self.entry.attempts + 1
+        if self.entry.attempts and (recovered := await self._recover()):
+            return recovered
+        if spec.preflight:
+            await _preflight.wait_until_met(
+                self._session, means, self._phases, spec.key, spec.preflight, spec.preflight_timeout
+            )
+        self.entry = self.entry._replace(attempts=self.attempt)
+        await self._ledger.write(means, spec.key, self.entry)
+        self._phases.move(Phase.DISPATCHING)
+        return await self._finish(await self._call(spec.key, spec.fn))
+
+    async def _recover(self) -> str | None:
+        """An earlier attempt began and never finished. Returns its result, if that is found."""
+        spec = self.spec
+        if spec.check and (found := await self._call(f"{spec.key}: check", spec.check)):
+            try:
+                return await self._finish(found)
+            except VerificationFailed:
+                if spec.compensate is None:
+                    raise
+            self._phases.move(Phase.INSPECTING)
+        if spec.compensate:
+            if spec.check:
+                # The check may have taken long, and what a newer run has done must not be undone.
+                await self._ledger.read(self._means, spec.key)
+            await self._call(f"{spec.key}: compensate", spec.compensate)
+            # Under the old idempotency key, a provider would answer with what was just undone.
+            await self._ledger.erase(self._means, spec.key)
+            self.entry = new_entry()
+        return None
+
+    async def _finish(self, result: object) -> str:
+        key, verify = self.spec.key, self.spec.verify
+        text = as_json(key, result)
+        self._phases.move(Phase.VERIFYING)
+        if verify is not None:
+            judged = lambda: _preflight.objection(self._means, verify, json.loads(text))  # noqa: E731
+            if why := await self._watched(f"{key}: verify", judged):
+                raise VerificationFailed(
+                    f"The verifier of stage {key!r} {why}, so the result was not stored."
+                    " The stage counts as unfinished."
+                )
+        # The effect has happened, so an abort that comes now must not cost its record.
+        with self._session.shield():
+            await self._ledger.write(self._means, key, self.entry._replace(result=text))
+            self._phases.move(Phase.COMPLETED)
+        return text
+
+    async def _call(self, step: str, function: Callable[[], object]) -> object:
+        return await self._watched(step, lambda: self._means.call(function))
+
+    async def _watched(self, step: str, work: Callable[[], Any]) -> object:
+        with self._session.step(step, timeout=self.spec.timeout, idle=self.spec.idle):
+            before = self._disturbances()
+            value = await work()
+        # Code that swallowed the abort, or whose socket or child was ended, returns half a result.
+        if self._disturbances() != before:
+            raise Abort
+        return value
+
+    def _disturbances(self) -> list[object]:
+        return [
+            (dict(run.stop.told), bool(run.releases))
+            for run in self._runs
+            if run.stop is not None and not run.shields and (run.stop.told or run.releases)
+        ]

@@ -1,0 +1,111 @@
+"""Runs transactions on threads of the SDK, where they block no loop and no abort can land."""
+
+import asyncio
+import os
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Protocol, TypeVar
+
+from agents_sdk._errands import Errands
+from agents_sdk.workflow._errors import CheckpointError, Superseded
+from agents_sdk.workflow._location import Location
+from agents_sdk.workflow._means import Means
+from agents_sdk.workflow._schema import Transaction
+
+_T = TypeVar("_T")
+
+SILENCE_SECONDS_MAX = 30.0
+POSTGRES_CONNECTIONS_MAX = 4
+
+
+class _Database(Protocol):
+    def transact(self, work: Callable[[Transaction], _T]) -> _T: ...
+
+    def close(self) -> None: ...
+
+
+class Store:
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        self._answered_at = 0.0
+        self._start_afresh()
+
+    async def transact(
+        self,
+        means: Means,
+        work: Callable[[Transaction], _T],
+        otherwise: str,
+        must_land: bool = False,
+    ) -> _T:
+        """Returns once `work` is committed. `otherwise` tells the user what a failure means.
+
+        A cancel withdraws work that is still queued, unless it `must_land`. Otherwise it waits
+        for the outcome, or the next call could overtake this one.
+        """
+        if self._pid != os.getpid():
+            self._start_afresh()
+        outcome: Future[_T] = Future()
+        asked_at, cancel = time.monotonic(), None
+        self._errands.submit(lambda: self._serve(work, outcome))
+        while not outcome.done():
+            # A long queue is no failure, so long as it moves.
+            left = max(asked_at, self._answered_at) + SILENCE_SECONDS_MAX - time.monotonic()
+            if left <= 0:
+                outcome.cancel()
+                break
+            try:
+                await means.wait(outcome, left)
+            except asyncio.CancelledError as error:
+                cancel = error
+                if not must_land and outcome.cancel():
+                    break
+        if cancel is not None:
+            raise cancel
+        if outcome.cancelled() or not outcome.done():
+            cause = f"it has not answered for {SILENCE_SECONDS_MAX:g} s"
+        elif (failure := outcome.exception()) is None or isinstance(failure, Superseded):
+            return outcome.result()
+        else:
+            # The driver's error is not chained, since it may hold the password.
+            cause = self.location.scrubbed(str(failure) or repr(failure)).rstrip(".")
+        raise CheckpointError(
+            f"The checkpoint store at {self.location.shown} cannot be used: {cause}. {otherwise}"
+        )
+
+    def close(self) -> None:
+        if self._database is not None and self._pid == os.getpid():
+            self._database.close()
+
+    def _start_afresh(self) -> None:
+        """A forked child has none of its parent's threads, and must not use its connections."""
+        self._errands = Errands(1 if self.location.path else POSTGRES_CONNECTIONS_MAX)
+        self._database: _Database | None = None
+        self._pid = os.getpid()
+
+    def _serve(self, work: Callable[[Transaction], _T], outcome: Future[_T]) -> None:
+        if not outcome.set_running_or_notify_cancel():
+            return
+        try:
+            if self._database is None:
+                opened = _open(self.location)
+                self._database = self._database or opened
+            result = self._database.transact(work)
+        except Exception as error:
+            outcome.set_exception(error)
+        else:
+            self._answered_at = time.monotonic()
+            outcome.set_result(result)
+
+
+def _open(location: Location) -> _Database:
+    """Only those who use a database pay for importing its driver."""
+    if location.path:
+        from agents_sdk.workflow._sqlite import Sqlite
+
+        return Sqlite(location.path)
+    try:
+        from agents_sdk.workflow._postgres import Postgres
+    except ImportError as error:
+        raise CheckpointError(f"{error}. Install session-watchdog[postgres]") from None
+    return Postgres(location.url)
