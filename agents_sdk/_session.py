@@ -312,6 +312,7 @@ class Session:
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
         run = self._run
+        run.failed = error is not None
         if run is not INERT and (stop := close_run(run)):
             leaving = edge.outcome(run, stop, error)
             edge.wait_for_releases(run, stop)
@@ -324,6 +325,7 @@ class Session:
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> Awaitable[None]:
         run = self._run
+        run.failed = error is not None
         if run is not INERT and (stop := close_run(run)):
             return edge.settle(run, stop, edge.outcome(run, stop, error))
         return _nothing()
