@@ -210,6 +210,8 @@ class Run:
     unmet: tuple[str, ...] = ()
     """The pre-flight checks that keep it in the phase `BLOCKED_WAITING`."""
     trace_id: str | None = None
+    failed = False
+    """Its block was left by an exception."""
 
     def __init__(self, holder: Holder, options: Options) -> None:
         self.holder = holder

@@ -11,6 +11,7 @@ from agents_sdk._errands import Errands
 from agents_sdk._errors import StallWarning
 from agents_sdk._inspect.census import Census
 from agents_sdk._keeper.health import Presence
+from agents_sdk._keeper.histograms import Histograms
 from agents_sdk._keeper.incidents import Incidents
 from agents_sdk._keeper.leases import Lease, Leases
 from agents_sdk._keeper.loop_watches import LoopWatches
@@ -53,6 +54,7 @@ class Keeper:
         self._waits = Waits(self._by_number, outbox, self.freezes, census)
         self._warnings = Warnings(self._leases, outbox, census, errands)
         self.incidents = Incidents(settings, self._by_number, outbox, census, errands)
+        self._histograms = Histograms(outbox)
         self._commands: deque[Json] = deque()
         self._heard: dict[str, None] = {}
         self._probe_at = self._refresh_at = self._beaten_at = -math.inf
@@ -75,6 +77,7 @@ class Keeper:
         refreshed = self._refresh(now)
         self._review_urgent(now)
         is_behind = self._is_behind = not self._review_due(now)
+        self._histograms.look(now)
         may_obey = self._commands and not is_behind and not self._is_amid_verdicts(now)
         if may_obey:
             self._obey_commands(now)
@@ -229,6 +232,7 @@ class Keeper:
                 self._retire(run)
                 return
             lease = self._by_number[run.number] = Lease(run, self._loops.join(run))
+            self._histograms.follow(run)
         try:
             again_at = self._review_lease(lease, now)
         except Exception as error:
@@ -260,6 +264,7 @@ class Keeper:
                 lease.loop.runs -= 1
         if run.closed:
             run.let_go()
+        self._histograms.finish(run)
 
     def _obey_commands(self, began: float) -> None:
         now = began

@@ -181,7 +181,7 @@ class Leases:
             overdue = list(lease.overdue.values())[:OVERDUE_LIMITS_MAX]
             record["status"] = "BLOCKED"
             optional["limits"] = [_limit_facts(limit, scopes) for limit in overdue]
-            optional["overdueAt"] = floor_ms(now)
+            optional["dueAt"], optional["seenAt"] = ceil_ms(run.deadline), floor_ms(now)
             optional["stuckAt"] = lease.stuck_at
             optional["blocksLoop"] = run.stands_in or (lease.loop and lease.loop.is_blocked_by(run))
         record.update((name, value) for name, value in optional.items() if value)

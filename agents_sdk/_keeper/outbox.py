@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
@@ -15,6 +15,7 @@ REPORTS_QUEUED_MAX = 50_000
 WARNINGS_QUEUED_MAX = 10_000
 SNAPSHOT_BYTES_QUEUED_MAX = 64 << 20
 ENDED_QUEUED_MAX = 10_000
+_SERIES_A_BEAT_MAX = 50
 
 # No chunk has this number, so Redis answers a chunk that claims to follow it with `resend`.
 _NO_CHUNK = -1
@@ -24,6 +25,8 @@ _TEXT_MAX = 1 << 20
 _NUMBER = re.compile("[0-9]{1,64}")
 
 Item = list[Any]
+Series = tuple[str, str | None]
+"""What a histogram measures, and of which step."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class Outbox:
         self._waits: dict[int, Item] = {}
         self._filed: set[int] = set()
         self._ended: deque[Item] = deque(maxlen=ENDED_QUEUED_MAX)
+        self._samples: dict[Series, Counter[str]] = {}
         self._acks: dict[str, None] = {}
         self._reports: deque[Item] = deque()
         # Apart, since these pile up in an outage and must not crowd out an incident's outcome.
@@ -59,7 +63,8 @@ class Outbox:
 
     @property
     def has_news(self) -> bool:
-        return any((self._leases, self._waits, self._snapshots, self._acks, *self._backlogs))
+        queues = self._leases, self._waits, self._snapshots, self._acks, self._samples
+        return any((*queues, *self._backlogs))
 
     @property
     def _backlogs(self) -> tuple[deque[Item], ...]:
@@ -107,6 +112,9 @@ class Outbox:
         if session_id is not None:
             self._ended.append(["ended", session_id])
         self.is_urgent = True
+
+    def count(self, series: Series, bucket: int, times: int) -> None:
+        self._samples.setdefault(series, Counter())[str(bucket)] += times
 
     def acknowledge(self, command_id: str) -> None:
         if not isinstance(command_id, str):
@@ -167,6 +175,8 @@ class Outbox:
             items.append(["ack", command_id])
         for queue in self._backlogs:
             items.extend(queue.popleft() for _ in range(min(len(queue), 4 * CHUNK_ITEMS_MAX)))
+        for series in list(islice(self._samples, _SERIES_A_BEAT_MAX)):
+            items.append(["samples", *series, self._samples.pop(series)])
         size = count = 0
         while self._snapshots and size < SNAPSHOT_BYTES_MAX // 2 and count < CHUNK_ITEMS_MAX:
             items.append(self._snapshots.popleft())

@@ -18,6 +18,8 @@ local REPORTS_MAX = 100000
 local ENDED_MAX = 10000
 local SNAPSHOT_BYTES_MAX = 128 * 1024 * 1024
 local SNAPSHOTS_MAX = 20000
+local HISTOGRAMS_MAX = 5000
+local BUCKET_MAX = 127
 local UNWATCHED_HOLDERS_MAX = 50000
 local UNWATCHED_SECONDS_MAX = 24 * 3600
 
@@ -30,6 +32,15 @@ end
 local function is_text(value) return type(value) == 'string' and #value <= TEXT_BYTES_MAX end
 local function is_deadline(value) return value == cjson.null or is_integer(value) end
 
+local function are_counts(counts)
+  if type(counts) ~= 'table' then return false end
+  for bucket, count in pairs(counts) do
+    if not (type(bucket) == 'string' and string.find(bucket, '^%d%d?%d?$') and tonumber(bucket) <= BUCKET_MAX
+        and is_integer(count) and count > 0 and count < 2 ^ 31) then return false end
+  end
+  return true
+end
+
 local is_valid = {
   run = function(run, deadline, record) return is_token(run) and is_deadline(deadline) and is_text(record) end,
   renew = function(run, deadline) return is_token(run) and is_deadline(deadline) end,
@@ -37,6 +48,9 @@ local is_valid = {
   close = is_token,
   ended = function(session_id) return is_text(session_id) and #session_id <= 256 end,
   ack = is_text,
+  samples = function(measure, step, counts)
+    return is_token(measure) and (step == cjson.null or (is_text(step) and #step <= 2048)) and are_counts(counts)
+  end,
   report = function(report, snapshot_id, snapshot)
     return is_text(report) and (snapshot_id == nil or (is_token(snapshot_id) and is_text(snapshot)))
   end,
@@ -167,6 +181,21 @@ local function drop_oldest_report()
   redis.call('HINCRBY', meta, 'reportsDropped', 1)
 end
 
+local function add_samples(measure, step, counts)
+  local service = cjson.decode(redis.call('HGET', holder, 'about')).service
+  local series = cjson.encode({type(service) == 'string' and service or cjson.null, measure, step})
+  local index, name = prefix .. 'histograms', redis.sha1hex(series)
+  if redis.call('ZADD', index, now, name) == 1 then
+    redis.call('HSET', prefix .. 'histogram:' .. name, 'v', VERSION, 'series', series)
+  end
+  for bucket, count in pairs(counts) do redis.call('HINCRBY', prefix .. 'histogram:' .. name, bucket, count) end
+  if redis.call('ZCARD', index) > HISTOGRAMS_MAX then
+    local stalest = redis.call('ZRANGE', index, 0, 0)[1]
+    redis.call('ZREM', index, stalest)
+    redis.call('UNLINK', prefix .. 'histogram:' .. stalest)
+  end
+end
+
 local wake, ended = false, false
 local apply = {}
 
@@ -202,6 +231,11 @@ end
 
 function apply.ack(command_id)
   redis.call('HDEL', inbox, command_id)
+end
+
+-- Statistics must never cost a beat.
+function apply.samples(measure, step, counts)
+  pcall(add_samples, measure, step, counts)
 end
 
 function apply.report(report, snapshot_id, snapshot)

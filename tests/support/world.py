@@ -22,6 +22,7 @@ ROUNDS_MAX = 200
 # The record of what has happened. Each of these has a bound of its own.
 HISTORY = re.compile(
     rb"meta|events|incidents|incident:\w+|closed|snapshots|snapshot-order|ended|warned|wake"
+    rb"|histograms|histogram:\w+"
 )
 
 

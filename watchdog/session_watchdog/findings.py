@@ -6,7 +6,7 @@ from typing import Any
 
 from session_watchdog import events, records, reports, verdicts
 from session_watchdog.changes import Change, Guarded
-from session_watchdog.judge import judge, judge_silence
+from session_watchdog.judge import judge, judge_silence, latest_reading_ms
 from session_watchdog.policy import Policy
 from session_watchdog.records import BadRecord, Holder, Run
 from session_watchdog.store.leader import Due, digest, name_of
@@ -70,7 +70,7 @@ class Findings:
                     run = Run.parse(holder, number, records.decode(raw))
                     deadline_ms = records.integer(deadline, "deadline")
                     if verdict := judge(run, deadline_ms):
-                        late_ms = holder.clock_ms - deadline_ms + facts[3]
+                        late_ms = latest_reading_ms(run) - (run.due_at_ms or deadline_ms) + facts[3]
                         change = verdicts.change_for(verdict, self._policy, late_ms)
             except BadRecord as error:
                 self._complain(f"run {name_of(holder_id)}-{name_of(number)}", error)

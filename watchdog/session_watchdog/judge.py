@@ -31,6 +31,7 @@ def judge(run: Run, deadline_ms: int) -> Verdict | None:
     clock_ms = run.holder.clock_ms
     if deadline_ms > clock_ms:
         return None
+    clock_ms = latest_reading_ms(run)
     limit = min(
         run.limits,
         key=lambda each: _RANKS.get(each.kind, len(_RANKS)),
@@ -40,6 +41,11 @@ def judge(run: Run, deadline_ms: int) -> Verdict | None:
     reason = "loop_blocked" if run.blocks_loop else _REASONS.get(limit.kind, "no_progress")
     cause = Cause(reason, _summary(run, limit, inactive_ms), limit.step, run.stuck_at, inactive_ms)
     return Verdict(run, derived_id(run.id, "stall", run.stall), cause, limit.key)
+
+
+def latest_reading_ms(run: Run) -> int:
+    """In a burst, a beat's clock trails behind the reading at which a stall was seen."""
+    return max(run.holder.clock_ms, run.seen_at_ms or run.holder.clock_ms)
 
 
 def judge_silence(run: Run, last_beat: int, silent_ms: int) -> Verdict:

@@ -172,6 +172,9 @@ class Run:
     unmet: tuple[str, ...] = ()
     """The pre-flight checks that it waits for."""
     trace_id: str | None = None
+    due_at_ms: int | None = None
+    seen_at_ms: int | None = None
+    """When its limit ran out, and when its holder saw that."""
 
     @property
     def id(self) -> str:
@@ -202,6 +205,8 @@ class Run:
             _name(record, "phase"),
             _names(record, "unmet", UNMET_MAX) if "unmet" in record else (),
             _name(record, "traceId"),
+            optional(record, "dueAt", int),
+            optional(record, "seenAt", int),
         )
 
 

@@ -11,6 +11,7 @@ import click
 
 _COMMANDS = (
     "serve", "demo", "ps", "incidents", "show", "abort", "snapshot", "watch", "run", "doctor",
+    "suggest",
 )  # fmt: skip
 _URL = re.compile(r"\w://\S+")
 

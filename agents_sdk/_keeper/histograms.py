@@ -1,0 +1,111 @@
+"""Samples the gaps and durations in healthy runs, as evidence for `session-watchdog suggest`.
+
+The keeper looks, so that `touch` and `step` need do nothing more. A gap is known only to within two
+looks, and always errs long: a limit that follows from it is never too tight.
+"""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+
+from agents_sdk._keeper.limits import leaves_of
+from agents_sdk._keeper.outbox import Outbox, Series
+from agents_sdk._snapshot.masking import shown_name
+from agents_sdk._state import Run, Scope
+from agents_sdk.wire.buckets import bucket_of
+
+RUNS_FOLLOWED_MAX = 200
+STEP_NAMES_MAX = 100
+SCOPES_A_RUN_MAX = 100
+_LOOK_SECONDS = 0.1
+
+
+@dataclass(slots=True)
+class _Trace:
+    """What has been seen of one run. It counts only if the run ends well."""
+
+    run: Run
+    gap: float = 0.0
+    """The longest that the session's own idle limit had to allow."""
+    quiet: dict[Scope, float] = field(default_factory=dict)
+    """Each leaf at the last look, and its latest progress then."""
+    step_gaps: dict[tuple[str | None, float], float] = field(default_factory=dict)
+    """The longest gap so far in each open step, by its name and beginning."""
+    last_step: object = None
+    samples: Counter[tuple[Series, int]] = field(default_factory=Counter)
+
+    def add_gap(self, scope: Scope, seconds: float) -> None:
+        """It counts for the leaf, and for everything that the leaf's idle limit came from."""
+        while scope.kind == "step":
+            key = scope.name, scope.began
+            self.step_gaps[key] = max(self.step_gaps.get(key, 0.0), seconds)
+            if scope.idle != scope.parent.idle:
+                return
+            scope = scope.parent
+        self.gap = max(self.gap, seconds)
+
+
+class Histograms:
+    def __init__(self, outbox: Outbox) -> None:
+        self._outbox = outbox
+        self._traces: dict[int, _Trace] = {}
+        # A run's history has its waits too, so a name counts once it has been seen as a step's.
+        self._step_names: dict[str | None, str] = {}
+        self._looked_at = -math.inf
+
+    def follow(self, run: Run) -> None:
+        if len(self._traces) < RUNS_FOLLOWED_MAX and not run.stands_in:
+            self._traces[run.number] = _Trace(run)
+
+    def look(self, now: float) -> None:
+        if now >= self._looked_at + _LOOK_SECONDS:
+            before, self._looked_at = self._looked_at, now
+            for trace in self._traces.values():
+                self._look_at(trace, before, now)
+
+    def finish(self, run: Run) -> None:
+        trace = self._traces.pop(run.number, None)
+        if trace is None or not run.closed or run.failed or run.stop is not None:
+            return
+        self._look_at(trace, self._looked_at, run.clock())
+        trace.samples[("gap", None), bucket_of(trace.gap)] += 1
+        for (series, bucket), times in trace.samples.items():
+            self._outbox.count(series, bucket, times)
+
+    def _look_at(self, trace: _Trace, before: float, now: float) -> None:
+        run = trace.run
+        # A gap that began and ended since the last look is no longer than this.
+        unseen = now - max(before, run.root.began)
+        trace.gap = max(trace.gap, unseen)
+        for leaf, since in trace.quiet.items():
+            trace.add_gap(leaf, now - since)
+        if run.history and run.history[-1] is not trace.last_step:
+            self._count_finished_steps(trace, unseen)
+        scopes = list(run.scopes)
+        trace.quiet = {
+            leaf: max(leaf.last, run.outside.last)
+            for leaf in leaves_of(run, scopes)[:SCOPES_A_RUN_MAX]
+            if leaf.run is run and not leaf.in_wait
+        }
+        for scope in scopes[:SCOPES_A_RUN_MAX]:
+            if scope.name not in self._step_names and scope.kind == "step":
+                self._learn_name(scope.name or "")
+        if len(trace.step_gaps) > 2 * SCOPES_A_RUN_MAX:  # Their ends have left the history.
+            still_open = {(scope.name, scope.began) for scope in scopes[:SCOPES_A_RUN_MAX]}
+            trace.step_gaps = {k: gap for k, gap in trace.step_gaps.items() if k in still_open}
+
+    def _learn_name(self, name: str) -> None:
+        if len(self._step_names) < STEP_NAMES_MAX:
+            self._step_names[name] = shown_name(name)
+
+    def _count_finished_steps(self, trace: _Trace, unseen: float) -> None:
+        history = list(trace.run.history)
+        for entry in reversed(history):
+            if entry is trace.last_step:
+                break
+            name, began, ended, failed = entry
+            gap = min(max(trace.step_gaps.pop((name, began), 0.0), unseen), ended - began)
+            if not failed and (shown := self._step_names.get(name)) is not None:
+                trace.samples[("gap", shown), bucket_of(gap)] += 1
+                trace.samples[("duration", shown), bucket_of(ended - began)] += 1
+        trace.last_step = history[-1]

@@ -1,0 +1,171 @@
+"""From the sessions of a real keeper, through Redis, to the limits that are proposed."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agents_sdk._keeper.histograms import RUNS_FOLLOWED_MAX, STEP_NAMES_MAX
+from agents_sdk.wire.buckets import bucket_of, upper_seconds
+from session_watchdog.policy import Policy
+from session_watchdog.store.histograms import read_histograms
+from session_watchdog.suggestions import Histogram, suggested_seconds
+from support.world import finish
+
+
+def histograms(world):
+    world.watched(0.1)
+    found, skipped = finish(read_histograms(world.daemons[0].scanner.namespace))
+    assert skipped == []
+    return {(each.measure, each.step): each for each in found.values()}
+
+
+def errs_long(histogram, seconds):
+    return seconds <= histogram.quantile_seconds(1) <= (seconds + 0.25) * 1.19
+
+
+def test_gaps_and_durations_are_those_of_the_work(world):
+    work = world.process().open("job", idle=60)
+    work.enter(lambda s: s.step("plan"))
+    step = work.do(lambda s: s.step("call_model").__enter__())
+    for gap in (1, 3, 0.5):
+        world.watched(gap)
+        work.touch()
+    work.do(lambda s: step.__exit__(None, None, None))
+    world.watched(0.5)
+    assert histograms(world) == {}
+    work.leave()
+    found = histograms(world)
+    assert errs_long(found["gap", None], 3)
+    assert errs_long(found["gap", "call_model"], 3)
+    assert errs_long(found["duration", "call_model"], 4.5)
+    assert errs_long(found["duration", "plan"], 5.1)
+    assert {each.samples for each in found.values()} == {1}
+
+
+def test_a_gap_counts_for_whatever_its_limit_is_inherited_from(world):
+    work = world.process().open("job", idle=60)
+    work.enter(lambda s: s.step("tool", idle=30))
+    work.enter(lambda s: s.step("inner"))
+    world.watched(4)
+    work.leave()
+    found = histograms(world)
+    assert errs_long(found["gap", "inner"], 4)
+    assert errs_long(found["gap", "tool"], 4)
+    assert errs_long(found["gap", None], 0)
+
+
+def test_a_declared_wait_is_neither_a_gap_nor_a_step(world):
+    work = world.process().open("job", idle=60)
+    work.enter(lambda s: s.waiting("approval"))
+    world.watched(4)
+    work.leave()
+    ((series, only),) = histograms(world).items()
+    assert series == ("gap", None)
+    assert errs_long(only, 0)
+
+
+def test_runs_that_were_aborted_or_raised_are_no_evidence(world):
+    process = world.process()
+    hung, broken = process.open("hung", idle=1), process.open("broken", idle=60)
+    world.watched(5)
+    hung.leave()
+    broken.do(lambda s: s.__exit__(OSError, OSError(), None))
+    assert hung.aborted
+    assert histograms(world) == {}
+
+
+def test_a_stall_that_was_only_observed_and_then_finished_is_evidence(world):
+    world.policy = Policy(observe=True)
+    work = world.process().open("slow", idle=1)
+    world.watched(3)
+    work.leave()
+    assert errs_long(histograms(world)["gap", None], 3)
+    assert world.story()[0] == "deadlock_detected"
+
+
+def test_a_process_samples_a_bounded_number_of_runs_and_names(world):
+    process = world.process()
+    works = [process.open(f"job-{n}", idle=60) for n in range(RUNS_FOLLOWED_MAX + 20)]
+    for number, work in enumerate(works):
+        work.enter(lambda s, number=number: s.step(f"fetch-{number}"))
+    world.watched(0.3)
+    for work in works:
+        work.leave()
+    found = histograms(world)
+    assert found["gap", None].samples == RUNS_FOLLOWED_MAX
+    assert len(found) == 1 + 2 * STEP_NAMES_MAX
+
+
+def test_redis_keeps_a_bounded_number_of_histograms(world):
+    world.shrink(HISTOGRAMS_MAX=3)
+    world.holder().beat(*(["samples", "gap", f"step-{n}", {"4": 1}] for n in range(10)))
+    assert len(histograms(world)) == 3
+    assert sum(name.startswith(b"histogram:") for name in world.key_names()) == 3
+
+
+def test_a_repeated_chunk_counts_once_and_a_broken_key_costs_no_beat(world):
+    holder = world.holder()
+    chunk = holder.chunk(["samples", "gap", None, {"4": 2}])
+    holder.send(chunk)
+    holder.send(chunk)
+    assert histograms(world)["gap", None].counts == {4: 2}
+    world.redis.set(world.keys("histograms"), "junk")
+    assert holder.beat(["samples", "gap", None, {"4": 1}])[0] == b"ok"
+
+
+@pytest.mark.parametrize("counts", [{"128": 1}, {"v": 1}, {"1": 0}, {"1": 1.5}, [1], None])
+def test_counts_that_are_no_counts_are_refused(world, counts):
+    with pytest.raises(Exception, match="BADCHUNK"):
+        world.holder().beat(["samples", "gap", None, counts])
+
+
+@given(st.lists(st.floats(0, 1e7), min_size=20, max_size=300))
+def test_every_sample_would_have_kept_the_suggestion(samples):
+    buckets = [bucket_of(each) for each in samples]
+    assert all(upper_seconds(b) >= s * (1 - 1e-12) for b, s in zip(buckets, samples, strict=True))
+    histogram = Histogram(None, "gap", None, {b: buckets.count(b) for b in buckets})
+    assert suggested_seconds(histogram) >= max(samples) * (1 - 1e-12)
+
+
+@pytest.mark.parametrize(
+    ("counts", "seconds"),
+    [({1: 19}, None), ({1: 20}, 5), ({12: 500, 24: 10}, 20), ({12: 999, 40: 1}, 180)],
+)
+def test_the_suggestion_is_round(counts, seconds):
+    assert suggested_seconds(Histogram(None, "gap", None, counts)) == seconds
+
+
+def test_the_command_proposes_limits_for_a_real_agent_and_forgets_them(idle_stack):
+    assert "No samples" in idle_stack.cli("suggest").stdout
+    idle_stack.agent("""
+        wd = Watchdog(service="support[red]")
+        async def work():
+            async with wd.session() as s:
+                with s.step("call_model"):
+                    await asyncio.to_thread(seen.wait)
+                    await asyncio.sleep(0.3)
+        async def main():
+            works = asyncio.gather(*(work() for _ in range(25)))
+            while not wd._runner._keeper._histograms._step_names:
+                await asyncio.sleep(0.02)
+            seen.set()
+            await works
+        seen = threading.Event()
+        asyncio.run(main())
+    """).finish()
+    table = idle_stack.cli("suggest").stdout
+    assert "support[red]" in table
+    assert "timeout=" in table
+    rows = json.loads(idle_stack.cli("suggest", "--json", "--service", "support[red]").stdout)
+    assert [(row["step"], row["limit"], row["samples"]) for row in rows] == [
+        (None, "idle", 25),
+        ("call_model", "idle", 25),
+        ("call_model", "timeout", 25),
+    ]
+    assert all(300 <= row["longestMs"] <= row["suggestedMs"] for row in rows)
+    assert idle_stack.cli("suggest", "--reset", "--service", "other").returncode == 0
+    assert idle_stack.client.zcard(idle_stack.keys("histograms")) == 3
+    assert "Forgot" in idle_stack.cli("suggest", "--reset").stdout
+    assert idle_stack.client.keys(idle_stack.keys("histogram*")) == []

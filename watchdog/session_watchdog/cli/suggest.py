@@ -1,0 +1,88 @@
+"""`suggest`: limits that healthy runs would have kept."""
+
+import math
+from itertools import groupby
+
+import click
+
+from agents_sdk.wire import Json
+from session_watchdog.cli import common
+from session_watchdog.cli.layout import Lines, display, shown, span, text
+from session_watchdog.cli.options import with_settings
+from session_watchdog.settings import Settings
+from session_watchdog.store.client import Namespace
+from session_watchdog.store.histograms import forget_histograms, read_histograms
+from session_watchdog.suggestions import SAMPLES_MIN, Histogram, suggested_seconds
+
+_LIMITS = {"gap": "idle", "duration": "timeout"}
+_HEADINGS = "OF", "SAMPLES", "P50", "P99", "LONGEST", "SUGGESTED"
+
+
+@click.command()
+@click.option("--service", metavar="NAME", help="Only this service.")
+@click.option("--reset", is_flag=True, help="Forget the samples, as after a change of model.")
+@common.json_option
+@with_settings
+def suggest(settings: Settings, service: str | None, reset: bool, as_json: bool) -> None:
+    """Propose limits from what healthy runs needed.
+
+    Each is a round number that is at least twice the 99th percentile, and that every sample would
+    have kept. Run the daemon with --observe until there are enough, then set them in your code.
+    """
+
+    async def read(namespace: Namespace) -> list[Histogram]:
+        found, skipped = await read_histograms(namespace)
+        common.warn_skipped(skipped)
+        chosen = {name: each for name, each in found.items() if service in (None, each.service)}
+        if reset:
+            await forget_histograms(namespace, list(chosen))
+        return list(chosen.values())
+
+    histograms = common.with_redis(settings, read)
+    rows = [_row(each) for each in histograms if each.measure in _LIMITS]
+    rows.sort(key=lambda row: (row["service"] or "", row["step"] or "", row["limit"]))
+    which = "" if service is None else f" of service {service!r}"
+    if as_json:
+        common.echo_array(rows)
+    elif reset:
+        click.echo(f"Forgot the samples{which} in namespace {settings.namespace!r}.")
+    elif rows:
+        display(_table(rows))
+    else:
+        click.echo(
+            f"No samples{which} in namespace {settings.namespace!r} yet."
+            " A run counts a few seconds after it has ended without an error or an abort."
+        )
+
+
+def _row(histogram: Histogram) -> Json:
+    seconds = suggested_seconds(histogram)
+    shares = {"p50Ms": 0.5, "p99Ms": 0.99, "longestMs": 1}
+    return {
+        "service": histogram.service,
+        "step": histogram.step,
+        "limit": _LIMITS[histogram.measure],
+        "suggestedMs": seconds and seconds * 1000,
+        "samples": histogram.samples,
+        **{name: math.ceil(histogram.quantile_seconds(q) * 1000) for name, q in shares.items()},
+    }
+
+
+def _table(rows: list[Json]) -> Lines:
+    lines = Lines()
+    for service, own in groupby(rows, lambda row: row["service"]):
+        lines.heading((shown(service), "bold"))
+        cells = [[text((heading, "dim")) for heading in _HEADINGS]]
+        for row in own:
+            proposal = (f"{row['limit']}={(row['suggestedMs'] or 0) // 1000}", "green")
+            too_few = (f"{row['limit']}: needs {SAMPLES_MIN} samples", "dim")
+            cells.append(
+                [
+                    text("session" if row["step"] is None else f"step {row['step']}"),
+                    text(f"{row['samples']:,}"),
+                    *(text(span(row[name])) for name in ("p50Ms", "p99Ms", "longestMs")),
+                    text(proposal if row["suggestedMs"] else too_few),
+                ]
+            )
+        lines.table(cells, indent=2)
+    return lines

@@ -1,0 +1,41 @@
+"""Proposes a limit from a histogram of healthy work. It does no I/O."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import accumulate
+
+from agents_sdk.wire.buckets import upper_seconds
+
+SAMPLES_MIN = 20
+_MARGIN = 2
+_HOUR = 3600
+_ROUND_SECONDS = (5, 10, 15, 20, 30, 45, 60, 90, 120, 180, 300, 600, 900, 1200, 1800, 2700)
+
+
+@dataclass(frozen=True)
+class Histogram:
+    service: str | None
+    measure: str
+    """`gap` or `duration`."""
+    step: str | None
+    """None is the session itself."""
+    counts: Mapping[int, int]
+
+    @property
+    def samples(self) -> int:
+        return sum(self.counts.values())
+
+    def quantile_seconds(self, share: float) -> float:
+        """The top of the bucket that holds it, so never too low."""
+        buckets, wanted = sorted(self.counts), share * self.samples
+        totals = accumulate(self.counts[bucket] for bucket in buckets)
+        return upper_seconds(next(b for b, n in zip(buckets, totals, strict=True) if n >= wanted))
+
+
+def suggested_seconds(histogram: Histogram) -> int | None:
+    """A round limit that is twice the 99th percentile, and that every sample would have kept."""
+    if histogram.samples < SAMPLES_MIN:
+        return None
+    least = max(_MARGIN * histogram.quantile_seconds(0.99), histogram.quantile_seconds(1))
+    return next((s for s in _ROUND_SECONDS if s >= least), math.ceil(least / _HOUR) * _HOUR)
