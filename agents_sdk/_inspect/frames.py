@@ -7,10 +7,10 @@ import os
 import sys
 import sysconfig
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import FrameType
-from typing import Literal
+from typing import Any, Literal
 
 from agents_sdk._state import Task
 
@@ -60,17 +60,38 @@ def users_place(frames: Sequence[FrameType], package: str) -> str | None:
     return next((place(frame) for frame in reversed(frames) if is_users(frame, package)), None)
 
 
+_pausers: set[object] = set()
+_is_paused = False
+
+
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Python 3.11 can deadlock if a collection starts inside `sys._current_frames()`."""
-    pause = sys.version_info < (3, 12) and gc.isenabled()
-    if pause:
-        gc.disable()
+    """For reading other threads' frames. Python 3.11 may collect in the middle of such a read.
+
+    A finalizer then lets the thread leave the frame, and the process crashes or deadlocks.
+    """
+    global _is_paused
+    _pausers.add(pauser := object())
     try:
+        if sys.version_info < (3, 12) and gc.isenabled():
+            _is_paused = True
+            gc.disable()
         yield
     finally:
-        if pause:
-            gc.enable()
+        _resume_collector({pauser})
+
+
+def _resume_collector(leaving: set[object]) -> None:
+    global _is_paused
+    _pausers.difference_update(leaving)
+    # No call comes between the test and the switch, so no other thread can.
+    if _is_paused and not _pausers:
+        _is_paused = False
+        gc.enable()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _resume_collector(_pausers))
 
 
 def top_frames() -> dict[int, FrameType]:
@@ -81,13 +102,20 @@ def top_frames() -> dict[int, FrameType]:
 def stack(top: FrameType | None) -> list[FrameType]:
     """Outermost first, like every list of frames here."""
     frames: list[FrameType] = []
-    while top is not None and len(frames) < FRAMES_MAX:
-        frames.append(top)
-        top = top.f_back
+    with collector_paused():
+        while top is not None and len(frames) < FRAMES_MAX:
+            frames.append(top)
+            top = top.f_back
     frames.reverse()
     return frames
 
 
+def locals_of(frame: FrameType) -> Mapping[str, Any]:
+    with collector_paused():
+        return frame.f_locals
+
+
+@collector_paused()
 def await_chain(task: Task) -> list[FrameType]:
     """All of a suspended task's frames, where `Task.get_stack` gives only the first."""
     frames: list[FrameType] = []
