@@ -13,6 +13,7 @@ package_of() {
     *:mosquitto_[ps]ub) echo mosquitto ;;
     apt:node | conda:node) echo nodejs ;;
     brew:faketime | conda:faketime) echo libfaketime ;;
+    conda:chromium) ;;
     brew:redis-server) echo redis ;;
     *) echo "$2" ;;
     esac

@@ -5,8 +5,12 @@ import re
 import tempfile
 import threading
 from collections import OrderedDict
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+
+from agents_sdk.wire import Json
+from session_watchdog import records
 
 FILES_MAX = 20_000
 BYTES_MAX = 1 << 30
@@ -17,6 +21,20 @@ _OURS = re.compile(r"snapshot-[0-9A-Za-z]{1,64}\.json|\.snapshot-\w+\.tmp")
 def path_of(folder: Path, snapshot_id: str) -> Path:
     """The id is letters and digits, so nothing that an agent chose can steer the name."""
     return folder / f"snapshot-{snapshot_id}.json"
+
+
+def read_file(folder: Path, snapshot_id: str, warn: Callable[[str], object]) -> Json | None:
+    path = path_of(folder, snapshot_id)
+    try:
+        with path.open("rb") as file:
+            return records.decode(file.read(records.RECORD_BYTES_MAX + 1))
+    except FileNotFoundError:
+        pass
+    except OSError as error:
+        warn(f"{path} cannot be read ({error.strerror}). Run this as the daemon's user.")
+    except records.BadRecord as error:
+        warn(f"Skipped {path}: {error}.")
+    return None
 
 
 class SnapshotFolder:

@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from agents_sdk.wire import Json
+from session_watchdog import orders
 from session_watchdog.cli import asking, common
 from session_watchdog.cli.options import with_settings
 from session_watchdog.settings import Settings
@@ -31,44 +31,11 @@ def abort(
         return outcomes, await is_watched(namespace)
 
     outcomes, watched = common.with_redis(settings, work)
+    results = [orders.abort_result(each) for each in outcomes]
     if as_json:
-        common.echo_array([_as_json(each) for each in outcomes])
+        common.echo_array(results)
     else:
-        for each in outcomes:
-            click.echo(printable(_words(each)), err=each.result != "aborted")
+        for each in results:
+            click.echo(printable(each["summary"]), err=each["result"] != "aborted")
     asking.warn_if_unwatched(settings, watched)
     sys.exit(0 if all(each.result == "aborted" for each in outcomes) else 1)
-
-
-def _as_json(outcome: Outcome) -> Json:
-    request = outcome.request
-    return {
-        "sessionId": request.run.session_id,
-        "runId": request.run.id,
-        "result": outcome.result,
-        "incidentId": request.subject if outcome.was_heard else None,
-        "stuckAt": outcome.event.get("stuckAt"),
-        "mayFollow": outcome.may_follow or outcome.result == "abort_failed",
-        "summary": _words(outcome),
-    }
-
-
-def _words(outcome: Outcome) -> str:
-    name, event = asking.name_of(outcome.request.run), outcome.event
-    incident = f" Incident {outcome.request.subject}." if outcome.was_heard else ""
-    if outcome.result == "aborted":
-        place = f" at {event['stuckAt']}" if event.get("stuckAt") else ""
-        return f"Aborted {name}{place}.{incident}"
-    if outcome.result == "abort_failed":
-        return (
-            f"The abort of {name} failed. {event.get('summary')} It still takes effect if the"
-            f" blocked call returns; otherwise restart the process.{incident}"
-        )
-    if outcome.result == "observe_only":
-        why = "It was opened with observe=True, so it is only observed and nothing may abort it."
-    elif outcome.result == "refused":
-        why = "Its agent declined, as it does when a run has too many open incidents."
-    else:
-        why = asking.why_not(outcome)
-    verdict = "is not aborted yet" if outcome.may_follow else "was not aborted"
-    return f"{name} {verdict}. {why}{incident}"

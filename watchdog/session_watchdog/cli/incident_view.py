@@ -4,7 +4,7 @@ from datetime import datetime
 
 from agents_sdk.wire import Json
 from session_watchdog.cli.layout import Lines, pairs, shown, span, text
-from session_watchdog.cli.stack_view import objects
+from session_watchdog.places import objects
 from session_watchdog.store.incidents import Incident
 
 _OUTCOMES = {

@@ -15,7 +15,7 @@ from session_watchdog.cli.options import with_settings
 from session_watchdog.cli.snapshot_view import render_snapshot
 from session_watchdog.records import BadRecord
 from session_watchdog.settings import Settings
-from session_watchdog.snapshot_folder import path_of
+from session_watchdog.snapshot_folder import path_of, read_file
 from session_watchdog.store.client import Namespace
 from session_watchdog.store.incidents import Incident, incident_ids, read_incident
 from session_watchdog.store.snapshots import read_snapshot, snapshot_ids
@@ -50,7 +50,7 @@ def show(settings: Settings, prefix: str, unfold: bool, as_json: bool) -> None:
         ) from None
     found = _find(settings, prefix)
     if found.snapshot is None:
-        found.snapshot = _read_file(path_of(settings.snapshot_dir, found.id))
+        found.snapshot = read_file(settings.snapshot_dir, found.id, common.warn)
     if found.incident is None and found.snapshot is None:
         raise click.ClickException(f"Nothing that is left of {found.id} can be read.")
     if as_json:
@@ -109,19 +109,6 @@ def _only(prefix: str, ids: set[str], settings: Settings) -> str:
             f"{len(ids)} ids start with {prefix!r}, such as {some}. Give more of the one you mean."
         )
     return ids.pop()
-
-
-def _read_file(path: Path) -> Json | None:
-    try:
-        with path.open("rb") as file:
-            return records.decode(file.read(records.RECORD_BYTES_MAX + 1))
-    except FileNotFoundError:
-        pass
-    except OSError as error:
-        common.warn(f"{path} cannot be read ({error.strerror}). Run this as the daemon's user.")
-    except BadRecord as error:
-        common.warn(f"Skipped {path}: {error}.")
-    return None
 
 
 def _rendered(found: _Found, folder: Path, unfold: bool) -> Lines:

@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 from agents_sdk.wire import SNAPSHOT_VERSION, Json
 from session_watchdog.cli.layout import Lines, Part, shown, span, text
-from session_watchdog.cli.stack_view import add_stack, count, innermost_users, objects, place
+from session_watchdog.cli.stack_view import add_stack, count
+from session_watchdog.places import objects, stuck_code
 
 _STACKS_MAX = 8
 _ROWS_MAX = 10
@@ -42,19 +43,12 @@ def _culprit(lines: Lines, snapshot: Json, unfold: bool) -> None:
     verb = "At " if snapshot.get("reason") in _NOT_STUCK else "Stuck at "
     if stuck_at:
         lines.heading((verb, "bold"), (str(stuck_at), "bold red"))
-        for _, worker in _workers(snapshot):
-            frame = innermost_users(objects(worker, "frames"))
-            if frame and frame.get("code") and _line_of(place(frame)) == _line_of(str(stuck_at)):
-                lines.add((str(frame["code"]), "bold"), lead="    ")
-                break
+        if code := stuck_code(snapshot):
+            lines.add((code, "bold"), lead="    ")
     else:
         lines.heading(("No line of your own code is on its stacks.", "bold"))
     if snapshot.get("takenBy") == "supervisor":
         lines.add(("Taken from outside the process, so it has no tasks or steps.", "dim"))
-
-
-def _line_of(place: str) -> str:
-    return place.rpartition(" in ")[0]
 
 
 def _left_out(lines: Lines, number: int, noun: str) -> None:

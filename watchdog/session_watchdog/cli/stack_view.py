@@ -6,23 +6,14 @@ from typing import Any
 
 from agents_sdk.wire import Json
 from session_watchdog.cli.layout import Lines, shown
+from session_watchdog.places import innermost_users
 
 _LIBRARY_ROOT = re.compile(r".*/(?:site-packages|dist-packages|python\d\.\d+t?|(?=agents_sdk/))/?")
-
-
-def objects(document: Json, name: str) -> list[Json]:
-    """Any client may have written a snapshot, so what has the wrong shape is passed over."""
-    found = document.get(name)
-    return [each for each in found if isinstance(each, dict)] if isinstance(found, list) else []
 
 
 def count(number: Any, noun: str) -> str:
     plural = "es" if noun.endswith("s") else "s"
     return f"{number} {noun}{'' if number == 1 else plural}"
-
-
-def innermost_users(frames: list[Json]) -> Json | None:
-    return next((frame for frame in reversed(frames) if frame.get("user")), None)
 
 
 def place(frame: Json, in_full: bool = False) -> str:
