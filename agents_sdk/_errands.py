@@ -27,13 +27,14 @@ class Errands:
     the host.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, threads_max: int = THREADS_MAX) -> None:
+        self._threads_max = threads_max
         self._queue: deque[Callable[[], None]] = deque()
         self._lock = _thread.allocate_lock()
         self._threads = 0
 
     def log(self, level: int, message: str, error: BaseException | None = None) -> None:
-        self._submit(lambda: logger.log(level, "%s", message, exc_info=error))
+        self.submit(lambda: logger.log(level, "%s", message, exc_info=error))
 
     def call(self, callback: Callable[[], object], loop: Loop | None, limit: float) -> Future[None]:
         """Calls `callback`, and awaits what it returns on `loop`. Errors are only logged."""
@@ -65,15 +66,15 @@ class Errands:
             else:
                 asyncio.run(finish(result))
 
-        self._submit(start)
+        self.submit(start)
         return done
 
-    def _submit(self, job: Callable[[], None]) -> None:
+    def submit(self, job: Callable[[], None]) -> None:
         with self._lock:
             if len(self._queue) >= QUEUED_MAX:
                 return
             self._queue.append(job)
-            if self._threads >= THREADS_MAX:
+            if self._threads >= self._threads_max:
                 return
             self._threads += 1
         try:

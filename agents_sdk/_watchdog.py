@@ -20,6 +20,7 @@ from agents_sdk._session import IDLE_DEFAULT, Request, Session
 from agents_sdk._state import Holder
 from agents_sdk.wire.address import RedisAddress
 from agents_sdk.wire.keys import Keys
+from agents_sdk.workflow._checkpoints import Checkpoints, Stages
 
 LEASE_SECONDS_MIN = 0.1
 SECONDS_MAX = 86_400
@@ -33,6 +34,7 @@ class Watchdog:
     `lease` is how long after its last beat the process counts as silent. `abort_grace` is how long
     an abort may take before it has failed. `observe` alerts and takes snapshots but never aborts.
     `interrupt=False` forbids the signal and the injected exception that free blocking code.
+    `checkpoints` is the URL of the store behind `Session.once`.
     """
 
     def __init__(
@@ -45,6 +47,7 @@ class Watchdog:
         abort_grace: float = 5,
         observe: bool = False,
         interrupt: bool = True,
+        checkpoints: str | None = None,
     ) -> None:
         if url is None:
             url = os.environ.get(wire.REDIS_URL_VARIABLE) or wire.DEFAULT_REDIS_URL
@@ -59,6 +62,9 @@ class Watchdog:
             bool(interrupt),
         )
         self._observe = bool(observe)
+        self._stages = Stages(
+            Checkpoints(checkpoints, namespace=namespace, service=self._settings.service)
+        )
         # Whatever redis-py imports on first use is imported here, and not by the keeper.
         make_client(self._address, 1)
         if interrupt and not observe:
@@ -109,8 +115,15 @@ class Watchdog:
                 self._observe,
                 True if parent is None else parent,
                 budget,
+                self._stages,
+                id is None,
             )
         )
+
+    @property
+    def checkpoints(self) -> Checkpoints:
+        """This service's stored stages, to list, forget and prune."""
+        return self._stages.checkpoints
 
     def health(self) -> Health:
         """Whether Redis and a daemon were there at the latest beat. It never waits."""
@@ -122,6 +135,7 @@ class Watchdog:
         _open.pop(self, None)
         if self._runner is not None:
             self._runner.close()
+        self.checkpoints.close()
         if not _open:
             main_thread.return_signal()
 
