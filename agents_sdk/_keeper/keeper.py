@@ -221,8 +221,9 @@ class Keeper:
         return False
 
     def _review(self, run: Run, now: float) -> None:
+        if not self._is_behind:
+            self.give_way()
         # However long this turn takes, it must not be mistaken for a freeze.
-        self.give_way()
         self.freezes.read_clock()
         lease = self._by_number.get(run.number)
         if lease is None:

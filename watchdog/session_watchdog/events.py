@@ -5,6 +5,7 @@ number, and the `base` that all events of one incident share.
 """
 
 from datetime import UTC, datetime
+from functools import lru_cache
 from urllib.parse import quote
 
 from agents_sdk.wire import Json
@@ -69,6 +70,7 @@ def base(
     }
 
 
+@lru_cache(maxsize=1024)
 def level(value: str | None) -> str:
     """One level of a topic. No text can add a level, a wildcard or a character MQTT forbids."""
     return quote(value, safe="", errors="replace") if value else "-"

@@ -6,6 +6,7 @@ import os
 import re
 import select
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -20,6 +21,7 @@ from session_watchdog.terminal import printable
 
 BACKLOG_LINES_MAX = 50_000
 _LINES_A_WRITE_MAX = 500
+_GATHER_SECONDS = 0.01
 _FLUSH_SECONDS = 1.0
 _URL = re.compile(r"\w://\S+")
 _COLOURS = {"warning": "33", "error": "31", "critical": "31"}
@@ -97,6 +99,8 @@ class Writer:
         while self._backlog or not self._is_closing:
             if not self._backlog:
                 self._wake.wait()
+                # Lines come in bunches, and a wake-up for each would take the GIL from the scan.
+                time.sleep(_GATHER_SECONDS)
                 self._wake.clear()
             count = min(len(self._backlog), _LINES_A_WRITE_MAX)
             self._write([self._backlog.popleft() for _ in range(count)])
