@@ -23,7 +23,10 @@ from session_watchdog.supervisor.tree import Tree
 _ROUND_SECONDS = 0.05
 _RETRY_SECONDS = 1.0
 _FINISH_SECONDS_MAX = 3.0
-_HEADING = "sessionId", "runId", "service", "host", "pid", "labels", "reason", "stagnantStep"
+_HEADING = (
+    "sessionId", "runId", "service", "host", "pid", "labels", "phase", "unmet", "traceId", "reason",
+    "stagnantStep",
+)  # fmt: skip
 
 
 @dataclass
