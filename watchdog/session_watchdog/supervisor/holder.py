@@ -142,7 +142,8 @@ class CommandSession(Runner):
         """Uploads a snapshot for a descendant's incident. From any thread."""
         self._post("attach", (report, report["incident"], snapshot))
 
-    def end(self) -> None:
+    def end(self, failed: bool) -> None:
+        self.run.failed = failed
         close_run(self.run)
         self.close()
 

@@ -200,7 +200,7 @@ class _Supervisor:
             with suppress(*REDIS_ERRORS):
                 self._store.report_death(self._session.holder.id, status)
         else:
-            self._session.end()
+            self._session.end(failed=status != 0)
 
     def _notified(self, now: float) -> None:
         if self._notifications.read():
