@@ -9,6 +9,7 @@ from agents_sdk._abort.places import is_condition_wait
 from agents_sdk._abort.stop import Stop
 from agents_sdk._errors import Abort, SessionAborted
 from agents_sdk._inspect.census import Worker
+from agents_sdk._inspect.frames import locals_of
 from agents_sdk._state import NOWHERE, Run
 
 
@@ -43,7 +44,7 @@ def pass_wake_up_on(thread: Worker) -> None:
     top = thread.frames[-1]
     if not is_condition_wait(top):
         return
-    condition, waiter = top.f_locals.get("self"), top.f_locals.get("waiter")
+    condition, waiter = locals_of(top).get("self"), locals_of(top).get("waiter")
     if isinstance(condition, threading.Condition) and condition.acquire(False):
         try:
             waiters = vars(condition)["_waiters"]

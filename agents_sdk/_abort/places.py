@@ -3,7 +3,7 @@
 import linecache
 from types import FrameType
 
-from agents_sdk._inspect.frames import module_of, origin
+from agents_sdk._inspect.frames import collector_paused, module_of, origin
 
 # An exception between two lines of these can leave a lock taken or a loop wedged, for everyone.
 _DELICATE_PACKAGES = {
@@ -16,6 +16,7 @@ _DELICATE_FUNCTIONS = {
 }  # fmt: skip
 
 
+@collector_paused()
 def may_interrupt(top: FrameType, parked: bool) -> bool:
     """`parked`: the thread has stood at this very instruction so long that it must be blocked."""
     frame: FrameType | None = top

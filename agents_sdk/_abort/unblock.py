@@ -16,7 +16,7 @@ from agents_sdk._abort.release import release_of
 from agents_sdk._errands import Errands
 from agents_sdk._inspect import processes
 from agents_sdk._inspect.census import Worker, thread_object
-from agents_sdk._inspect.frames import module_of
+from agents_sdk._inspect.frames import locals_of, module_of
 
 _DESCRIPTORS_MAX = 8
 _POLL_ENTRY = struct.Struct("ihh")
@@ -195,7 +195,7 @@ def _unblock_by_frames(thread: Worker, errands: Errands, limit: float) -> bool:
     """Without /proc, the standard library's own frames still say what they wait for."""
     for frame in reversed(thread.frames[-3:]):
         if module_of(frame) in ("socket", "ssl", "subprocess"):
-            owner = frame.f_locals.get("self") if thread.has_not_moved() else None
+            owner = locals_of(frame).get("self") if thread.has_not_moved() else None
             if isinstance(owner, socket.socket | socket.SocketIO):
                 with suppress(ValueError):
                     shut_down(owner.fileno())

@@ -8,7 +8,7 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from agents_sdk._inspect import tasks, threads
-from agents_sdk._inspect.frames import module_of, stack, top_frames
+from agents_sdk._inspect.frames import locals_of, module_of, stack, top_frames
 from agents_sdk._state import Strand
 
 _AWAITED_MAX = 1_000
@@ -47,11 +47,11 @@ def delegation(strand: Strand, frames: Sequence[FrameType]) -> Delegation:
         return Delegation(list(shielded), is_shielded=True)
     for frame in frames[-3:]:
         if frame.f_code.co_name == "shutdown" and module_of(frame) == "concurrent.futures.thread":
-            return Delegation(list(_jobs_in(frame.f_locals["self"])))
+            return Delegation(list(_jobs_in(locals_of(frame)["self"])))
     for frame in reversed(frames[-3:]):
         name = frame.f_code.co_name
         if variable := _WAITS.get((module_of(frame), name)):
-            names = frame.f_locals
+            names = locals_of(frame)
             subject = names.get(variable, getattr(names.get("self"), "_todo", None))
             if name == "result" and (rest := _rest_of_map(frames)):
                 subject = [subject, *rest]
@@ -69,7 +69,7 @@ def _rest_of_map(frames: Sequence[FrameType]) -> list[object]:
     """`Executor.map` waits for one job at a time, and keeps the others in reverse order."""
     for frame in frames[-4:]:
         if (module_of(frame), frame.f_code.co_name) == _MAP:
-            return list(frame.f_locals.get("fs", ()))[::-1]
+            return list(locals_of(frame).get("fs", ()))[::-1]
     return []
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
-from agents_sdk._inspect.frames import module_of
+from agents_sdk._inspect.frames import locals_of, module_of
 from agents_sdk._state import NOWHERE, Scope, Task, current
 
 # A runner is this near the bottom of its thread's stack.
@@ -38,7 +38,7 @@ def job_of(frames: Sequence[FrameType]) -> Job | None:
         module = module_of(frame)
         if module not in (*_POOL_MODULES, "threading"):
             continue
-        names = frame.f_locals
+        names = locals_of(frame)
         runner = names.get("self")
         future = getattr(runner, "future", None)
         if isinstance(future, Future):
@@ -78,7 +78,7 @@ def loop_task(frames: Sequence[FrameType]) -> Task | None:
     for frame in frames:
         name = frame.f_code.co_name
         if name in ("run", "run_until_complete") and module_of(frame).startswith("asyncio."):
-            task = frame.f_locals.get("task" if name == "run" else "future")
+            task = locals_of(frame).get("task" if name == "run" else "future")
             if isinstance(task, asyncio.Task) and not task.done():
                 return task
     return None
