@@ -110,6 +110,10 @@ class Amounts(NamedTuple):
             self.steps + other.steps,
         )
 
+    def minus(self, other: "Amounts") -> "Amounts":
+        tokens, prompt, completion, usd, steps = other
+        return self.plus(Amounts(-tokens, -prompt, -completion, usd.copy_negate(), -steps))
+
 
 @dataclass(frozen=True, init=False)
 class Budget:

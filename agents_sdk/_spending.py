@@ -4,19 +4,22 @@ The keeper may be late and the daemon away, so the spender does the first half o
 itself: the snapshot and the mark. The keeper then adopts the marked runs.
 """
 
+import asyncio
 import sys
 from contextlib import suppress
 from decimal import Decimal
 
 from agents_sdk._abort.stop import Account, Stop, attend
 from agents_sdk._budget import EXACT, Amounts, Gauge, Tally, gauges
-from agents_sdk._errors import StallWarning
+from agents_sdk._errors import Abort, StallWarning
 from agents_sdk._inspect.census import Census, Worker
 from agents_sdk._inspect.frames import stack, users_place
 from agents_sdk._snapshot.build import snapshot_body
 from agents_sdk._snapshot.masking import shown_name
 from agents_sdk._state import Run, Scope, running_strand
 from agents_sdk.wire import derived_id
+
+_CHAIN_MAX = 10
 
 
 def tally_of(run: Run) -> Tally:
@@ -31,11 +34,12 @@ def tally_of(run: Run) -> Tally:
     return Tally(*run.spent, tokens, left.get("usd"), steps, low)
 
 
-def spend(scope: Scope, amounts: Amounts) -> None:
-    """A child that has ended may leave a task behind, whose spending is still its parents'."""
+def spend(scope: Scope, amounts: Amounts, is_advance: bool = False) -> list[Run]:
+    """Returns the runs that paid. An advance is given back if this raises the abort."""
+    # A child that has ended may leave a task behind, whose spending is still its parents'.
     runs = [run for run in scope.run.lineage() if not run.closed]
     if not runs:
-        return
+        return runs
     passed: dict[Run, Gauge] = {}
     news: list[tuple[Run, Gauge]] = []
     with scope.run.holder.spending:
@@ -55,9 +59,39 @@ def spend(scope: Scope, amounts: Amounts) -> None:
         _warn(run, gauge, scope)
     if passed:
         _mark(runs, passed, scope)
+    try:
+        for run in runs:
+            if run.stop is not None:
+                is_exhausted = bool(passed) or run.stop.reason == "budget_exhausted"
+                attend(run, asks_to_work=True, spends=is_exhausted)
+                if is_exhausted and _is_next_job(run, run.stop):
+                    raise Abort
+    except Abort:
+        if is_advance:
+            refund(runs, amounts)
+        raise
+    return runs
+
+
+def refund(runs: list[Run], amounts: Amounts) -> None:
     for run in runs:
-        if run.stop is not None:
-            attend(run, asks_to_work=True, spends=bool(passed))
+        with run.holder.spending:
+            run.spent = run.spent.minus(amounts)
+
+
+def _is_next_job(run: Run, stop: Stop) -> bool:
+    """A thread that got the abort is left to clean up, but a pool soon gives it other work."""
+    strand = running_strand()
+    if not isinstance(strand, int) or asyncio._get_running_loop() is not None:
+        return False
+    if strand == run.root.strand or strand not in stop.told or run.shields or run.suspended:
+        return False
+    error = sys.exception()
+    for _ in range(_CHAIN_MAX):
+        if not isinstance(error, Exception):
+            break
+        error = error.__context__
+    return error is None
 
 
 def _warning_reason(gauge: Gauge) -> str:

@@ -2,7 +2,7 @@
 
 from agents_sdk._budget import Amounts, gauges
 from agents_sdk._errors import SessionAborted
-from agents_sdk._spending import spend
+from agents_sdk._spending import refund, spend
 from agents_sdk._state import Run, current
 
 
@@ -10,7 +10,6 @@ class Charges:
     def __init__(self, run: Run, cost: Amounts) -> None:
         self._run = run
         self._cost = cost
-        self._is_prepaid = False
 
     def check(self) -> None:
         """Aborts now, and not after a wait or a refusal, if an attempt cannot be paid for."""
@@ -21,14 +20,20 @@ class Charges:
             if run.options.budget and not run.options.observe
             for gauge in gauges(run.options.budget, run.spent.plus(self._cost))
         ):
-            self.pay()
-            self._is_prepaid = True  # It is shielded, or clean-up.
+            # If this returns, the call is shielded, or clean-up. Its attempts will pay.
+            refund(self.pay(), self._cost)
 
-    def pay(self) -> None:
+    def pay(self) -> list[Run]:
+        """Returns who paid. An attempt that the abort prevents costs nothing."""
         self._refuse_stray()
-        if not self._is_prepaid:
-            spend(self._run.scope_in(current.get()) or self._run.root, self._cost)
-        self._is_prepaid = False
+        scope = self._run.scope_in(current.get()) or self._run.root
+        payers = spend(scope, self._cost, is_advance=True)
+        try:
+            self._refuse_stray()  # The block may have ended meanwhile.
+        except SessionAborted:
+            refund(payers, self._cost)
+            raise
+        return payers
 
     def _refuse_stray(self) -> None:
         """A task that outlives the block, as `gather` leaves them, must not spend on for ever."""

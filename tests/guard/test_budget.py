@@ -2,8 +2,10 @@ import asyncio
 import decimal
 import math
 import socket
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from decimal import Decimal
 
 import pytest
@@ -169,9 +171,21 @@ def test_each_warning_comes_once_and_an_observed_session_is_only_warned(wd, wire
 def test_every_attempt_is_charged_and_the_one_that_cannot_be_paid_is_not_made(wd, script):
     function = script(TransientError())
     guard = Guard("search", retry=Retry(9, base=0), cost={"usd": 0.25})
-    with pytest.raises(SessionAborted) as raised, wd.session(budget=DOLLAR):
-        guard.outcome(function)
-    assert len(function.calls) == 4 and raised.value.step == "search"
+    with wd.session() as parent:
+        with pytest.raises(SessionAborted) as raised, wd.session(budget=DOLLAR) as s:
+            guard.outcome(function)
+        assert len(function.calls) == 4 and raised.value.step == "search"
+        assert (s.budget.usd, s.budget.steps) == (parent.budget.usd, parent.budget.steps) == (1, 4)
+        with pytest.raises(SessionAborted), wd.session(budget=Budget(usd=0.1)):
+            guard.outcome(function)
+    assert (len(function.calls), parent.budget.usd) == (4, 1)
+
+
+def test_a_shielded_call_past_the_budget_pays_for_its_attempts_alone(wd, script):
+    guard = Guard("g", breaker=Breaker(1), cost={"usd": 2})
+    with pytest.raises(SessionAborted), wd.session(budget=DOLLAR) as s, s.shield():
+        attempts = [guard.outcome(script(TransientError())).attempts for _ in range(3)]
+    assert (attempts, s.budget.usd) == ([1, 0, 0], 2)
 
 
 def test_the_budget_is_checked_before_the_breaker_whose_refusals_cost_nothing(wd, script):
@@ -217,3 +231,27 @@ def test_a_budget_is_a_value(wd):
         DOLLAR.usd = 2
     with pytest.raises(TypeError, match="not a Budget"):
         wd.session(budget=5)
+
+
+@pytest.mark.parametrize("is_guarded", [True, False])
+def test_a_pools_later_jobs_do_not_pass_for_the_clean_up_of_the_aborted_one(wd, is_guarded):
+    made, saved = [], []
+
+    def job():
+        try:
+            if is_guarded:
+                Guard("g").call(int)
+            else:
+                s.spend(steps=1)
+            made.append(1)
+        finally:
+            if sys.exception() and not saved:
+                Guard("save").call(saved.append, True)
+
+    go_on, session = threading.Event(), wd.session(budget=Budget(steps=5))
+    with pytest.raises(SessionAborted), session as s, ThreadPoolExecutor(1) as pool:
+        pool.submit(go_on.wait, PATIENCE)
+        jobs = [pool.submit(copy_context().run, job) for _ in range(50)]
+        go_on.set()
+        jobs[-1].exception(PATIENCE)
+    assert (len(made), saved) == (5, [True])
