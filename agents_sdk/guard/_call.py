@@ -4,7 +4,6 @@ It is written once, as a coroutine. Blocking means never suspend it.
 """
 
 import math
-import reprlib
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -12,8 +11,8 @@ from typing import Any
 from agents_sdk._session import Session
 from agents_sdk.guard._cancels import Cancels
 from agents_sdk.guard._charges import Charges
-from agents_sdk.guard._classify import classify
-from agents_sdk.guard._deadline import Deadline, attempt_ending, time_left
+from agents_sdk.guard._classify import classify_with
+from agents_sdk.guard._deadline import Deadline, attempt_ending, binding_attempt, time_left
 from agents_sdk.guard._failures import BreakerOpen, DeadlineExceeded, Failure, Limit, Outcome
 from agents_sdk.guard._http import retry_after
 from agents_sdk.guard._means import Ending, Means
@@ -50,7 +49,10 @@ class Call:
         self._last_error: Exception | None = None
         enclosing = max(time_left() - policy.reserve, 0.0)
         self._limit: Limit = "total" if policy.total <= enclosing else "enclosing"
-        self._deadline = Deadline(policy.clock, policy.clock() + min(policy.total, enclosing))
+        self._attempt_around = binding_attempt() if self._limit == "enclosing" else None
+        self._seconds = min(policy.total, enclosing)
+        self._deadline = Deadline(policy.clock, policy.clock() + self._seconds)
+        self._has_waited = False
 
     async def run(self) -> Outcome[Any]:
         self._record.list_in(self._run)
@@ -108,6 +110,7 @@ class Call:
                 return self._out_of_time("its `before` hook")
             backoff = retry_at.left()
         await self._wait("backoff", backoff)
+        await self._means.give_way()
         return self._refused() if self._is_cut_off() else None
 
     async def _adjust(self, hook: Callable[..., object], error: Exception) -> bool:
@@ -133,21 +136,29 @@ class Call:
             except BaseException:
                 policy.rate._give_up(turn)
                 raise
+            if turn.wait and self._is_cut_off():
+                return self._refused()
         if not (left := self._deadline.left()):
             return self._out_of_time("an attempt")
         seconds = min(policy.timeout, left)
+        deadline = Deadline(policy.clock, policy.clock() + seconds)
         # The watchdog steps in only if the guard cannot stop the call.
         cap = None if policy.timeout == math.inf else seconds + self._run.holder.abort_grace
         self._record.state = "calling"
         with self._session.step(policy.name, timeout=cap, idle=policy.idle) as step:
             self._charges.pay()
             self._record.attempts += 1
-            with attempt_ending(Deadline(policy.clock, policy.clock() + seconds)):
+            with attempt_ending(deadline):
                 ending = await self._means.call(self._function, self._args, self._kwargs, seconds)
             if ending.error is not None:
                 # Errors travel as values here, but the session's recent steps must show it failed.
                 step.__exit__(type(ending.error), ending.error, None)
-        return self._judged(ending, is_last_chance=left < policy.timeout)
+        # A guard inside this one may be the first to notice that our time is up.
+        if isinstance(ending.error, DeadlineExceeded) and ending.error in deadline.errors:
+            ending = ending._replace(timed_out=True)
+        # A first attempt has had all its `timeout`, even if `total` is no more than that.
+        is_first = self._record.attempts == 1 and not self._has_waited
+        return self._judged(ending, (self._seconds if is_first else left) < policy.timeout)
 
     def _judged(self, ending: Ending, is_last_chance: bool) -> Outcome[Any]:
         error = ending.error
@@ -156,37 +167,22 @@ class Call:
             return Outcome(ending.value, attempts=self._record.attempts)
         if self._cancels.explain(error):
             raise error
-        # A guard inside this one may be the first to notice that our time is up.
-        timed_out = ending.timed_out or (
-            isinstance(error, DeadlineExceeded) and error.limit == "enclosing"
-        )
-        if timed_out and is_last_chance:
+        if ending.timed_out and is_last_chance:
             self._last_error = error
             return self._out_of_time(f"attempt {self._record.attempts}")
-        if timed_out:
+        if ending.timed_out:
             name, timeout = self._policy.name, self._policy.timeout
             error = DeadlineExceeded(f"{name!r} did not finish within {timeout:g} s.", "timeout")
             error.__cause__ = ending.error
-        failure = self._class_of(error)
+        failure = classify_with(self._policy.classify, error)
         self._last_error = error
         if failure is not Failure.OUT_OF_TIME:
             self._is_healthy = False if failure is Failure.TRANSIENT else None
         return self._failed(error, failure)
 
-    def _class_of(self, error: Exception) -> Failure:
-        failure = self._policy.classify(error) if self._policy.classify else None
-        if failure is None:
-            return classify(error)
-        if not isinstance(failure, Failure):
-            raise TypeError(
-                f"classify returned {reprlib.repr(failure)}. Return a Failure, or None for the"
-                " default's judgement."
-            ) from error
-        return failure
-
     async def _wait(self, state: State, seconds: float) -> None:
         if seconds > 0:
-            self._record.state = state
+            self._record.state, self._has_waited = state, True
             what = f"{self._policy.name} ({state.replace('_', ' ')})"
             with self._session.waiting(what, timeout=seconds + self._run.holder.abort_grace):
                 await self._means.sleep(seconds)
@@ -208,6 +204,8 @@ class Call:
         whose = f"its total of {policy.total:g} s" if self._limit == "total" else "the time left"
         error = DeadlineExceeded(f"{policy.name!r} cannot fit {what} into {whose}.", self._limit)
         error.__cause__ = self._last_error
+        if self._attempt_around is not None:
+            self._attempt_around.errors.add(error)
         return self._failed(error, Failure.OUT_OF_TIME)
 
     def _failed(self, error: Exception, failure: Failure) -> Outcome[Any]:

@@ -1,10 +1,14 @@
 """The default classifier. It knows clients' errors by their names, so it imports none of them."""
 
 import errno
+import reprlib
+from collections.abc import Callable
 from contextlib import suppress
 
 from agents_sdk.guard._failures import BreakerOpen, DeadlineExceeded, Failure, TransientError
 from agents_sdk.guard._http import causes, dig, status_of
+
+Classifier = Callable[[Exception], Failure | None]
 
 # By top-level package. A name stands for its subclasses too.
 _HTTPX = {"TimeoutException", "NetworkError", "RemoteProtocolError", "ProxyError"}
@@ -35,13 +39,20 @@ _GRPC_CODES = {
     "RESOURCE_EXHAUSTED": Failure.TRANSIENT,
     "INVALID_ARGUMENT": Failure.INVALID,
 }
-# A service's own word beats the status, which may be a 429, a 400 or a stream's 200.
+# A service's own word beats the status, which may be a 429 or a 400.
 _SERVICE_CODES = {
     "insufficient_quota": Failure.PERMANENT,
-    "overloaded_error": Failure.TRANSIENT,
     "ThrottlingException": Failure.TRANSIENT,
 }
-_SERVICE_CODE_PATHS = "body.code", "body.error.type", "response.Error.Code"
+# An error in the middle of a stream has no status of its own.
+_STREAM_CODES = {
+    "api_error": Failure.TRANSIENT,
+    "overloaded_error": Failure.TRANSIENT,
+    "rate_limit_error": Failure.TRANSIENT,
+    "server_error": Failure.TRANSIENT,
+    "invalid_request_error": Failure.INVALID,
+}
+_CODE_PATHS = "body.code", "body.type", "body.error.type", "response.Error.Code"
 _DEFECTS = (
     ArithmeticError, AssertionError, AttributeError, ImportError, LookupError, NameError,
     RuntimeError, SyntaxError, TypeError,
@@ -62,6 +73,23 @@ def classify(error: BaseException) -> Failure:
     return Failure.DEFECT if isinstance(error, _DEFECTS) else Failure.PERMANENT
 
 
+def classify_with(classifier: Classifier | None, error: Exception) -> Failure:
+    try:
+        failure = classifier(error) if classifier else None
+    except Exception as fault:
+        if fault is not error:
+            fault.__context__ = error
+        raise
+    if failure is None:
+        return classify(error)
+    if not isinstance(failure, Failure):
+        raise TypeError(
+            f"classify returned {reprlib.repr(failure)}. Return a Failure, or None for the"
+            " default's judgement."
+        ) from error
+    return failure
+
+
 def _known(error: BaseException) -> Failure | None:
     if isinstance(error, TransientError):
         return Failure.TRANSIENT
@@ -69,9 +97,8 @@ def _known(error: BaseException) -> Failure | None:
         return Failure.TRANSIENT if error.limit == "timeout" else Failure.OUT_OF_TIME
     if isinstance(error, BreakerOpen):
         return Failure.PERMANENT
-    for path in _SERVICE_CODE_PATHS:
-        if isinstance(code := dig(error, path), str) and code in _SERVICE_CODES:
-            return _SERVICE_CODES[code]
+    if failure := _by_code(error, _SERVICE_CODES):
+        return failure
     if _is_from(error, "grpc"):
         with suppress(Exception):
             return _GRPC_CODES.get(dig(error, "code")().name, Failure.PERMANENT)
@@ -81,7 +108,14 @@ def _known(error: BaseException) -> Failure | None:
         return Failure.INVALID if status in _INVALID_STATUSES else Failure.PERMANENT
     if _is_connection_error(error):
         return Failure.PERMANENT if _cannot_be_mended(error) else Failure.TRANSIENT
-    return None
+    if type(error).__name__ in _PERMANENT_NAMES:
+        return Failure.PERMANENT
+    return _by_code(error, _STREAM_CODES)
+
+
+def _by_code(error: BaseException, failures: dict[str, Failure]) -> Failure | None:
+    codes = (dig(error, path) for path in _CODE_PATHS)
+    return next((failures[c] for c in codes if isinstance(c, str) and c in failures), None)
 
 
 def _is_from(error: BaseException, package: str) -> bool:

@@ -5,15 +5,18 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from weakref import WeakSet
 
 from agents_sdk._session import current_session
 
 
-@dataclass
+@dataclass(eq=False)
 class Deadline:
     clock: Callable[[], float]
     at: float
+    errors: WeakSet[Exception] = field(default_factory=WeakSet)
+    """What the guards nested in an attempt have raised because of its deadline."""
 
     def left(self) -> float:
         return max(self.at - self.clock(), 0.0)
@@ -27,6 +30,12 @@ def time_left() -> float:
     return min([current_session().remaining(), *(each.left() for each in _attempts.get())])
 
 
+def binding_attempt() -> Deadline | None:
+    """The attempt that sets `time_left`, unless a step or the session does."""
+    nearest = min(_attempts.get(), key=Deadline.left, default=None)
+    return nearest if nearest and current_session().remaining() >= nearest.left() else None
+
+
 @contextmanager
 def attempt_ending(deadline: Deadline) -> Iterator[None]:
     outer = _attempts.get()
@@ -36,7 +45,7 @@ def attempt_ending(deadline: Deadline) -> Iterator[None]:
     finally:
         # A task that the call started keeps this context, but is not bound by a call that is over.
         deadline.at = math.inf
-        if any(each is deadline for each in _attempts.get()):
+        if deadline in _attempts.get():
             _attempts.set(outer)
 
 

@@ -1,5 +1,7 @@
 """The guard as its user sees it."""
 
+import asyncio
+import contextlib
 import functools
 import inspect
 import math
@@ -14,9 +16,10 @@ from agents_sdk._budget import Amounts
 from agents_sdk._session import current_session
 from agents_sdk.guard._breaker import Breaker
 from agents_sdk.guard._call import Call
+from agents_sdk.guard._classify import Classifier
 from agents_sdk.guard._failures import Outcome
 from agents_sdk.guard._means import Awaiting, Blocking, Sleep, run_blocking
-from agents_sdk.guard._policy import Classifier, Policy
+from agents_sdk.guard._policy import Policy
 from agents_sdk.guard._rate import Rate
 from agents_sdk.guard._retry import Retry
 from agents_sdk.guard._settings import finite_seconds, instance
@@ -70,6 +73,8 @@ class Guard:
         for what, function in ("classify", classify), ("sleep", sleep):
             if function is not None:
                 _checks.function(what, function)
+        if inspect.iscoroutinefunction(classify):
+            raise TypeError("classify is async, but is never awaited. Make it a plain function.")
         self._policy = policy = Policy(
             checked_name("guard's name", name),
             math.inf if timeout is None else _checks.seconds("timeout", timeout),
@@ -98,9 +103,15 @@ class Guard:
 
     def __call__(self, function: _Function) -> _Function:
         """Decorates a function, plain or async."""
+        if isinstance(function, staticmethod | classmethod):
+            return cast(_Function, type(function)(self(function.__func__)))
         _check_function(function)
+        # As the model clients' async methods are. A wrapper that blocks could not run on a loop.
+        wraps_async = inspect.iscoroutinefunction(inspect.unwrap(function))
 
         def guarded(*args: Any, **kwargs: Any) -> Any:
+            if wraps_async and asyncio._get_running_loop() is not None:
+                return self.acall(function, *args, **kwargs)
             return self.call(function, *args, **kwargs)
 
         async def guarded_async(*args: Any, **kwargs: Any) -> Any:
@@ -137,6 +148,9 @@ class Guard:
 
 def _check_function(function: object) -> None:
     _checks.function("A guard", function)
+    # Another wrapper may well read its generator to the end, but `contextmanager` does not.
+    if getattr(function, "__globals__", None) is vars(contextlib):
+        function = getattr(function, "__wrapped__", function)
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise TypeError(
             f"{reprlib.repr(function)} is a generator, whose work would run after the guard has"

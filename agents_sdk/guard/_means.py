@@ -37,6 +37,8 @@ class Means(Protocol):
 
     async def sleep(self, seconds: float) -> None: ...
 
+    async def give_way(self) -> None: ...
+
 
 class Awaiting:
     def __init__(self, sleep: Sleep | None) -> None:
@@ -60,6 +62,10 @@ class Awaiting:
     async def sleep(self, seconds: float) -> None:
         if inspect.isawaitable(pending := invoke(self._sleep, (seconds,), {})):
             await pending
+
+    async def give_way(self) -> None:
+        """Or retries that fail at once, with no backoff, would block the loop."""
+        await asyncio.sleep(0)
 
 
 class Blocking:
@@ -99,9 +105,12 @@ class Blocking:
                 if run.stop is not None:
                     attend(run, asks_to_work=True)
 
+    async def give_way(self) -> None:
+        pass
+
 
 def _refuse_awaitable(function: object, value: object, mend: str) -> None:
-    if inspect.iscoroutine(value):
+    if isinstance(value, Coroutine):
         value.close()
         name = getattr(function, "__qualname__", function)
         raise TypeError(f"{name} returned a coroutine, which a blocking call cannot await. {mend}")

@@ -5,11 +5,9 @@ from dataclasses import dataclass
 
 from agents_sdk._budget import Amounts
 from agents_sdk.guard._breaker import Breaker
-from agents_sdk.guard._failures import Failure
+from agents_sdk.guard._classify import Classifier
 from agents_sdk.guard._rate import Rate
 from agents_sdk.guard._retry import Retry
-
-Classifier = Callable[[Exception], Failure | None]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 import json
 import socket
 import threading
+from contextlib import suppress
 
 import pytest
 
@@ -74,13 +75,15 @@ class Server:
         self.address = self._listener.getsockname()
         self.url = f"http://127.0.0.1:{self.address[1]}/"
         self.replies, self.requests, self.disconnects = [], [], []
-        threading.Thread(target=self._accept, daemon=True).start()
+        self._is_closing = False
+        self._acceptor = threading.Thread(target=self._accept, daemon=True)
+        self._acceptor.start()
 
     def _accept(self):
         while True:
-            try:
-                connection, _ = self._listener.accept()
-            except OSError:
+            connection, _ = self._listener.accept()
+            if self._is_closing:
+                connection.close()
                 return
             threading.Thread(target=self._serve, args=(connection,), daemon=True).start()
 
@@ -99,7 +102,10 @@ class Server:
                 self.disconnects.append(True)
 
     def close(self):
-        socket.create_connection(self.address).close()
+        self._is_closing = True
+        with suppress(ConnectionError):
+            socket.create_connection(self.address).close()
+        self._acceptor.join()
         self._listener.close()
 
 

@@ -116,3 +116,17 @@ async def test_a_slow_call_from_before_it_opened_is_no_probe(clock):
     assert breaker.state == "half_open"
     go_on.set()
     assert await slow and breaker.state == "half_open"
+
+
+async def test_calls_that_queue_for_the_rate_limit_are_refused_once_it_opens(clock):
+    guard = Guard("g", breaker=Breaker(2), rate=1, clock=clock, sleep=lambda _: asyncio.sleep(0))
+    outcomes = await asyncio.gather(*(guard.aoutcome(fail) for _ in range(6)))
+    assert [each.attempts for each in outcomes] == [1, 1, 0, 0, 0, 0]
+    assert all(isinstance(each.error, BreakerOpen) for each in outcomes[2:])
+
+
+async def test_a_hang_opens_it_though_the_total_is_no_longer_than_the_timeout():
+    breaker = Breaker(1)
+    guard = Guard("g", timeout=0.2, total=0.2, breaker=breaker)
+    outcome = await guard.aoutcome(asyncio.Event().wait)
+    assert (outcome.error.limit, breaker.state) == ("timeout", "open")

@@ -1,5 +1,6 @@
 """The default classifier, on errors that real clients raise against the test's server."""
 
+import asyncio
 import socket
 import ssl
 import subprocess
@@ -24,7 +25,18 @@ def with_urllib(url):
     urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url).close()
 
 
-clients = pytest.mark.parametrize("client", [with_httpx, with_urllib])
+def with_aiohttp(url):
+    import aiohttp
+
+    async def post():
+        # A GET would be retried by aiohttp itself when the connection breaks.
+        async with aiohttp.ClientSession(raise_for_status=True) as client, client.post(url):
+            pass
+
+    asyncio.run(post())
+
+
+clients = pytest.mark.parametrize("client", [with_httpx, with_urllib, with_aiohttp])
 
 
 @clients
@@ -89,6 +101,12 @@ def circular():
         (error("APIConnectionError", "openai"), "transient"),
         (error("E", status_code=429, body={"code": "insufficient_quota"}), "permanent"),
         (error("E", status_code=200, body={"error": {"type": "overloaded_error"}}), "transient"),
+        (error("E", status_code=200, body={"error": {"type": "api_error"}}), "transient"),
+        (error("E", status_code=200, body={"error": {"type": "rate_limit_error"}}), "transient"),
+        (error("APIError", body={"type": "server_error"}), "transient"),
+        (error("APIError", body={"type": "invalid_request_error"}), "invalid"),
+        (error("E", status_code=401, body={"type": "invalid_request_error"}), "permanent"),
+        (ssl.SSLCertVerificationError(), "permanent"),
         (error("E", response={"ResponseMetadata": {"HTTPStatusCode": 503}}), "transient"),
         (error("ConnectionError", "requests.exceptions"), "transient"),
         (error("ClientConnectionError", "aiohttp.client_exceptions"), "transient"),

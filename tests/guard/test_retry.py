@@ -284,6 +284,7 @@ def generator():
         (lambda: Guard("g", cost={"dollars": 1}), "usd"),
         (lambda: Guard("g", cost={"usd": -1}), "from 0"),
         (lambda: Guard("g", sleep=1), "cannot be called"),
+        (lambda: Guard("g", classify=asyncio.sleep), "plain function"),
         (lambda: Guard("g", retry=Retry(math.inf)), "Give the guard a total"),
         (lambda: Retry(0), "from 1 up"),
         (lambda: Retry(base=math.nan), "0 or more"),
@@ -310,3 +311,35 @@ def test_a_bad_setting_is_refused_with_its_mend(make, words):
 def test_errors_cross_between_processes(error):
     copy = pickle.loads(pickle.dumps(error))
     assert (str(copy), vars(copy)) == (str(error), vars(error))
+
+
+@pytest.mark.parametrize("timeout", [None, 600])
+def test_a_steps_timeout_inside_the_call_is_not_taken_for_the_guards_own(
+    wd, clock, script, timeout
+):
+    def work():
+        with s.step("short", timeout=20):
+            Guard("inner", retry=Retry(base=30), **clock.options).call(script(TransientError()))
+
+    breaker = Breaker(1)
+    outer = Guard("outer", timeout=timeout, retry=Retry(), breaker=breaker, **clock.options)
+    with wd.session() as s:
+        outcome = outer.outcome(work)
+    assert (outcome.failure, outcome.attempts, breaker.state) == ("out_of_time", 1, "closed")
+    assert str(outcome.error).startswith("'inner' cannot fit")
+
+
+async def test_retries_with_no_backoff_let_the_loop_run(script):
+    function = script(TransientError())
+    task = asyncio.create_task(Guard("g", retry=Retry(100, base=0)).acall(function))
+    await asyncio.sleep(0)
+    task.cancel()
+    await asyncio.wait([task])
+    assert task.cancelled() and len(function.calls) == 1
+
+
+def test_a_classifier_that_fails_keeps_the_calls_error(script):
+    error = ConnectionError()
+    with pytest.raises(AttributeError) as raised:
+        Guard("g", classify=lambda error: error.status_code).call(script(error))
+    assert raised.value.__context__ is error

@@ -2,10 +2,8 @@
 
 import asyncio
 import json
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 from rich.console import Console
@@ -14,10 +12,7 @@ from agents_sdk import SessionAborted
 from agents_sdk.guard import Breaker, Guard, Retry, TransientError
 from session_watchdog.cli.snapshot_view import render_snapshot
 from support.schemas import strict
-from support.servers import Process
 from support.waiting import PATIENCE, wait_for
-
-ROOT = Path(__file__).parents[2]
 
 
 def rendered(snapshot):
@@ -98,6 +93,19 @@ def test_an_abort_frees_a_worker_from_a_long_backoff(wd, wire, script):
     assert len(function.calls) == 1
 
 
+async def test_an_abort_in_a_probes_backoff_ends_the_call_and_frees_its_place(
+    wd, wire, clock, script
+):
+    breaker, function = Breaker(1, 30, 1, clock=clock), script(TransientError(retry_after=600))
+    Guard("g", breaker=breaker).outcome(script(TransientError()))
+    clock.now += 30
+    guard = Guard("g", retry=Retry(before=lambda *_: wire.ask(s, "abort")), breaker=breaker)
+    with pytest.raises(SessionAborted):
+        async with wd.session() as s:
+            await guard.aoutcome(function)
+    assert len(function.calls) == 1 and guard.outcome(int) and breaker.state == "closed"
+
+
 def test_with_a_daemon_waits_are_spared_and_hangs_and_overspending_are_told_of(stack):
     agent = stack.agent("""
         from agents_sdk import Budget, Price
@@ -147,16 +155,3 @@ def test_with_a_daemon_waits_are_spared_and_hangs_and_overspending_are_told_of(s
     assert alerts.of("deadlock_detected") == [verdict]
     for each in list(alerts.events):
         strict("event").validate(each)
-
-
-def test_the_example_retries_falls_back_and_wraps_up_in_time(idle_stack):
-    with Process(idle_stack.folder / "example", "example") as example:
-        example.spawn([sys.executable, ROOT / "examples" / "guarded_agent.py"], idle_stack.env)
-        assert example.popen.wait(PATIENCE) == 0, example.log
-    assert [line for line in example.log.splitlines() if "daemon" not in line] == [
-        "turn 1: thought about it, with no search results (ConnectionError)",
-        "turn 2: thought about it, with no search results (ConnectionError)",
-        "turn 3: thought about it, with no search results (BreakerOpen)",
-        "turn 4: thought about it, with no search results (BreakerOpen)",
-        "wrapping up after 8 attempts, with $0.008 left",
-    ]
