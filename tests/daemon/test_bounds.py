@@ -207,7 +207,8 @@ def test_sessions_opened_and_closed_leave_everything_where_it_began(world):
     process.kill()
     world.processes.clear()
     world.watched(601, step_ms=200)
-    assert world.key_names() == [b"meta"]
+    (name,) = world.redis.zrange(world.keys("histograms"), 0, -1)
+    assert world.key_names() == [b"histogram:" + name, b"histograms", b"meta"]
 
 
 def test_the_limits_page_gives_the_value_of_every_bound_in_the_scripts():
