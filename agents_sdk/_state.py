@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from agents_sdk._errors import StallWarning
     from agents_sdk._repeats import Repeats, Repetition
     from agents_sdk._session import Session
+    from agents_sdk.wire.address import RedisAddress
+    from agents_sdk.wire.keys import Keys
 
 HISTORY_MAX = 64
 OPEN_STEPS_MAX = 10_000
@@ -46,6 +48,8 @@ class Holder:
 
     abort_grace = 5.0
     may_interrupt = True
+    home: tuple[RedisAddress, Keys, Json]
+    """Its Redis, its namespace and its `hello`, for what talks to Redis beside the keeper."""
 
     def __init__(self, clock: Callable[[], float], wake: Callable[[], None]) -> None:
         self.id = os.urandom(8).hex()

@@ -31,6 +31,7 @@ class Runner:
     def __init__(self, settings: Settings, address: RedisAddress, keys: Keys) -> None:
         self._messages: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
         self.holder = Holder(time.monotonic, lambda: self._post("wake", None))
+        self.holder.home = address, keys, settings.hello
         errands = Errands()
         self._presence = Presence(errands, str(address), keys.namespace)
         self._keeper = self.keeper_type(self.holder, settings, errands, self._presence)

@@ -30,9 +30,17 @@ def add_notes(notes: dict[str, object], context: Mapping[str, object]) -> None:
             notes["…"] = f"[cut: more than {NOTES_MAX} notes]"
 
 
+def masked_whole(value: object) -> object:
+    """With nothing cut, so the caller must have bounded its size and depth."""
+    return _Copier(*[1 << 40] * 4).entry("", value, 0)
+
+
+@dataclasses.dataclass
 class _Copier:
-    def __init__(self) -> None:
-        self._left = _CHARACTERS_MAX
+    _left: int = _CHARACTERS_MAX
+    _text_max: int = _TEXT_MAX
+    _items_max: int = _ITEMS_MAX
+    _depth_max: int = _DEPTH_MAX
 
     def entry(self, key: str, value: object, depth: int) -> object:
         if is_secret_key(key) and value is not None and not isinstance(value, bool):
@@ -43,7 +51,7 @@ class _Copier:
             return f"[unreadable {type(value).__name__}: {type(error).__name__}]"
 
     def _text(self, text: str, size: int | None = None) -> str:
-        kept = shown(text, max(min(_TEXT_MAX, self._left), 64), size)
+        kept = shown(text, max(min(self._text_max, self._left), 64), size)
         self._left -= len(kept)
         return kept
 
@@ -60,10 +68,10 @@ class _Copier:
         if isinstance(value, str):
             return self._text(value)
         if isinstance(value, bytes | bytearray):
-            head = value[: 8 * _TEXT_MAX].decode(errors="replace")
+            head = value[: 8 * self._text_max].decode(errors="replace")
             # What lies past the head is counted, and never read.
             return self._text(head, size=len(value))
-        if depth >= _DEPTH_MAX:
+        if depth >= self._depth_max:
             return "[cut: too deep]"
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             value = {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.repr}
@@ -72,17 +80,19 @@ class _Copier:
         if isinstance(value, Mapping):
             return self._mapping(value, depth + 1)
         if isinstance(value, list | tuple | Set | deque):
-            return self._sequence(list(itertools.islice(value, _ITEMS_MAX)), len(value), depth + 1)
+            return self._sequence(
+                list(itertools.islice(value, self._items_max)), len(value), depth + 1
+            )
         return self._text(str(value))
 
     def _mapping(self, value: Mapping[object, object], depth: int) -> dict[str, object]:
         copy: dict[str, object] = {}
         # Headers and environment variables often come as {"name": ..., "value": ...}.
-        entries = itertools.islice(value.items(), _ITEMS_MAX)
+        entries = itertools.islice(value.items(), self._items_max)
         label = next((item for key, item in entries if key in _LABEL_KEYS), None)
         hides_value = isinstance(label, str) and is_secret_key(label[:_KEY_MAX])
         for count, (key, item) in enumerate(value.items()):
-            if count >= _ITEMS_MAX or self._left <= 0:
+            if count >= self._items_max or self._left <= 0:
                 copy["…"] = f"[cut: {len(value) - count} more]"
                 break
             name = self._text(_as_key(key))

@@ -10,7 +10,8 @@ from typing import Any
 import click
 
 _COMMANDS = (
-    "serve", "demo", "ps", "incidents", "show", "abort", "snapshot", "watch", "run", "doctor",
+    "serve", "demo", "ps", "incidents", "show", "abort", "snapshot", "requests", "approve", "deny",
+    "watch", "run", "doctor",
     "suggest",
 )  # fmt: skip
 _URL = re.compile(r"\w://\S+")

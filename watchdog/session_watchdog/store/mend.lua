@@ -8,10 +8,11 @@ local SHARED_KEYS = {
   'meta', 'hash', 'heard', 'zset', 'noticed', 'set', 'silence', 'zset', 'due', 'set', 'wake', 'list',
   'sessions', 'zset', 'ended', 'zset', 'waits', 'hash', 'warned', 'zset', 'reports', 'stream',
   'events', 'stream', 'incidents', 'zset', 'closed', 'list', 'held-back', 'list', 'exports', 'hash',
-  'export-order', 'zset', 'snapshots', 'hash', 'snapshot-order', 'list', 'histograms', 'zset',
+  'export-order', 'zset', 'snapshots', 'hash', 'snapshot-order', 'list',
+  'requests-pending', 'zset', 'requests-due', 'zset', 'requests-settled', 'zset', 'histograms', 'zset',
 }
 local COUNTERS = {
-  'clock', 'seq', 'sent', 'incidents', 'waitsVersion', 'snapshotBytes', 'forgotAt',
+  'clock', 'seq', 'sent', 'incidents', 'waitsVersion', 'snapshotBytes', 'requestBytes', 'forgotAt',
   'eventsDropped', 'reportsDropped', 'holdersDropped', 'keysDropped',
 }
 
