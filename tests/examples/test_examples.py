@@ -62,3 +62,15 @@ def test_the_service_answers_504_to_a_hung_request_and_serves_the_others(stack):
     assert response.json() == {"reason": "no_progress", "incident": verdict["incidentId"]}
     assert verdict["stuckAt"].endswith(" in stream_from_model")
     assert stack.alerts.types() == ["deadlock_detected", "session_aborted"]
+
+
+def test_the_guarded_agent_retries_falls_back_and_wraps_up_in_time(idle_stack):
+    agent = start(idle_stack, "agent", EXAMPLES / "guarded_agent.py")
+    assert agent.popen.wait(PATIENCE) == 0, agent.log
+    assert [line for line in agent.log.splitlines() if "daemon" not in line] == [
+        "turn 1: thought about it, with no search results (ConnectionError)",
+        "turn 2: thought about it, with no search results (ConnectionError)",
+        "turn 3: thought about it, with no search results (BreakerOpen)",
+        "turn 4: thought about it, with no search results (BreakerOpen)",
+        "wrapping up after 8 attempts, with $0.008 left",
+    ]
