@@ -1,5 +1,6 @@
 """The holder's half of an incident: obeys or declines a command, and reports how it ended."""
 
+import asyncio
 import math
 from collections import deque
 from collections.abc import Collection, Mapping
@@ -259,7 +260,8 @@ class Incidents:
             if incident.taken is not None:
                 snapshot, place = snapshot_text(heading, incident.taken), None
             else:
-                snapshot, place = take_snapshot(run, scope, self._census, heading)
+                blocker = self._blocker(lease)
+                snapshot, place = take_snapshot(run, scope, self._census, heading, blocker)
             cause["stuckAt"] = cause.get("stuckAt") or (place and shown_name(place))
             report = self._report_of("snapshot", run, incident, standalone=standalone)
             if self._outbox.upload(report, incident.id, snapshot):
@@ -268,6 +270,14 @@ class Incidents:
         except Exception as error:
             problem = f"the agent could not take it ({type(error).__name__})"
         self._report("snapshot", run, incident, standalone=standalone, error=problem)
+
+    def _blocker(self, lease: Lease) -> Worker | None:
+        """The run's task that blocks its loop, which need not be one that the session awaits."""
+        run = lease.run
+        if run.loop is None or lease.loop is None or not lease.loop.is_blocked_by(run):
+            return None
+        task = asyncio.current_task(run.loop)
+        return task and self._census.task_worker(task)
 
     def _finish(self, run: Run, kind: str, now: float, **extra: object) -> None:
         case = self._cases.pop(run.number)

@@ -26,9 +26,11 @@ _CHILDREN_MAX = 100
 _PYTHON = platform.python_version()
 
 
-def take_snapshot(run: Run, scope: Scope, census: Census, heading: Json) -> tuple[str, str | None]:
+def take_snapshot(
+    run: Run, scope: Scope, census: Census, heading: Json, culprit: Worker | None
+) -> tuple[str, str | None]:
     """The snapshot as JSON text, and its `stuckAt`. `scope` is the part that stalled."""
-    body, place = snapshot_body(run, scope, census)
+    body, place = snapshot_body(run, scope, census, culprit)
     return snapshot_text(heading, body), place
 
 

@@ -126,3 +126,19 @@ def test_a_real_hang_is_still_found_on_a_loop_that_keeps_blocking(stack, stage):
         asyncio.run(main())
     """)
     assert_freed(stack, agent, "no_progress", "# hangs", "hung")
+
+
+def test_a_background_task_that_blocks_the_loop_is_the_stuck_line(stack, stage):
+    agent = stage("""
+        async def blocks():
+            time.sleep(600)  # blocks
+
+        async def work(s):
+            background = asyncio.create_task(blocks())
+            with s.step("listen"):
+                await forever()
+
+        asyncio.run(awatched("s", work, idle=1))
+    """)
+    verdict = assert_freed(stack, agent, "loop_blocked", "# blocks", "blocks")
+    assert stack.snapshot(sessionId="s")["stuckAt"] == verdict["stuckAt"]

@@ -325,3 +325,23 @@ def test_a_thread_that_polls_in_short_waits_is_freed(stack, stage, where):
         input()
     """)
     assert_freed(stack, agent, "no_progress", "# polls", "poll")
+
+
+def test_a_loop_inside_a_session_gets_time_to_close_its_generators(stack, stage):
+    agent = stage("""
+        async def stream():
+            try:
+                yield
+            finally:
+                await asyncio.sleep(0.3)
+                say("closed")
+
+        async def main():
+            main.stream = stream()
+            await anext(main.stream)
+            await forever()  # stuck
+
+        in_thread("s", lambda s: asyncio.run(main())).join()
+    """)
+    assert_freed(stack, agent, "no_progress", "# stuck", "main")
+    assert agent.said("closed")

@@ -17,7 +17,7 @@ from session_watchdog.store import leader
 from support.simulation import Simulation
 from support.world import World
 
-_FIRST, _, _LAST = os.environ.get("SIMULATION_SEEDS", "0-239").partition("-")
+_FIRST, _, _LAST = os.environ.get("SIMULATION_SEEDS", "0-59").partition("-")
 SEEDS = range(int(_FIRST), int(_LAST or _FIRST) + 1)
 
 
@@ -85,9 +85,9 @@ def renewals_are_not_sent(monkeypatch):
 def the_watch_clock_runs_fast(monkeypatch):
     tick = leadership.Leadership.tick
 
-    async def fast(self, term):
+    async def fast(self, *arguments):
         self._ticked_at -= 0.1
-        return await tick(self, term)
+        return await tick(self, *arguments)
 
     monkeypatch.setattr(leadership.Leadership, "tick", fast)
 

@@ -7,8 +7,8 @@ import time
 
 import click
 
-from session_watchdog.demo import view
-from session_watchdog.demo.director import Director, Stopped
+from session_watchdog.cli import demo_view as view
+from session_watchdog.cli.demo_director import Director, Stopped
 from session_watchdog.demo.stage import open_stage
 from session_watchdog.embedded import EmbeddedError
 

@@ -11,7 +11,7 @@ from agents_sdk.wire import Json
 from agents_sdk.wire.address import RedisAddress
 from agents_sdk.wire.keys import Keys
 from session_watchdog import Event, subscribe
-from session_watchdog.demo import view
+from session_watchdog.cli import demo_view as view
 from session_watchdog.demo.scenes import BLOCKED_THREAD, HANGS, HEALTHY, Result, Scene
 from session_watchdog.demo.stage import NAMESPACE, Process, Stage
 from session_watchdog.store.client import REDIS_ERRORS, close_client, explain, make_client
