@@ -44,6 +44,10 @@ class Feed:
     def __len__(self) -> int:
         return len(self._arrived)
 
+    @property
+    def is_connected(self) -> bool:
+        return self._connection is not None and self._connection.lost is None
+
     def pop(self) -> bytes | Status:
         """An event's payload, or a status."""
         message = self._arrived.popleft()
@@ -53,6 +57,7 @@ class Feed:
     async def open(self) -> None:
         self._connection = connection = await connect(self._address)
         self._lost.clear()
+        self.status = Status()  # A broker that has restarted may hold none.
         connection.on_message, connection.on_lost = self._receive, self._lost.set
         try:
             await subscribe_to(connection, self._address, self._namespace)

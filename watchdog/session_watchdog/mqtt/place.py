@@ -1,6 +1,7 @@
 """How far a subscriber has come. It tells a duplicate from a gap, and does no I/O."""
 
 from collections import OrderedDict, deque
+from collections.abc import Mapping
 
 from agents_sdk.wire import Json
 from session_watchdog import events
@@ -20,6 +21,11 @@ class Place:
         """For each epoch, the `seq` up to which all is delivered or declared lost."""
         self.ready: deque[Json] = deque()
         self._epochs_by_id: OrderedDict[str, str] = OrderedDict()
+
+    def resume(self, reached: Mapping[str, int]) -> None:
+        """With nothing reached, there was no log yet, so all of it is new."""
+        self.reached.update(reached)
+        self.epoch, self.since = next(reversed(self.reached.items()), (None, 0))
 
     def lacks(self, epoch: str, seq: int) -> bool:
         """Whether an event up to this one may be missing."""

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 import reprlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from typing import Literal, Self
 
 from agents_sdk import wire
@@ -75,6 +75,20 @@ class Subscription:
         self._held: Json | Status | None = None
         self._broker_epoch: str | None = None
         self._count = 0
+
+    @property
+    def status(self) -> Status | None:
+        """The latest on the broker. None while there is no connection to it."""
+        return self._feed.status if self._feed.is_connected else None
+
+    @property
+    def start(self) -> dict[str, int]:
+        """For `resume`. It holds once the subscription is open, until an event is asked for."""
+        return dict(self._place.reached)
+
+    def resume(self, reached: Mapping[str, int]) -> None:
+        """Before it is opened: carries on from the last `seq` of each epoch, the latest last."""
+        self._place.resume(reached)
 
     async def __aenter__(self) -> Self:
         if self._is_closed:

@@ -1,0 +1,1 @@
+"""`notify`: forwards alerts to chat, mail, pagers and webhooks."""

@@ -1,0 +1,111 @@
+"""What a target has yet to hear, in bounded room however many events it sums up."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+GROUPS_MAX = 20
+NAMES_MAX = 4
+REQUESTS_MAX = 20
+NOTICES_MAX = 5
+
+ELSEWHERE = "at other lines"
+HUNG, WARNED, OVER_BUDGET = "hung", "warned", "over_budget"
+
+
+class News(NamedTuple):
+    """One event about a session. Its text is already inert."""
+
+    what: str
+    """`HUNG`, `WARNED`, `OVER_BUDGET`, or the type of an outcome."""
+    place: str
+    time: str
+    session: str
+    service: str
+    reason: str
+    summary: str
+    incident: str
+
+
+@dataclass
+class Group:
+    """All the news of one stuck line."""
+
+    time: str = ""
+    counts: dict[str, int] = field(default_factory=dict)
+    sessions: list[str] = field(default_factory=list)
+    services: list[str] = field(default_factory=list)
+    reasons: list[str] = field(default_factory=list)
+    summary: str = ""
+    incident: str = ""
+
+    def add(self, news: News) -> None:
+        self.time = self.time or news.time
+        self.counts[news.what] = count = self.counts.get(news.what, 0) + 1
+        # The example is the first, until there is one that could not be freed.
+        if not self.summary or (news.what == "abort_failed" and count == 1):
+            self.summary, self.incident = news.summary, news.incident
+        for names, name in (
+            (self.sessions, news.session),
+            (self.services, news.service),
+            (self.reasons, news.reason),
+        ):
+            if name and len(names) < NAMES_MAX and name not in names:
+                names.append(name)
+
+
+@dataclass(frozen=True)
+class Request:
+    """A question for a person."""
+
+    id: str
+    session: str
+    service: str
+    key: str
+    answer: str = ""
+    """How it has ended, if it has."""
+
+
+@dataclass(frozen=True)
+class Notice:
+    """News of the watchdog itself."""
+
+    title: str
+    text: str
+    is_good: bool = False
+
+
+@dataclass
+class Digest:
+    groups: dict[str, Group] = field(default_factory=dict)
+    requests: list[Request] = field(default_factory=list)
+    more_requests: int = 0
+    answered: list[Request] = field(default_factory=list)
+    more_answered: int = 0
+    notices: list[Notice] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return bool(self.groups or self.requests or self.answered or self.notices)
+
+    def add(self, item: News | Request | Notice) -> None:
+        if isinstance(item, News):
+            has_room = item.place in self.groups or len(self.groups) < GROUPS_MAX
+            place = item.place if has_room else ELSEWHERE
+            if place not in self.groups:
+                self.groups[place] = Group()
+            self.groups[place].add(item)
+        elif isinstance(item, Notice):
+            self.notices = [*self.notices, item][-NOTICES_MAX:]
+        else:
+            self._add_request(item)
+
+    def _add_request(self, request: Request) -> None:
+        """The latest word on a request replaces any before it."""
+        for listed in self.requests, self.answered:
+            listed[:] = (each for each in listed if each.id != request.id)
+        listed = self.answered if request.answer else self.requests
+        if len(listed) < REQUESTS_MAX:
+            listed.append(request)
+        elif request.answer:
+            self.more_answered += 1
+        else:
+            self.more_requests += 1

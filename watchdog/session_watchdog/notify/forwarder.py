@@ -1,0 +1,156 @@
+"""Wires `notify` together: one subscription, a courier for each target, and the saved state."""
+
+import asyncio
+import signal
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import structlog
+
+from session_watchdog.mqtt.event import Event
+from session_watchdog.mqtt.problems import BrokerError
+from session_watchdog.mqtt.subscription import Subscription
+from session_watchdog.notify.courier import Courier, Pace
+from session_watchdog.notify.digest import Digest, News, Notice, Request
+from session_watchdog.notify.ledger import trouble_of
+from session_watchdog.notify.message import Composer, Message
+from session_watchdog.notify.state_file import StateError, StateFile
+from session_watchdog.notify.target import Target
+from session_watchdog.settings import Settings
+
+_ROUND_SECONDS = 0.1
+_SAVE_SECONDS = 1.0
+_CONNECT_AGAIN_SECONDS = 1.0
+# A restart or a takeover of the daemon is no news, however short the wait for a burst is.
+_TROUBLE_SECONDS_MIN = 1.5
+_STOP_SECONDS = 5.0
+
+log = structlog.get_logger()
+
+
+class Forwarder:
+    def __init__(
+        self,
+        settings: Settings,
+        targets: Sequence[Target],
+        file: StateFile,
+        composer: Composer,
+        pace: Pace,
+        is_wanted: Callable[[Event], bool],
+    ) -> None:
+        """Raises `StateError`."""
+        self._settings = settings
+        self._file = file
+        self._composer = composer
+        self._pace = pace
+        self._is_wanted = is_wanted
+        self._state = state = file.load(settings.namespace)
+        by_key = {target.key(state.salt): target for target in targets}
+        if dropped := state.adopt({key: target.scheme for key, target in by_key.items()}):
+            log.warning("news_dropped", why="Its target is no longer given.", targets=dropped)
+        file.save(state.encode())
+        self._couriers = [
+            Courier(target, state.outboxes[key], pace, self._compose, self._save)
+            for key, target in by_key.items()
+        ]
+        self._subscription: Subscription | None = None
+        self._has_changed = asyncio.Event()
+        self._is_saving = asyncio.Lock()
+        self._save_problem: str | None = None
+
+    async def run(self) -> None:
+        """Until SIGTERM or SIGINT."""
+        stopping = asyncio.Event()
+        for number in signal.SIGTERM, signal.SIGINT:
+            asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+        async with asyncio.TaskGroup() as group:
+            parts = [self._follow(), self._watch_status(), self._keep_saving()]
+            parts += [courier.run() for courier in self._couriers]
+            tasks = [group.create_task(part) for part in parts]
+            await stopping.wait()
+            # A message that is on its way would be sent again after the restart.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_STOP_SECONDS):
+                    await asyncio.gather(*(each.is_sending.acquire() for each in self._couriers))
+            await self._save()
+            await self._is_saving.acquire()
+            # Repeated, because Python 3.11's `wait_for` can swallow a cancellation.
+            while running := [task for task in tasks if task.cancel()]:
+                await asyncio.wait(running, timeout=_ROUND_SECONDS)
+        log.info("stopped", unsent_targets=sum(bool(c.outbox.unsent) for c in self._couriers))
+
+    async def _follow(self) -> None:
+        settings, said = self._settings, None
+        while True:
+            subscription = Subscription(settings.mqtt, settings.redis, settings.namespace, None)
+            if self._state.reached is not None:
+                subscription.resume(self._state.reached)
+            try:
+                async with subscription:
+                    await self._read(subscription)
+            except BrokerError as error:
+                if str(error) != said:
+                    said = str(error)
+                    log.error("broker_unavailable", error=said)
+                await asyncio.sleep(_CONNECT_AGAIN_SECONDS)
+
+    async def _read(self, subscription: Subscription) -> None:
+        state, self._subscription = self._state, subscription
+        if state.reached is None:
+            state.reached = subscription.start
+            await self._save()
+        log.info("following", namespace=state.namespace, state=self._file.path)
+        async for event in subscription:
+            if event.type == "history_lost":
+                self._tell(state.ledger.notice_of_loss(event))
+            elif self._is_wanted(event):
+                self._tell(state.ledger.news_of(event))
+            state.advance(event.epoch, event.seq)
+            self._has_changed.set()
+
+    async def _watch_status(self) -> None:
+        patience = max(self._pace.wait_seconds, _TROUBLE_SECONDS_MIN)
+        ledger, former = self._state.ledger, None
+        well_at = changed_at = time.monotonic()
+        while True:
+            trouble = trouble_of(self._subscription.status if self._subscription else None)
+            now = time.monotonic()
+            if trouble != former:
+                former, changed_at = trouble, now
+            if trouble is None:
+                well_at = now
+            # A broker that has just come back has no status yet, which is no new trouble.
+            if trouble is None or now - (changed_at if ledger.trouble else well_at) >= patience:
+                self._tell(ledger.notice_of_trouble(trouble, datetime.now(UTC)))
+            await asyncio.sleep(_ROUND_SECONDS)
+
+    def _tell(self, item: News | Request | Notice | None) -> None:
+        if item is not None:
+            self._has_changed.set()
+            for courier in self._couriers:
+                courier.outbox.add(item)
+                courier.has_news.set()
+
+    def _compose(self, digest: Digest, characters_max: int) -> Message:
+        return self._composer.compose(digest, self._state.ledger, characters_max)
+
+    async def _keep_saving(self) -> None:
+        while True:
+            await self._has_changed.wait()
+            await self._save()
+            await asyncio.sleep(_SAVE_SECONDS)
+
+    async def _save(self) -> None:
+        """A full disk must not stop the alerts."""
+        async with self._is_saving:
+            self._has_changed.clear()
+            try:
+                await asyncio.to_thread(self._file.save, self._state.encode())
+                self._save_problem = None
+            except StateError as error:
+                self._has_changed.set()
+                if str(error) != self._save_problem:
+                    self._save_problem = str(error)
+                    log.error("state_not_saved", error=self._save_problem)

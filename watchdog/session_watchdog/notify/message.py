@@ -1,0 +1,183 @@
+"""Writes a digest as one message that a person can act on."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+from urllib.parse import quote
+
+from agents_sdk.wire import DEFAULT_NAMESPACE
+from session_watchdog.notify.digest import (
+    HUNG,
+    NAMES_MAX,
+    OVER_BUDGET,
+    WARNED,
+    Digest,
+    Group,
+    Request,
+)
+from session_watchdog.notify.ledger import Ledger
+from session_watchdog.notify.text import cut, inert
+from session_watchdog.terminal import printable
+
+TITLE_MAX = 150
+BODY_MAX = 3_000
+
+# The worst first: what a title or a heading says of so many, and what a list of counts does.
+_WORDS = {
+    "abort_failed": ("{} session{} could not be freed", "could not be freed"),
+    HUNG: ("{} session{} hung", "hung"),
+    "session_lost": ("{} session{} lost", "lost with the process"),
+    OVER_BUDGET: ("{} session{} aborted over budget", "aborted over budget"),
+    WARNED: ("{} warning{}", "warned of"),
+}
+_RESOLUTIONS = {
+    "session_aborted": "aborted",
+    "session_recovered": "recovered",
+    "session_ended": "ended",
+}
+
+
+class Message(NamedTuple):
+    title: str
+    body: str
+    kind: str
+    """Apprise's type: `failure`, `warning`, `info` or `success`."""
+
+
+@dataclass(frozen=True)
+class Composer:
+    namespace: str
+    dashboard: str | None = None
+    """Its root, with a trailing slash."""
+
+    def compose(self, digest: Digest, ledger: Ledger, characters_max: int) -> Message:
+        still_open = ledger.open_by_place()
+        title = self.title(_headline(digest))
+        # Many services count the title in.
+        room = max(min(characters_max - len(title) - 2, BODY_MAX), 1)
+        blocks = [notice.text for notice in digest.notices]
+        blocks += self._groups(digest, still_open, urgent=True)
+        blocks += map(self._request, digest.requests)
+        if digest.more_requests:
+            more = _many("{} more request{} for a decision", digest.more_requests)
+            blocks.append(f"{more}: {self._command('requests')}")
+        blocks += self._groups(digest, still_open, urgent=False)
+        blocks += (f"{_asker(each)}: {each.key} was {each.answer}." for each in digest.answered)
+        if digest.more_answered:
+            blocks.append(_many("{} more request{} ended.", digest.more_answered))
+        if elsewhere := sum(n for place, n in still_open.items() if place not in digest.groups):
+            blocks.append(_many("Still open elsewhere: {} incident{}.", elsewhere))
+        body = self._fitted(blocks, room, bool(digest.requests))
+        return Message(title, body, _kind(digest, still_open, ledger))
+
+    def title(self, headline: str) -> str:
+        where = "" if self.namespace == DEFAULT_NAMESPACE else f" ({inert(self.namespace, 64)})"
+        return cut(f"Watchdog{where}: {headline}", TITLE_MAX)
+
+    def _fitted(self, blocks: list[str], room: int, has_requests: bool) -> str:
+        """Whole blocks go from the end. Only the first is ever cut, and never within a line."""
+        rest = " and ".join(map(self._command, ["incidents", "requests"][: 1 + has_requests]))
+        for kept in range(len(blocks), 0, -1):
+            left_out = [f"… and {len(blocks) - kept} more: {rest}"] if kept < len(blocks) else []
+            if len(body := "\n\n".join(blocks[:kept] + left_out)) <= room:
+                return body
+        first, *others = blocks[0].split("\n")
+        body = cut(first, room)
+        for line in others:
+            if len(body) + 1 + len(line) <= room:
+                body += f"\n{line}"
+        return body
+
+    def _groups(self, digest: Digest, still_open: Counter[str], urgent: bool) -> Iterator[str]:
+        """What is still stuck is urgent. What is over comes after the requests."""
+        for place, group in sorted(digest.groups.items(), key=lambda each: _rank(each[1])):
+            if bool(still_open[place]) == urgent:
+                yield "\n".join(self._group(place, group, still_open[place]))
+
+    def _group(self, place: str, group: Group, still_open: int) -> Iterator[str]:
+        counts = group.counts
+        worst, heading = _heading(counts)
+        yield f"{heading} {place}"
+        words = {what: word for what, (_, word) in _WORDS.items() if what != worst} | _RESOLUTIONS
+        parts = [f"{counts[what]:,} {word}" for what, word in words.items() if what in counts]
+        if still_open:
+            parts.append(f"{still_open:,} still open")
+        yield f"Since {group.time}{': ' if parts else ''}{', '.join(parts)}."
+        if worst:
+            yield f"Cause: {_listed(group.reasons)}. {group.summary}"
+        yield f"Service: {_listed(group.services)}; session: {_listed(group.sessions)}"
+        if worst and group.incident:
+            yield self._command(f"show {group.incident}")
+        if self.dashboard and group.incident:
+            yield self._link(f"incidents/{group.incident}")
+
+    def _request(self, request: Request) -> str:
+        lines = [f"{_asker(request)} needs a decision: {request.key}"]
+        if request.id:
+            verbs = "requests", "approve", "deny"
+            lines += (self._command(f"{verb} {request.id}") for verb in verbs)
+            if self.dashboard:
+                lines.append(self._link(f"requests/{request.id}"))
+        return "\n".join(lines)
+
+    def _command(self, words: str) -> str:
+        if self.namespace != DEFAULT_NAMESPACE:
+            words += f" --namespace {shlex.quote(printable(self.namespace))}"
+        return f"session-watchdog {words}"
+
+    def _link(self, page: str) -> str:
+        return f"{self.dashboard}#/{page}?namespace={quote(self.namespace, safe='')}"
+
+
+def _headline(digest: Digest) -> str:
+    parts = [digest.notices[-1].title] if digest.notices else []
+    if digest.groups:
+        totals = sum((Counter(group.counts) for group in digest.groups.values()), Counter[str]())
+        worst, heading = _heading(totals)
+        places = [p for p, group in digest.groups.items() if not worst or worst in group.counts]
+        parts.append(f"{heading} {places[0] if len(places) == 1 else 'in several places'}")
+    if count := len(digest.requests) + digest.more_requests:
+        parts.append(_many("{} request{} for a decision", count))
+    if count := len(digest.answered) + digest.more_answered:
+        parts.append(_many("{} request{} ended", count))
+    return "; ".join(parts)
+
+
+def _asker(request: Request) -> str:
+    return f"Session {request.session} of {request.service}"
+
+
+def _heading(counts: dict[str, int]) -> tuple[str | None, str]:
+    """The worst of the news, or None if all is resolutions, and the words for it."""
+    for what, (words, _) in _WORDS.items():
+        if what in counts:
+            return what, _many(words, counts[what])
+    return None, _many("Resolved: {} incident{}", sum(counts.values()))
+
+
+def _rank(group: Group) -> list[int]:
+    return [-group.counts.get(what, 0) for what in _WORDS]
+
+
+def _kind(digest: Digest, still_open: Counter[str], ledger: Ledger) -> str:
+    """A pager may close its alarm on `success`, so that is kept for when nothing is wrong."""
+    whats = {what for group in digest.groups.values() for what in group.counts}
+    is_stuck = still_open and whats & {HUNG, "abort_failed"}
+    if is_stuck or "session_lost" in whats or (digest.notices and ledger.trouble):
+        return "failure"
+    if whats - _RESOLUTIONS.keys() or digest.requests:
+        return "warning"
+    if digest.notices and not digest.notices[-1].is_good:
+        return "warning"
+    return "info" if still_open or ledger.trouble else "success"
+
+
+def _many(words: str, count: int) -> str:
+    return words.format(f"{count:,}", "" if count == 1 else "s")
+
+
+def _listed(names: list[str]) -> str:
+    shown = names if len(names) < NAMES_MAX else [*names[: NAMES_MAX - 1], "…"]
+    return ", ".join(shown) or "none"

@@ -1,0 +1,140 @@
+"""All that `notify` must remember, and its stored form.
+
+The place in the log and each target's unsent news are saved as one, so that every event is either
+in a digest, sent, or still to be replayed.
+"""
+
+import json
+import os
+from collections import OrderedDict
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from agents_sdk.wire import Json
+from session_watchdog.notify.digest import Digest, Group, News, Notice, Request
+from session_watchdog.notify.ledger import Ledger
+from session_watchdog.records import BadRecord, checked, each, required
+
+STATE_VERSION = 1
+_EPOCHS_MAX = 10
+
+
+@dataclass
+class Outbox:
+    """One target's news."""
+
+    scheme: str
+    unsent: Digest = field(default_factory=Digest)
+    newer: Digest | None = None
+    """While a message is on its way, what is not in it. If it arrives, only this is left."""
+
+    def add(self, item: News | Request | Notice) -> None:
+        self.unsent.add(item)
+        if self.newer is not None:
+            self.newer.add(item)
+
+
+@dataclass
+class State:
+    namespace: str
+    salt: str = field(default_factory=lambda: os.urandom(16).hex())
+    reached: dict[str, int] | None = None
+    """The last `seq` taken in each epoch, the latest last. None before the first subscription."""
+    ledger: Ledger = field(default_factory=Ledger)
+    outboxes: dict[str, Outbox] = field(default_factory=dict)
+    """By a salted hash of the target's URL."""
+
+    def advance(self, epoch: str, seq: int) -> None:
+        reached = self.reached = self.reached or {}
+        reached[epoch] = max(seq, reached.get(epoch, 0))
+        if len(reached) > _EPOCHS_MAX:
+            del reached[next(iter(reached))]
+
+    def adopt(self, schemes: dict[str, str]) -> int:
+        """Leaves one outbox for each target given. Returns how many with news had no target.
+
+        A URL that was mended gets the news of the one that it replaces.
+        """
+        orphans = [outbox for key, outbox in self.outboxes.items() if key not in schemes]
+        self.outboxes = {key: self.outboxes[key] for key in schemes if key in self.outboxes}
+        for key, scheme in schemes.items():
+            if key not in self.outboxes:
+                heirs = (i for i, orphan in enumerate(orphans) if orphan.scheme == scheme)
+                index = next(heirs, None)
+                self.outboxes[key] = Outbox(scheme) if index is None else orphans.pop(index)
+        return sum(bool(orphan.unsent) for orphan in orphans)
+
+    def encode(self) -> bytes:
+        by_place: dict[str, list[str]] = {}
+        for incident, place in self.ledger.open.items():
+            by_place.setdefault(place, []).append(incident)
+        targets = {
+            key: {"scheme": outbox.scheme, **asdict(outbox.unsent)}
+            for key, outbox in self.outboxes.items()
+        }
+        document = {
+            "version": STATE_VERSION,
+            "namespace": self.namespace,
+            "salt": self.salt,
+            "reached": self.reached,
+            "trouble": self.ledger.trouble,
+            "open": by_place,
+            "targets": targets,
+        }
+        return json.dumps(document).encode()
+
+    @classmethod
+    def decode(cls, raw: bytes) -> "State":
+        try:
+            document = checked(json.loads(raw), dict, "the file")
+        except (ValueError, RecursionError):
+            raise BadRecord("it is not a JSON object") from None
+        if (version := required(document, "version", int)) != STATE_VERSION:
+            raise BadRecord(f"it is in version {version}, and this release reads {STATE_VERSION}")
+        by_place = required(document, "open", dict)
+        open = OrderedDict((id, place) for place in by_place for id in each(by_place, place, str))
+        return cls(
+            required(document, "namespace", str),
+            required(document, "salt", str),
+            None if document.get("reached") is None else _values(document, "reached", int),
+            Ledger(open, required(document, "trouble", str)),
+            {key: _outbox(found) for key, found in _values(document, "targets", dict).items()},
+        )
+
+
+def _values(document: Json, name: str, kind: type) -> dict[str, Any]:
+    found = required(document, name, dict)
+    return {key: checked(value, kind, name) for key, value in found.items()}
+
+
+def _texts(document: Json, *names: str) -> dict[str, Any]:
+    return {name: required(document, name, str) for name in names}
+
+
+def _outbox(found: Json) -> Outbox:
+    digest = Digest(
+        {place: _group(group) for place, group in _values(found, "groups", dict).items()},
+        list(map(_request, each(found, "requests", dict))),
+        required(found, "more_requests", int),
+        list(map(_request, each(found, "answered", dict))),
+        required(found, "more_answered", int),
+        [
+            Notice(**_texts(notice, "title", "text"), is_good=required(notice, "is_good", bool))
+            for notice in each(found, "notices", dict)
+        ],
+    )
+    return Outbox(required(found, "scheme", str), digest)
+
+
+def _request(found: Json) -> Request:
+    return Request(**_texts(found, "id", "session", "service", "key", "answer"))
+
+
+def _group(found: Json) -> Group:
+    return Group(
+        counts=_values(found, "counts", int),
+        sessions=each(found, "sessions", str),
+        services=each(found, "services", str),
+        reasons=each(found, "reasons", str),
+        **_texts(found, "time", "summary", "incident"),
+    )

@@ -1,0 +1,35 @@
+"""Keeps users' text from acting in a chat."""
+
+import re
+
+from session_watchdog.terminal import printable
+
+# Apprise escapes for the formats that it knows of, but many chats find mentions, links and markup
+# in plain text too, and have no escape for it. So these become characters that look like them.
+_LOOKALIKES = str.maketrans(
+    {
+        "@": "\N{FULLWIDTH COMMERCIAL AT}",
+        "<": "\N{SINGLE LEFT-POINTING ANGLE QUOTATION MARK}",
+        ">": "\N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK}",
+        "[": "\N{FULLWIDTH LEFT SQUARE BRACKET}",
+        "]": "\N{FULLWIDTH RIGHT SQUARE BRACKET}",
+        "*": "\N{ASTERISK OPERATOR}",
+        "`": "\N{MODIFIER LETTER GRAVE ACCENT}",
+        "~": "\N{TILDE OPERATOR}",
+        "|": "\N{DIVIDES}",
+        "&": "\N{FULLWIDTH AMPERSAND}",
+    }
+)
+# Only one that ends a word can close an emphasis, so `call_model` and `_run` stay as they are.
+_CLOSING_UNDERSCORE = re.compile(r"_(?![^\W_])")
+
+
+def inert(text: object, characters_max: int) -> str:
+    """On one line, cut, and with no mention, markup or URL."""
+    line = printable(str(text)[: characters_max + 1])
+    line = cut(line, characters_max).translate(_LOOKALIKES).replace("://", ":\N{DIVISION SLASH}/")
+    return _CLOSING_UNDERSCORE.sub("\N{FULLWIDTH LOW LINE}", line)
+
+
+def cut(text: str, characters_max: int) -> str:
+    return text if len(text) <= characters_max else text[: characters_max - 1] + "…"

@@ -1,0 +1,68 @@
+"""Reads the URLs that `notify` is given. No error repeats one, since it may hold a secret."""
+
+import re
+from collections.abc import Sequence
+from urllib.parse import urlsplit
+
+from session_watchdog.terminal import printable
+
+URLS_VARIABLE = "SESSION_WATCHDOG_NOTIFY_URLS"
+DASHBOARD_VARIABLE = "SESSION_WATCHDOG_DASHBOARD_URL"
+TARGETS_MAX = 32
+_FILE_BYTES_MAX = 256 * 1024
+_DASHBOARD_CHARACTERS_MAX = 200
+# A comma also separates the recipients within one URL.
+_GAP = re.compile(r"(?<![\s,])[\s,]+(?=[A-Za-z0-9]{1,32}://)")
+
+
+class BadUrls(ValueError):
+    pass
+
+
+def target_urls(arguments: Sequence[str], file: str | None, variable: str) -> list[str]:
+    texts = [*arguments, *(_lines_of(file) if file is not None else ())]
+    if not arguments and file is None:
+        texts = variable.splitlines()
+    found = (url.strip() for text in texts for url in _GAP.split(text))
+    urls = list(dict.fromkeys(url for url in found if url))
+    if not urls:
+        raise BadUrls(
+            "There is no URL, so nobody would be told. Give one as an argument, in"
+            f" {URLS_VARIABLE} or in a file with --urls-file, such as json://HOST/PATH."
+        )
+    if len(urls) > TARGETS_MAX:
+        raise BadUrls(f"There are {len(urls)} URLs. Give one `notify` at most {TARGETS_MAX}.")
+    return urls
+
+
+def _lines_of(path: str) -> list[str]:
+    if "://" in path:
+        raise BadUrls("--urls-file takes the name of a file. Give a URL without the flag.")
+    try:
+        with open(path, "rb") as file:
+            raw = file.read(_FILE_BYTES_MAX + 1)
+        if len(raw) <= _FILE_BYTES_MAX:
+            lines = raw.decode("utf-8-sig").splitlines()
+            return [line for line in lines if not line.lstrip().startswith("#")]
+        problem = f"it is over {_FILE_BYTES_MAX // 1024} KiB"
+    except OSError as error:
+        problem = str(error.strerror)
+    except UnicodeDecodeError:
+        problem = "it is not UTF-8"
+    raise BadUrls(f"{printable(path)} cannot be read ({problem}). It should hold one URL a line.")
+
+
+def dashboard_root(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        is_plain = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        is_plain = False
+    is_short = len(url) <= _DASHBOARD_CHARACTERS_MAX
+    if not (is_plain and is_short and url.isprintable()) or re.search(r"[\s@?#]", url):
+        raise BadUrls(
+            "--dashboard goes into every message, so it must be a plain address with no token or"
+            f" password, of up to {_DASHBOARD_CHARACTERS_MAX} characters, such as"
+            " https://watchdog.example.com/."
+        )
+    return url.rstrip("/") + "/"
