@@ -37,6 +37,7 @@ _SIZES = {
     "relay_backlog_events": "Events that the MQTT broker has yet to acknowledge.",
     "export_backlog_snapshots": "Snapshots that have yet to be written to files.",
     "held_back_aborts": "Aborts that wait under the cap of aborts_per_second.",
+    "pending_requests": "Requests that wait for a person to approve or deny them.",
 }
 
 

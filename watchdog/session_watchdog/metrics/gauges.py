@@ -26,6 +26,7 @@ class Sizes(NamedTuple):
     unsent_events: int
     unexported_snapshots: int
     held_back_aborts: int
+    pending_requests: int
 
 
 class Gauges:

@@ -4,7 +4,7 @@
 -- ARGV[1]  the daemon's token for its term as leader
 --
 -- Returns {} if another daemon leads, or {sessions, holders, open incidents, events that the broker
--- has yet to take, snapshots to export, aborts held back}
+-- has yet to take, snapshots to export, aborts held back, requests that wait for a person}
 
 local NOTICED_MAX = 1000
 
@@ -28,4 +28,5 @@ return {
   math.max((tonumber(seq) or 0) - (tonumber(sent) or 0), 0),
   size('ZCARD', 'export-order'),
   size('LLEN', 'held-back'),
+  size('ZCARD', 'requests-pending'),
 }
