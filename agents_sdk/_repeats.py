@@ -104,12 +104,13 @@ class Repeats:
         self._recent: deque[tuple[object, str]] = deque(maxlen=CYCLE_MAX)
         # For each length of cycle, how many calls in a row equalled the one that far back.
         self._matched = [0] * CYCLE_MAX
-        self.turns = 0
+        self.calls = self.turns = 0
         self.tools: tuple[str, ...] = ()
 
     def add(self, tool: str, digest: object) -> None:
         earlier = [seen for seen, _ in reversed(tuple(self._recent))]
         self._recent.append((digest, tool))
+        self.calls += 1
         turns, length = 1, 1
         for back, seen in enumerate(earlier):
             self._matched[back] = self._matched[back] + 1 if seen == digest else 0

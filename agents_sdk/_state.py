@@ -60,6 +60,8 @@ class Holder:
         self.runs: dict[int, Run] = {}
         self.urgent: deque[Run] = deque()
         self.changed: deque[Run] = deque()
+        self.instrumented: dict[str, Any] = {}
+        """The terms of each integration that is on for its sessions."""
         self.spending = threading.RLock()
         """Held by a spender while it adds. The keeper reads `Run.spent` without it."""
 
@@ -125,6 +127,8 @@ class Scope:
     """Who opened it. Plain steps leave this out, for speed."""
     guest = False
     """Opened by a thread that the session's context had not reached."""
+    is_call = False
+    """A framework's model call, tool or node. Whatever runs it works for the session."""
     on: str | None = None
     lock: LockFacts | None = None
 
@@ -188,6 +192,8 @@ class Run:
     """The package that opened the session, which is the user's code wherever it is installed."""
     stands_in = False
     """It is no session, but stands for code outside any that blocks an event loop."""
+    is_program = False
+    """It is the whole process, under `run --instrument`."""
     froze_process = False
     """Its own code held the GIL, so a freeze of the process earns it no credit."""
     cancelling_at_entry = 0
@@ -214,6 +220,9 @@ class Run:
     unmet: tuple[str, ...] = ()
     """The pre-flight checks that keep it in the phase `BLOCKED_WAITING`."""
     trace_id: str | None = None
+    end_trace: Callable[[], None] | None = None
+    on_progress: Callable[[], None] | None = None
+    """Called at the next progress, if `attention` is set."""
     failed = False
     """Its block was left by an exception."""
 
