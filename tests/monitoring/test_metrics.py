@@ -85,7 +85,9 @@ def counted(scrape):
 def test_verdicts_and_outcomes_are_counted_once_across_a_takeover(world, leader):
     standby, process = Watched(world), world.process()
     first = process.open("first", idle=1)
-    world.watched(1.3)
+    world.watched(1.1)
+    process.answer_bell()
+    world.watched(0.05)
     first.touch()
     world.watched(0.2)
     assert counted(standby.scrape()) == {} and "sessions" not in standby.scrape()

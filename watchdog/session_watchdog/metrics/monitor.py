@@ -1,6 +1,7 @@
 """Answers scrapes and health checks from memory."""
 
 import asyncio
+import threading
 import time
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
@@ -33,6 +34,7 @@ class Monitor:
         build = Info(PREFIX + "build", "The release of this daemon.", registry=registry)
         build.info({"version": version("session-watchdog")})
         ProcessCollector(registry=registry)
+        self._is_writing = threading.Lock()
         self._page, self._page_until = b"", clock()
 
     async def run(self) -> None:
@@ -42,11 +44,13 @@ class Monitor:
                 group.create_task(each.keep_reading())
 
     def metrics(self) -> bytes:
-        if (now := self._clock()) >= self._page_until:
-            began = time.thread_time()
-            self._page = generate_latest(self._registry)
-            self._page_until = now + (time.thread_time() - began) * _REUSE_FACTOR
-        return self._page
+        """For a thread: with many namespaces it takes longer than a tick."""
+        with self._is_writing:
+            if (now := self._clock()) >= self._page_until:
+                began = time.thread_time()
+                self._page = generate_latest(self._registry)
+                self._page_until = now + (time.thread_time() - began) * _REUSE_FACTOR
+            return self._page
 
     def health(self) -> tuple[bool, Json]:
         """Whether all is well, and why. It names no address, since it needs no token."""
