@@ -4,11 +4,16 @@ from agents_sdk.workflow._checkpoints import Checkpoint, Checkpoints
 from agents_sdk.workflow._errors import (
     CheckpointError,
     IllegalMove,
+    PathRefused,
+    PlanFailed,
     PreflightFailed,
     Superseded,
     VerificationFailed,
 )
+from agents_sdk.workflow._output import mask_secrets, trim_output
+from agents_sdk.workflow._paths import allowed_path
 from agents_sdk.workflow._phases import Phase, Phases
+from agents_sdk.workflow._plan import Plan
 from agents_sdk.workflow._stage import Stage, current_stage
 
 __all__ = [
@@ -16,11 +21,17 @@ __all__ = [
     "CheckpointError",
     "Checkpoints",
     "IllegalMove",
+    "PathRefused",
     "Phase",
     "Phases",
+    "Plan",
+    "PlanFailed",
     "PreflightFailed",
     "Stage",
     "Superseded",
     "VerificationFailed",
+    "allowed_path",
     "current_stage",
+    "mask_secrets",
+    "trim_output",
 ]

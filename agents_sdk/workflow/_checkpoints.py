@@ -14,7 +14,7 @@ from agents_sdk._state import Run
 from agents_sdk.workflow._errors import CheckpointError
 from agents_sdk.workflow._ledger import Claim, Ledger
 from agents_sdk.workflow._location import Location
-from agents_sdk.workflow._means import AWAITING, BLOCKING, run_blocking
+from agents_sdk.workflow._means import AWAITING, BLOCKING, refuse_async, run_blocking
 from agents_sdk.workflow._schema import (
     ONE_SESSION,
     SESSIONS,
@@ -76,8 +76,13 @@ class Checkpoints:
         rows = self._transact(lambda sql: sql(select, *values, most), "Nothing was listed.")
         return [
             Checkpoint(
-                *(unescaped(service), unescaped(session), unescaped(stage)),
-                *(bool(done), attempts, idempotency_key, datetime.fromtimestamp(at, UTC)),
+                unescaped(service),
+                unescaped(session),
+                unescaped(stage),
+                bool(done),
+                attempts,
+                idempotency_key,
+                datetime.fromtimestamp(at, UTC),
             )
             for service, session, stage, done, attempts, idempotency_key, at in reversed(rows or [])
         ]
@@ -144,9 +149,10 @@ class Checkpoints:
         if path := self._store.location.path:
             try:
                 os.stat(path)
-            except OSError as error:
-                if isinstance(error, FileNotFoundError):
-                    return None
+            except FileNotFoundError:
+                return None
+            except OSError:
+                pass  # The transaction fails too, and says why.
         return run_blocking(self._store.transact(BLOCKING, work, otherwise))
 
 
@@ -171,6 +177,7 @@ class Stages:
 
     def once(self, session: Session, key: str, fn: Callable[[], object], how: StageOptions) -> Any:
         spec = Spec.checked(key, fn, how)
+        refuse_async(spec.fn, spec.verify, spec.check, spec.compensate)
         return run_blocking(Call(spec, session, ledger_of(session), BLOCKING, {}).result())
 
     async def aonce(

@@ -112,9 +112,8 @@ class Ledger:
         return found or new_entry()
 
     async def write(self, means: Means, key: str, entry: Entry) -> None:
-        is_result = entry.result is not None
-        otherwise = "ran, but may not be stored" if is_result else "was not started"
-        await self._transact(means, key, self._upsert(key, entry), otherwise, is_result)
+        otherwise = "ran, but may not be stored" if entry.result else "was not started"
+        await self._transact(means, key, self._upsert(key, entry), otherwise, True)
 
     async def erase(self, means: Means, key: str) -> None:
         def work(sql: Transaction) -> None:

@@ -51,11 +51,7 @@ class _Blocking:
         if inspect.isawaitable(value):
             if inspect.iscoroutine(value):
                 value.close()
-            name = getattr(function, "__qualname__", type(function).__name__)
-            raise Misuse(
-                f"{name} is async, so a blocking call cannot wait for it."
-                " Use `await s.aonce(...)` or `await plan.arun()`."
-            )
+            raise _cannot_wait(function)
         return value
 
     async def sleep(self, session: Session, seconds: float) -> None:
@@ -71,6 +67,20 @@ class _Blocking:
 
 AWAITING: Means = _Awaiting()
 BLOCKING: Means = _Blocking()
+
+
+def refuse_async(*functions: object) -> None:
+    """Before a blocking stage begins, so that the mistake does not leave it unfinished."""
+    for function in filter(inspect.iscoroutinefunction, functions):
+        raise _cannot_wait(function)
+
+
+def _cannot_wait(function: object) -> Misuse:
+    name = getattr(function, "__qualname__", type(function).__name__)
+    return Misuse(
+        f"{name} is async, so a blocking call cannot wait for it."
+        " Use `await s.aonce(...)` or `await plan.arun()`."
+    )
 
 
 def run_blocking(logic: Coroutine[Any, Any, _T]) -> _T:

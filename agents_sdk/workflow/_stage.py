@@ -12,6 +12,7 @@ from typing import Any, Self
 from agents_sdk import _checks
 from agents_sdk._errors import Abort
 from agents_sdk._session import Session, StageOptions
+from agents_sdk._steps import Step
 from agents_sdk.wire import checked_name
 from agents_sdk.workflow import _preflight
 from agents_sdk.workflow._errors import VerificationFailed
@@ -160,37 +161,41 @@ class Call:
         return None
 
     async def _finish(self, result: object) -> str:
-        key, verify = self.spec.key, self.spec.verify
-        text = as_json(key, result)
+        key, text = self.spec.key, None
         self._phases.move(Phase.VERIFYING)
-        if verify is not None:
-            judged = lambda: _preflight.objection(self._means, verify, json.loads(text))  # noqa: E731
-            if why := await self._watched(f"{key}: verify", judged):
+        if self.spec.verify is not None:
+            text = as_json(key, result)
+            with self._step(f"{key}: verify"):
+                why = await _preflight.objection(self._means, self.spec.verify, json.loads(text))
+            if why:
                 raise VerificationFailed(
                     f"The verifier of stage {key!r} {why}, so the result was not stored."
                     " The stage counts as unfinished."
                 )
         # The effect has happened, so an abort that comes now must not cost its record.
         with self._session.shield():
+            text = text or as_json(key, result)
             await self._ledger.write(self._means, key, self.entry._replace(result=text))
             self._phases.move(Phase.COMPLETED)
         return text
 
-    async def _call(self, step: str, function: Callable[[], object]) -> object:
-        return await self._watched(step, lambda: self._means.call(function))
+    def _step(self, name: str) -> Step:
+        return self._session.step(name, timeout=self.spec.timeout, idle=self.spec.idle)
 
-    async def _watched(self, step: str, work: Callable[[], Any]) -> object:
-        with self._session.step(step, timeout=self.spec.timeout, idle=self.spec.idle):
+    async def _call(self, step: str, function: Callable[[], object]) -> object:
+        with self._step(step):
             before = self._disturbances()
-            value = await work()
+            value = await self._means.call(function)
         # Code that swallowed the abort, or whose socket or child was ended, returns half a result.
         if self._disturbances() != before:
             raise Abort
         return value
 
     def _disturbances(self) -> list[object]:
-        return [
-            (dict(run.stop.told), bool(run.releases))
+        """What an abort has done so far. One that is only marked has touched nothing."""
+        done = (
+            (dict(run.stop.told), bool(run.releases) and not run.shields)
             for run in self._runs
-            if run.stop is not None and not run.shields and (run.stop.told or run.releases)
-        ]
+            if run.stop is not None
+        )
+        return [each for each in done if any(each)]

@@ -40,8 +40,7 @@ class Store:
     ) -> _T:
         """Returns once `work` is committed. `otherwise` tells the user what a failure means.
 
-        A cancel withdraws work that is still queued, unless it `must_land`. Otherwise it waits
-        for the outcome, or the next call could overtake this one.
+        A cancel waits for work that `must_land`, or the next call could overtake it.
         """
         if self._pid != os.getpid():
             self._start_afresh()
@@ -58,7 +57,8 @@ class Store:
                 await means.wait(outcome, left)
             except asyncio.CancelledError as error:
                 cancel = error
-                if not must_land and outcome.cancel():
+                if not must_land:
+                    outcome.cancel()
                     break
         if cancel is not None:
             raise cancel
