@@ -248,7 +248,7 @@ class Run:
         self.dead_tasks: list[dict[str, Any]] = []
         self.warnings_due: list[StallWarning] = []
         self.guarded_calls: dict[GuardedCall, None] = {}
-        self._fate: list[Stop | None] = []
+        self._fate: dict[None, Stop | None] = {}
 
     @property
     def id(self) -> str:
@@ -261,8 +261,7 @@ class Run:
 
     def settle(self, stop: Stop | None) -> Stop | None:
         """The block's exit (None) and an abort race through here, and the first one stands."""
-        self._fate.append(stop)
-        return self._fate[0]
+        return self._fate.setdefault(None, stop)
 
     def lineage(self) -> Iterator[Run]:
         run: Run | None = self

@@ -192,6 +192,17 @@ class Census:
             return entry is not None and entry in thread.frames and not threads.is_pool_frame(entry)
         return True
 
+    def place_of(self, scope: Scope) -> str | None:
+        """The line where the work in `scope` is stuck."""
+        run = scope.run
+        # In a burst this is nearly every case, and it needs no survey of the process.
+        if run.generator is None and (task := self.task_in_block(run)):
+            worker = self.task_worker(task)
+            is_own_wait = scope.frame in worker.frames and not worker.delegation.to
+            if is_own_wait and (place := _frames.users_place(worker.frames, run.package)):
+                return place
+        return stuck_at(run, scope, self.workers_of(run))
+
     def workers_of(self, run: Run) -> list[Worker]:
         """Every live task and thread of the run, with the pool jobs that they wait for."""
         own_threads = self.threads_of(run)

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
-from agents_sdk._inspect.census import Census, stuck_at
+from agents_sdk._inspect.census import Census
 from agents_sdk._inspect.frames import users_place
 from agents_sdk._keeper import limits
 from agents_sdk._keeper.limits import Limit, ceil_ms, floor_ms
@@ -119,7 +119,8 @@ class Leases:
             return
         before = lease.reprieved.union(lease.overdue)
         lease.overdue = {limit.key: limit for limit in overdue}
-        lease.reprieved = before.difference(lease.overdue)
+        if before:
+            lease.reprieved = before.difference(lease.overdue)
         if lease.reprieved:
             standing = () if lease.run.stop else limits.limits_of(lease.run, scopes)
             lease.reprieved &= {each.key for each in standing}
@@ -136,9 +137,7 @@ class Leases:
             place = run.repeated.place
         else:
             scope = limits.stalled_scope(limit.scope, scopes)
-            place = self._blocking_place(lease) or stuck_at(
-                scope.run, scope, self._census.workers_of(scope.run)
-            )
+            place = self._blocking_place(lease) or self._census.place_of(scope)
         return place and shown_name(place)
 
     def _blocking_place(self, lease: Lease) -> str | None:

@@ -71,7 +71,7 @@ class Warnings:
                 continue
             scope.warned = True
             leaf, step = limits.stalled_scope(scope, scopes), limits.step_name(scope)
-            place = stuck_at(leaf.run, leaf, self._census.workers_of(leaf.run))
+            place = self._census.place_of(leaf)
             summary = f"Step {step!r} has run for {now - scope.began:.1f} s, past {after:g} s."
             quiet = now - limits.progress_in(scope, scopes)
             self._warn(run, (id(scope), scope.began), "slow_step", step, place, quiet, summary)
