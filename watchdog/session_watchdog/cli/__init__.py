@@ -12,7 +12,7 @@ import click
 _COMMANDS = (
     "serve", "demo", "ps", "incidents", "show", "abort", "snapshot", "requests", "approve", "deny",
     "watch", "run", "doctor",
-    "suggest",
+    "notify", "suggest",
 )  # fmt: skip
 _URL = re.compile(r"\w://\S+")
 
