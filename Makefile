@@ -30,7 +30,8 @@ demo: $(VENV)/.has-runtime ## Stage five hangs on private servers, and see each 
 
 test: $(VENV)/.has-dev $(OLD_REDIS_PY) $(FRAMEWORKS) ## Run the tests, or some: ARGS="tests/sdk -k shield"
 	@sh scripts/install-programs.sh redis-server mosquitto mosquitto_sub mosquitto_pub \
-		faketime openssl node chromium $(if $(filter Linux,$(shell uname -s)),systemd-analyze)
+		faketime openssl node initdb chromium \
+		$(if $(filter Linux,$(shell uname -s)),systemd-analyze)
 	@sh scripts/install-promtool.sh
 	@sh scripts/run-tests.sh $(PY) -n $(WORKERS) --dist worksteal $(ARGS)
 

@@ -15,13 +15,25 @@ package_of() {
     brew:faketime | conda:faketime) echo libfaketime ;;
     conda:chromium) ;;
     brew:redis-server) echo redis ;;
+    brew:initdb) echo postgresql@17 ;;
+    *:initdb) echo postgresql ;;
     *) echo "$2" ;;
     esac
+}
+
+# Debian and Homebrew keep PostgreSQL's server off PATH. tests/workflow/postgres.py looks here too.
+has_postgres() {
+    for found in /usr/lib/postgresql/*/bin/initdb /opt/homebrew/opt/postgresql*/bin/initdb \
+        /usr/local/opt/postgresql*/bin/initdb /home/linuxbrew/.linuxbrew/opt/postgresql*/bin/initdb; do
+        [ ! -x "$found" ] || return 0
+    done
+    return 1
 }
 
 missing_of() {
     for program in "$@"; do
         has "$program" || { [ "$program" = redis-server ] && has valkey-server; } ||
+            { [ "$program" = initdb ] && has_postgres; } ||
             printf '%s ' "$program"
     done
 }

@@ -36,7 +36,7 @@ can_use() {
 install_with_apt() {
     sudo=$([ "$(id -u)" = 0 ] || echo sudo)
     echo "Installing with ${sudo:+sudo }apt-get: $*"
-    case " $* " in *" redis-server "* | *" mosquitto "*)
+    case " $* " in *" redis-server "* | *" mosquitto "* | *" postgresql "*)
         echo "These packages may also start system services, which nothing here uses." ;;
     esac
     # One broken source fails the update, though the others may have all that is needed.

@@ -11,8 +11,7 @@ import click
 
 _COMMANDS = (
     "serve", "demo", "ps", "incidents", "show", "abort", "snapshot", "requests", "approve", "deny",
-    "watch", "run", "doctor",
-    "notify", "suggest",
+    "watch", "notify", "run", "suggest", "checkpoints", "doctor",
 )  # fmt: skip
 _URL = re.compile(r"\w://\S+")
 
