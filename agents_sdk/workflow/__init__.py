@@ -1,5 +1,7 @@
 """Work that resumes after an abort: checkpoints, phases, plans, and helpers for a tool's output."""
 
+from agents_sdk.workflow._ask import aask, ask
+from agents_sdk.workflow._ask_ticket import Answer
 from agents_sdk.workflow._checkpoints import Checkpoint, Checkpoints
 from agents_sdk.workflow._errors import (
     CheckpointError,
@@ -17,6 +19,7 @@ from agents_sdk.workflow._plan import Plan
 from agents_sdk.workflow._stage import Stage, current_stage
 
 __all__ = [
+    "Answer",
     "Checkpoint",
     "CheckpointError",
     "Checkpoints",
@@ -30,7 +33,9 @@ __all__ = [
     "Stage",
     "Superseded",
     "VerificationFailed",
+    "aask",
     "allowed_path",
+    "ask",
     "current_stage",
     "mask_secrets",
     "trim_output",

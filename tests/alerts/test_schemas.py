@@ -94,6 +94,15 @@ def test_real_events_statuses_and_snapshots_hold_only_what_the_schemas_list(priv
             input()
     """)
     alerts.wait("snapshot_failed", sessionId="unwritten")
+    stack.agent("""
+        from agents_sdk.workflow import ask
+        with Watchdog().session("asks") as s:
+            ask(s, "refund", "Refund?")
+            ask(s, "ship", "Ship?", timeout=0.5)
+            input()
+    """)
+    stack.cli("deny", alerts.wait("input_needed")["requestId"], "--by", "ann")
+    alerts.wait("input_expired")
     doomed = stack.agent("""
         with Watchdog(lease=0.2).session("killed") as s, s.step("download"):
             input()

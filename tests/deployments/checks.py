@@ -37,6 +37,11 @@ _AGENT = """
         except SessionAborted as e:
             say(name, reason=e.reason, redis=redis.__version__, imported=imported)
 """
+_ASKER = """
+    from agents_sdk.workflow import ask
+    with Watchdog().session("asks") as s:
+        say(ask(s, "refund", "Refund?").outcome)
+"""
 
 
 def at(url, server):
@@ -61,6 +66,20 @@ def free_a_hang(stack, agent, name):
     assert stack.snapshot(sessionId=name)["sessionId"] == name
     assert stack.alerts.of(sessionId="healthy") == []
     return said
+
+
+def start_asker(stack, env=None):
+    asker = stack.agent(_ASKER, env=env)
+    stack.alerts.wait("input_needed")
+    return asker
+
+
+def approve(stack, asker, env=None):
+    id = stack.alerts.wait("input_needed")["requestId"]
+    wait_for(lambda: stack.client.exists(stack.keys("request", id)), lambda: asker.log)
+    assert stack.cli("approve", id, "--by", "ann", env=env).returncode == 0
+    asker.wait("approved")
+    asker.finish()
 
 
 def prove(stack, agent_env=None, daemon_env=None):

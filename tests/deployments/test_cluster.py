@@ -1,10 +1,12 @@
 from deployments.checks import (
+    approve,
     assert_both_sides_say,
     at,
     free_a_hang,
     listed_sessions,
     look_through,
     start_agent,
+    start_asker,
 )
 from deployments.topologies import PASSWORD, Cluster, documented_users, installed, url_of
 from support.waiting import wait_for
@@ -31,6 +33,7 @@ def test_one_daemon_serves_namespaces_on_different_nodes_over_tls_with_least_rig
         env = {"SESSION_WATCHDOG_REDIS_URL": agent_url, "PYTHONPATH": str(path)}
         free_a_hang(stack, start_agent(stack, env), "hung")
         assert listed_sessions(stack, {"SESSION_WATCHDOG_REDIS_URL": operator_url}) == ["healthy"]
+    approve(stack, start_asker(stack, env), {"SESSION_WATCHDOG_REDIS_URL": operator_url})
     assert [node.ask("DBSIZE") > 0 for node in cluster.nodes] == [False, True, True]
 
 

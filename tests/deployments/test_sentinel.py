@@ -1,10 +1,12 @@
 from deployments.checks import (
+    approve,
     assert_both_sides_say,
     at,
     free_a_hang,
     listed_sessions,
     look_through,
     start_agent,
+    start_asker,
 )
 from deployments.topologies import (
     PASSWORD,
@@ -33,7 +35,11 @@ def test_both_sides_leave_an_old_primary_that_still_takes_writes(tmp_path, closi
     free_a_hang(stack, agent, "before")
     # Sentinel would demote it after some seconds. Now it cannot, so only Sentinel's word moves us.
     servers.primary.add_user("default", ["-slaveof", "-replicaof"])
+    asker = start_asker(stack)
     servers.fail_over_by_hand()
+    look_through(stack, servers.replica)
+    stack.alerts.wait("history_lost")
+    approve(stack, asker)
     assert_carries_on_at_the_replica(stack, agent, servers)
     assert servers.primary.ask("ROLE")[0] == b"master"
 

@@ -31,6 +31,12 @@ _DEADLOCK = """
         await asyncio.gather(wait("a", "b"), wait("b", "a"))
     asyncio.run(main())
 """
+_ASKS = """
+    from agents_sdk.workflow import ask
+    with Watchdog().session("asks") as s:
+        answers = ask(s, "ship", "Ship?", timeout=0.3), ask(s, "refund", "Refund?")
+        say("answers", outcomes=[each.outcome for each in answers])
+"""
 _FROZEN = """
     import re
     try:
@@ -76,7 +82,11 @@ def test_the_documented_rights_are_enough_for_everything(
 
     incident = stack.alerts.wait("session_aborted", sessionId="hung")["incidentId"]
     assert "healthy" in listed_sessions(stack, as_operator)
+    asking = stack.agent(_ASKS, env=as_agent)
+    request = stack.alerts.wait("input_needed", stagnantStep="refund")["requestId"]
     for command in (
+        ["requests", "--all"],
+        ["approve", request, "--by", "ann"],
         ["incidents"],
         ["show", incident[:8]],
         ["snapshot", "healthy"],
@@ -85,6 +95,7 @@ def test_the_documented_rights_are_enough_for_everything(
     ):
         result = stack.cli(*command, env=as_operator)
         assert result.returncode == 0, result.stdout + result.stderr
+    asking.wait("answers", outcomes=["expired", "approved"])
     assert daemon.terminate() == 0
     assert server.ask("ACL", "LOG") == []
 
