@@ -41,7 +41,8 @@ def requests(
 
     async def read(namespace: Namespace) -> list[Json]:
         # By id, since one that is answered meanwhile is met twice.
-        listed, skipped = {}, []
+        listed: dict[str, Json] = {}
+        skipped = []
         for settled in (False, True) if with_settled else (False,):
             async for page in question_pages(namespace, settled=settled):
                 skipped += page.skipped
