@@ -1,6 +1,7 @@
 """Opens and closes runs: finds the parent, and records who runs the block."""
 
 import math
+import sys
 import threading
 from types import FrameType
 
@@ -20,6 +21,7 @@ from agents_sdk._state import (
     running_task,
 )
 from agents_sdk._steps import lower_shield, with_statement
+from agents_sdk._tracing import TRACE_MODULE, join_trace
 
 NESTING_MAX = 100
 
@@ -55,6 +57,9 @@ def open_run(run: Run, above: Scope | None, caller: FrameType) -> None:
         run.task, run.cancelling_at_entry = task, task.cancelling()
         run.loop = task.get_loop()
         watch_loop(run.loop)
+
+    if TRACE_MODULE in sys.modules:
+        join_trace(run)
 
     around = enclosing(current.get()).run
     root.outer = innermost_open(current.get())
@@ -104,4 +109,6 @@ def close_run(run: Run) -> Stop | None:
     # A process may be ended right after its only session, as a pool's worker is.
     if stop is not None or (run.deadline != math.inf and len(run.holder.runs) == 1):
         run.call_keeper()
+    if run.end_trace is not None:
+        run.end_trace()
     return stop

@@ -1,5 +1,6 @@
 """Decides which threads an abort may stop."""
 
+import asyncio
 import math
 from types import FrameType
 
@@ -19,6 +20,7 @@ class Crew:
         self._survey_at = -math.inf
         self._jobs: set[Awaited] = set()
         self._awaited: set[Task] = set()
+        self._shared: set[Delegate] = set()
         self._unclaimed: set[FrameType] = set()
         self.is_certain = True
 
@@ -28,7 +30,8 @@ class Crew:
         if now >= self._survey_at and not run.closed:
             # Cancelling an await cuts the only link from a task to its job, so this comes first.
             workers = self._census.workers_of(run)
-            attached = self._split(workers)[0]
+            attached, strays = self._split(workers)
+            self._shared |= _behind_shields(attached, strays)
             self._jobs |= jobs_awaited(attached, run)
             self._awaited.update(
                 each.strand
@@ -57,12 +60,24 @@ class Crew:
         self._awaited = {each for each in self._awaited if not each.done()}
         return [each for each in self._awaited if each.cancelling()]
 
+    def background(self) -> list[Task]:
+        """Tasks that outlive the block in a framework's call, which is the session's work."""
+        calls = (each for each in list(self._run.scopes) if each.is_call)
+        return [
+            task
+            for task in dict.fromkeys(each.strand for each in calls)
+            if isinstance(task, asyncio.Task) and task is not self._run.task
+            if not task.done() and task.get_loop().is_running() and task not in self._shared
+        ]
+
     def _is_doubtful(self, thread: Worker) -> bool:
         """Only its context says it is ours: no await of the block's, and no step of its own."""
-        job = thread.job
+        job, scope = thread.job, thread.scope
         if job is None or job.future in self._jobs:
             return False
-        return thread.scope.frame not in thread.frames
+        if scope.is_call and not scope.closed and scope.strand not in self._shared:
+            return False
+        return scope.frame not in thread.frames
 
     def _split(self, workers: list[Worker]) -> tuple[list[Worker], list[Worker]]:
         """Those that the block runs or waits for, and the tasks that it does not."""
@@ -83,6 +98,15 @@ class Crew:
                 return attached, [each for each in rest if not isinstance(each.strand, int)]
             attached += [each for each in rest if each.is_among(reached)]
             rest = [each for each in rest if not each.is_among(reached)]
+
+
+def _behind_shields(attached: list[Worker], strays: list[Worker]) -> set[Delegate]:
+    """What the block awaits through `asyncio.shield`, and all that those wait for in turn."""
+    shared = {to for each in attached if each.delegation.is_shielded for to in each.delegation.to}
+    while reached := [each for each in strays if each.strand in shared]:
+        shared.update(to for each in reached for to in each.delegation.to)
+        strays = [each for each in strays if each not in reached]
+    return shared
 
 
 def _call(thread: Worker) -> FrameType:

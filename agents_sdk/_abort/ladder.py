@@ -63,10 +63,12 @@ class Ladder:
             each.strand: each.job.future if each.job and not _own_block(each) else None
             for each in self.threads
         }
-        released, unwinding = False, self._crew.unwinding() if was_closed else []
+        released = False
+        unwinding = [*self._crew.unwinding(), *self._crew.background()] if was_closed else []
         if not run.shields:
             for each in unwinding:
-                stop.told.setdefault(each, now)
+                if each.cancelling():
+                    stop.told.setdefault(each, now)
                 self._stop_task(each, run.thread, now, inside_block=False)
             for thread in self.threads:
                 self._stop_thread(thread, now)

@@ -14,6 +14,7 @@ _DELICATE_FUNCTIONS = {
     "__aenter__", "__aexit__", "__del__", "__enter__", "__exit__", "_acquireLock", "_releaseLock",
     "_acquire_restore", "_release_save", "acquire", "release",
 }  # fmt: skip
+_OURS = "agents_sdk._", "agents_sdk.guard._", "agents_sdk.integrations."
 
 
 @collector_paused()
@@ -22,7 +23,7 @@ def may_interrupt(top: FrameType, parked: bool) -> bool:
     frame: FrameType | None = top
     while frame is not None and origin(frame.f_code.co_filename) == "stdlib":
         frame = frame.f_back
-    if frame is not None and module_of(frame).startswith(("agents_sdk._", "agents_sdk.guard._")):
+    if frame is not None and module_of(frame).startswith(_OURS):
         return False
     if is_condition_wait(top):
         return True

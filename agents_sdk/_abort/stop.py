@@ -57,6 +57,8 @@ def attend(run: Run, asks_to_work: bool = False, spends: bool = False) -> None:
     stop = run.stop
     if stop is None:
         run.attention = False
+        if callback := run.on_progress:
+            callback()
         run.mark_urgent()
         # The keeper sets `stop` and then `attention`, so an abort cannot slip between the two.
         if (stop := run.stop) is None:

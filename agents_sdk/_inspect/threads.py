@@ -2,7 +2,7 @@
 
 import asyncio
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextvars import Context
 from dataclasses import dataclass
@@ -46,11 +46,21 @@ def job_of(frames: Sequence[FrameType]) -> Job | None:
                 return None
             # Python 3.14 keeps the call in a tuple.
             call = getattr(runner, "fn", None) or getattr(runner, "task", [None])[0]
-            return Job(_scope_entered_by(call), future, depth)
+            return Job(_scope_declared(frames[depth:]) or _scope_entered_by(call), future, depth)
         scope = _scope_entered_by(names.get("context") or getattr(runner, "_target", None))
         if scope is not NOWHERE:
             return Job(scope, None, depth)
     return None
+
+
+def work_for(scope: Scope, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Shows whose job this is, where a library has hidden the context from `job_of`."""
+    return call(*args, **kwargs)
+
+
+def _scope_declared(frames: Sequence[FrameType]) -> Scope | None:
+    declaring = (each for each in frames[:_RUNNER_DEPTH_MAX] if each.f_code is work_for.__code__)
+    return next((locals_of(each).get("scope") for each in declaring), None)
 
 
 def _scope_entered_by(call: object) -> Scope:

@@ -20,6 +20,8 @@ class Health:
     """Threads that still work for a session whose abort has failed."""
     problem: str | None
     """Why sessions are not being watched, and what to do about it."""
+    blind_spots: tuple[str, ...] = ()
+    """What `Watchdog.instrument` has found that it cannot see."""
 
     @property
     def watched(self) -> bool:

@@ -1,0 +1,26 @@
+"""The `anthropic` client."""
+
+from typing import Any
+
+from agents_sdk.integrations._calls import Place
+from agents_sdk.integrations._clients import client_hooks
+from agents_sdk.integrations._hooks import Hook, Integration, Library
+from agents_sdk.integrations._watches import ToolWatch, Watch
+from agents_sdk.integrations._wrappers import watched
+
+_NAME = "anthropic"
+_TOOLS = "anthropic.lib.tools._beta_functions"
+
+
+def _tool(place: Place, tool: Any, input: object) -> Watch:
+    return ToolWatch(place, tool.name, input)
+
+
+_HOOKS = {
+    "anthropic": client_hooks(_NAME),
+    _TOOLS: [
+        Hook(f"{_TOOLS}:Beta{kind}FunctionTool.call", watched(_NAME, _tool), "tools")
+        for kind in ("", "Async")
+    ],
+}
+ANTHROPIC = Integration(_NAME, [Library("anthropic", 2, _HOOKS)])

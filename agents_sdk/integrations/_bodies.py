@@ -1,0 +1,119 @@
+"""Follows a response that is still open, by the bytes on their way to the client.
+
+So every helper above them is covered, and an event counts even if the client then drops it.
+"""
+
+import asyncio
+import time
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from agents_sdk._abort.release import Release, add_release
+from agents_sdk.integrations._blind_spots import Excused
+from agents_sdk.integrations._content import field
+from agents_sdk.integrations._replies import EVENT_BYTES_MAX, Events, ReplyWatch
+from agents_sdk.integrations._watches import Watch
+from agents_sdk.integrations._wrappers import around_async_items, around_items
+
+_POLL_SECONDS = 0.005
+
+
+class Body(Watch):
+    """Takes the call over from the request. The response holds it, and is not held by it."""
+
+    def __init__(
+        self, request: ReplyWatch, response: Any, wants_events: bool, is_async: bool
+    ) -> None:
+        super().__init__(request.place, request.call)
+        self.owns_call = False
+        self._request = request
+        self._response = weakref.ref(response)
+        self._reader: Callable[[], object] = lambda: None
+        self._is_over = False
+        kind = response.headers.get("content-type", "text/")
+        is_events = "event-stream" in kind or (wants_events and kind.startswith("text/"))
+        self._events = Events() if is_events else None
+        self._json = bytearray() if "json" in kind else None
+        request.has_begun = is_events
+        request.call.payers += is_events or self._json is not None
+        self._tap(response, is_async)
+        self._release = Release(
+            self._disconnect_async if is_async else self._disconnect,
+            asyncio._get_running_loop(),
+            lambda: self._response() is None,
+        )
+        add_release(self.place.scope.run, self._release)
+
+    def _tap(self, response: Any, is_async: bool) -> None:
+        read = response.aiter_bytes if is_async else response.iter_bytes
+        close = response.aclose if is_async else response.close
+        relay = (around_async_items if is_async else around_items)(read, lambda *_, **__: self)
+
+        def chunks(*args: Any, **kwargs: Any) -> Any:
+            self._reader = weakref.ref(generator := relay(*args, **kwargs))
+            return generator
+
+        def close_sync() -> None:
+            close()
+            self._closed()
+
+        async def close_async() -> None:
+            await close()
+            self._closed()
+
+        if is_async:
+            response.aiter_bytes, response.aclose = chunks, close_async
+        else:
+            response.iter_bytes, response.close = chunks, close_sync
+
+    @property
+    def _is_reading(self) -> bool:
+        return any(field(self._reader(), each) for each in ("gi_running", "ag_running"))
+
+    def _closed(self) -> None:
+        with suppress(ValueError):
+            self.place.scope.run.releases.remove(self._release)
+        # During a read the response closes itself, maybe before its last bytes are handed on.
+        if not self._is_reading:
+            with Excused(self.place.integration):
+                self.ended(GeneratorExit())
+
+    def saw(self, item: bytes) -> None:
+        request = self._request
+        if self._events is not None:
+            for data in self._events.feed(item):
+                request.heard(request.reply.read_event(data))
+            if request.reply.is_complete:
+                self.ended(None)
+            return
+        request.call.heard(len(item.strip()))
+        if self._json is not None and len(self._json) < EVENT_BYTES_MAX:
+            self._json += item
+
+    def ended(self, error: BaseException | None) -> None:
+        if self._is_over:
+            return
+        self._is_over, request = True, self._request
+        try:
+            if self._json:
+                request.read_json(self._json)
+                self._json.clear()
+            request.settle(error)
+        finally:
+            if request.is_outermost:
+                request.call.close(failed=not isinstance(error, GeneratorExit | None))
+
+    def _disconnect(self, limit: float) -> None:
+        """Closing a socket under a blocked read is unsafe, and the abort is ending that read."""
+        give_up_at = time.monotonic() + limit
+        while self._is_reading and time.monotonic() < give_up_at:
+            time.sleep(_POLL_SECONDS)
+        if not self._is_reading and (response := self._response()) is not None:
+            response.close()
+
+    async def _disconnect_async(self, limit: float) -> None:
+        """A task that is reading closes it as it is cancelled."""
+        if not self._is_reading and (response := self._response()) is not None:
+            await response.aclose()

@@ -1,0 +1,68 @@
+"""Calls back once a module has been imported, so that `instrument()` itself imports no library."""
+
+import importlib.util
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+_waiting: dict[str, dict[object, Callable[[], None]]] = {}
+
+
+class _Loader:
+    def __init__(self, loader: Any) -> None:
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        spec: Any = module.__spec__
+        if spec is not None and spec.loader is self:
+            module.__loader__ = spec.loader = self._loader
+        self._loader.exec_module(module)
+        _call_back(module.__name__)
+
+
+class _Finder(threading.local):
+    is_asking = False
+    """Set while the other finders are asked, one of which may ask us in turn."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if self.is_asking or not _waiting.get(name):
+            return None
+        self.is_asking = True
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self.is_asking = False
+        if spec is not None and hasattr(spec.loader, "exec_module"):
+            spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
+        return spec
+
+
+_finder = _Finder()
+
+
+def once_imported(module: str, owner: object, callback: Callable[[], None]) -> None:
+    _waiting.setdefault(module, {})[owner] = callback
+    if sys.modules.get(module) is not None:
+        _call_back(module)
+    elif _finder not in sys.meta_path:
+        sys.meta_path.insert(0, _finder)
+
+
+def forget(owner: object) -> None:
+    for callbacks in list(_waiting.values()):
+        callbacks.pop(owner, None)
+    if not any(list(_waiting.values())):
+        with suppress(ValueError):
+            sys.meta_path.remove(_finder)
+
+
+def _call_back(module: str) -> None:
+    for callback in _waiting.pop(module, {}).values():
+        callback()

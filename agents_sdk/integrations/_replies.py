@@ -1,0 +1,151 @@
+"""Reads replies in the Chat Completions, Responses and Anthropic Messages formats."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from agents_sdk.integrations._calls import Place
+from agents_sdk.integrations._content import characters, field, items
+from agents_sdk.integrations._tool_loops import TOOL_CALLS_MAX, remember_calls
+from agents_sdk.integrations._watches import ModelWatch, Usage
+
+EVENT_BYTES_MAX = 64 << 20
+
+_CONTENT = "delta", "content_block", "completion", "b64_json", "partial_image_b64", "audio"
+_LAST_EVENTS = "message_stop", "response.completed", "response.incomplete", "response.failed"
+_TOOL_CALLS = "function_call", "custom_tool_call", "tool_use"
+_CACHED = "cache_creation_input_tokens", "cache_read_input_tokens"
+
+
+class Events:
+    """Splits bytes into the data of server-sent events."""
+
+    def __init__(self) -> None:
+        self._line = bytearray()
+        self._data = bytearray()
+
+    def feed(self, chunk: bytes) -> Iterator[bytes]:
+        for piece in chunk.splitlines(keepends=True):
+            if len(self._line) + len(self._data) < EVENT_BYTES_MAX:
+                self._line += piece
+            if piece.endswith((b"\n", b"\r")):
+                line, self._line = self._line, bytearray()
+                if line.startswith(b"data:"):
+                    self._data += line[5:]
+                elif self._data and not line.strip():
+                    data, self._data = self._data, bytearray()
+                    yield bytes(data.strip())
+
+
+class Reply:
+    """Its usage and tool calls, from the whole of it or event by event."""
+
+    def __init__(self) -> None:
+        self.usage = Usage()
+        self.is_complete = False
+        self._calls: dict[object, tuple[object, str, list[object]]] = {}
+
+    @property
+    def tool_calls(self) -> dict[object, tuple[str, object]]:
+        """The name and the arguments for each call id."""
+        return {id: (name, _joined(pieces)) for id, name, pieces in self._calls.values()}
+
+    def read_whole(self, reply: Any) -> object:
+        """Returns its content."""
+        self._read_usage(field(reply, "usage"))
+        choices = items(reply, "choices")
+        blocks = items(reply, "output") + items(reply, "content")
+        calls = [call for each in choices for call in items(each, "message", "tool_calls")]
+        for number, each in enumerate(calls):
+            self._read_function(number, each)
+        for number, each in enumerate(blocks):
+            self._read_block(number, each)
+        return choices + blocks
+
+    def read_event(self, data: bytes) -> object:
+        """Returns its content."""
+        try:
+            event = json.loads(data)
+        except ValueError:
+            self.is_complete |= data.startswith(b"[DONE]")
+            return None
+        if not isinstance(event, dict):
+            return None
+        kind, index = event.get("type"), event.get("index")
+        content = [event.get(each) for each in _CONTENT]
+        if kind == "message_start":
+            # Its count of output tokens is a placeholder.
+            self._read_usage(field(event, "message", "usage"))
+            self.usage = Usage(self.usage.prompt)
+        else:
+            self._read_usage(event.get("usage") or field(event, "response", "usage"))
+        for choice in items(event, "choices"):
+            content += field(choice, "delta"), field(choice, "text")
+            for each in items(choice, "delta", "tool_calls"):
+                self._read_function((field(choice, "index"), field(each, "index")), each)
+        if kind == "content_block_start":
+            self._read_block(index, event.get("content_block"))
+        elif kind == "content_block_delta" and index in self._calls:
+            self._calls[index][2].append(field(event, "delta", "partial_json"))
+        elif kind == "response.output_item.done":
+            self._read_block(event.get("output_index"), event.get("item"))
+            # Hidden reasoning, and a tool that the provider runs, have no deltas.
+            content.append(field(event, "item", "type") != "message" and ".")
+        self.is_complete |= kind in _LAST_EVENTS
+        return content
+
+    def _read_usage(self, usage: Any) -> None:
+        if usage:
+            prompt = field(usage, "prompt_tokens") or field(usage, "input_tokens") or 0
+            told = Usage.of(
+                prompt + sum(field(usage, each) or 0 for each in _CACHED),
+                field(usage, "completion_tokens") or field(usage, "output_tokens"),
+            )
+            self.usage = Usage(
+                told.prompt or self.usage.prompt, told.completion or self.usage.completion
+            )
+
+    def _read_function(self, key: object, call: Any) -> None:
+        if key not in self._calls:
+            self._add(key, field(call, "id"), field(call, "function", "name"))
+        if key in self._calls:
+            self._calls[key][2].append(field(call, "function", "arguments"))
+
+    def _read_block(self, key: object, block: Any) -> None:
+        if field(block, "type") in _TOOL_CALLS:
+            arguments = field(block, "arguments") or field(block, "input")
+            self._add(
+                key, field(block, "call_id") or field(block, "id"), field(block, "name"), arguments
+            )
+
+    def _add(self, key: object, id: object, name: object, *pieces: object) -> None:
+        if isinstance(name, str) and len(self._calls) < TOOL_CALLS_MAX:
+            self._calls[key] = id, name, list(pieces)
+
+
+class ReplyWatch(ModelWatch):
+    """A model call as its client sees it."""
+
+    def __init__(self, place: Place, model: object, prompt: object) -> None:
+        super().__init__(place, model, prompt)
+        self.is_outermost = self.owns_call
+        self.reply = Reply()
+
+    def read_whole(self, reply: object) -> None:
+        self.said = characters(self.reply.read_whole(reply))
+
+    def read_json(self, content: bytes | bytearray) -> None:
+        with suppress(ValueError):
+            self.read_whole(json.loads(content))
+
+    def settle(self, error: BaseException | None) -> None:
+        if self.is_outermost:
+            remember_calls(self.call.run, self.reply.tool_calls)
+        self.usage = self.reply.usage
+        self.pay(error)
+
+
+def _joined(pieces: list[object]) -> object:
+    text = "".join(each for each in pieces if isinstance(each, str))
+    return text or next((each for each in pieces if each), {})

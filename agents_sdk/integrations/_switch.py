@@ -1,0 +1,68 @@
+"""Which integrations are on. The wrappers are the process's, and the terms each `Watchdog`'s."""
+
+import reprlib
+from collections.abc import Sequence
+
+from agents_sdk.integrations import _blind_spots
+from agents_sdk.integrations._anthropic import ANTHROPIC
+from agents_sdk.integrations._calls import CLIENTS, Call
+from agents_sdk.integrations._hooks import version_of
+from agents_sdk.integrations._langchain import LANGCHAIN
+from agents_sdk.integrations._mcp import MCP
+from agents_sdk.integrations._openai import OPENAI
+from agents_sdk.integrations._openai_agents import OPENAI_AGENTS
+from agents_sdk.integrations._pydantic_ai import PYDANTIC_AI
+from agents_sdk.integrations._terms import Terms
+
+INTEGRATIONS = {
+    each.name: each for each in (LANGCHAIN, OPENAI_AGENTS, PYDANTIC_AI, OPENAI, ANTHROPIC, MCP)
+}
+
+_users: dict[int, dict[str, Terms]] = {}
+
+
+def turn_on(instrumented: dict[str, Terms], names: Sequence[str], terms: Terms) -> None:
+    for name in _checked(names):
+        distribution = INTEGRATIONS[name].libraries[0].distribution
+        if version_of(distribution) is None:
+            raise ModuleNotFoundError(
+                f"{name!r} cannot be instrumented, since {distribution} is not installed."
+                " Install it, or call instrument() with no names to take what there is."
+            )
+    instrumented.update(dict.fromkeys(names or INTEGRATIONS, terms))
+    _users[id(instrumented)] = instrumented
+    refresh()
+
+
+def turn_off(instrumented: dict[str, Terms], names: Sequence[str]) -> None:
+    for name in _checked(names) or INTEGRATIONS:
+        instrumented.pop(name, None)
+    if not instrumented:
+        _users.pop(id(instrumented), None)
+    refresh()
+
+
+def refresh() -> None:
+    wanted = {name for each in list(_users.values()) for name in list(each)}
+    if Call.program:
+        wanted.update(INTEGRATIONS)
+    # A framework drops deltas and usage that its client sees.
+    if not wanted.issubset(CLIENTS):
+        wanted.update(CLIENTS)
+    for name, integration in INTEGRATIONS.items():
+        if name in wanted:
+            integration.turn_on()
+        else:
+            integration.turn_off()
+    if not wanted:
+        _blind_spots.forget_all()
+
+
+def _checked(names: Sequence[str]) -> Sequence[str]:
+    for name in names:
+        if not isinstance(name, str) or name not in INTEGRATIONS:
+            raise ValueError(
+                f"{reprlib.repr(name)} is not an integration. Give any of"
+                f" {', '.join(map(repr, INTEGRATIONS))}; LangGraph is part of 'langchain'."
+            )
+    return names
