@@ -34,6 +34,13 @@ def _name(_: click.Context, option: click.Parameter, value: str | None) -> str |
         raise click.BadParameter(str(error)) from None
 
 
+def _tool_limits(
+    context: click.Context, option: click.Parameter, values: tuple[str, ...]
+) -> dict[str, float]:
+    pairs = (each.rpartition("=") for each in values)
+    return {name: DURATION.convert(limit, option, context) for name, _, limit in pairs}
+
+
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option(
     "--idle",
@@ -59,6 +66,30 @@ def _name(_: click.Context, option: click.Parameter, value: str | None) -> str |
     is_flag=True,
     help="Give the command pipes for its output. What it buffers then looks like silence.",
 )
+@click.option(
+    "--instrument",
+    is_flag=True,
+    help="Watch the model calls, tools and graph nodes of an unmodified Python program.",
+)
+@click.option(
+    "--first-token", type=DURATION, help="With --instrument: the longest wait for a reply to begin."
+)
+@click.option(
+    "--token-gap", type=DURATION, help="With --instrument: the longest wait between tokens."
+)
+@click.option(
+    "--tool",
+    "tools",
+    metavar="[NAME=]DURATION",
+    multiple=True,
+    callback=_tool_limits,
+    help="With --instrument: the idle limit of every tool, or of one. May be repeated.",
+)
+@click.option(
+    "--max-repeats",
+    type=click.IntRange(2),
+    help="With --instrument: abort at this turn of a cycle of identical tool calls.",
+)
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 @with_settings
 def run(
@@ -69,6 +100,11 @@ def run(
     session: str | None,
     service: str | None,
     no_pty: bool,
+    instrument: bool,
+    first_token: float | None,
+    token_gap: float | None,
+    tools: dict[str, float],
+    max_repeats: int | None,
     command: tuple[str, ...],
 ) -> None:
     """Supervises any program as one session.
@@ -76,6 +112,12 @@ def run(
     Progress is output, WATCHDOG=1 on $NOTIFY_SOCKET, or progress in the program's own SDK sessions.
     The exit status is the command's, or 124 once it had to be stopped.
     """
+    if not instrument and (first_token or token_gap or tools or max_repeats):
+        raise click.UsageError(
+            "--first-token, --token-gap, --tool and --max-repeats need --instrument. Add it."
+        )
+    terms = {"first_token": first_token, "token_gap": token_gap, "tool": tools.pop("", None)}
+    limits = {"terms": {**terms, "tools": tools}, "max_repeats": max_repeats}
     _fill_closed_streams()
     program = os.path.basename(command[0]).encode(errors="replace").decode()[:64]
     plan = Plan(
@@ -88,6 +130,7 @@ def run(
         timeout or math.inf,
         kill_after or math.inf,
         pty=not no_pty,
+        instrument=limits if instrument else None,
     )
     logging.getLogger("agents_sdk").addHandler(_Say())
     logging.getLogger("agents_sdk").setLevel(logging.INFO)

@@ -124,7 +124,8 @@ class CommandSession(Runner):
     def count_down(self, trouble: str | None, seconds: float) -> None:
         """While a trouble lasts it is a step with a timeout, so the daemon's policy decides."""
         run, step = self.run, self._countdown
-        if trouble == (step and step.name) or seconds == math.inf:
+        trouble = None if seconds == math.inf else trouble
+        if trouble == (step and step.name):
             return
         if step is not None:
             step.closed = True

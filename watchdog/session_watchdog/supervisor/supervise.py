@@ -17,12 +17,14 @@ from pathlib import Path
 from agents_sdk import wire
 from agents_sdk._keeper.pauses import PAUSE_SECONDS_MIN
 from agents_sdk._state import Options
+from agents_sdk.wire import Json
 from agents_sdk.wire.address import RedisAddress
 from agents_sdk.wire.keys import Keys
 from agents_sdk.wire.supervision import SOCKET_VARIABLE
 from session_watchdog.store.client import REDIS_ERRORS
 from session_watchdog.supervisor import family, signals
-from session_watchdog.supervisor.holder import CommandSession
+from session_watchdog.supervisor.holder import GRACE_SECONDS, CommandSession
+from session_watchdog.supervisor.instrument import Instrumented
 from session_watchdog.supervisor.notify import Notifications
 from session_watchdog.supervisor.output import open_channels
 from session_watchdog.supervisor.rescue import Rescue
@@ -49,6 +51,8 @@ class Plan:
     timeout: float
     kill_after: float
     pty: bool
+    instrument: Json | None = None
+    """For `--instrument`: the limits by kind, and `max_repeats`."""
 
 
 class CannotStart(Exception):
@@ -94,10 +98,15 @@ class _Supervisor:
         self._notifications = Notifications(folder / "notify")
         listener = family.listen(folder / "sdk")
         self._channels = channels = open_channels(plan.pty)
+        environment, self._instrumented = _environment(plan, folder), None
+        if plan.instrument is not None:
+            about = {"service": plan.service, "session": plan.session, "idle": plan.idle}
+            self._instrumented = Instrumented(folder / "python", about | plan.instrument, say)
+            environment |= self._instrumented.environment
         try:
             self._tree = tree = Tree(
                 plan.command,
-                _environment(plan, folder),
+                environment,
                 channels[0].inlet,
                 channels[-1].inlet,
                 mask,
@@ -149,7 +158,8 @@ class _Supervisor:
             channel.hand_over()
             if self._stopping or tree.status < 0:
                 channel.restore_terminal()
-        return STOPPED if self._stopping else tree.status
+        was_aborted = tree.status != 0 and self._instrumented and self._instrumented.aborted
+        return STOPPED if self._stopping or was_aborted else tree.status
 
     def _turn(self, wait: float = _TURN_SECONDS) -> float:
         ready = self._selector.select(wait)
@@ -168,6 +178,8 @@ class _Supervisor:
             signals.suspend()
             self._tree.forward(signal.SIGCONT)
         self._notifications.ping(now)
+        if self._instrumented:
+            self._instrumented.review()
         self._family.review(now, elapsed, self._rescue.report_death)
         # While our own reader is slow, the command may be blocked through no fault of its own.
         is_held_up = any(channel.is_writing for channel in self._channels)
@@ -181,7 +193,11 @@ class _Supervisor:
             return True
         seconds, stop = self._plan.kill_after, self._session.run.stop
         if stop is None:
-            self._session.count_down(self._family.trouble(now), seconds)
+            living = [each.process.pid for each in self._family.living()]
+            if trouble := self._instrumented and self._instrumented.trouble(living):
+                self._session.count_down(trouble, min(seconds, GRACE_SECONDS))
+            else:
+                self._session.count_down(self._family.trouble(now), seconds)
             return False
         if stop.reason == "step_timeout":
             seconds = min(seconds, _TERM_SECONDS_MAX)

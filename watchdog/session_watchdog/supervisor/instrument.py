@@ -1,0 +1,41 @@
+"""`run --instrument`: gets the SDK into the command's Pythons, and hears of their aborts."""
+
+import json
+import os
+import shutil
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+import redis
+
+import agents_sdk
+from agents_sdk.wire import Json
+
+
+class Instrumented:
+    def __init__(self, folder: Path, plan: Json, say: Callable[[str], None]) -> None:
+        self._folder = folder
+        self._say = say
+        self.aborted: set[int] = set()
+        """The processes whose own session was aborted."""
+        (folder / "aborted").mkdir(parents=True)
+        (folder / "plan.json").write_text(json.dumps(plan))
+        shutil.copy(Path(__file__).with_name("site_hook.py"), folder / "sitecustomize.py")
+        for package in (agents_sdk, redis):
+            (folder / f"home-of-{package.__name__}").symlink_to(Path(package.__path__[0]).parent)
+
+    @property
+    def environment(self) -> dict[str, str]:
+        paths = str(self._folder), os.environ.get("PYTHONPATH")
+        return {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
+
+    def review(self) -> None:
+        for path in (self._folder / "aborted").glob("[0-9]*"):
+            if (pid := int(path.name)) not in self.aborted:
+                self.aborted.add(pid)
+                self._say(f"The program's {path.read_text(errors='replace')}.")
+
+    def trouble(self, living: Collection[int]) -> str | None:
+        """The session is the whole process, so its abort has worked only once that has ended."""
+        pid = min(self.aborted.intersection(living), default=None)
+        return None if pid is None else f"process {pid} outlives its abort"

@@ -1,0 +1,63 @@
+"""Copied to `sitecustomize.py`, which every Python under `run --instrument` imports as it starts.
+
+That may be any Python, so this file keeps to old syntax and the standard library. It loads the SDK
+only when a framework is imported, and other Pythons in the tree pay nothing.
+"""
+
+import os
+import sys
+from importlib.machinery import PathFinder
+from typing import Any
+
+_FOLDER = os.path.dirname(os.path.abspath(__file__))
+_LIBRARIES = "agents", "anthropic", "langchain_core", "mcp", "openai", "pydantic_ai"
+
+
+class _Trigger:
+    has_fired = False
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
+        if name in _LIBRARIES and not self.has_fired and os.path.isdir(_FOLDER):
+            self.has_fired = True
+            try:
+                _start()
+            except Exception as error:
+                sys.stderr.write(
+                    f"session-watchdog: --instrument has no effect in {sys.executable} ({error!r})."
+                    " It needs Python 3.11 or later.\n"
+                )
+
+
+class _Lender:
+    """Comes last, and lends the supervisor's own packages to a Python that lacks them."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name not in ("agents_sdk", "redis") or not os.path.isdir(_FOLDER):
+            return None
+        home = os.readlink(os.path.join(_FOLDER, f"home-of-{name}"))
+        return PathFinder.find_spec(name, [home])
+
+
+def _start() -> None:
+    from agents_sdk._program import start
+
+    start(_FOLDER)
+
+
+def _install() -> None:
+    sys.meta_path.insert(0, _Trigger())
+    sys.meta_path.append(_Lender())
+    sys.path[:] = [each for each in sys.path if each != _FOLDER]
+    # This file has hidden the Python's own, if it has one.
+    ours = sys.modules.pop(__name__)
+    try:
+        __import__(__name__)
+    except ImportError as error:
+        if error.name != __name__:
+            raise
+    finally:
+        sys.modules.setdefault(__name__, ours)
+
+
+if __name__ == "sitecustomize":
+    _install()
