@@ -5,19 +5,21 @@ import os
 import sys
 import threading
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import PurePath
 from types import TracebackType
-from typing import Self
+from typing import Any, Self
 
 from agents_sdk import _checks, wire
 from agents_sdk._abort import inject, main_thread
-from agents_sdk._budget import Budget
+from agents_sdk._budget import Budget, Price
 from agents_sdk._keeper.client import make_client
 from agents_sdk._keeper.health import Health
 from agents_sdk._keeper.runner import Runner
 from agents_sdk._keeper.settings import Settings
 from agents_sdk._session import IDLE_DEFAULT, Request, Session
 from agents_sdk._state import Holder
+from agents_sdk.integrations._blind_spots import blind_spots
 from agents_sdk.wire.address import RedisAddress
 from agents_sdk.wire.keys import Keys
 from agents_sdk.workflow._checkpoints import Checkpoints, Stages
@@ -72,6 +74,7 @@ class Watchdog:
         self._start_lock = threading.RLock()
         self._runner: Runner | None = None
         self._is_closed = False
+        self._instrumented: dict[str, Any] = {}
         _open[self] = None
         self._running()
 
@@ -125,14 +128,46 @@ class Watchdog:
         """This service's stored stages, to list, forget and prune."""
         return self._stages.checkpoints
 
+    def instrument(
+        self,
+        *names: str,
+        first_token: float | None = None,
+        token_gap: float | None = None,
+        tool: float | None = None,
+        tools: Mapping[str, float] | None = None,
+        human: float | None = None,
+        prices: Mapping[str, Price] | None = None,
+        spend: bool = True,
+    ) -> None:
+        """Makes steps of the model calls, tools and graph nodes in this watchdog's sessions.
+
+        `names` are any of "langchain", "openai-agents", "pydantic-ai", "openai", "anthropic" and
+        "mcp", and by default all. `first_token`, `token_gap`, `tool` and, by a tool's name, `tools`
+        replace the idle limit. `human` caps a wait for a person. Usage is spent, at `prices` by
+        the model's name, unless `spend` is false.
+        """
+        from agents_sdk.integrations import _switch, _terms
+
+        terms = _terms.Terms.checked(first_token, token_gap, tool, tools, human, prices, spend)
+        _switch.turn_on(self._instrumented, names, terms)
+
+    def uninstrument(self, *names: str) -> None:
+        """Undoes `instrument`, for these names or for all. `close` does so too."""
+        if self._instrumented or names:
+            from agents_sdk.integrations import _switch
+
+            _switch.turn_off(self._instrumented, names)
+
     def health(self) -> Health:
         """Whether Redis and a daemon were there at the latest beat. It never waits."""
-        return self._running().health()
+        seen = blind_spots() if self._instrumented else ()
+        return replace(self._running().health(), blind_spots=seen)
 
     def close(self) -> None:
         """Sends what is left, for a few seconds at most, and stops. It also runs at exit."""
         self._is_closed = True
         _open.pop(self, None)
+        self.uninstrument()
         if self._runner is not None:
             self._runner.close()
         self.checkpoints.close()
@@ -156,6 +191,7 @@ class Watchdog:
                 self._runner = Runner(self._settings, self._address, self._keys)
                 self._runner.holder.abort_grace = self._settings.abort_grace
                 self._runner.holder.may_interrupt = self._settings.interrupt
+                self._runner.holder.instrumented = self._instrumented
                 if self._is_closed:
                     self._runner.holder.closed = True
                 else:
