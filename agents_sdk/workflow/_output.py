@@ -17,7 +17,7 @@ WINDOWS_MAX = 32
 SECRET_CHARACTERS_MAX = 16_384
 _LOOKAHEAD = 1024
 _WINDOW_CHARACTERS = 400
-# Searching holds the GIL, so it is done in pieces.
+# Searching and masking hold the GIL, which the keeper needs, so they work in pieces.
 _CHUNK = 1 << 18
 
 _Span = tuple[int, int]
@@ -25,7 +25,8 @@ _Span = tuple[int, int]
 
 def mask_secrets(output: str | bytes) -> str:
     """Masks what a snapshot masks."""
-    return masked(_text_of(output))
+    text = _text_of(output)
+    return "".join(_masked_in_context(text, at, at + _CHUNK) for at in range(0, len(text), _CHUNK))
 
 
 def trim_output(
@@ -41,7 +42,7 @@ def trim_output(
     """
     text, words = _text_of(output), _checked_keywords(keywords)
     _checks.count("limit", limit, BYTES_MIN)
-    if len(text) <= limit and len(whole := _utf8(masked(text) if mask else text)) <= limit:
+    if len(text) <= limit and len(whole := _utf8(mask_secrets(text) if mask else text)) <= limit:
         return whole.decode()
     limit = int(limit)
     hits = _hits(text, words, limit)
@@ -134,15 +135,13 @@ def _masked_in_context(text: str, start: int, end: int) -> str:
     """
     if start == end:
         return ""
-    before, after = (
-        text[max(start - SECRET_CHARACTERS_MAX, 0) : start],
-        text[end : end + _LOOKAHEAD],
-    )
-    whole = masked(before + text[start:end] + after)
-    rest = whole[_shared(whole, masked(before)) :]
-    return rest[: len(rest) - _shared(rest[::-1], masked(after)[::-1])]
+    kept = _masked_from(text, start, end + _LOOKAHEAD)
+    beyond = _masked_from(text, end, end + _LOOKAHEAD) if end < len(text) else ""
+    return kept[: max(len(kept) - len(beyond), 0)]
 
 
-def _shared(one: str, other: str) -> int:
-    """The length of their common start."""
-    return sum(itertools.takewhile(bool, map(str.__eq__, one, other)))
+def _masked_from(text: str, start: int, end: int) -> str:
+    before = text[max(start - SECRET_CHARACTERS_MAX, 0) : start]
+    whole = masked(before + text[start:end])
+    shared = sum(itertools.takewhile(bool, map(str.__eq__, whole, masked(before))))
+    return whole[shared:]

@@ -18,6 +18,16 @@ def test_output_that_fits_is_only_masked():
     assert trim_output(LOG, float("inf"), mask=False) == LOG
 
 
+@pytest.mark.parametrize("gap", [" ", "\n"])
+def test_masking_in_pieces_loses_no_text_and_shows_no_secret(monkeypatch, gap):
+    key = "-----BEGIN PRIVATE KEY-----\nZZZZ\nZZZZ\n-----END PRIVATE KEY-----"
+    text = gap.join(["one", "password=ZZZZZZ", "two", key, "three", "sk-" + "Z" * 20, "four"])
+    expected = gap.join(["one", "password=*", "two", "*", "three", "*", "four"])
+    for size in range(3, 60):
+        monkeypatch.setattr(_output, "_CHUNK", size)
+        assert mask_secrets(text).replace("[masked]", "*") == expected
+
+
 def test_the_head_and_the_tail_fill_4_kb():
     kept = trim_output(LOG)
     head, _, tail = CUT.split(kept)
@@ -87,8 +97,12 @@ def test_masks_that_lengthen_the_text_still_fit():
 def test_masking_reads_no_more_of_a_long_output_than_of_a_short_one(monkeypatch):
     read = []
     monkeypatch.setattr(_output, "masked", lambda text: read.append(len(text)) or text)
-    trim_output(LOG * 20, keywords=["line 777 ", "absent"])
-    assert 0 < sum(read) < 300_000
+    totals = []
+    for copies in 10, 30:
+        trim_output(LOG * copies, keywords=["line 777 ", "absent"])
+        totals.append(sum(read))
+        read.clear()
+    assert 0 < totals[1] < 1.1 * totals[0] < len(LOG) * 2
 
 
 @pytest.mark.parametrize(
