@@ -343,7 +343,7 @@ def _name_work(run: Run, step: str, now: float) -> None:
     if step != run.doing and not run.closed:
         _checks.text("step name", step)
         if run.doing is not None:
-            run.history.append((run.doing, run.doing_since, now, False))
+            run.history.extend((run.doing, run.doing_since, now, False))
         run.doing, run.doing_since = step, now
         run.mark_changed()
 

@@ -39,6 +39,8 @@ DEAD_TASKS_MAX = 16
 Task = asyncio.Task[Any]
 Strand = Task | int
 """What runs code: a task, or a thread by its identifier."""
+FinishedStep = tuple[str | None, float, float, bool]
+"""Its name, when it began and ended, and whether it failed."""
 
 _YIELD_VALUE, _RESUME = opcode.opmap["YIELD_VALUE"], opcode.opmap["RESUME"]
 
@@ -239,7 +241,9 @@ class Run:
         self.outside = Scope(self)
         # Open steps, and the roots of open child sessions. A dict keeps them in order.
         self.scopes: dict[Scope, None] = {}
-        self.history: deque[tuple[str | None, float, float, bool]] = deque(maxlen=HISTORY_MAX)
+        # The fields of each `FinishedStep`, laid flat: tuples that pile up would set off the
+        # garbage collector, which stops the host's loop for milliseconds.
+        self.history: deque[Any] = deque(maxlen=4 * HISTORY_MAX)
         self.holds: dict[Hold, None] = {}
         self.shields: dict[object, None] = {}
         self.notes: dict[str, object] = {}
@@ -280,6 +284,10 @@ class Run:
             at = scope.last if scope.run is self else scope.run.progress_at()
             latest = at if at > latest else latest
         return latest
+
+    def finished_steps(self) -> list[FinishedStep]:
+        fields = iter(list(self.history))
+        return list(zip(fields, fields, fields, fields, strict=True))
 
     def children(self) -> list[Run]:
         return [scope.run for scope in list(self.scopes) if scope.run is not self]

@@ -135,7 +135,7 @@ class Step(Scope, Block):
         if self.in_generator is not None:
             forget(self, self.in_generator)
         run.scopes.pop(self, None)
-        run.history.append((self.name, self.began, now, kind is not None))
+        run.history.extend((self.name, self.began, now, kind is not None))
         # Closed by identity, not by token: a generator may be finalised in another context.
         if current_scope() is self:
             _enter(self.outer)

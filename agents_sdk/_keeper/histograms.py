@@ -31,7 +31,8 @@ class _Trace:
     """Each leaf at the last look, and its latest progress then."""
     step_gaps: dict[tuple[str | None, float], float] = field(default_factory=dict)
     """The longest gap so far in each open step, by its name and beginning."""
-    last_step: object = None
+    last_end: float | None = None
+    """Of the last step counted. Two ends may be equal, but are never the same object."""
     samples: Counter[tuple[Series, int]] = field(default_factory=Counter)
 
     def add_gap(self, scope: Scope, seconds: float) -> None:
@@ -79,7 +80,7 @@ class Histograms:
         trace.gap = max(trace.gap, unseen)
         for leaf, since in trace.quiet.items():
             trace.add_gap(leaf, now - since)
-        if run.history and run.history[-1] is not trace.last_step:
+        if run.history and run.history[-2] is not trace.last_end:
             self._count_finished_steps(trace, unseen)
         scopes = list(run.scopes)
         trace.quiet = {
@@ -99,13 +100,12 @@ class Histograms:
             self._step_names[name] = shown_name(name)
 
     def _count_finished_steps(self, trace: _Trace, unseen: float) -> None:
-        history = list(trace.run.history)
-        for entry in reversed(history):
-            if entry is trace.last_step:
+        history = trace.run.finished_steps()
+        for name, began, ended, failed in reversed(history):
+            if ended is trace.last_end:
                 break
-            name, began, ended, failed = entry
             gap = min(max(trace.step_gaps.pop((name, began), 0.0), unseen), ended - began)
             if not failed and (shown := self._step_names.get(name)) is not None:
                 trace.samples[("gap", shown), bucket_of(gap)] += 1
                 trace.samples[("duration", shown), bucket_of(ended - began)] += 1
-        trace.last_step = history[-1]
+        trace.last_end = history[-1][2]

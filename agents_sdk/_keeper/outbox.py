@@ -3,11 +3,11 @@
 import math
 import re
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
-from typing import Any
+from itertools import chain, islice
 
+from agents_sdk._keeper.lease_changes import Item, LeaseChanges
 from agents_sdk.wire import PROTOCOL_VERSION, SNAPSHOT_BYTES_MAX, Json, encode
 
 CHUNK_ITEMS_MAX = 250
@@ -24,15 +24,16 @@ _SNAPSHOT_ID = re.compile("[0-9A-Za-z]{1,64}")
 _TEXT_MAX = 1 << 20
 _NUMBER = re.compile("[0-9]{1,64}")
 
-Item = list[Any]
 Series = tuple[str, str | None]
 """What a histogram measures, and of which step."""
 
 
 @dataclass(frozen=True)
 class Chunk:
-    items: list[Item]
     text: str
+    is_empty: bool
+    irreplaceable: list[Item]
+    """The items that cannot be made anew, should Redis ask for everything again."""
 
 
 class Outbox:
@@ -43,10 +44,8 @@ class Outbox:
         self._hello: Json | None = hello
         self._about = hello
         self._number = self._after = 0
-        self._leases: dict[int, Item] = {}
-        self._overdue: set[int] = set()
+        self._leases = LeaseChanges()
         self._waits: dict[int, Item] = {}
-        self._filed: set[int] = set()
         self._ended: deque[Item] = deque(maxlen=ENDED_QUEUED_MAX)
         self._samples: dict[Series, Counter[str]] = {}
         self._acks: dict[str, None] = {}
@@ -72,30 +71,20 @@ class Outbox:
 
     @property
     def is_worth_flushing(self) -> bool:
-        return self.has_news or any(chunk.items for chunk in self.chunks)
+        return self.has_news or not all(chunk.is_empty for chunk in self.chunks)
 
     @property
     def has_new_records(self) -> bool:
-        return any(item[0] == "run" for item in self._leases.values())
+        return bool(self._leases.records)
 
     def file(
         self, number: int, deadline_ms: int | None, record: str, is_overdue: bool = False
     ) -> None:
-        item = ["run", str(number), deadline_ms, record]
-        self._put(number, item)
-        if is_overdue:
-            self._overdue.add(number)
-        else:
-            self._overdue.discard(number)
+        self._leases.file(number, deadline_ms, record, is_overdue)
+        self.is_urgent |= len(self._leases) >= CHUNK_ITEMS_MAX
 
     def renew(self, number: int, deadline_ms: int | None) -> None:
-        if item := self._leases.get(number):
-            item[2] = deadline_ms
-        else:
-            self._put(number, ["renew", str(number), deadline_ms])
-
-    def _put(self, number: int, item: Item) -> None:
-        self._leases[number] = item
+        self._leases.renew(number, deadline_ms)
         self.is_urgent |= len(self._leases) >= CHUNK_ITEMS_MAX
 
     def file_waits(self, number: int, waits: str | None) -> None:
@@ -104,11 +93,7 @@ class Outbox:
 
     def close(self, number: int, session_id: str | None) -> None:
         self._waits.pop(number, None)
-        self._overdue.discard(number)
-        if number in self._filed:
-            self._leases[number] = ["close", str(number)]
-        else:
-            self._leases.pop(number, None)
+        self._leases.close(number)
         if session_id is not None:
             self._ended.append(["ended", session_id])
         self.is_urgent = True
@@ -152,20 +137,10 @@ class Outbox:
             # Those may overflow the queue again, so the question is not asked in a tight loop.
             self._has_dropped_report, self._after = False, _NO_CHUNK
             self._may_ask_at_ms = clock_ms + self._about["leaseMs"]
-        for number, item in self._leases.items():
-            if item[0] == "run":
-                self._filed.add(number)
-            elif item[0] == "close":
-                self._filed.discard(number)
-        # In a burst the clock is held back by leases yet to be reviewed. Known stalls don't wait.
-        for number in self._overdue:
-            self._leases[number][2] = min(self._leases[number][2], clock_ms)
-        items = [*self._leases.values(), *self._waits.values()]
-        self._leases, self._waits, self._overdue = {}, {}, set()
-        if not only_leases:
-            items += self._from_backlogs()
+        others = [*self._waits.values(), *(() if only_leases else self._from_backlogs())]
+        self._waits, count = {}, len(self._leases) + len(others)
+        self._cut(chain(self._leases.take(clock_ms), others), count, clock_ms)
         self.is_urgent = self.has_news
-        self._cut(items, clock_ms)
 
     def _from_backlogs(self) -> list[Item]:
         items: list[Item] = []
@@ -184,9 +159,10 @@ class Outbox:
         self._snapshot_bytes -= size
         return items
 
-    def _cut(self, items: list[Item], clock_ms: int) -> None:
-        for start in range(0, max(len(items), 1), CHUNK_ITEMS_MAX):
-            part = items[start : start + CHUNK_ITEMS_MAX]
+    def _cut(self, items: Iterator[Item], count: int, clock_ms: int) -> None:
+        for start in range(0, max(count, 1), CHUNK_ITEMS_MAX):
+            is_last = start + CHUNK_ITEMS_MAX >= count
+            part = list(items if is_last else islice(items, CHUNK_ITEMS_MAX))
             self._number += 1
             chunk: Json = {
                 "v": PROTOCOL_VERSION,
@@ -197,28 +173,31 @@ class Outbox:
             }
             if self._hello is not None:
                 chunk["hello"], self._hello = self._hello, None
-            if start + CHUNK_ITEMS_MAX >= len(items):
+            if is_last:
                 chunk["clock"] = clock_ms
             self._after = self._number
             # One lone surrogate, say in the host's name, would make the chunk unsendable for ever.
-            self.chunks.append(Chunk(part, encode(chunk).encode(errors="replace").decode()))
+            text = encode(chunk).encode(errors="replace").decode()
+            irreplaceable = [item for item in part if item[0] in ("report", "ended")]
+            self.chunks.append(Chunk(text, not part, irreplaceable))
+            part.clear()  # Before the next is made, for the collector's sake.
 
     def start_over(self, stored_number: int, stored_runs: Iterable[str]) -> None:
         """Redis has forgotten. The caller must now file every run that is open."""
         for chunk in reversed(self.chunks):
-            for item in reversed(chunk.items):
+            for item in reversed(chunk.irreplaceable):
                 if item[0] == "report" and len(item) > 2:
                     self._snapshot_bytes += len(item[3])
                     self._snapshots.appendleft(item)
                 elif item[0] == "report":
                     self._reports.appendleft(item)
-                elif item[0] == "ended":
+                else:
                     self._ended.appendleft(item)
         self._trim_reports()
         self.chunks.clear()
         self._hello, self._after = self._about, stored_number
         self._number = max(self._number, stored_number)
-        self._leases = {int(run): ["close", run] for run in stored_runs if _NUMBER.fullmatch(run)}
-        self._filed, self._overdue = set(self._leases), set()
-        self._waits = {number: ["waits", str(number), None] for number in sorted(self._leases)}
+        stored = sorted(int(run) for run in stored_runs if _NUMBER.fullmatch(run))
+        self._leases = LeaseChanges(stored)
+        self._waits = {number: ["waits", str(number), None] for number in stored}
         self.is_urgent = True

@@ -7,6 +7,10 @@ from collections.abc import Mapping
 from agents_sdk._keeper.leases import Lease
 from agents_sdk._keeper.limits import ceil_ms, floor_ms
 
+# An entry is one number, its time above its run's: the garbage collector counts tuples.
+_SHIFT = 64
+_RUN_MASK = (1 << _SHIFT) - 1
+
 
 class Schedule:
     """Most deadlines have moved by the time they come, and only a real one is worth a wake-up.
@@ -18,8 +22,8 @@ class Schedule:
     def __init__(self, leases: Mapping[int, Lease], lookahead: float) -> None:
         self._leases = leases
         self._lookahead_ms = ceil_ms(lookahead)
-        self._far: list[tuple[int, int]] = []
-        self._near: list[tuple[int, int]] = []
+        self._far: list[int] = []
+        self._near: list[int] = []
 
     def put(self, lease: Lease, at: float, now: float) -> None:
         at_ms = None if at == math.inf else ceil_ms(at)
@@ -29,13 +33,13 @@ class Schedule:
         lease.review_ms, lease.is_near = at_ms, is_near
         if at_ms is not None:
             heap = self._near if is_near else self._far
-            heapq.heappush(heap, (at_ms, lease.run.number))
+            heapq.heappush(heap, at_ms << _SHIFT | lease.run.number)
             if len(heap) > 2 * len(self._leases) + 1_000:
                 heap[:] = sorted({entry for entry in heap if self._lease_of(entry, is_near)})
 
-    def _lease_of(self, entry: tuple[int, int], is_near: bool) -> Lease | None:
-        lease = self._leases.get(entry[1])
-        is_current = lease and lease.review_ms == entry[0] and lease.is_near == is_near
+    def _lease_of(self, entry: int, is_near: bool) -> Lease | None:
+        lease = self._leases.get(entry & _RUN_MASK)
+        is_current = lease and lease.review_ms == entry >> _SHIFT and lease.is_near == is_near
         return lease if is_current else None
 
     def pop_due(self, now: float) -> Lease | None:
@@ -44,7 +48,7 @@ class Schedule:
             (self._near, True, now_ms),
             (self._far, False, now_ms + self._lookahead_ms),
         ):
-            while heap and heap[0][0] <= until:
+            while heap and heap[0] >> _SHIFT <= until:
                 if lease := self._lease_of(heapq.heappop(heap), is_near):
                     lease.review_ms = None
                     return lease
@@ -52,8 +56,10 @@ class Schedule:
 
     def vouched_ms(self, now: float) -> int:
         """The latest reading of the clock up to which no lease awaits its review."""
-        return min([floor_ms(now), *(heap[0][0] - 1 for heap in (self._near, self._far) if heap)])
+        return min(
+            [floor_ms(now), *((heap[0] >> _SHIFT) - 1 for heap in (self._near, self._far) if heap)]
+        )
 
     def alarm(self) -> float:
         # A hair late, so that the clock, rounded down, has reached it.
-        return self._near[0][0] / 1000 + 1e-6 if self._near else math.inf
+        return (self._near[0] >> _SHIFT) / 1000 + 1e-6 if self._near else math.inf

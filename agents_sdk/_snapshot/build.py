@@ -86,7 +86,7 @@ def snapshot_body(
                 "durationMs": _ms(ended - began),
                 "failed": failed,
             }
-            for name, began, ended, failed in list(run.history)
+            for name, began, ended, failed in run.finished_steps()
         ],
         **stacks,
         "deadTasks": _dead_tasks(run, census.tasks_of(run, by_run[run])),

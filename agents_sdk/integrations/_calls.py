@@ -109,7 +109,7 @@ class Call(Scope):
         if not self.closed:
             self._park()
             self.closed, self.frame, self.strand = True, None, None
-            self.run.history.append((self.name, self.began, self._parked_at, failed))
+            self.run.history.extend((self.name, self.began, self._parked_at, failed))
 
     def _park(self) -> None:
         run, parent = self.run, self.open_ancestor()

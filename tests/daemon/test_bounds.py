@@ -113,7 +113,7 @@ def drained(box):
     items = []
     while box.has_news:
         box.beat(0)
-        items += [item for chunk in box.chunks for item in chunk.items]
+        items += [item for chunk in box.chunks for item in json.loads(chunk.text)["items"]]
         box.chunks.clear()
     return items
 
