@@ -16,6 +16,7 @@ import redis
 
 from session_watchdog.embedded import EmbeddedError, port_of, private_servers, servers
 from support.alerts import Alerts
+from support.dashboard import Dashboard
 from support.servers import Process, free_port, is_listening, program
 from support.stack import COMMAND, Agent
 from support.waiting import PATIENCE, wait_for
@@ -66,7 +67,8 @@ def wait_until_gone(processes):
 def test_it_does_the_whole_job_on_loopback_and_keeps_its_data_over_ctrl_c(embedded):
     daemon, children = embedded.start()
     listening = {c.laddr for p in children for c in p.net_connections() if c.status == "LISTEN"}
-    assert listening == {("127.0.0.1", embedded.redis_port), ("127.0.0.1", embedded.mqtt_port)}
+    ports = embedded.redis_port, embedded.mqtt_port, Dashboard(None, daemon).port
+    assert listening == {("127.0.0.1", port) for port in ports}
 
     with closing(Alerts(embedded.mqtt_port, "default")) as alerts:
         agent = Agent(embedded.folder, "with Watchdog().session('job', idle=0.2): time.sleep(600)")
@@ -90,8 +92,8 @@ def test_it_does_the_whole_job_on_loopback_and_keeps_its_data_over_ctrl_c(embedd
 
 def test_the_servers_end_after_kill_9_even_if_paused_and_a_new_start_works_at_once(embedded):
     daemon, children = embedded.start()
-    assert len(children) == 4, "two servers, each with its watcher"
-    psutil.Process(daemon.pid).children()[0].suspend()
+    assert len(children) == 5, "two servers, each with its watcher, and the dashboard"
+    next(each for each in children if each.name().endswith("-server")).suspend()
     daemon.kill()
     embedded.start()
     wait_until_gone(children)

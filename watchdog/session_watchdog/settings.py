@@ -12,7 +12,7 @@ from agents_sdk import wire
 from agents_sdk.wire.address import RedisAddress
 from session_watchdog.config import values
 from session_watchdog.config.file import read_file
-from session_watchdog.config.values import SettingsError
+from session_watchdog.config.values import HttpAddress, SettingsError
 from session_watchdog.mqtt.address import DEFAULT_MQTT_URL, MQTT_URL_VARIABLE, BrokerAddress
 from session_watchdog.policy import Policy
 
@@ -24,6 +24,8 @@ VARIABLES = {
     "namespace": wire.NAMESPACE_VARIABLE,
     "snapshot_dir": "SESSION_WATCHDOG_SNAPSHOT_DIR",
     "config": "SESSION_WATCHDOG_CONFIG",
+    "http": "SESSION_WATCHDOG_HTTP",
+    "http_token": "SESSION_WATCHDOG_HTTP_TOKEN",
 }
 
 
@@ -40,6 +42,8 @@ class Settings:
     policy: Policy = field(default_factory=Policy)
     config: Path | None = None
     """The file that was read, if any."""
+    http: HttpAddress | None = None
+    http_token: str | None = field(default=None, repr=False)
 
     @property
     def namespace(self) -> str:
@@ -53,6 +57,8 @@ class Settings:
             "mqtt": self.mqtt == newer.mqtt,
             "namespace": set(self.namespaces) == set(newer.namespaces),
             "snapshot_dir": self.snapshot_dir == newer.snapshot_dir,
+            "http": self.http == newer.http,
+            "http_token": self.http_token == newer.http_token,
         }
         return [key for key, is_same in same.items() if not is_same]
 
@@ -71,8 +77,8 @@ class Sources:
         config = self._given("config", values.path)
         from_file = read_file(config) if config else {}
 
-        def setting(key: str, check: Callable[[Any], Any], default: str) -> Any:
-            return self._given(key, check) or from_file.get(key) or check(default)
+        def setting(key: str, check: Callable[[Any], Any], default: str | None = None) -> Any:
+            return self._given(key, check) or from_file.get(key) or (default and check(default))
 
         policy = from_file.get("policy", Policy())
         return Settings(
@@ -82,6 +88,8 @@ class Sources:
             setting("snapshot_dir", values.path, str(state_folder() / "snapshots")),
             replace(policy, observe=policy.observe or self.observe),
             config,
+            setting("http", values.http_address),
+            setting("http_token", values.http_token),
         )
 
     def _given(self, key: str, check: Callable[[Any], Any]) -> Any:

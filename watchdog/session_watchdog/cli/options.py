@@ -53,6 +53,14 @@ def _flag(key: str, metavar: str, what: str, default: str) -> Callable[[_Command
     )
 
 
+http_flag = _flag(
+    "http",
+    "HOST:PORT",
+    "Serve the dashboard, /metrics and /healthz here. A port alone means loopback.",
+    "off, unless --embedded",
+)
+
+
 def with_sources(namespace_help: str) -> Callable[[_Command], _Command]:
     """Adds the shared flags, and passes the command `sources` in their place."""
 
@@ -64,7 +72,7 @@ def with_sources(namespace_help: str) -> Callable[[_Command], _Command]:
         @_flag("config", "FILE", "A TOML settings file. Flags and variables beat it.", "none")
         @functools.wraps(command)
         def wrapper(**arguments: Any) -> None:
-            flags = {key: arguments.pop(key) for key in VARIABLES}
+            flags = {key: arguments.pop(key) for key in VARIABLES if key in arguments}
             command(sources=Sources(flags | {"namespace": flags["namespace"] or None}), **arguments)
 
         return wrapper

@@ -13,7 +13,7 @@ import click
 import structlog
 
 from session_watchdog import logs
-from session_watchdog.cli.options import load, with_sources
+from session_watchdog.cli.options import http_flag, load, with_sources
 from session_watchdog.daemon import Daemon, Part
 from session_watchdog.embedded import EmbeddedError, PrivateServers, port_of, private_servers
 from session_watchdog.settings import Settings, Sources, state_folder
@@ -29,9 +29,11 @@ log = structlog.get_logger()
 @click.option(
     "--embedded",
     is_flag=True,
-    help="Start a private Redis and broker, on 127.0.0.1 and the ports of --redis and --mqtt.",
+    help="Start a private Redis and broker, on 127.0.0.1 and the ports of --redis and --mqtt,"
+    " and serve the dashboard.",
 )
 @click.option("--observe", is_flag=True, help="Alert and take snapshots, but never abort.")
+@http_flag
 @with_sources("A namespace to watch. Repeat it for several.")
 def serve(sources: Sources, embedded: bool, observe: bool) -> None:
     """Run the daemon.
@@ -51,7 +53,10 @@ def serve(sources: Sources, embedded: bool, observe: bool) -> None:
         parts: dict[str, Part] = {}
         if embedded:
             parts["embedded"] = partial(_until_one_dies, _start_servers(settings, stack))
-        status = 0 if runner.run(Daemon(settings, sources.load).serve(**parts)) else 1
+        daemon = Daemon(settings, sources.load)
+        if embedded or settings.http:
+            parts |= _web_parts(daemon, stack)
+        status = 0 if runner.run(daemon.serve(**parts)) else 1
     # All is said and saved. A thread that still waits on a dead host or disk must not keep us.
     last_resort = threading.Timer(_EXIT_SECONDS, os._exit, [status])
     last_resort.daemon = True
@@ -69,6 +74,20 @@ def _start_servers(settings: Settings, stack: ExitStack) -> PrivateServers:
         raise click.ClickException(str(error)) from None
     log.info("embedded_started", redis=servers.redis_url, mqtt=servers.mqtt_url, folder=folder)
     return servers
+
+
+def _web_parts(daemon: Daemon, stack: ExitStack) -> dict[str, Part]:
+    # Imported late, so that a daemon without HTTP pays nothing for it.
+    from session_watchdog.metrics import Monitor
+    from session_watchdog.web.opening import CannotServe, open_door
+    from session_watchdog.web.process import WebProcess
+
+    try:
+        door = stack.enter_context(open_door(daemon.settings))
+    except CannotServe as error:
+        raise click.ClickException(str(error)) from None
+    monitor = Monitor(daemon.scanners, daemon.relays)
+    return {"metrics": monitor.run, "web": WebProcess(door, daemon.settings, monitor).run}
 
 
 async def _until_one_dies(servers: PrivateServers) -> None:

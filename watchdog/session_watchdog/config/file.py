@@ -16,7 +16,15 @@ BYTES_MAX = 256 * 1024
 RULES_MAX = 256
 
 _HOMES = {
-    "at the top, above every [table]": ("version", "redis", "mqtt", "namespace", "snapshot_dir"),
+    "at the top, above every [table]": (
+        "version",
+        "redis",
+        "mqtt",
+        "namespace",
+        "snapshot_dir",
+        "http",
+        "http_token",
+    ),
     "under [policy]": ("observe", "aborts_per_second"),
     "under [[policy.rules]]": ("action", "service", "reason", "labels"),
 }
@@ -35,6 +43,8 @@ def read_file(path: Path) -> dict[str, Any]:
             "mqtt": partial(values.broker_address, beside=path.parent),
             "namespace": values.namespaces,
             "snapshot_dir": partial(values.path, beside=path.parent),
+            "http": values.http_address,
+            "http_token": values.http_token,
             "policy": _policy,
         }
         return _table(document, checks, "{}")

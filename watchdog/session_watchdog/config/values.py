@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote, unquote
 
 from agents_sdk import wire
@@ -16,7 +16,10 @@ from session_watchdog.terminal import printable
 
 NAMESPACES_MAX = 64
 ABORTS_PER_SECOND_MAX = 1_000_000
+TOKEN_CHARACTERS_MAX = 512
+LOOPBACK = "127.0.0.1"
 _SHOWN_MAX = 80
+_HOST_AND_PORT = re.compile(r"(?:(?:\[([\w:.%]+)\]|([\w.-]*)):)?(\d{1,5})", re.ASCII)
 _TLS_FILE = re.compile(r"([?&](?:cafile|ssl_ca_certs|(?:ssl_)?(?:cert|key)file)=)([^&@#]+)")
 
 T = TypeVar("T")
@@ -24,6 +27,14 @@ T = TypeVar("T")
 
 class SettingsError(Exception):
     """Its message is ready for the user: the place, the value and the mend."""
+
+
+class HttpAddress(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
 def checked(place: str, check: Callable[[Any], T], value: object) -> T:
@@ -106,6 +117,29 @@ def _url(url: str, beside: Path | None) -> str:
     return _TLS_FILE.sub(
         lambda found: found[1] + quote(os.fsencode(path(unquote(found[2]), beside))), url.strip()
     )
+
+
+def http_address(value: object) -> HttpAddress:
+    """A port alone means loopback."""
+    written = shown(value) if type(value) is int else text(value, f"{LOOPBACK}:8080").strip()
+    found = _HOST_AND_PORT.fullmatch(written)
+    if found is None or int(found[3]) > 65535:
+        raise ValueError(
+            f"{shown(value)} is not an address to listen on. Write HOST:PORT, as in"
+            f" {LOOPBACK}:8080 or [::1]:8080, with a port up to 65535."
+        )
+    return HttpAddress(found[1] or found[2] or LOOPBACK, int(found[3]))
+
+
+def http_token(value: object) -> str:
+    """No message repeats it."""
+    token = value.strip() if isinstance(value, str) else ""
+    if not re.fullmatch(f"[!-~]{{1,{TOKEN_CHARACTERS_MAX}}}", token):
+        raise ValueError(
+            f"It is not text of 1 to {TOKEN_CHARACTERS_MAX} ASCII characters without spaces, so it"
+            " cannot be sent in a header. Make one with `openssl rand -hex 24`."
+        )
+    return token
 
 
 def namespaces(value: object) -> tuple[str, ...]:

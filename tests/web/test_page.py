@@ -1,0 +1,285 @@
+"""The page, in real Chromium."""
+
+import json
+import re
+from pathlib import Path
+from urllib.parse import quote
+
+import pytest
+
+from support.dashboard import TOKEN, Dashboard, Foreign, hold
+from support.servers import program
+from support.waiting import PATIENCE
+
+MARKUP = '<img src=x onerror="document.title=1">'
+CHROME_ON_MACOS = "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome"
+ONLY_LOOPBACK = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
+
+AGENT = f"""
+    wd, locks = Watchdog(service="shop"), {{name: asyncio.Lock() for name in "xyz"}}
+    markup = {MARKUP!r}
+
+    async def hang(id):
+        async with wd.session(id, labels={{markup: markup}}) as s:
+            s.note(said=markup)
+            with s.step(markup):
+                await asyncio.sleep(0.05)
+            with s.step("call_model", idle=0.2):
+                await asyncio.wait_for(asyncio.Event().wait(), None)  # <b>stuck</b>
+
+    async def lock(first, second):
+        async with wd.session(f"holds-{{first}}") as s, s.acquire(locks[first], first):
+            await asyncio.sleep(0.1)
+            async with s.acquire(locks[second], second):
+                pass
+
+    async def main():
+        hangs = map(hang, [markup + "\\u202e" + "W" * 200, "t-1", "t-2", "t-3", "t-4"])
+        await asyncio.gather(*hangs, *map(lock, "xyz", "yzx"), return_exceptions=True)
+
+    asyncio.run(main())
+"""
+
+
+@pytest.fixture(scope="module")
+def expect():
+    from playwright.sync_api import expect
+
+    expect.set_options(timeout=PATIENCE * 1000)
+    return expect
+
+
+@pytest.fixture(scope="module")
+def tab():
+    from playwright.sync_api import sync_playwright
+
+    path = program("chromium", "chromium-browser", "google-chrome", CHROME_ON_MACOS)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=ONLY_LOOPBACK).new_page()
+
+
+def sign_in(page, token=TOKEN):
+    page.get_by_label("Token").fill(token)
+    page.keyboard.press("Enter")
+
+
+@pytest.fixture
+def page(tab, site):
+    """Signed in. The test fails on a script's error, or on a breach of the page's policy."""
+    errors = []
+
+    def note(message):
+        if message.type == "error" and not message.text.startswith("Failed to load resource"):
+            errors.append(message.text)
+
+    tab.on("console", note)
+    tab.on("pageerror", crash := lambda error: errors.append(error))
+    tab.set_viewport_size({"width": 1100, "height": 700})
+    tab.goto(f"{site.url}#/")
+    tab.wait_for_selector("h1")
+    if tab.get_by_label("Token").count():
+        sign_in(tab)
+    tab.wait_for_selector("nav")
+    yield tab
+    tab.remove_listener("console", note)
+    tab.remove_listener("pageerror", crash)
+    assert errors == []
+
+
+@pytest.fixture(scope="module")
+def agent(site):
+    agent = site.stack.agent(AGENT)
+    agent.finish()
+    site.wait("/api/incidents", lambda got: got["total"] == 6, service="shop", state="closed")
+    return agent
+
+
+def incident_url(site, **query):
+    id = site.get("/api/incidents", service="shop", **query)["incidents"][0]["incidentId"]
+    return f"{site.url}#/incidents/{id}"
+
+
+def test_a_link_to_an_incident_survives_the_sign_in_and_no_address_holds_the_token(
+    page, site, agent, expect
+):
+    requests = []
+    page.on("request", note := lambda request: requests.append(request))
+    page.get_by_label("Sign out").click()
+    page.goto(url := incident_url(site, q="t-1"))
+    page.reload()
+    sign_in(page, "guess")
+    expect(page.get_by_role("alert")).to_have_text("That is not this daemon's token.")
+    sign_in(page)
+    expect(page.locator("h1")).to_have_text("t-1")
+    page.remove_listener("request", note)
+    assert page.url == url and page.context.cookies() == []
+    assert TOKEN not in page.evaluate("JSON.stringify(localStorage)")
+    for each in requests:
+        assert each.url.startswith(site.url) and TOKEN not in each.url + str(each.headers)
+
+
+def test_a_link_with_a_code_signs_in_and_leaves_the_address(page, site, expect):
+    page.get_by_label("Sign out").click()
+    page.goto(f"{site.url}#code=used")
+    expect(page.get_by_role("alert")).to_contain_text("That link has been used")
+    page.goto(f"{site.url}#code={TOKEN}")
+    expect(page.get_by_role("status")).to_have_text("Live")
+    assert page.url == f"{site.url}#/incidents"
+
+
+def test_the_stuck_line_is_on_the_first_page_and_leads_to_its_stack(page, site, agent, expect):
+    place = agent.place("<b>stuck", "hang")
+    group = page.locator(".group", has_text=place)
+    expect(group).to_contain_text("5 aborted")
+    expect(group.locator("code")).to_contain_text("# <b>stuck</b>")
+    expect(page.get_by_role("img", name=re.compile(r"\d+ incidents since"))).to_be_visible()
+    group.get_by_text("All 5 incidents").click()
+    expect(page.locator("tbody tr")).to_have_count(5)
+    page.get_by_role("link", name="t-2").click()
+
+    expect(page.locator(".hero .place")).to_have_text(place)
+    expect(page.locator(".frame.culprit .where")).to_have_text(place)
+    expect(page.locator(".timeline")).to_contain_text(
+        re.compile("Deadlock detected.*Session aborted")
+    )
+    expect(page.locator(".step .name")).to_have_text([MARKUP, "call_model"])
+    ended, stalled = (page.locator(f"rect.{name}").bounding_box() for name in ("ended", "stalled"))
+    assert ended["x"] < stalled["x"] and ended["width"] > 0 and stalled["width"] > 0
+    library = page.locator(".library .frame", has_text="asyncio/tasks.py")
+    expect(library).to_be_hidden()
+    page.get_by_text("library frames").click()
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Download snapshot").click()
+    assert json.loads(Path(download.value.path()).read_text()) == site.stack.snapshot(
+        sessionId="t-2"
+    )
+    for _ in range(2):
+        page.wait_for_event("response", lambda response: "overview" in response.url)
+    assert library.is_visible(), "an update must not fold it again"
+
+
+def test_a_wait_cycle_is_drawn(page, site, agent, expect):
+    page.goto(incident_url(site, reason="wait_cycle"))
+    cycle = site.stack.alerts.wait("deadlock_detected", reason="wait_cycle")["cycle"]
+    expect(page.locator(".cycle .node text")).to_have_text(cycle)
+    expect(page.locator(".cycle .what")).to_have_text([id[-1] for id in [*cycle[1:], cycle[0]]])
+
+
+def test_text_stays_text_and_fits_a_phone_in_light_and_dark(page, site, agent, expect):
+    foreign = Foreign(site.stack, "phone")
+    foreign.file([{"id": MARKUP + "W" * 200, "step": MARKUP, "labels": {MARKUP: "W" * 200}}])
+    foreign.ask("markup", MARKUP, {MARKUP: "W" * 200})
+    page.set_viewport_size({"width": 360, "height": 700})
+    paths = "incidents?q=WWW", "sessions?service=phone", "requests/markup"
+    for url in (*(f"{site.url}#/{path}" for path in paths), incident_url(site, q="WWW")):
+        page.goto(url)
+        page.wait_for_selector("h1")
+        expect(page.locator("main")).to_contain_text(MARKUP)
+        assert page.locator("main img").count() == 0
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+    expect(page.locator("h1")).to_contain_text(">\\u202eWWW")
+
+    light, dark = "rgb(246, 247, 249)", "rgb(13, 15, 20)"
+    expect(page.locator("body")).to_have_css("background-color", light)
+    page.emulate_media(color_scheme="dark")
+    expect(page.locator("body")).to_have_css("background-color", dark)
+    page.get_by_label("Light or dark").click()
+    expect(page.locator("body")).to_have_css("background-color", light)
+
+
+def test_a_snapshot_of_any_shape_is_shown_as_far_as_it_goes(page, site, expect):
+    worker = {"name": {}, "stuck": 1, "frames": [None, {"user": True}, {}, {"cut": []}]}
+    odd = {"sessionId": "odd", "tasks": [7, worker], "threads": "x", "openSteps": [{"depth": 1e9}]}
+    odd |= {"recentSteps": [{}], "guards": [{"errors": 1}], "budget": {}, "notes": [], "cuts": 1}
+    site.stack.client.hset(site.stack.keys("snapshots"), "odd", json.dumps(odd))
+    page.goto(f"{site.url}#/incidents/odd")
+    expect(page.locator("main")).to_contain_text("This snapshot is in another format.")
+
+
+def test_a_session_is_found_and_aborted_by_keyboard_alone(page, site, watchdog, expect):
+    keys, rows = page.keyboard, page.locator("tbody tr")
+    keys.press("2")
+    expect(page.locator("h1")).to_contain_text("live session")
+    keys.press("/")
+    keys.type("by=keys")
+    expect(page.get_by_text("No live session matches")).to_be_visible()
+    # Nothing asks the page to look again. And no URL's path could hold this id.
+    reasons = hold(site.stack, watchdog, "..", labels={"by": "keys"})
+    expect(rows).to_contain_text(re.compile(r"\.\..*Busy.*call_model≥ [45]m"))
+    expect(page.get_by_label("Search")).to_be_focused()
+    for key in ("Escape", "j", "Tab", "Tab", "Enter"):
+        keys.press(key)
+    expect(page.get_by_role("dialog")).to_contain_text("Abort ..?")
+    keys.press("Enter")
+    expect(page.get_by_role("dialog")).to_have_count(0)
+    assert "abort_requested" not in site.daemon.log, "Enter alone must cancel"
+    for key in ("Enter", "Tab", "Enter"):
+        keys.press(key)
+    expect(page.locator(".toast.good").last).to_contain_text("Aborted '..'")
+    assert reasons.get(timeout=PATIENCE) == "operator"
+    expect(rows).to_have_count(0)
+
+
+def test_the_snapshot_button_shows_where_a_session_is(page, site, watchdog, expect):
+    hold(site.stack, watchdog, "curious")
+    page.goto(f"{site.url}#/sessions?q=curious")
+    page.get_by_label("Snapshot curious").click()
+    expect(page.locator(".hero")).to_contain_text(re.compile("It was at.*closing.wait"))
+    expect(page.get_by_label("Abort curious")).to_be_enabled()
+
+
+def test_sessions_are_paged_and_filtered_in_another_namespace(page, site, other, expect):
+    records = [{"id": f"job-{n}", "status": "BUSY"} for n in range(60)]
+    Foreign(other, "fleet").file([*records, {"id": "w", "status": "WAITING", "phase": "VERIFYING"}])
+    page.get_by_role("link", name="Sessions").click()
+    page.get_by_label("Namespace").select_option(other.namespace)
+    expect(page.locator(".pager")).to_contain_text("50 of 61")
+    page.get_by_role("button", name="Next").click()
+    expect(page.locator("tbody tr")).to_have_count(11)
+    page.get_by_role("button", name="Waiting").click()
+    expect(page.locator("tbody tr")).to_have_text([re.compile("wWaitingVerifying.*no limit")])
+    page.goto(f"{site.url}#/sessions?namespace={quote('no such')}")
+    expect(page.locator("main")).to_contain_text("does not serve the namespace 'no such'")
+
+
+@pytest.mark.parametrize(("verb", "state"), [("Approve", "approved"), ("Deny", "denied")])
+def test_a_card_is_answered_with_a_name_and_a_reason(page, site, expect, verb, state):
+    Foreign(site.stack, "asker").ask(verb, f"Shall I {verb}?", {"order": 2**63 - 1})
+    page.goto(f"{site.url}#/requests")
+    card = page.locator(".request", has_text=f"Shall I {verb}?")
+    expect(card).to_contain_text("9223372036854775807")
+    card.get_by_role("button", name=verb).click()
+    page.get_by_label("Your name").fill("Zoë")
+    page.get_by_label("Reason").fill("Checked.")
+    page.get_by_role("dialog").get_by_role("button", name=verb).click()
+    expect(page.locator(".settled").first).to_contain_text("By Zoë")
+    answered = site.get(f"/api/requests/{verb}")
+    assert (answered["state"], answered["reason"]) == (state, "Checked.")
+
+
+def test_an_outage_shows_as_stale_data_and_never_as_an_empty_list(page, private_stack, expect):
+    stack, site = private_stack, Dashboard.start(private_stack)
+    Foreign(stack, "fleet").file([{"id": "before"}])
+    page.goto(f"{site.url}#/sessions")
+    sign_in(page)
+    rows, banner = page.locator("tbody tr"), page.get_by_role("alert")
+    expect(rows).to_contain_text("before")
+
+    stack.redis.kill()
+    expect(banner).to_contain_text(
+        re.compile("This data is stale.*Redis at .* cannot be used", re.S)
+    )
+    expect(rows).to_contain_text("before")
+    assert page.title().startswith("(stale)")
+    for path in ("/healthz", "/api/sessions", "/api/incidents", "/api/requests"):
+        assert site.send("GET", path).status == 503
+    page.get_by_role("link", name="Incidents").click()
+    expect(page.locator("main")).to_contain_text("Nothing could be read")
+
+    stack.redis.start()
+    expect(page.locator("h1")).to_have_text("No open incidents")
+    expect(page.get_by_role("status")).to_have_text("Live")
+    site.daemon.pause()
+    expect(banner).to_contain_text("No daemon is watching")
+    site.daemon.kill()
+    expect(banner).to_contain_text(re.compile("This data is stale.*does not answer"))

@@ -1,0 +1,69 @@
+"""Every route, and the three that need no token."""
+
+from functools import partial
+from pathlib import Path
+
+import structlog
+from aiohttp import web
+
+from session_watchdog.web import gate, inputs
+from session_watchdog.web.access import Access
+from session_watchdog.web.link import DaemonLink
+from session_watchdog.web.routes import actions, groups, incidents, overview, questions, sessions
+from session_watchdog.web.site import SITE, Site, caller
+
+_STATIC = Path(__file__).parent / "static"
+_ID = "{id:[0-9A-Za-z]{1,64}}"
+
+log = structlog.get_logger()
+
+
+def make_app(site: Site, access: Access, link: DaemonLink) -> web.Application:
+    app = web.Application(
+        middlewares=[gate.errors_as_json(), gate.checks(access)],
+        client_max_size=inputs.BODY_BYTES_MAX,
+    )
+    app[SITE] = site
+    app.on_response_prepare.append(gate.add_headers)
+
+    async def health(_: web.Request) -> web.Response:
+        return await link.ask("health")
+
+    async def metrics(_: web.Request) -> web.Response:
+        return await link.ask("metrics")
+
+    routes = (
+        web.get("/", _page),
+        web.static("/static", _STATIC),
+        web.get("/healthz", health),
+        web.get("/metrics", metrics),
+        web.post("/sign-in", partial(_sign_in, access)),
+        web.get("/api/sessions", sessions.listed),
+        web.post(r"/api/sessions/{id:[\s\S]+}/{action:abort|snapshot}", actions.carry),
+        # No URL's path can hold the ids `.` and `..`, and some proxies decode a slash.
+        web.post("/api/{action:abort|snapshot}", actions.carry),
+        web.get("/api/incidents", incidents.listed),
+        web.get(f"/api/incidents/{_ID}", incidents.one),
+        web.get(f"/api/snapshots/{_ID}", incidents.snapshot),
+        web.get("/api/requests", questions.listed),
+        web.get(f"/api/requests/{_ID}", questions.one),
+        web.post(f"/api/requests/{_ID}/{{answer:approve|deny}}", questions.answer),
+        # These two are shaped for the page, and change with it.
+        web.get("/api/page/overview", overview.read),
+        web.get("/api/page/groups", groups.listed),
+    )
+    app.add_routes(routes)
+    return app
+
+
+async def _page(_: web.Request) -> web.FileResponse:
+    """It holds no data, so it is also the sign-in."""
+    return web.FileResponse(_STATIC / "index.html")
+
+
+async def _sign_in(access: Access, request: web.Request) -> web.Response:
+    key = access.sign_in(inputs.text(await inputs.body(request), "token").strip())
+    if key is None:
+        raise inputs.Refusal(401, "That is not this daemon's token.")
+    log.info("signed_in", **caller(request))
+    return web.json_response({"key": key})

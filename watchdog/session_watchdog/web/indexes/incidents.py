@@ -1,0 +1,114 @@
+"""Enough of each incident to group, plot and search them all. Only open ones are read again."""
+
+import math
+import time
+from collections.abc import Iterable
+from datetime import datetime
+from sys import intern
+from typing import NamedTuple
+
+from session_watchdog.places import place_of
+from session_watchdog.store.client import Namespace
+from session_watchdog.store.incidents import Incident, incident_ids, incidents_page, read_incidents
+from session_watchdog.web.indexes.index import PAGE_ROWS, Index, searched_text
+
+# Every id has to be read to learn which the oldest were that Redis has dropped.
+_PRUNE_SECONDS = 30
+_SEARCHED = (
+    "incidentId", "sessionId", "service", "host", "reason", "phase", "stagnantStep", "stuckAt",
+    "traceId",
+)  # fmt: skip
+
+
+class Row(NamedTuple):
+    """In reverse they sort as `incidents` lists them: open ones first, and then the latest."""
+
+    is_open: bool
+    at_ms: int
+    id: str
+    place: str
+    stuck_at: str | None
+    standing: str
+    """Its outcome, or `open` or `abort_failed`."""
+    reason: str
+    service: str
+    session_id: str
+    run_id: str
+    text: str
+
+
+class IncidentIndex(Index[str, Row]):
+    is_incremental = True
+
+    def __init__(self, namespace: Namespace) -> None:
+        super().__init__(namespace)
+        self._mark: list[bytes | None] = [None] * 3
+        """The epoch, the last event and the number of incidents ever opened, at the last sweep."""
+        self._pruned_at = -math.inf
+
+    def clear(self) -> None:
+        super().clear()
+        self._mark = [None] * 3
+
+    async def sweep(self) -> None:
+        client, keys = self.namespace.client, self.namespace.keys
+        mark = await client.hmget(keys.meta, ["epoch", "seq", "incidents"])
+        if mark[0] != self._mark[0]:
+            self.rows, self.unreadable, self._mark = {}, 0, [mark[0], None, None]
+        was_open = [row.id for row in self.rows.values() if row.is_open]
+        if mark[2] != self._mark[2]:
+            await self._read_latest(int(mark[2] or 0) - int(self._mark[2] or 0), int(mark[2] or 0))
+        if mark[1] != self._mark[1]:
+            for start in range(0, len(was_open), PAGE_ROWS):
+                await self.read(was_open[start : start + PAGE_ROWS])
+        self._mark = mark
+        has_extra = len(self.rows) > await client.zcard(keys("incidents"))
+        if has_extra and time.monotonic() >= self._pruned_at + _PRUNE_SECONDS:
+            self._forget(self.rows.keys() - await incident_ids(self.namespace, ""))
+            self._pruned_at = time.monotonic()
+
+    async def _read_latest(self, count: int, last: int) -> None:
+        """An incident's score is its number, so those up to `last` are a range."""
+        cursor: bytes | None = b"%d" % (last + 1)
+        while cursor is not None and (left := int(cursor) - 1 - (last - count)) > 0:
+            page = await incidents_page(self.namespace, cursor, min(left, PAGE_ROWS))
+            self._note(page.items)
+            self.unreadable += len(page.skipped)
+            cursor = page.cursor
+
+    async def read(self, ids: list[str]) -> list[Incident]:
+        """As they are now, without those that are gone. The index learns from it."""
+        found = []
+        for start in range(0, len(ids), PAGE_ROWS):
+            found += await read_incidents(self.namespace, ids[start : start + PAGE_ROWS])
+        self._note(found)
+        self._forget(set(ids).difference(each.id for each in found))
+        return found
+
+    def _note(self, incidents: Iterable[Incident]) -> None:
+        for incident in incidents:
+            facts = incident.as_json()
+            self.rows[incident.id] = Row(
+                incident.outcome is None,
+                _milliseconds(incident.time),
+                incident.id,
+                intern(place_of(facts)),
+                facts["stuckAt"] and intern(facts["stuckAt"]),
+                intern(incident.outcome or ("abort_failed" if facts["abortFailed"] else "open")),
+                intern(facts["reason"] or ""),
+                intern(facts["service"] or ""),
+                facts["sessionId"] or "",
+                facts["runId"] or "",
+                searched_text(facts, *_SEARCHED),
+            )
+
+    def _forget(self, ids: Iterable[str]) -> None:
+        for id in ids:
+            self.rows.pop(id, None)
+
+
+def _milliseconds(timestamp: str) -> int:
+    try:
+        return round(datetime.fromisoformat(timestamp).timestamp() * 1000)
+    except (ValueError, OverflowError):
+        return 0

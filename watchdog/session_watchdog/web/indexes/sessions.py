@@ -1,0 +1,77 @@
+"""Enough of each live run to sort, count and search them all."""
+
+import time
+from collections.abc import Iterable, Sequence
+from sys import intern
+from typing import NamedTuple
+
+from session_watchdog.store.sessions import (
+    STATUSES,
+    LiveRun,
+    OpenIncidents,
+    read_runs,
+    sessions_page,
+)
+from session_watchdog.web.indexes.index import PAGE_ROWS, Index, searched_text
+
+_RANKS = {status: rank for rank, status in enumerate(STATUSES)}
+_SEARCHED = "sessionId", "runId", "service", "host", "pid", "phase", "step", "stuckAt", "traceId"
+
+
+class Row(NamedTuple):
+    """They sort as `ps` lists them: the most urgent status first, and then the oldest."""
+
+    rank: int
+    opened_at: float
+    entry: bytes
+    status: str
+    service: str
+    text: str
+
+
+class SessionIndex(Index[bytes, Row]):
+    async def sweep(self) -> None:
+        known: OpenIncidents = {}
+        unseen, cursor, unreadable = set(self.rows), None, 0
+        while True:
+            page = await sessions_page(self.namespace, b"", cursor, known, PAGE_ROWS)
+            self._note(page.items)
+            unseen.difference_update(each.entry for each in page.items)
+            unreadable += len(page.skipped)
+            if (cursor := page.cursor) is None:
+                break
+        self._forget(unseen)
+        self.unreadable = unreadable
+
+    async def read(self, entries: Sequence[bytes]) -> list[LiveRun]:
+        """As they are now, without those that have ended. The index learns from it."""
+        known: OpenIncidents = {}
+        found = []
+        for start in range(0, len(entries), PAGE_ROWS):
+            found += await read_runs(self.namespace, entries[start : start + PAGE_ROWS], known)
+        self._note(found)
+        self._forget(set(entries).difference(each.entry for each in found))
+        return found
+
+    async def read_starting(self, prefix: str) -> None:
+        """Finds a session by its id at once, however far a sweep is from it."""
+        start = prefix.encode(errors="replace")
+        self._note((await sessions_page(self.namespace, start, most=PAGE_ROWS)).items)
+
+    def _note(self, runs: Iterable[LiveRun]) -> None:
+        now = time.monotonic()
+        for run in runs:
+            # An age is only as exact as a beat, so reading it anew would shuffle the rows.
+            before = self.rows.get(run.entry)
+            self.rows[run.entry] = Row(
+                _RANKS.get(run.status, 0),
+                before.opened_at if before else now - (run.age_ms or 0) / 1000,
+                run.entry,
+                intern(run.status),
+                intern(run.run.holder.service or ""),
+                searched_text(run.as_json(), *_SEARCHED),
+            )
+
+    def _forget(self, entries: Iterable[bytes]) -> None:
+        for entry in entries:
+            self.rows.pop(entry, None)

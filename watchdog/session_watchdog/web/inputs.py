@@ -1,0 +1,85 @@
+"""Reads what a request brings, and refuses what is wrong with it."""
+
+import asyncio
+from collections.abc import Collection
+from typing import NamedTuple
+
+from aiohttp import web
+
+from agents_sdk.wire import Json, checked_name
+from session_watchdog import records
+
+BODY_BYTES_MAX = 32 * 1024
+BODY_SECONDS_MAX = 10
+ROWS_MAX = 1_000
+NUMBER_MAX = 10**9
+WORDS_MAX = 16
+
+
+class Refusal(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Window(NamedTuple):
+    start: int
+    stop: int
+
+
+def only(request: web.Request, *names: str) -> None:
+    """A misspelt `run` that was passed over would abort every run of a session."""
+    known = "namespace", *names
+    for name in request.query:
+        if name not in known:
+            raise Refusal(400, f"{name!r} is not a parameter here. Use: {', '.join(known)}.")
+
+
+def number(request: web.Request, name: str, default: int, most: int = NUMBER_MAX) -> int:
+    given = request.query.get(name) or str(default)
+    if not (given.isascii() and given.isdigit() and len(given) < 12 and int(given) <= most):
+        raise Refusal(400, f"`{name}` is {given!r}. Give a whole number from 0 to {most}.")
+    return int(given)
+
+
+def window(request: web.Request, rows: int = 100, rows_max: int = ROWS_MAX) -> Window:
+    offset = number(request, "offset", 0)
+    return Window(offset, offset + number(request, "limit", rows, rows_max))
+
+
+def choice(request: web.Request, name: str, known: Collection[str]) -> str | None:
+    given = request.query.get(name, "")
+    found = next((each for each in known if each.lower() == given.lower()), None)
+    if given and found is None:
+        raise Refusal(400, f"`{name}` is {given!r}. Use one of: {', '.join(known)}.")
+    return found
+
+
+def words(request: web.Request) -> list[str]:
+    found = request.query.get("q", "").casefold().split()
+    if len(found) > WORDS_MAX:
+        raise Refusal(400, f"The search has {len(found)} words. Give {WORDS_MAX} at most.")
+    return found
+
+
+def session_id(given: str) -> str:
+    try:
+        return checked_name("session id", given)
+    except ValueError as error:
+        raise Refusal(400, str(error)) from None
+
+
+async def body(request: web.Request) -> Json:
+    try:
+        async with asyncio.timeout(BODY_SECONDS_MAX):
+            return records.decode(await request.read() or b"{}")
+    except (TimeoutError, ConnectionError):
+        raise Refusal(408, f"The body did not arrive within {BODY_SECONDS_MAX} s.") from None
+    except (records.BadRecord, web.RequestPayloadError):
+        raise Refusal(400, "The body is not a JSON object. Send one, or none.") from None
+
+
+def text(document: Json, name: str) -> str:
+    if not isinstance(value := document.get(name) or "", str):
+        raise Refusal(400, f"`{name}` is not text. Send it as a JSON string.")
+    return value

@@ -1,0 +1,97 @@
+"""The daemon's side: keeps the web server's process running, and answers its two questions.
+
+On the daemon's loop, or on a thread that shares its GIL, a heavy query would delay a tick.
+"""
+
+import asyncio
+import json
+import socket
+import sys
+import time
+from contextlib import suppress
+
+import structlog
+
+from session_watchdog.metrics import CONTENT_TYPE, Monitor
+from session_watchdog.settings import Settings
+from session_watchdog.web.opening import Door
+
+# Anyone may ask for /healthz, so this bounds what all of them together cost the daemon.
+_ANSWER_GAP_SECONDS = 0.02
+_RESTART_SECONDS_MIN, _RESTART_SECONDS_MAX = 0.25, 30.0
+_STOP_SECONDS = 1.0
+
+log = structlog.get_logger()
+
+
+class WebProcess:
+    def __init__(self, door: Door, settings: Settings, monitor: Monitor) -> None:
+        self._listener = door.listener.fileno()
+        self._monitor = monitor
+        self._launch = {
+            "listener": self._listener,
+            "token": door.token,
+            "code": door.code,
+            "redis": settings.redis.url,
+            "namespaces": settings.namespaces,
+            "snapshot_dir": str(settings.snapshot_dir),
+        }
+
+    async def run(self) -> None:
+        """Whatever becomes of the web server, the watching goes on."""
+        pause = _RESTART_SECONDS_MIN
+        while True:
+            began = time.monotonic()
+            try:
+                why = f"it ended with status {await self._run_once()}"
+            except OSError as error:
+                why = str(error)
+            if time.monotonic() - began > _RESTART_SECONDS_MAX:
+                pause = _RESTART_SECONDS_MIN
+            log.error("dashboard_failed", error=why, restart_in_seconds=pause)
+            self._launch["code"] = None  # It may have been used.
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, _RESTART_SECONDS_MAX)
+
+    async def _run_once(self) -> int | None:
+        """The child ends when its end of the link does, so it cannot outlive us."""
+        ours, theirs = socket.socketpair()
+        with ours:
+            with theirs:
+                child = await asyncio.create_subprocess_exec(
+                    *(sys.executable, "-P", "-m", "session_watchdog.web"),
+                    stdin=theirs.fileno(),
+                    pass_fds=[self._listener],
+                    process_group=0,  # Ctrl-C is for the daemon, which stops its parts in order.
+                )
+            try:
+                with suppress(ConnectionError):
+                    await self._answer(ours)
+            finally:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(child.wait(), _STOP_SECONDS)
+                with suppress(ProcessLookupError):
+                    child.kill()
+        return child.returncode
+
+    async def _answer(self, link: socket.socket) -> None:
+        reader, writer = await asyncio.open_unix_connection(sock=link)
+        try:
+            writer.write(_line(self._launch))
+            async for line in reader:
+                question = line.decode().strip()
+                writer.write(_line([question, *self._reply(question)]))
+                await writer.drain()
+                await asyncio.sleep(_ANSWER_GAP_SECONDS)
+        finally:
+            writer.transport.abort()
+
+    def _reply(self, question: str) -> tuple[int, str, str]:
+        if question == "metrics":
+            return 200, CONTENT_TYPE, self._monitor.metrics().decode()
+        is_ok, document = self._monitor.health()
+        return 200 if is_ok else 503, "application/json", json.dumps(document)
+
+
+def _line(value: object) -> bytes:
+    return json.dumps(value).encode() + b"\n"

@@ -1,0 +1,49 @@
+"""An operator's abort or snapshot, carried through to its outcome as the commands do."""
+
+from aiohttp import web
+
+from session_watchdog import orders
+from session_watchdog.store.client import REDIS_ERRORS, explain
+from session_watchdog.store.outcomes import carry_out
+from session_watchdog.store.requests import Action
+from session_watchdog.web import inputs
+from session_watchdog.web.routes.replies import reply
+from session_watchdog.web.site import SITE, watched
+
+# Under the minute after which proxies tend to give up.
+WAIT_SECONDS = 45
+WAIT_SECONDS_MAX = 600
+
+
+async def carry(request: web.Request) -> web.Response:
+    named = request.match_info.get("id")
+    inputs.only(request, "run", "timeout", *(() if named else ("session",)))
+    site, here = request.app[SITE], watched(request)
+    action: Action = "abort" if request.match_info["action"] == "abort" else "snapshot"
+    session, run = (
+        inputs.session_id(named or request.query.get("session", "")),
+        request.query.get("run"),
+    )
+    timeout = inputs.number(request, "timeout", WAIT_SECONDS, WAIT_SECONDS_MAX)
+    here.log_action(request, f"{action}_requested", session=session, run=run)
+    wanted, _ = await orders.requests_for(here.namespace, action, session, run)
+    if not wanted:
+        raise inputs.Refusal(404, orders.none_live(here.namespace, session, run))
+    try:
+        outcomes = await carry_out(here.namespace, wanted, timeout, site.stopping)
+    except REDIS_ERRORS as error:
+        unknown = f"The outcome is unknown: the agent may still get the {action} request."
+        raise inputs.Refusal(503, f"{unknown} {explain(site.redis, error)}") from None
+    results = [
+        orders.abort_result(each)
+        if action == "abort"
+        else await orders.snapshot_result(here.namespace, each, lambda _: None)
+        for each in outcomes
+    ]
+    for each in results:
+        facts = {"session": session, "run": each["runId"], "result": each["result"]}
+        here.log_action(request, f"{action}_finished", **facts)
+    is_done = all(each["result"] in ("aborted", "taken") for each in results)
+    response = reply({"results": results})
+    response.set_status(200 if is_done else 409)
+    return response

@@ -1,0 +1,85 @@
+"""Incidents as a list, one with its timeline, and a snapshot as a file."""
+
+import heapq
+import time
+
+from aiohttp import web
+
+from session_watchdog.places import stuck_code
+from session_watchdog.store.client import REDIS_ERRORS
+from session_watchdog.store.incidents import read_incident
+from session_watchdog.store.sessions import entry_of, read_runs
+from session_watchdog.web import inputs
+from session_watchdog.web.indexes.incidents import Row
+from session_watchdog.web.indexes.index import holding
+from session_watchdog.web.routes.replies import reply
+from session_watchdog.web.site import watched
+
+FILTERS = "q", "state", "reason", "service", "place", "since", "offset", "limit"
+
+
+async def matching(request: web.Request) -> list[Row]:
+    inputs.only(request, *FILTERS)
+    index, words, query = watched(request).incidents, inputs.words(request), request.query
+    state = inputs.choice(request, "state", ("open", "closed"))
+    seconds = inputs.number(request, "since", 0)
+    await index.refresh()
+    # The index may answer from memory, and an outage must not look like calm.
+    await index.namespace.client.exists(index.namespace.keys.meta)
+    rows = holding(index.rows.values(), words)
+    if seconds:
+        start_ms = (time.time() - seconds) * 1000
+        rows = [row for row in rows if row.is_open or row.at_ms >= start_ms]
+    if state:
+        rows = [row for row in rows if row.is_open == (state == "open")]
+    for name in ("reason", "service", "place"):
+        if wanted := query.get(name):
+            rows = [row for row in rows if getattr(row, name) == wanted]
+    return rows
+
+
+async def listed(request: web.Request) -> web.Response:
+    index, window = watched(request).incidents, inputs.window(request)
+    rows = await matching(request)
+    found = await index.read([row.id for row in heapq.nlargest(window.stop, rows)[window.start :]])
+    items = [each.as_json() for each in found]
+    return web.json_response({"incidents": items, "total": len(rows), "index": index.as_json()})
+
+
+async def one(request: web.Request) -> web.Response:
+    """As `show --json`. The id may also be that of a snapshot without an incident."""
+    here, id = watched(request), request.match_info["id"]
+    incident, snapshot = await read_incident(here.namespace, id), await here.snapshot(id)
+    facts = incident.base if incident else snapshot
+    if facts is None:
+        raise inputs.Refusal(
+            404,
+            f"There is no incident {id} in namespace {here.namespace.name!r}. It may be in"
+            " another, or have made room for later ones.",
+        )
+    entry = entry_of(str(facts.get("sessionId")), str(facts.get("runId")))
+    runs = await read_runs(here.namespace, [entry], {})
+    return reply(
+        {
+            "incident": incident and incident.as_json(),
+            "timeline": incident.timeline if incident else [],
+            "snapshot": snapshot,
+            "stuckCode": snapshot and stuck_code(snapshot),
+            "run": runs[0].as_json() if runs else None,
+        }
+    )
+
+
+async def snapshot(request: web.Request) -> web.Response:
+    here, id = watched(request), request.match_info["id"]
+    try:
+        found = await here.snapshot(id)
+    except REDIS_ERRORS:
+        if (found := await here.snapshot_file(id)) is None:
+            raise
+    if found is None:
+        raise inputs.Refusal(404, f"No snapshot {id} is in Redis or in this daemon's folder.")
+    here.log_action(request, "snapshot_downloaded", snapshot=id)
+    response = reply(found, indent=2)
+    response.headers["Content-Disposition"] = f'attachment; filename="snapshot-{id}.json"'
+    return response

@@ -1,0 +1,67 @@
+"""Agents' requests for a person, and the answers to them."""
+
+from aiohttp import web
+
+from session_watchdog.records import BadRecord
+from session_watchdog.store.questions import answer_question, questions_page, read_question
+from session_watchdog.web import inputs
+from session_watchdog.web.routes.replies import reply
+from session_watchdog.web.site import watched
+
+CARDS_MAX = 100
+SETTLED_MAX = 10
+
+
+async def listed(request: web.Request) -> web.Response:
+    inputs.only(request, "offset", "limit")
+    here, window = watched(request), inputs.window(request, 20, CARDS_MAX)
+    await here.questions.refresh()
+    ids = list(here.questions.rows)
+    found = [await read_question(here.namespace, id) for id in ids[window.start : window.stop]]
+    settled = await questions_page(here.namespace, settled=True)
+    return reply(
+        {
+            "requests": [each.as_json() for each in found if each and each.state == "pending"],
+            "total": len(ids),
+            "settled": [each.as_json() for each in settled.items[:SETTLED_MAX]],
+            "index": here.questions.as_json(),
+        }
+    )
+
+
+async def one(request: web.Request) -> web.Response:
+    found = await read_question(watched(request).namespace, request.match_info["id"])
+    if found is None:
+        raise _missing(request)
+    return reply(found.as_json())
+
+
+async def answer(request: web.Request) -> web.Response:
+    inputs.only(request)
+    here, id, given = watched(request), request.match_info["id"], await inputs.body(request)
+    approves = request.match_info["answer"] == "approve"
+    by, reason = (
+        inputs.text(given, "by") or f"dashboard at {request.remote}",
+        inputs.text(given, "reason"),
+    )
+    try:
+        answered = await answer_question(
+            here.namespace, id, approves=approves, by=by, reason=reason
+        )
+    except BadRecord:
+        raise
+    except ValueError as error:
+        raise inputs.Refusal(400, str(error)) from None
+    if answered is None:
+        raise _missing(request)
+    is_taken, question = answered
+    facts = {"request_id": id, "approves": approves, "by": by, "taken": is_taken}
+    here.log_action(request, "request_answered", **facts)
+    if not is_taken:
+        raise inputs.Refusal(409, f"This answer was not taken. The request {question.standing}.")
+    return reply(question.as_json())
+
+
+def _missing(request: web.Request) -> inputs.Refusal:
+    id, name = request.match_info["id"], watched(request).namespace.name
+    return inputs.Refusal(404, f"There is no request {id} in namespace {name!r}.")

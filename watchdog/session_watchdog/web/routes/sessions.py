@@ -1,0 +1,58 @@
+"""The live sessions. The index chooses the rows, and each is then read as it is now."""
+
+import heapq
+from collections import Counter
+
+from aiohttp import web
+
+from agents_sdk.wire import Json
+from session_watchdog.store.sessions import STATUSES, LiveRun, entry_of
+from session_watchdog.web import inputs
+from session_watchdog.web.indexes.index import PAGE_ROWS, holding
+from session_watchdog.web.site import Watched, watched
+
+SERVICES_MAX = 200
+_ROUNDS_MAX = 3
+
+
+async def listed(request: web.Request) -> web.Response:
+    inputs.only(request, "q", "status", "service", "offset", "limit")
+    here, words, window = watched(request), inputs.words(request), inputs.window(request)
+    status, service = inputs.choice(request, "status", STATUSES), request.query.get("service")
+    index = here.sessions
+    await index.refresh()
+    await _read_ahead(here, request.query.get("q", "").strip())
+    # In a large namespace some of the chosen may have ended or moved on since the sweep.
+    for _ in range(_ROUNDS_MAX):
+        found = holding(index.rows.values(), words)
+        services = Counter(row.service for row in found)
+        found = [row for row in found if row.service == service] if service else found
+        statuses = Counter(row.status for row in found)
+        found = [row for row in found if row.status == status] if status else found
+        chosen = heapq.nsmallest(window.stop, found)[window.start :]
+        runs = await index.read([row.entry for row in chosen])
+        if [each.status for each in runs] == [row.status for row in chosen]:
+            break
+    return web.json_response(
+        {
+            "sessions": [_as_json(here, each) for each in runs if status in (None, each.status)],
+            "total": len(found),
+            "statuses": {name: statuses[name] for name in STATUSES},
+            "services": dict(services.most_common(SERVICES_MAX)),
+            "index": index.as_json(),
+        }
+    )
+
+
+def _as_json(here: Watched, run: LiveRun) -> Json:
+    """Only its incident knows the line of a run in a wait cycle, or of one being aborted."""
+    incident = here.incidents.rows.get(run.incident_id or "")
+    return run.as_json() | {"stuckAt": run.run.stuck_at or (incident and incident.stuck_at)}
+
+
+async def _read_ahead(here: Watched, sought: str) -> None:
+    """What has just hung, or is asked for by its id, does not wait for a sweep to reach it."""
+    await here.sessions.read_starting(sought)
+    await here.incidents.refresh(patience=0.05)
+    latest = heapq.nlargest(PAGE_ROWS, (row for row in here.incidents.rows.values() if row.is_open))
+    await here.sessions.read([entry_of(row.session_id, row.run_id) for row in latest])

@@ -1,0 +1,89 @@
+// What an operator can do: abort, take and download a snapshot, approve and deny.
+
+import { getText, post } from "./api.js";
+import { h } from "./dom.js";
+import { confirm } from "./parts/dialog.js";
+import { toast } from "./parts/toast.js";
+import { current, href } from "./route.js";
+
+const NAME = "session-watchdog 1 name";
+
+const acted = () => dispatchEvent(new Event("acted"));
+
+export function runButtons(run) {
+  const button = (kind, label, onclick, why) => {
+    const name = `${label} ${run.sessionId}`;
+    return h(kind, { onclick, "aria-label": name, title: why, disabled: Boolean(why) }, label);
+  };
+  const silent = run.silent ? "Its process is silent, so it cannot be asked." : null;
+  const observed = run.observe ? "It was opened with observe=True." : null;
+  return [
+    button("button", "Snapshot", () => snapshot(run), silent),
+    button("button.danger", "Abort", () => abort(run), silent ?? observed),
+  ];
+}
+
+async function abort(run) {
+  const where = `${run.service}, pid ${run.pid} on ${run.host}`;
+  const isSure = await confirm(
+    ["Abort ", h("code", {}, run.sessionId), "?"],
+    h("p", {}, `Its work in ${where} is stopped, after a snapshot. The process runs on.`),
+    h("button.danger.primary", { value: "yes" }, "Abort"),
+  );
+  if (isSure) await order("abort", run, `Aborting ${run.sessionId}…`);
+}
+
+async function snapshot(run) {
+  const from = location.hash;
+  const result = await order("snapshot", run, `Taking a snapshot of ${run.sessionId}…`);
+  if (result?.snapshotId && location.hash === from) {
+    location.assign(href(`incidents/${result.snapshotId}`));
+  }
+}
+
+async function order(action, { sessionId, runId }, waiting) {
+  const [note, { namespace }] = [toast(waiting), current().parameters];
+  const { results, error } = await post(action, { session: sessionId, run: runId }).catch(
+    (error) => ({ ...error.body, error }),
+  );
+  const result = results?.[0];
+  const id = result?.incidentId ?? result?.snapshotId;
+  const link = id && h("a", { href: href(`incidents/${id}`, { namespace }) }, "Open");
+  const unknown = error?.status === 0 ? ` The outcome of the ${action} is unknown.` : "";
+  note.finish(!error, result?.summary ?? error.message + unknown, " ", link);
+  acted();
+  return result;
+}
+
+export async function download(id) {
+  try {
+    const text = await getText(`snapshots/${id}`);
+    const url = URL.createObjectURL(new Blob([text], { type: "application/json" }));
+    h("a", { href: url, download: `snapshot-${id}.json` }).click();
+    setTimeout(() => URL.revokeObjectURL(url), 60_000);
+  } catch (error) {
+    toast().finish(false, error.message);
+  }
+}
+
+export async function answer(request, verb) {
+  const by = { name: "by", required: true, maxlength: 64, value: localStorage.getItem(NAME) };
+  const label = verb === "approve" ? "Approve" : "Deny";
+  const given = await confirm(
+    `${label} this request?`,
+    [
+      h("p.quoted", {}, request.question),
+      h("label.field", {}, "Your name", h("input", by)),
+      h("label.field", {}, "Reason (optional)", h("input", { name: "reason", maxlength: 1000 })),
+    ],
+    h("button.primary", { value: "yes", class: verb === "deny" && "danger" }, label),
+  );
+  if (!given) return;
+  localStorage.setItem(NAME, given.by);
+  const note = toast("Sending the answer…");
+  await post(`requests/${request.requestId}/${verb}`, {}, given).then(
+    ({ state }) => note.finish(true, `The request of ${request.sessionId} is ${state}.`),
+    (error) => note.finish(false, error.message),
+  );
+  acted();
+}

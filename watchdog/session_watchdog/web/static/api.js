@@ -1,0 +1,59 @@
+// Calls the daemon. The browser keeps a key that expires, and never the token itself.
+
+import { current, queryOf } from "./route.js";
+
+const STORED = `session-watchdog 1 key ${location.pathname}`;
+const READ_MS_MAX = 10_000;
+
+export class ApiError extends Error {
+  /** `status` is 0 if nothing answered. */
+  constructor(status, message, body = {}) {
+    super(message);
+    Object.assign(this, { status, body });
+  }
+}
+
+export const isSignedIn = () => localStorage.getItem(STORED) !== null;
+export const signOut = () => localStorage.removeItem(STORED);
+
+export async function signIn(token) {
+  const { key } = await call("sign-in", { method: "POST", body: JSON.stringify({ token }) });
+  localStorage.setItem(STORED, key);
+}
+
+export function get(path, parameters) {
+  return call(address(path, parameters), { signal: AbortSignal.timeout(READ_MS_MAX) });
+}
+
+/** As the daemon wrote it. */
+export const getText = (path) => call(address(path), {}, true);
+
+export function post(path, parameters, body = {}) {
+  return call(address(path, parameters), { method: "POST", body: JSON.stringify(body) });
+}
+
+function address(path, parameters) {
+  return `api/${path}${queryOf({ namespace: current().parameters.namespace, ...parameters })}`;
+}
+
+/** An order number on an approval card must not be rounded. */
+function keepLongNumbers(_, value, context) {
+  return Number.isInteger(value) && !Number.isSafeInteger(value)
+    ? (context?.source ?? value)
+    : value;
+}
+
+async function call(url, options, asText = false) {
+  const headers = { Authorization: `Bearer ${localStorage.getItem(STORED)}` };
+  let response, text, body;
+  try {
+    response = await fetch(url, { ...options, headers });
+    text = await response.text();
+    body = JSON.parse(text, keepLongNumbers);
+  } catch {
+    // What is not JSON is the error page of a proxy.
+    throw new ApiError(0, "The daemon does not answer.");
+  }
+  if (!response.ok) throw new ApiError(response.status, body.error, body);
+  return asText ? text : body;
+}

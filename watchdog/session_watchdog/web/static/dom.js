@@ -1,0 +1,71 @@
+// Builds elements, and updates the page in place. Text only ever becomes a text node.
+
+const SVG_TAGS = new Set(["svg", "g", "rect", "path", "circle", "text", "title", "defs", "marker"]);
+const HANDLERS = ["onclick", "oninput", "onchange", "onsubmit", "onclose"];
+// Control characters are invisible, and the bidirectional ones reorder the rest of a line.
+const UNSAFE = /[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]/g;
+
+const escaped = (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
+
+/** `h("a.row", {href}, ...children)`. A child that is null, undefined or false is left out. */
+export function h(selector, attributes, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const element = SVG_TAGS.has(tag)
+    ? document.createElementNS("http://www.w3.org/2000/svg", tag)
+    : document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes ?? {})) {
+    if (value == null || value === false) continue;
+    if (name === "class") classes.push(value);
+    else if (HANDLERS.includes(name)) element[name] = value;
+    else element.setAttribute(name, value === true ? "" : value);
+  }
+  if (classes.length) element.setAttribute("class", classes.join(" "));
+  for (const child of children.flat(Infinity)) {
+    if (child == null || child === false) continue;
+    element.append(child instanceof Node ? child : textOf(child).replace(UNSAFE, escaped));
+  }
+  return element;
+}
+
+export const textOf = (value) =>
+  typeof value === "object" ? JSON.stringify(value) : String(value);
+
+const keyOf = (node) => `${node.nodeName} ${node.dataset?.key ?? node.classList?.[0] ?? ""}`;
+
+/** Gives `parent` these children, keeping focus, selection, scrolling and what is unfolded. */
+export function update(parent, children) {
+  const existing = Map.groupBy(parent.childNodes, keyOf);
+  const wanted = children.map((fresh) => {
+    const kept = existing.get(keyOf(fresh))?.shift();
+    return kept ? assimilate(kept, fresh) : fresh;
+  });
+  for (const node of [...existing.values()].flat()) node.remove();
+  const focused = document.activeElement;
+  let next = parent.firstChild;
+  for (const node of wanted) {
+    if (node === next) next = next.nextSibling;
+    else parent.insertBefore(node, next);
+  }
+  // Moving an element takes the focus from it.
+  if (focused !== document.activeElement) focused?.focus({ preventScroll: true });
+}
+
+function assimilate(kept, fresh) {
+  if (kept instanceof Text) {
+    if (kept.data !== fresh.data) kept.data = fresh.data;
+    return kept;
+  }
+  const value = fresh.value;
+  for (const name of new Set([...kept.getAttributeNames(), ...fresh.getAttributeNames()])) {
+    const wanted = fresh.getAttribute(name);
+    if (name === "open" || wanted === kept.getAttribute(name)) continue;
+    if (wanted === null) kept.removeAttribute(name);
+    else kept.setAttribute(name, wanted);
+  }
+  for (const name of HANDLERS) kept[name] = fresh[name];
+  update(kept, [...fresh.childNodes]);
+  if (kept.matches("select, input[type=search]") && kept !== document.activeElement) {
+    kept.value = value;
+  }
+  return kept;
+}

@@ -1,0 +1,98 @@
+// Incidents by the line where they stuck, so that one outage reads as one problem.
+
+import { get } from "../api.js";
+import { h } from "../dom.js";
+import { ago, clock, commonest, count, number } from "../format.js";
+import { empty, heading, indexNote, pager } from "../parts/controls.js";
+import { filtersOf, incidentFilters } from "../parts/incident-filters.js";
+import { plot, seriesOf } from "../parts/plot.js";
+import { changed, href } from "../route.js";
+import { badge, place, words } from "../words.js";
+
+const GROUPS = 20;
+
+export const load = ({ parameters }) =>
+  get("page/groups", { ...filtersOf(parameters), limit: GROUPS });
+
+export function render(data, { parameters }) {
+  const isFiltered = ["q", "state", "service", "reason"].some((name) => parameters[name]);
+  const calm = isFiltered || !data.index.complete ? "Incidents" : "No open incidents";
+  const totals = `${count(data.incidents, "incident")} in ${count(data.total, "place")}`;
+  return [
+    heading(
+      data.open ? count(data.open, "open incident") : calm,
+      data.total > 0 && h("p", {}, totals),
+    ),
+    incidentFilters(parameters, data),
+    indexNote(data.index),
+    data.total > 0 && plot(data.plot),
+    h(
+      "div.groups",
+      {},
+      data.groups.map((each) => group(each, seriesOf(data.plot, each.place))),
+    ),
+    data.total === 0 &&
+      data.index.complete &&
+      (isFiltered
+        ? empty("No incident matches", "Try fewer filters, or a longer period.")
+        : empty(
+            "Nothing has hung in this period",
+            "When a session does, its stuck line shows here.",
+          )),
+    pager(data.total, GROUPS, parameters),
+  ];
+}
+
+function group(
+  { place: name, code, count: size, standings, reasons, services, firstAtMs, latest },
+  series,
+) {
+  const isOpen = standings.open || standings.abort_failed;
+  const first = href(`incidents/${latest[0].incidentId}`);
+  const urgency = ["abort_failed", "open"];
+  const names = Object.keys(standings).sort(
+    (a, b) => urgency.includes(b) - urgency.includes(a) || a.localeCompare(b),
+  );
+  const about = [
+    commonest(reasons, words),
+    commonest(services),
+    `${size > 1 ? "first " : ""}${ago(firstAtMs)}`,
+  ];
+  return h(
+    "article.group.card",
+    { "data-key": name, class: isOpen && "open" },
+    h(
+      "div.problem",
+      {},
+      h(
+        "h2",
+        {},
+        h("span.swatch", { class: series }),
+        h("a", { href: first, "data-row": true }, place(name)),
+      ),
+      code && h("code.line", {}, code),
+      h(
+        "p.about",
+        {},
+        names.map((each) => badge(each, number(standings[each]))),
+        h("span", {}, about.filter(Boolean).join(" · ")),
+      ),
+    ),
+    h(
+      "div.members",
+      {},
+      latest.map(member),
+      size > latest.length &&
+        h("a.all", { href: changed({ place: name }) }, `All ${number(size)} incidents →`),
+    ),
+  );
+}
+
+const member = ({ incidentId, sessionId, atMs, standing }) =>
+  h(
+    "a.member",
+    { href: href(`incidents/${incidentId}`), "data-key": incidentId },
+    h("span.id", {}, sessionId || "No session"),
+    h("time", { title: clock(atMs, "full") }, ago(atMs)),
+    badge(standing),
+  );

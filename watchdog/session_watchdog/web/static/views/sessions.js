@@ -1,0 +1,93 @@
+// The live sessions, blocked ones first.
+
+import { runButtons } from "../actions.js";
+import { get } from "../api.js";
+import { h } from "../dom.js";
+import { count, number, span } from "../format.js";
+import {
+  cell,
+  empty,
+  heading,
+  indexNote,
+  labels,
+  pager,
+  pick,
+  search,
+  segments,
+  table,
+} from "../parts/controls.js";
+import { href } from "../route.js";
+import { badge, place, words } from "../words.js";
+
+const ROWS = 50;
+const COLUMNS = ["Session", "Status", "Phase", "Step", "Time left", "Age", "Service", "Actions"];
+const AT_LEAST = "Until its nearest limit. The agent reports progress only when that draws near.";
+
+export function load({ parameters: { q, status, service, offset } }) {
+  return get("sessions", { q, status, service, offset, limit: ROWS });
+}
+
+export function render({ sessions, total, statuses, services, index }, { parameters }) {
+  const all = Object.values(statuses).reduce((a, b) => a + b, 0);
+  const isFiltered = ["q", "status", "service", "offset"].some((name) => parameters[name]);
+  const options = Object.entries(statuses)
+    .filter(([name, size]) => name !== "TERMINATED" || size > 0 || parameters.status === name)
+    .map(([name, size]) => [name, words(name), h("small", {}, number(size))]);
+  return [
+    heading(count(all, parameters.q || parameters.service ? "matching session" : "live session")),
+    h(
+      "div.toolbar",
+      {},
+      search("Session, step, host, label=value", parameters.q),
+      segments("status", parameters, [["", "All"], ...options]),
+      pick("service", services, parameters),
+    ),
+    indexNote(index),
+    sessions.length > 0
+      ? table(COLUMNS, sessions.map(row))
+      : index.complete &&
+        (isFiltered
+          ? empty("No live session matches", "It may have ended. Try fewer filters.")
+          : empty("No live sessions", "One shows here as soon as an agent enters wd.session(…).")),
+    pager(total, ROWS, parameters),
+  ];
+}
+
+function row(run) {
+  const incident = (content) =>
+    run.incidentId ? h("a", { href: href(`incidents/${run.incidentId}`) }, content) : content;
+  const parent = run.parentSessionId ?? run.parentRunId;
+  return h(
+    "tr",
+    {
+      "data-key": run.runId,
+      "data-row": true,
+      tabindex: -1,
+      class: run.status === "BLOCKED" && "blocked",
+    },
+    cell(
+      null,
+      h("span.id", { title: `Run ${run.runId}` }, incident(run.sessionId ?? "No session")),
+      parent && h("small", {}, "child of ", parent),
+      Object.keys(run.labels).length > 0 && h("div.labels", {}, labels(run.labels)),
+    ),
+    cell(
+      null,
+      incident(badge(run.status)),
+      run.silent && h("small", {}, "process silent"),
+      run.observe && h("small", {}, "observe only"),
+    ),
+    cell("Phase", run.phase && words(run.phase)),
+    cell("Step", run.step, run.stuckAt && h("small.error", {}, incident(place(run.stuckAt)))),
+    cell("Time left", timeLeft(run)),
+    cell("Age", span(run.ageMs)),
+    cell("Service", run.service, h("small", {}, run.host, " · ", run.pid)),
+    cell(null, h("div.buttons", {}, runButtons(run))),
+  );
+}
+
+function timeLeft({ status, timeLeftMs }) {
+  if (status === "BLOCKED" || status === "TERMINATED") return null;
+  if (timeLeftMs === null) return "no limit";
+  return h("span", { title: AT_LEAST }, status !== "WAITING" && "≥ ", span(timeLeftMs));
+}

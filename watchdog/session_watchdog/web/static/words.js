@@ -1,0 +1,36 @@
+// The product's vocabulary as words and colours. What is unknown is shown as it came.
+
+import { h } from "./dom.js";
+
+const TONES = new Map(
+  Object.entries({
+    bad: "BLOCKED open abort_failed session_lost deadlock_detected denied exhausted",
+    warn: "WAITING TERMINATED pending snapshot_failed stall_warning low half_open",
+    good: "BUSY session_recovered approved",
+    done: "session_aborted",
+  }).flatMap(([tone, names]) => names.split(" ").map((name) => [name, tone])),
+);
+
+export const tone = (name) => TONES.get(name) ?? "plain";
+
+export function words(name) {
+  const text = String(name ?? "unknown")
+    .replaceAll("_", " ")
+    .toLowerCase();
+  return text.charAt(0).toUpperCase() + text.slice(1);
+}
+
+/** A status, or how an incident or a request stands. */
+export function badge(name, number) {
+  const text = words(String(name).replace(/^session_/, ""));
+  return h("span.badge", { class: tone(name) }, number ? `${number} ${text.toLowerCase()}` : text);
+}
+
+export const standingOf = (incident) =>
+  incident.outcome ?? (incident.abortFailed ? "abort_failed" : "open");
+
+/** `agent.py:57 in answer`, with the file and line standing out. */
+export function place(text) {
+  const [, line, inside] = /^(.+:\d+)( in .+)$/s.exec(text) ?? [];
+  return h("span.place", {}, line ? [h("b", {}, line), inside] : h("b", {}, text));
+}
