@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from agents_sdk.wire import Json
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Opening:
     """Opens the incident if Redis does not have it."""
 
@@ -14,13 +14,13 @@ class Opening:
     summary: str
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Command:
     holder_id: str
     body: Json
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Change:
     """At most one event, and what goes with it. Applying it twice does nothing more."""
 

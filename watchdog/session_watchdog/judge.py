@@ -16,7 +16,7 @@ _REASONS = {
 _RANKS = {kind: rank for rank, kind in enumerate(_REASONS)}
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Verdict:
     run: Run
     incident_id: str

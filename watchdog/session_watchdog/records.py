@@ -86,7 +86,7 @@ def token(raw: bytes | str, name: str) -> str:
     return text
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Holder:
     """One agent process."""
 
@@ -126,7 +126,7 @@ class Holder:
         )
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Limit:
     """A limit that has run out."""
 
@@ -151,7 +151,7 @@ class Limit:
         )
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Run:
     """One entry into a session's block, as its holder last described it."""
 
@@ -210,7 +210,7 @@ class Run:
         )
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Cause:
     """Why an incident was opened, or a warning given."""
 
