@@ -93,6 +93,43 @@ def test_the_title_and_the_kind_say_the_worst(desk, story, reason, title, kind):
     assert desk.message()[::2] == (f"Watchdog: {title} at {LINE}", kind)
 
 
+@pytest.mark.parametrize(("story", "reason"), [
+    ("deadlock_detected session_aborted", "no_progress"),
+    ("session_aborted", "budget_exhausted"), ("stall_warning", "slow_step"),
+])  # fmt: skip
+def test_lesser_news_beside_the_last_resolution_does_not_keep_an_alarm_open(desk, story, reason):
+    desk.hear("deadlock_detected", 1)
+    assert desk.message().kind == "failure"
+    desk.hear("session_recovered", 1)
+    for type in story.split():
+        desk.hear(type, 2, reason=reason)
+    assert desk.message().kind == "success"
+
+
+def test_a_new_request_is_never_sent_as_a_success(desk):
+    desk.hear("deadlock_detected")
+    desk.message()
+    desk.hear("session_aborted")
+    desk.hear("input_needed", requestId="r1")
+    assert desk.message().kind == "warning"
+    desk.hear("input_expired", requestId="r1")
+    assert desk.message().kind == "success"
+
+
+@pytest.mark.parametrize("turn", range(9))
+def test_a_loss_amid_flapping_is_told_and_does_not_hide_the_return(desk, turn):
+    notices = [
+        desk.ledger.notice_of_trouble(ledger.trouble_of(Status(state)), NOW)
+        for state in ("offline", "online") * 4
+    ]
+    notices.insert(turn, desk.ledger.notice_of_loss(event("history_lost", summary="Redis forgot")))
+    for notice in notices:
+        desk.outbox.add(notice)
+    title, body, kind = desk.message()
+    assert title == "Watchdog: the watchdog is online again; alerts may have been lost"
+    assert "Redis forgot" in body and kind == "success"
+
+
 def test_what_needs_nobody_is_not_told(desk):
     desk.hear("session_aborted", reason="operator")
     desk.hear("session_aborted", reason="parent_aborted")
@@ -177,6 +214,7 @@ def test_users_text_stays_text(text):
 def test_ordinary_names_are_left_as_they_are():
     text = "src/my-agent.py:57 in _call_model (注文 #4)"
     assert inert(text, 100) == text
+    assert inert("Redis is away.\nStart it.", 100) == "Redis is away. Start it."
 
 
 def test_a_mended_url_inherits_the_news_of_the_one_that_it_replaces(desk):
@@ -212,8 +250,10 @@ def test_one_process_at_a_time_has_the_state_and_a_failed_save_keeps_the_old(tmp
 
 
 def test_urls_come_from_arguments_and_the_file_or_else_the_variable(tmp_path):
-    (file := tmp_path / "urls").write_text("# a://no\n b://x?to=1,2 \r\n\na://x\n")
-    assert target_urls(["a://x"], str(file), "c://x") == ["a://x", "b://x?to=1,2"]
+    (file := tmp_path / "urls").write_text(
+        "# a://no\n b://x/#ops?to=1,2 \r\n\na://x  # was z://y\n"
+    )
+    assert target_urls(["a://x"], str(file), "c://x") == ["a://x", "b://x/#ops?to=1,2"]
     assert target_urls([], None, "a://x, b://y c://z\nd://w") == [
         "a://x", "b://y", "c://z", "d://w",
     ]  # fmt: skip

@@ -9,6 +9,7 @@ REQUESTS_MAX = 20
 NOTICES_MAX = 5
 
 ELSEWHERE = "at other lines"
+LOSS = "alerts may have been lost"
 HUNG, WARNED, OVER_BUDGET = "hung", "warned", "over_budget"
 
 
@@ -94,9 +95,16 @@ class Digest:
                 self.groups[place] = Group()
             self.groups[place].add(item)
         elif isinstance(item, Notice):
-            self.notices = [*self.notices, item][-NOTICES_MAX:]
+            self._add_notice(item)
         else:
             self._add_request(item)
+
+    def _add_notice(self, notice: Notice) -> None:
+        """A repeat goes first, so that a flapping daemon cannot crowd out a loss."""
+        self.notices.append(notice)
+        if len(self.notices) > NOTICES_MAX:
+            titles = [each.title for each in self.notices]
+            del self.notices[next((i for i, t in enumerate(titles) if t in titles[i + 1 :]), 0)]
 
     def _add_request(self, request: Request) -> None:
         """The latest word on a request replaces any before it."""

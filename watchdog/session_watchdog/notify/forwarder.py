@@ -91,16 +91,21 @@ class Forwarder:
                 async with subscription:
                     await self._read(subscription)
             except BrokerError as error:
+                # The daemon may reach the broker first, and send it all that has waited.
+                await self._mark_start(subscription)
                 if str(error) != said:
                     said = str(error)
                     log.error("broker_unavailable", error=said)
                 await asyncio.sleep(_CONNECT_AGAIN_SECONDS)
 
+    async def _mark_start(self, subscription: Subscription) -> None:
+        if self._state.reached is None:
+            self._state.reached = subscription.start
+            await self._save()
+
     async def _read(self, subscription: Subscription) -> None:
         state, self._subscription = self._state, subscription
-        if state.reached is None:
-            state.reached = subscription.start
-            await self._save()
+        await self._mark_start(subscription)
         log.info("following", namespace=state.namespace, state=self._file.path)
         async for event in subscription:
             if event.type == "history_lost":

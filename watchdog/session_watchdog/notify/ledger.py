@@ -9,7 +9,7 @@ from session_watchdog import records
 from session_watchdog.events import FINAL_SUMMARIES
 from session_watchdog.mqtt.event import Event
 from session_watchdog.mqtt.status import Status
-from session_watchdog.notify.digest import HUNG, OVER_BUDGET, WARNED, News, Notice, Request
+from session_watchdog.notify.digest import HUNG, LOSS, OVER_BUDGET, WARNED, News, Notice, Request
 from session_watchdog.notify.text import inert
 from session_watchdog.records import BadRecord
 
@@ -84,7 +84,7 @@ class Ledger:
         if self.open_by_place():
             text += " Incidents that were open may get no resolution."
         self.open = OrderedDict.fromkeys(self.open, _UNCOUNTED)
-        return Notice("alerts may have been lost", text)
+        return Notice(LOSS, text)
 
     def notice_of_trouble(self, trouble: "Trouble | None", now: datetime) -> Notice | None:
         title = trouble.title if trouble else ""

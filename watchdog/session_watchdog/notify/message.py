@@ -10,6 +10,7 @@ from urllib.parse import quote
 from agents_sdk.wire import DEFAULT_NAMESPACE
 from session_watchdog.notify.digest import (
     HUNG,
+    LOSS,
     NAMES_MAX,
     OVER_BUDGET,
     WARNED,
@@ -132,16 +133,18 @@ class Composer:
 
 
 def _headline(digest: Digest) -> str:
-    parts = [digest.notices[-1].title] if digest.notices else []
+    titles = [notice.title for notice in digest.notices]
+    parts = [title for title in titles if title != LOSS][-1:]
     if digest.groups:
-        totals = sum((Counter(group.counts) for group in digest.groups.values()), Counter[str]())
-        worst, heading = _heading(totals)
+        worst, heading = _heading(_totals(digest))
         places = [p for p, group in digest.groups.items() if not worst or worst in group.counts]
         parts.append(f"{heading} {places[0] if len(places) == 1 else 'in several places'}")
     if count := len(digest.requests) + digest.more_requests:
         parts.append(_many("{} request{} for a decision", count))
     if count := len(digest.answered) + digest.more_answered:
         parts.append(_many("{} request{} ended", count))
+    if LOSS in titles:
+        parts.append(LOSS)
     return "; ".join(parts)
 
 
@@ -163,15 +166,24 @@ def _rank(group: Group) -> list[int]:
 
 def _kind(digest: Digest, still_open: Counter[str], ledger: Ledger) -> str:
     """A pager may close its alarm on `success`, so that is kept for when nothing is wrong."""
-    whats = {what for group in digest.groups.values() for what in group.counts}
-    is_stuck = still_open and whats & {HUNG, "abort_failed"}
-    if is_stuck or "session_lost" in whats or (digest.notices and ledger.trouble):
+    totals = _totals(digest)
+    is_stuck = still_open and totals.keys() & {HUNG, "abort_failed"}
+    if is_stuck or totals["session_lost"] or (digest.notices and ledger.trouble):
         return "failure"
-    if whats - _RESOLUTIONS.keys() or digest.requests:
-        return "warning"
-    if digest.notices and not digest.notices[-1].is_good:
-        return "warning"
-    return "info" if still_open or ledger.trouble else "success"
+    # The end of an earlier alarm outranks lesser news, or nothing would ever close that alarm.
+    ends_an_alarm = (
+        sum(totals[what] for what in _RESOLUTIONS) > totals[HUNG]
+        or digest.answered
+        or any(notice.is_good for notice in digest.notices)
+    )
+    if ends_an_alarm and not (still_open or ledger.trouble or digest.requests):
+        return "success"
+    is_bad = not all(notice.is_good for notice in digest.notices)
+    return "warning" if is_bad or totals.keys() - _RESOLUTIONS.keys() or digest.requests else "info"
+
+
+def _totals(digest: Digest) -> Counter[str]:
+    return sum((Counter(group.counts) for group in digest.groups.values()), Counter[str]())
 
 
 def _many(words: str, count: int) -> str:

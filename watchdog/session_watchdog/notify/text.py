@@ -26,7 +26,7 @@ _CLOSING_UNDERSCORE = re.compile(r"_(?![^\W_])")
 
 def inert(text: object, characters_max: int) -> str:
     """On one line, cut, and with no mention, markup or URL."""
-    line = printable(str(text)[: characters_max + 1])
+    line = printable(str(text)[: characters_max + 1].replace("\n", " "))
     line = cut(line, characters_max).translate(_LOOKALIKES).replace("://", ":\N{DIVISION SLASH}/")
     return _CLOSING_UNDERSCORE.sub("\N{FULLWIDTH LOW LINE}", line)
 

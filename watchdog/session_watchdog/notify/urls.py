@@ -13,6 +13,8 @@ _FILE_BYTES_MAX = 256 * 1024
 _DASHBOARD_CHARACTERS_MAX = 200
 # A comma also separates the recipients within one URL.
 _GAP = re.compile(r"(?<![\s,])[\s,]+(?=[A-Za-z0-9]{1,32}://)")
+# With no space after it, a `#` within a line begins the name of a channel.
+_COMMENT = re.compile(r"^\s*#.*|\s#(\s.*)?$")
 
 
 class BadUrls(ValueError):
@@ -43,7 +45,7 @@ def _lines_of(path: str) -> list[str]:
             raw = file.read(_FILE_BYTES_MAX + 1)
         if len(raw) <= _FILE_BYTES_MAX:
             lines = raw.decode("utf-8-sig").splitlines()
-            return [line for line in lines if not line.lstrip().startswith("#")]
+            return [_COMMENT.sub("", line) for line in lines]
         problem = f"it is over {_FILE_BYTES_MAX // 1024} KiB"
     except OSError as error:
         problem = str(error.strerror)
