@@ -48,7 +48,7 @@ def fulfil() -> str:
     s.note(charge=charge)
     label = s.once("label", get_label)
 
-    print("waiting for approval: `session-watchdog ps` shows the request")
+    print("waiting for approval: `session-watchdog requests` lists it")
     answer = ask(s, "may ship", f"Ship {s.id}?", details={"label": label}, timeout=600)
     if not answer:
         return f"not shipped: {answer.outcome}"

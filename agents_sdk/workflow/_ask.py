@@ -2,26 +2,22 @@
 
 import asyncio
 import itertools
-import math
 import os
 from dataclasses import asdict
 
 from agents_sdk import _checks
-from agents_sdk._abort.stop import attend
 from agents_sdk._session import WAIT_TIMEOUT_DEFAULT, Session
 from agents_sdk.wire import Json, derived_id
 from agents_sdk.workflow._ask_desk import desk_of
 from agents_sdk.workflow._ask_ticket import Answer, Question, Ticket
 from agents_sdk.workflow._checkpoints import ledger_of
 from agents_sdk.workflow._errors import CheckpointError
-from agents_sdk.workflow._means import AWAITING, BLOCKING, Means, run_blocking
+from agents_sdk.workflow._means import Awaiting, Blocking, Means, run_blocking
 from agents_sdk.workflow._phases import Phase, Phases
 
 _STORED_VERSION = 1
 # The declared wait outlasts ours, so that running out of time is an answer and not an abort.
 _SPARE_SECONDS = 60.0
-_BLOCKING_SLICE_SECONDS_MAX = 0.25
-_AWAITING_SLICE_SECONDS = 86_400.0
 
 
 def ask(
@@ -39,7 +35,7 @@ def ask(
     """
     if asyncio._get_running_loop() is not None:
         raise RuntimeError("ask() would block the event loop. Use `await aask(...)`.")
-    return run_blocking(_ask(BLOCKING, session, Question.checked(key, question, details), timeout))
+    return run_blocking(_ask(Blocking, session, Question.checked(key, question, details), timeout))
 
 
 async def aask(
@@ -51,51 +47,45 @@ async def aask(
     timeout: float | None = WAIT_TIMEOUT_DEFAULT,
 ) -> Answer:
     """As `ask`, on an event loop."""
-    return await _ask(AWAITING, session, Question.checked(key, question, details), timeout)
+    return await _ask(Awaiting, session, Question.checked(key, question, details), timeout)
 
 
-async def _ask(means: Means, session: Session, question: Question, timeout: float | None) -> Answer:
+async def _ask(
+    way: type[Means], session: Session, question: Question, timeout: float | None
+) -> Answer:
     if not isinstance(session, Session):
         raise TypeError("The first argument is not a session. Call ask(s, key, question).")
     timeout = WAIT_TIMEOUT_DEFAULT if timeout is None else _checks.seconds("timeout", timeout)
-    ledger, name = ledger_of(session), f"{question.key}: request {question.digest}"
-    # In a burst the store's queue may be long, and the store has a limit of its own.
-    with session.waiting(question.key, timeout=math.inf):
-        # Random, so that once the checkpoints are forgotten no old answer in Redis can count.
-        fresh = os.urandom(16).hex()
-        seed = _read(name, await ledger.remember(means, name, _stored(seed=fresh)))["seed"]
-        for number in itertools.count(1):
-            id = derived_id(seed, number)
-            name = f"{question.key}: answer {id}"
-            if seed == fresh or not (stored := await ledger.recall(means, name)):
-                break
-            if (answer := Answer(**_read(name, stored))).outcome != "expired":
-                return answer
+    ledger, means = ledger_of(session).inside(f"ask: {question.key}"), way(session)
+    session.touch()
+    # Random, so that once the checkpoints are forgotten no old answer in Redis can count.
+    name, fresh = f"question {question.digest}", os.urandom(16).hex()
+    seed = _read(name, await ledger.remember(means, name, _stored(seed=fresh)))["seed"]
+    for number in itertools.count(1):
+        id = derived_id(seed, number)
+        name = f"answer {id}"
+        if seed == fresh or not (stored := await ledger.recall(means, name)):
+            break
+        if (answer := Answer(**_read(name, stored))).outcome != "expired":
+            return answer
+        session.touch()
     with session.waiting(question.key, timeout=timeout + _SPARE_SECONDS):
-        answer = await _wait(means, session, question, id, timeout)
-    with session.waiting(question.key, timeout=math.inf), session.shield():
+        answer = await _wait(means, question, id, timeout)
+    with session.shield():
         stored = await ledger.remember(means, name, _stored(**asdict(answer)))
     return Answer(**_read(name, stored))
 
 
-async def _wait(
-    means: Means, session: Session, question: Question, id: str, timeout: float
-) -> Answer:
-    run = session._run
-    # Nothing can interrupt a worker thread's wait, so it looks for an abort between slices.
-    blocking_slice = min(run.holder.abort_grace / 10, _BLOCKING_SLICE_SECONDS_MAX)
-    slice = blocking_slice if means is BLOCKING else _AWAITING_SLICE_SECONDS
-    with Phases(session) as phases:
+async def _wait(means: Means, question: Question, id: str, timeout: float) -> Answer:
+    run = means.session._run
+    with Phases(means.session) as phases:
         phases.move(Phase.INSPECTING)
         phases.move(Phase.BLOCKED_WAITING)
         ticket = Ticket(id, run, question, timeout)
         try:
             desk_of(run.holder).take(ticket)
             while not ticket.answer.done() and (left := ticket.deadline - run.clock()) > 0:
-                await means.wait(ticket.answer, min(left, slice))
-                for each in run.lineage():
-                    if each.stop is not None:
-                        attend(each, asks_to_work=True)
+                await means.wait(ticket.answer, left)
             ticket.give_up()
             return ticket.answer.result()
         finally:

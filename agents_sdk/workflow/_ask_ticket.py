@@ -14,6 +14,7 @@ from agents_sdk._snapshot.masking import masked, shown_name
 from agents_sdk._snapshot.notes import masked_whole
 from agents_sdk._state import Run
 from agents_sdk.wire import checked_name, encode
+from agents_sdk.workflow._ledger import unique_keys
 
 QUESTION_BYTES_MAX = 4_096
 DETAILS_CHARACTERS_MAX = 65_536
@@ -57,7 +58,8 @@ class Question:
         checked_name("question", text, QUESTION_BYTES_MAX)
         try:
             as_json = _bounded_json(details)
-            ordered = json.dumps([text, details], sort_keys=True)
+            copy = json.loads(as_json, object_pairs_hook=unique_keys)
+            ordered = json.dumps([text, copy], sort_keys=True)
         except (TypeError, ValueError) as error:
             raise type(error)(
                 f"The details of request {key!r} cannot be shown to a person: {error}. Nobody was"

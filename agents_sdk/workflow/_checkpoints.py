@@ -1,6 +1,8 @@
 """The store as its user sees it, and as a `Watchdog` hands it to its sessions."""
 
 import builtins
+import itertools
+import json
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,12 +11,12 @@ from typing import Any, Self, TypeVar
 from weakref import WeakKeyDictionary
 
 from agents_sdk import _checks, wire
-from agents_sdk._session import Session, StageOptions
+from agents_sdk._session import Session, StageOptions, current_session
 from agents_sdk._state import Run
 from agents_sdk.workflow._errors import CheckpointError
 from agents_sdk.workflow._ledger import Claim, Ledger
 from agents_sdk.workflow._location import Location
-from agents_sdk.workflow._means import AWAITING, BLOCKING, refuse_async, run_blocking
+from agents_sdk.workflow._means import Awaiting, Blocking, refuse_async, run_blocking
 from agents_sdk.workflow._schema import (
     ONE_SESSION,
     SESSIONS,
@@ -153,7 +155,7 @@ class Checkpoints:
                 return None
             except OSError:
                 pass  # The transaction fails too, and says why.
-        return run_blocking(self._store.transact(BLOCKING, work, otherwise))
+        return run_blocking(self._store.transact(Blocking(current_session()), work, otherwise))
 
 
 def _remove(sql: Transaction, session: tuple[str, ...], key: str | None) -> int:
@@ -161,9 +163,12 @@ def _remove(sql: Transaction, session: tuple[str, ...], key: str | None) -> int:
     if key is None:
         sql(f"DELETE FROM {SESSIONS} WHERE {ONE_SESSION}", *session)
         return len(stages)
-    # A stage of a plan takes along those that were stored inside it.
-    named = tuple(f"{stage}\t" for stage in stages if unescaped(stage) == key)
-    doomed = [stage for stage in stages if f"{stage}\t".startswith(named)]
+    # A key takes along all that was stored inside it.
+    doomed = [
+        stage
+        for stage in stages
+        if key in map(unescaped, itertools.accumulate(stage.split("\t"), "{}\t{}".format))
+    ]
     for stage in doomed:
         sql(f"DELETE FROM {STAGES} WHERE {ONE_SESSION} AND stage = ?", *session, stage)
     return len(doomed)
@@ -178,13 +183,14 @@ class Stages:
     def once(self, session: Session, key: str, fn: Callable[[], object], how: StageOptions) -> Any:
         spec = Spec.checked(key, fn, how)
         refuse_async(spec.fn, spec.verify, spec.check, spec.compensate)
-        return run_blocking(Call(spec, session, ledger_of(session), BLOCKING, {}).result())
+        call = Call(spec, ledger_of(session), Blocking(session), {})
+        return json.loads(run_blocking(call.result()))
 
     async def aonce(
         self, session: Session, key: str, fn: Callable[[], object], how: StageOptions
     ) -> Any:
         spec = Spec.checked(key, fn, how)
-        return await Call(spec, session, ledger_of(session), AWAITING, {}).result()
+        return json.loads(await Call(spec, ledger_of(session), Awaiting(session), {}).result())
 
 
 def ledger_of(session: Session) -> Ledger:
@@ -197,7 +203,8 @@ def ledger_of(session: Session) -> Ledger:
     ):
         raise CheckpointError(
             f"This child of session {above[0].options.id!r} has a random id, so a later run would"
-            " not find its stages and would do them again. Give it an id, or use the parent."
+            " not find its stages and would do them again. Use the parent, or give the child an id"
+            " that no other parent's has, such as f'{parent.id}/payment'."
         )
     assert isinstance(request.stages, Stages)
     checkpoints, clock, began = request.stages.checkpoints, run.clock, run.root.began

@@ -103,23 +103,31 @@ class Ledger:
     """The stages of plans that this is inside. Their child sessions use the parent's claim."""
     busy: dict[tuple[str, ...], tuple[int, object]] = field(default_factory=dict)
     """The stages under way, each with its thread and its call."""
+    changing: dict[tuple[str, ...], object] = field(default_factory=dict)
+    """The change to each stage that is on its way to the store."""
 
     def inside(self, key: str) -> "Ledger":
         return replace(self, path=(*self.path, key))
 
     async def read(self, means: Means, key: str) -> Entry:
+        self.changing.pop((*self.path, key), None)
         found = await self._transact(means, key, self._select(key), "was not started")
         return found or new_entry()
 
     async def write(self, means: Means, key: str, entry: Entry) -> None:
         otherwise = "ran, but may not be stored" if entry.result else "was not started"
-        await self._transact(means, key, self._upsert(key, entry), otherwise, True)
+        await self._change(means, key, self._upsert(key, entry), otherwise)
 
     async def erase(self, means: Means, key: str) -> None:
-        def work(sql: Transaction) -> None:
-            sql(f"DELETE FROM {STAGES} WHERE {ONE_SESSION} AND stage = ?", *self._row(key))
-
-        await self._transact(means, key, work, "was compensated, but not started again", True)
+        """With all that was stored inside it, which the next attempt must not skip."""
+        *session, stage = self._row(key)
+        delete = (
+            f"DELETE FROM {STAGES} WHERE {ONE_SESSION}"
+            " AND (stage = ? OR substr(stage, 1, length(?)) = ?)"
+        )
+        values = *session, stage, f"{stage}\t", f"{stage}\t"
+        otherwise = "was compensated, but not started again"
+        await self._change(means, key, lambda sql: sql(delete, *values), otherwise)
 
     async def recall(self, means: Means, key: str) -> Any:
         """What `remember` has kept, or None."""
@@ -148,16 +156,25 @@ class Ledger:
         return lambda sql: next((Entry(*row) for row in sql(select, *self._row(key))), None)
 
     def _upsert(self, key: str, entry: Entry) -> Callable[[Transaction], object]:
-        # A write that was given up on may still arrive, late, and must not undo a result.
         upsert = (
             f"INSERT INTO {STAGES} (namespace, service, session, stage, idempotency_key, attempts,"
             " result, updated_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
             " ON CONFLICT (namespace, service, session, stage) DO UPDATE SET"
             " idempotency_key = excluded.idempotency_key, attempts = excluded.attempts,"
             " result = excluded.result, updated_at = excluded.updated_at"
-            f" WHERE {STAGES}.result IS NULL"
         )
         return lambda sql: sql(upsert, *self._row(key), *entry, sql.now())
+
+    async def _change(
+        self, means: Means, key: str, work: Callable[[Transaction], object], otherwise: str
+    ) -> None:
+        """One that was given up on may still arrive, and is dropped if the stage was read since."""
+        path, changing = (*self.path, key), self.changing
+        changing[path] = work
+        await self._transact(
+            means, key, lambda sql: changing.get(path) is work and work(sql), otherwise, True
+        )
+        del changing[path]
 
     async def _transact(
         self,
@@ -183,7 +200,7 @@ def as_json(key: str, result: object) -> str:
         text = json.dumps(result, separators=(",", ":"), allow_nan=False)
         if len(text) > RESULT_BYTES_MAX:
             raise ValueError(f"it takes {len(text)} bytes, and the limit is {RESULT_BYTES_MAX}")
-        json.loads(text, object_pairs_hook=_refuse_twins)
+        json.loads(text, object_pairs_hook=unique_keys)
     except (TypeError, ValueError, RecursionError) as error:
         raise CheckpointError(
             f"Stage {key!r} ran, but its result cannot be stored as JSON: {error}. It counts as"
@@ -192,6 +209,7 @@ def as_json(key: str, result: object) -> str:
     return text
 
 
-def _refuse_twins(pairs: list[tuple[str, object]]) -> None:
-    if len(dict(pairs)) < len(pairs):
+def unique_keys(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    if len(made := dict(pairs)) < len(pairs):
         raise ValueError("two keys of a dict become the same text")
+    return made

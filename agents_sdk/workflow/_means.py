@@ -7,66 +7,101 @@ import asyncio
 import concurrent.futures
 import inspect
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine
-from typing import Any, Protocol, TypeVar
+from concurrent.futures import Future
+from typing import Any, TypeVar
 
+from agents_sdk._abort.stop import attend
+from agents_sdk._errors import Abort
 from agents_sdk._session import Session
+from agents_sdk._state import current
 
 _T = TypeVar("_T")
 
-_SLICE_SECONDS = 0.05
+_SLICE_SECONDS_MAX = 0.25
 
 
 class Misuse(TypeError):
     """A mistake in how a stage is declared, which is not to be taken for a check's answer."""
 
 
-class Means(Protocol):
-    async def call(self, function: Callable[..., Any], *arguments: object) -> Any: ...
+class Means(ABC):
+    """Serves one call of the user's, in `session`."""
 
-    async def sleep(self, session: Session, seconds: float) -> None: ...
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        # It may be in a child of the session, and that can be aborted alone.
+        self.scope = session._run.scope_in(current.get()) or session._run.root
 
-    async def wait(self, future: concurrent.futures.Future[Any], seconds: float) -> None:
+    async def call(self, function: Callable[..., Any], *arguments: object) -> Any:
+        """Code that swallowed the abort, or whose socket or child was ended, has only half an
+        answer, so the abort is raised in its place."""
+        before = self._disturbances()
+        try:
+            value = await self._resolved(function, function(*arguments))
+        except Exception as error:
+            if self._disturbances() != before:
+                raise Abort from error
+            raise
+        if self._disturbances() != before:
+            raise Abort
+        return value
+
+    async def sleep(self, seconds: float) -> None:
+        await self.wait(Future(), seconds)
+
+    @abstractmethod
+    async def wait(self, future: Future[Any], seconds: float) -> None:
         """Until the future is done, or for this long. It is never cancelled."""
 
+    @abstractmethod
+    async def _resolved(self, function: object, value: object) -> Any:
+        """Never a coroutine, which would be true whatever it comes to."""
 
-class _Awaiting:
-    async def call(self, function: Callable[..., Any], *arguments: object) -> Any:
-        value = function(*arguments)
-        return await value if inspect.isawaitable(value) else value
+    def _disturbances(self) -> list[object]:
+        """What an abort has done so far. One that is only marked has touched nothing."""
+        done = (
+            (dict(run.stop.told), bool(run.releases) and not run.shields)
+            for run in self.scope.run.lineage()
+            if run.stop is not None
+        )
+        return [each for each in done if any(each)]
 
-    async def sleep(self, session: Session, seconds: float) -> None:
-        await asyncio.sleep(seconds)
 
-    async def wait(self, future: concurrent.futures.Future[Any], seconds: float) -> None:
+class Awaiting(Means):
+    async def wait(self, future: Future[Any], seconds: float) -> None:
         waiter = asyncio.wrap_future(future)
         # The caller reads the error from `future`, and asyncio must not log it as unseen.
         waiter.add_done_callback(lambda done: done.cancelled() or done.exception())
         await asyncio.wait([waiter], timeout=seconds)
 
+    async def _resolved(self, function: object, value: object) -> Any:
+        value = await value if inspect.isawaitable(value) else value
+        # Not any awaitable: a client may be one that comes to itself.
+        while inspect.iscoroutine(value) or asyncio.isfuture(value):
+            value = await value
+        return value
 
-class _Blocking:
-    async def call(self, function: Callable[..., Any], *arguments: object) -> Any:
-        value = function(*arguments)
+
+class Blocking(Means):
+    async def wait(self, future: Future[Any], seconds: float) -> None:
+        # Nothing can interrupt a worker thread's wait, so it looks for an abort between slices.
+        slice = min(self.scope.run.holder.abort_grace / 10, _SLICE_SECONDS_MAX)
+        wake_at = time.monotonic() + seconds
+        while (left := wake_at - time.monotonic()) > 0:
+            if concurrent.futures.wait([future], min(left, slice)).done:
+                return
+            for run in self.scope.run.lineage():
+                if run.stop is not None:
+                    attend(run, asks_to_work=True)
+
+    async def _resolved(self, function: object, value: object) -> Any:
         if inspect.isawaitable(value):
             if inspect.iscoroutine(value):
                 value.close()
             raise _cannot_wait(function)
         return value
-
-    async def sleep(self, session: Session, seconds: float) -> None:
-        # Nothing can interrupt a worker thread's sleep, but a touch raises the abort.
-        wake_at = time.monotonic() + seconds
-        while (left := wake_at - time.monotonic()) > 0:
-            time.sleep(min(left, _SLICE_SECONDS))
-            session.touch()
-
-    async def wait(self, future: concurrent.futures.Future[Any], seconds: float) -> None:
-        concurrent.futures.wait([future], seconds)
-
-
-AWAITING: Means = _Awaiting()
-BLOCKING: Means = _Blocking()
 
 
 def refuse_async(*functions: object) -> None:
@@ -88,4 +123,4 @@ def run_blocking(logic: Coroutine[Any, Any, _T]) -> _T:
         logic.send(None)
     except StopIteration as returned:
         return returned.value  # type: ignore[no-any-return]
-    raise AssertionError("BLOCKING never suspends.")
+    raise AssertionError("Blocking means never suspend.")

@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import graphlib
+import json
 from collections import deque
 from collections.abc import Callable, Collection, Iterable
 from contextvars import copy_context
@@ -13,7 +14,7 @@ from agents_sdk import _checks, wire
 from agents_sdk._session import Session, StageOptions, current_session
 from agents_sdk.workflow._checkpoints import ledger_of, ledgers
 from agents_sdk.workflow._errors import PlanFailed, Superseded
-from agents_sdk.workflow._means import AWAITING, BLOCKING, Means, refuse_async, run_blocking
+from agents_sdk.workflow._means import Awaiting, Blocking, Means, refuse_async, run_blocking
 from agents_sdk.workflow._stage import Call, Spec
 
 STAGES_MAX = 10_000
@@ -57,9 +58,9 @@ class Plan:
             refuse_async(spec.fn, spec.verify, spec.check, spec.compensate)
         pool = concurrent.futures.ThreadPoolExecutor(self._limit, "plan")
 
-        def stage(key: str) -> Any:
+        def stage(key: str) -> str:
             with progress.child(key) as child:
-                return run_blocking(progress.call(key, child, BLOCKING).result())
+                return run_blocking(progress.call(key, Blocking(child)).result())
 
         try:
             while jobs := progress.start(lambda key: pool.submit(copy_context().run, stage, key)):
@@ -73,9 +74,9 @@ class Plan:
         """As `run`, in tasks."""
         progress = _Progress(self, session or current_session())
 
-        async def stage(key: str) -> Any:
+        async def stage(key: str) -> str:
             async with progress.child(key) as child:
-                return await progress.call(key, child, AWAITING).result()
+                return await progress.call(key, Awaiting(child)).result()
 
         jobs: list[Any] = []
         try:
@@ -100,7 +101,8 @@ class _Progress:
         self._ledger = ledger_of(session)
         self._ready: deque[str] = deque()
         self._running: dict[_Job, str] = {}
-        self._results: dict[str, Any] = {}
+        self._results: dict[str, str] = {}
+        """As JSON, so that a stage which changes its inputs changes nobody else's."""
         self._errors: dict[str, Exception] = {}
 
     @property
@@ -127,7 +129,7 @@ class _Progress:
                 self._order.done(key)
 
     def outcome(self) -> dict[str, Any]:
-        results = {key: self._results[key] for key in self._specs if key in self._results}
+        results = self._loaded(key for key in self._specs if key in self._results)
         if not self._errors:
             return results
         errors = {key: self._errors[key] for key in self._specs if key in self._errors}
@@ -149,12 +151,15 @@ class _Progress:
             replace(self._request, id=id, timeout=None, budget=None, parent=self._session)
         )
 
-    def call(self, key: str, child: Session, means: Means) -> Call:
+    def call(self, key: str, means: Means) -> Call:
+        child = means.session._run
         # This module opened the child, but the user's code is where the parent's is.
-        child._run.package = self._run.package
-        ledgers[child._run] = self._ledger.inside(key)
-        inputs = {each: self._results[each] for each in self._after[key]}
-        return Call(self._specs[key], child, self._ledger, means, inputs)
+        child.package = self._run.package
+        ledgers[child] = self._ledger.inside(key)
+        return Call(self._specs[key], self._ledger, means, self._loaded(self._after[key]))
+
+    def _loaded(self, keys: Iterable[str]) -> dict[str, Any]:
+        return {key: json.loads(self._results[key]) for key in keys}
 
 
 def _ordered(after: dict[str, tuple[str, ...]]) -> graphlib.TopologicalSorter[str]:

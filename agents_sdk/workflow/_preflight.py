@@ -1,11 +1,12 @@
 """Named checks that must all pass, in the same round, before a stage acts."""
 
+import math
 import reprlib
 import time
 from collections.abc import Callable, Mapping
 
-from agents_sdk._session import Session
 from agents_sdk._snapshot.masking import shown
+from agents_sdk._steps import Wait
 from agents_sdk.workflow._errors import PreflightFailed
 from agents_sdk.workflow._means import Means, Misuse
 from agents_sdk.workflow._phases import Phase, Phases
@@ -14,36 +15,35 @@ Checks = Mapping[str, Callable[[], object]]
 
 TIMEOUT_DEFAULT = 300.0
 _PAUSE_SECONDS_FIRST, _PAUSE_SECONDS_MAX = 0.05, 2.0
-# The declared wait outlasts ours, so that the watchdog steps in only if a check itself hangs.
-_LAST_ROUND_SECONDS = 60.0
 
 
 async def wait_until_met(
-    session: Session, means: Means, phases: Phases, key: str, checks: Checks, timeout: float
+    means: Means, phases: Phases, key: str, checks: Checks, timeout: float
 ) -> None:
-    name, give_up_at = f"{key}: pre-flight", time.monotonic() + timeout
+    session, name, give_up_at = means.session, f"{key}: pre-flight", time.monotonic() + timeout
     with session.step(name):
-        unmet = await _unmet(session, means, checks)
+        unmet = await _unmet(means, checks)
     if not unmet:
         return
     pause = _PAUSE_SECONDS_FIRST
-    with session.waiting(name, timeout=timeout + _LAST_ROUND_SECONDS):
+    # Each check that returns is progress, so this wait keeps an idle limit, for one that hangs.
+    with Wait(session._run, name, math.inf, means.scope.idle + _PAUSE_SECONDS_MAX):
         while unmet:
             phases.move(Phase.BLOCKED_WAITING, unmet=unmet)
             if (left := give_up_at - time.monotonic()) <= 0:
                 raise PreflightFailed(key, unmet)
-            await means.sleep(session, min(pause, left))
+            await means.sleep(min(pause, left))
             pause = min(2 * pause, _PAUSE_SECONDS_MAX)
-            unmet = await _unmet(session, means, checks)
+            unmet = await _unmet(means, checks)
     phases.move(Phase.INSPECTING)
 
 
-async def _unmet(session: Session, means: Means, checks: Checks) -> dict[str, str]:
+async def _unmet(means: Means, checks: Checks) -> dict[str, str]:
     unmet = {}
     for name, check in checks.items():
         if why := await objection(means, check):
             unmet[name] = why
-        session.touch()
+        means.session.touch()
     return unmet
 
 

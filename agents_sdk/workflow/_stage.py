@@ -1,5 +1,6 @@
 """One stage: replay it, or recover from its last attempt, check, act, verify and store."""
 
+import inspect
 import json
 import math
 import reprlib
@@ -10,14 +11,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from agents_sdk import _checks
-from agents_sdk._errors import Abort
-from agents_sdk._session import Session, StageOptions
+from agents_sdk._session import StageOptions
 from agents_sdk._steps import Step
 from agents_sdk.wire import checked_name
 from agents_sdk.workflow import _preflight
 from agents_sdk.workflow._errors import VerificationFailed
 from agents_sdk.workflow._ledger import Entry, Ledger, as_json, new_entry
-from agents_sdk.workflow._means import BLOCKING, Means
+from agents_sdk.workflow._means import Blocking, Means
 from agents_sdk.workflow._phases import Phase, Phases, checked_unmet
 
 _TURN_SECONDS = 0.02
@@ -61,11 +61,11 @@ class Spec:
     @classmethod
     def checked(cls, key: str, fn: Callable[[], object], options: StageOptions) -> Self:
         checked_name("stage's key", key)
-        _checks.function(f"Stage {key!r}", fn)
+        _check_function(f"Stage {key!r}", fn)
         given: dict[str, Any] = {name: each for name, each in options.items() if each is not None}
         for name, value in given.items():
             if name in ("verify", "check", "compensate"):
-                _checks.function(name, value)
+                _check_function(name, value, *["result"] * (name == "verify"))
             elif name in ("timeout", "idle", "preflight_timeout"):
                 if (name, value) != ("preflight_timeout", 0):
                     _checks.seconds(name, value)
@@ -79,26 +79,40 @@ class Spec:
                 " Pass a dict, such as {'in stock': is_in_stock}."
             )
         for name in checked_unmet(spec.preflight):
-            _checks.function(f"The check {name!r}", spec.preflight[name])
+            _check_function(f"The check {name!r}", spec.preflight[name])
         return replace(spec, preflight=dict(spec.preflight))
 
 
+def _check_function(name: str, function: Any, *arguments: str) -> None:
+    """Now, since a verifier is first called after the effect, and a check only after a crash."""
+    _checks.function(name, function)
+    try:
+        signature = inspect.signature(function, follow_wrapped=False)
+    except (TypeError, ValueError):  # Some built-ins have none.
+        return
+    try:
+        signature.bind(*arguments)
+    except TypeError as error:
+        given = "the result" if arguments else "no arguments"
+        raise TypeError(
+            f"{name} is called with {given}, which does not fit its function: {error}."
+            f" Nothing was run. Pass `{' '.join(['lambda', *arguments])}: ...`."
+        ) from None
+
+
 class Call:
-    def __init__(
-        self, spec: Spec, session: Session, ledger: Ledger, means: Means, inputs: Mapping[str, Any]
-    ) -> None:
+    def __init__(self, spec: Spec, ledger: Ledger, means: Means, inputs: Mapping[str, Any]) -> None:
         self.spec = spec
         self.inputs = inputs
         self.entry = Entry("")
         self.attempt = 0
-        self._session = session
-        self._runs = list(session._run.lineage())
+        self._session = means.session
         self._ledger = ledger
         self._means = means
-        self._phases = Phases(session)
+        self._phases = Phases(means.session)
 
-    async def result(self) -> Any:
-        """Read back from JSON the first time too, so that a replay cannot differ."""
+    async def result(self) -> str:
+        """As JSON, the first time too, so that a replay cannot differ."""
         busy, path = self._ledger.busy, (*self._ledger.path, self.spec.key)
         outer, mine = _calls.get(), (threading.get_ident(), self)
         try:
@@ -108,14 +122,15 @@ class Call:
             with self._phases:
                 self._session.touch()
                 self.entry = await self._ledger.read(self._means, self.spec.key)
-                return json.loads(self.entry.result or await self._complete())
+                return self.entry.result or await self._complete()
         finally:
             if busy.get(path) is mine:
                 del busy[path]
             _calls.set(outer)
 
     async def _wait_for_turn(self, path: tuple[str, ...], thread: int, call: object) -> None:
-        if call in _calls.get() or (self._means is BLOCKING and thread == threading.get_ident()):
+        blocks_it = isinstance(self._means, Blocking) and thread == threading.get_ident()
+        if blocks_it or call in _calls.get():
             raise RuntimeError(
                 f"Stage {self.spec.key!r} would wait for itself for ever. Give the inner stage a"
                 " key of its own, and use aonce on an event loop."
@@ -123,7 +138,7 @@ class Call:
         # The other call is watched, so this wait needs no limit of its own.
         with self._session.waiting(f"{self.spec.key}: another call", timeout=math.inf):
             while path in self._ledger.busy:
-                await self._means.sleep(self._session, _TURN_SECONDS)
+                await self._means.sleep(_TURN_SECONDS)
 
     async def _complete(self) -> str:
         spec, means = self.spec, self._means
@@ -133,7 +148,7 @@ class Call:
             return recovered
         if spec.preflight:
             await _preflight.wait_until_met(
-                self._session, means, self._phases, spec.key, spec.preflight, spec.preflight_timeout
+                means, self._phases, spec.key, spec.preflight, spec.preflight_timeout
             )
         self.entry = self.entry._replace(attempts=self.attempt)
         await self._ledger.write(means, spec.key, self.entry)
@@ -184,18 +199,4 @@ class Call:
 
     async def _call(self, step: str, function: Callable[[], object]) -> object:
         with self._step(step):
-            before = self._disturbances()
-            value = await self._means.call(function)
-        # Code that swallowed the abort, or whose socket or child was ended, returns half a result.
-        if self._disturbances() != before:
-            raise Abort
-        return value
-
-    def _disturbances(self) -> list[object]:
-        """What an abort has done so far. One that is only marked has touched nothing."""
-        done = (
-            (dict(run.stop.told), bool(run.releases) and not run.shields)
-            for run in self._runs
-            if run.stop is not None
-        )
-        return [each for each in done if any(each)]
+            return await self._means.call(function)

@@ -1,10 +1,12 @@
 """Runs transactions on threads of the SDK, where they block no loop and no abort can land."""
 
 import asyncio
+import math
 import os
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import nullcontext
 from typing import Protocol, TypeVar
 
 from agents_sdk._errands import Errands
@@ -17,6 +19,7 @@ _T = TypeVar("_T")
 
 SILENCE_SECONDS_MAX = 30.0
 POSTGRES_CONNECTIONS_MAX = 4
+_PROMPT_SECONDS = 0.05
 
 
 class _Database(Protocol):
@@ -40,12 +43,12 @@ class Store:
     ) -> _T:
         """Returns once `work` is committed. `otherwise` tells the user what a failure means.
 
-        A cancel waits for work that `must_land`, or the next call could overtake it.
+        A cancel waits for work that `must_land`.
         """
         if self._pid != os.getpid():
             self._start_afresh()
         outcome: Future[_T] = Future()
-        asked_at, cancel = time.monotonic(), None
+        asked_at, cancel, is_slow = time.monotonic(), None, False
         self._errands.submit(lambda: self._serve(work, outcome))
         while not outcome.done():
             # A long queue is no failure, so long as it moves.
@@ -53,8 +56,12 @@ class Store:
             if left <= 0:
                 outcome.cancel()
                 break
+            # A slow store is no stall of the session. A prompt one stays out of its history.
+            wait = means.session.waiting("checkpoint store", timeout=math.inf) if is_slow else None
             try:
-                await means.wait(outcome, left)
+                with wait or nullcontext():
+                    await means.wait(outcome, left if is_slow else _PROMPT_SECONDS)
+                is_slow = True
             except asyncio.CancelledError as error:
                 cancel = error
                 if not must_land:

@@ -76,6 +76,15 @@ async def test_an_approval_serves_nothing_but_its_own_question(wd, store):
     assert len({each.request_id for each in (approval, *answers)}) == len(answers) + 1
 
 
+async def test_a_denial_can_be_forgotten_alone(wd, store):
+    async with wd.session("job") as s:
+        await s.aonce("refund", lambda: "a stage with the same key")
+    assert not await answered(wd, store, approves=False, details={7: "a", "b": 2})
+    assert wd.checkpoints.forget("job", "ask: refund") == 2
+    assert [each.key for each in wd.checkpoints.list()] == ["refund"]
+    assert await answered(wd, store, details={7: "a", "b": 2})
+
+
 async def test_no_answer_is_no_approval_and_the_next_run_asks_anew(wd, store):
     began = asyncio.get_running_loop().time()
     first = await run(wd, timeout=0.5)
@@ -182,7 +191,7 @@ def nested(depth):
         ({"question": None}, TypeError, "question"),
         ({"question": "?" * 5_000}, ValueError, "4096"),
         ({"details": {"at": object()}}, TypeError, "not JSON serializable"),
-        ({"details": {1: "a", "1": "b"}}, TypeError, "cannot be shown"),
+        ({"details": {1: "a", "1": "b"}}, ValueError, "the same text"),
         ({"details": math.nan}, ValueError, "cannot be shown"),
         ({"details": "x" * DETAILS_CHARACTERS_MAX}, ValueError, "65536"),
         ({"details": nested(32)}, ValueError, "32 deep"),

@@ -12,7 +12,7 @@ import pytest
 
 from agents_sdk import SessionAborted
 from support.waiting import until, wait_for
-from workflow.stages import never, states
+from workflow.stages import fail, interrupt, never, states
 
 
 @contextlib.contextmanager
@@ -106,6 +106,55 @@ def test_what_a_stage_returns_after_swallowing_the_abort_is_not_stored(wd, opera
         finally:
             s.once("clean up", lambda: 1)
     assert states(wd) == {"read": False, "clean up": True}
+
+
+@pytest.mark.parametrize("then", [lambda: True, fail], ids=["agrees", "raises"])
+@pytest.mark.parametrize("role", ["verify", "preflight"])
+def test_a_judge_that_swallowed_the_abort_is_not_believed(wd, operator, role, then):
+    def judge(*_):
+        with contextlib.suppress(BaseException):
+            operator.abort(s)
+            time.sleep(30)
+        return then()
+
+    verified = {"check": lambda: "found", "verify": judge, "compensate": never}
+    options = verified if role == "verify" else {"preflight": {"ready": judge}}
+    with pytest.raises(SessionAborted), wd.session("order") as s:
+        interrupt(s, "ship")
+        s.once("ship", never, **options)
+    assert states(wd) == {"ship": False}
+
+
+def test_a_parents_stage_is_not_stored_if_the_child_that_ran_it_was_aborted(wd, operator):
+    def read():
+        with contextlib.suppress(BaseException):
+            operator.abort(child)
+            time.sleep(30)
+        return "half"
+
+    with wd.session("order") as s, pytest.raises(SessionAborted), wd.session("part") as child:
+        s.once("read", read)
+    assert states(wd) == {"read": False}
+
+
+def test_a_slow_store_is_a_declared_wait_that_only_an_abort_ends(stack, sqlite_url):
+    wd = stack.watchdog(checkpoints=sqlite_url)
+    with wd.session("order") as s:
+        s.once("reserve", lambda: 1)
+
+    def work():
+        with wd.session("order", idle=1) as s:
+            s.once("charge", never)
+
+    locker = sqlite3.connect(wd.checkpoints.location)
+    with ThreadPoolExecutor() as pool, contextlib.closing(locker):
+        locker.execute("BEGIN IMMEDIATE")
+        job = pool.submit(work)
+        wait_for(lambda: any(each.get("step") == "checkpoint store" for each in stack.records()))
+        stack.watched_for(1.1)
+        assert stack.alerts.types() == []
+        assert stack.cli("abort", "order").returncode == 0
+        assert job.exception(30).reason == "operator"
 
 
 def test_what_a_stage_reads_from_a_socket_that_the_abort_ended_is_not_stored(

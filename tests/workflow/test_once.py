@@ -283,6 +283,11 @@ def test_a_thread_that_outlives_its_block_still_stores_its_result(wd):
         (("a", never), {"preflight": [never]}, "has no names"),
         (("a", never), {"preflight": {"ready": True}}, "'ready' got True"),
         (("a", never), {"preflight": dict.fromkeys(map(str, range(33)), never)}, "32 checks"),
+        (("a", lambda order: 1), {}, "called with no arguments.*'order'"),
+        (("a", never), {"verify": lambda: True}, "verify is called with the result"),
+        (("a", never), {"check": lambda key: 1}, "check is called with no arguments"),
+        (("a", never), {"compensate": lambda result: 1}, "compensate is called with no"),
+        (("a", never), {"preflight": {"ready": lambda s: 1}}, "'ready' is called with no"),
         (("a", asyncio.Event().wait), {}, "is async"),
     ],
 )

@@ -3,13 +3,14 @@
 import asyncio
 import itertools
 import json
+import math
 import pickle
 
 import pytest
 
 from agents_sdk import SessionAborted
 from agents_sdk.workflow import IllegalMove, Phase, Phases, PreflightFailed, VerificationFailed
-from support.waiting import until
+from support.waiting import PATIENCE, until
 from workflow.stages import fail, interrupt, never, states
 
 WAYS_TO = {
@@ -123,6 +124,27 @@ def test_a_blocking_call_does_not_take_an_async_answer_for_a_yes(wd):
         with pytest.raises(TypeError, match="is async"):
             s.once("b", lambda: 1, verify=lambda _: asyncio.sleep(0))
     assert states(wd) == {"b": False}
+
+
+async def test_an_answer_that_a_verifier_forgot_to_await_is_not_a_yes(wd):
+    async def verify(_):
+        return asyncio.sleep(0, False)
+
+    async with wd.session("order") as s:
+        with pytest.raises(VerificationFailed):
+            await s.aonce("ship", lambda: 1, verify=verify)
+
+
+async def test_a_check_that_hangs_in_a_later_round_is_aborted(stack, sqlite_url, monkeypatch):
+    monkeypatch.setattr("agents_sdk.workflow._preflight._PAUSE_SECONDS_MAX", 0.05)
+    rounds = itertools.count()
+    checks = {"ready": lambda: next(rounds) > 0 and asyncio.Event().wait()}
+    with pytest.raises(SessionAborted, match="no_progress in step 'ship: pre-flight'"):
+        async with (
+            asyncio.timeout(PATIENCE),
+            stack.watchdog(checkpoints=sqlite_url).session("order", idle=1) as s,
+        ):
+            await s.aonce("ship", never, preflight=checks, preflight_timeout=math.inf)
 
 
 async def test_the_phase_shows_in_ps_events_and_snapshots(stack, sqlite_url):

@@ -173,6 +173,35 @@ def test_what_a_stage_stores_inside_it_is_its_own_and_is_forgotten_with_it(run, 
     assert states(wd, long_id) == {"b": True, "b > inner": True}
 
 
+def test_a_compensation_takes_along_what_was_stored_inside_the_stage(on_each):
+    def run(plan):
+        with on_each.session("order"):
+            plan.run()
+
+    world = []
+
+    def stage():
+        key, attempt = current_stage().key, current_stage().attempt
+        current_session().once("hold", lambda: world.append(key))
+        return fail() if attempt == 1 else None
+
+    plan = Plan(limit=1)
+    plan.add("é_", stage, compensate=lambda: world.remove("é_"))
+    plan.add("é_2", stage)
+    with pytest.raises(PlanFailed):
+        run(plan)
+    run(plan)
+    assert world == ["é_2", "é_"]
+
+
+def test_a_stage_that_changes_its_inputs_changes_no_result(run):
+    plan = Plan(limit=1)
+    plan.add("items", lambda: [1, 2])
+    for key in "ab":
+        plan.add(key, lambda: current_stage().inputs["items"].pop(), after="items")
+    assert run(plan) == run(plan) == {"items": [1, 2], "a": 2, "b": 2}
+
+
 def test_a_superseded_plan_stops(run, wd):
     def overtaken():
         with wd.session("order", parent=False) as newer:

@@ -5,7 +5,7 @@ import json
 import sqlite3
 import sys
 import traceback
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -135,6 +135,30 @@ async def test_a_stuck_store_is_an_error_and_never_blocks_the_loop(
             # Only this loop can lift the lock.
             asyncio.get_running_loop().call_later(0.1, locker.execute, "COMMIT")
             assert await s.aonce("charge", lambda: 2) == 2
+
+
+@pytest.mark.parametrize("late", ["begin", "result", "erase"])
+def test_a_write_that_was_given_up_on_cannot_undo_the_next_call(wd, monkeypatch, late):
+    held, serve = [], wd.checkpoints._store._serve
+    prompt = iter(range(2 if late == "result" else 1))
+
+    def stall(work, outcome):
+        if next(prompt, None) is None:
+            held.append(work)
+            outcome.set_exception(TimeoutError())
+        else:
+            serve(work, outcome)
+
+    with wd.session("order") as s:
+        if late == "erase":
+            interrupt(s, "charge")
+        with monkeypatch.context() as patch, pytest.raises(CheckpointError):
+            patch.setattr(wd.checkpoints._store, "_serve", stall)
+            s.once("charge", lambda: "late", compensate=lambda: None)
+        interrupt(s, "charge")
+        before = wd.checkpoints.list()
+        serve(*held, arrived := Future())
+        assert (arrived.exception(), wd.checkpoints.list()) == (None, before)
 
 
 def test_a_server_that_goes_away_amid_a_stage_is_an_error_and_is_used_again_later(
