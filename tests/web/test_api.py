@@ -6,7 +6,9 @@ import socket
 from contextlib import ExitStack
 from urllib.parse import quote
 
+import psutil
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 from support.dashboard import TOKEN, Foreign, hold
 from support.waiting import PATIENCE, wait_for
@@ -237,3 +239,31 @@ def test_stalled_clients_are_bounded_and_hold_up_no_verdict(site, watchdog):
         assert reasons.get(timeout=PATIENCE) == "no_progress"
     wait_for(lambda: site.send("GET", "/api/requests").status == 200)
     assert "http_failed" not in site.daemon.log
+
+
+def test_a_web_server_that_does_nothing_at_all_holds_up_no_verdict(site, watchdog):
+    """As under the heaviest query there could be. A scrape then counts that verdict."""
+
+    def verdicts():
+        page = site.send("GET", "/metrics", headers={})
+        assert page.headers["Content-Type"].startswith("text/plain; version=0.0.4")
+        wanted = {"namespace": site.stack.namespace, "reason": "session_timeout"}
+        (count,) = (
+            sample.value
+            for family in text_string_to_metric_families(page.text)
+            for sample in family.samples
+            if (sample.name, sample.labels) == ("session_watchdog_verdicts_total", wanted)
+        )
+        return count
+
+    assert verdicts() == 0
+    (server,) = psutil.Process(site.daemon.pid).children()
+    assert server.nice() > psutil.Process(site.daemon.pid).nice() or server.nice() >= 19
+    server.suspend()
+    try:
+        reasons = hold(site.stack, watchdog, "unseen", timeout=0.2)
+        assert reasons.get(timeout=PATIENCE) == "session_timeout"
+        site.stack.alerts.wait("session_aborted", sessionId="unseen")
+    finally:
+        server.resume()
+    wait_for(lambda: verdicts() == 1)

@@ -2,6 +2,8 @@
 
 import json
 import re
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import quote
 
@@ -40,6 +42,29 @@ AGENT = f"""
     asyncio.run(main())
 """
 
+ASKERS = """
+    from agents_sdk.workflow import aask
+
+    wd = Watchdog(service="billing")
+
+    async def refund(order):
+        async with wd.session(f"order-{order}") as s:
+            answer = await aask(s, "refund", "Refund?", details={"order": order})
+        say("heard", order=order, outcome=answer.outcome, by=answer.by, reason=answer.reason)
+
+    async def main():
+        await asyncio.gather(refund(7), refund(2**63 - 1))
+
+    asyncio.run(main())
+"""
+
+
+class BlankPage(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.send_header("Content-Type", "text/html")
+        self.end_headers()
+
 
 @pytest.fixture(scope="module")
 def expect():
@@ -74,6 +99,7 @@ def page(tab, site):
 
     tab.on("console", note)
     tab.on("pageerror", crash := lambda error: errors.append(error))
+    tab.emulate_media(color_scheme="light")
     tab.set_viewport_size({"width": 1100, "height": 700})
     tab.goto(f"{site.url}#/")
     tab.wait_for_selector("h1")
@@ -133,6 +159,7 @@ def test_the_stuck_line_is_on_the_first_page_and_leads_to_its_stack(page, site, 
     expect(group).to_contain_text("5 aborted")
     expect(group.locator("code")).to_contain_text("# <b>stuck</b>")
     expect(page.get_by_role("img", name=re.compile(r"\d+ incidents since"))).to_be_visible()
+    expect(page.locator(".axis text")).to_have_text([re.compile(r"\d\d:\d[02468]$")] * 5)
     group.get_by_text("All 5 incidents").click()
     expect(page.locator("tbody tr")).to_have_count(5)
     page.get_by_role("link", name="t-2").click()
@@ -242,19 +269,38 @@ def test_sessions_are_paged_and_filtered_in_another_namespace(page, site, other,
     expect(page.locator("main")).to_contain_text("does not serve the namespace 'no such'")
 
 
-@pytest.mark.parametrize(("verb", "state"), [("Approve", "approved"), ("Deny", "denied")])
-def test_a_card_is_answered_with_a_name_and_a_reason(page, site, expect, verb, state):
-    Foreign(site.stack, "asker").ask(verb, f"Shall I {verb}?", {"order": 2**63 - 1})
+def test_each_waiting_agent_hears_the_answer_to_its_own_card(page, site, expect):
     page.goto(f"{site.url}#/requests")
-    card = page.locator(".request", has_text=f"Shall I {verb}?")
-    expect(card).to_contain_text("9223372036854775807")
-    card.get_by_role("button", name=verb).click()
-    page.get_by_label("Your name").fill("Zoë")
-    page.get_by_label("Reason").fill("Checked.")
-    page.get_by_role("dialog").get_by_role("button", name=verb).click()
-    expect(page.locator(".settled").first).to_contain_text("By Zoë")
-    answered = site.get(f"/api/requests/{verb}")
-    assert (answered["state"], answered["reason"]) == (state, "Checked.")
+    agent = site.stack.agent(ASKERS)
+    for verb, order, outcome in (("Approve", 2**63 - 1, "approved"), ("Deny", 7, "denied")):
+        card, dialog = page.locator(".request", has_text=f"order-{order}"), page.locator("dialog")
+        expect(card.locator(".details")).to_have_text(f"order{order}")
+        card.get_by_role("button", name=verb).click()
+        expect(dialog).to_contain_text(f"{verb} the request of order-{order}?Refund?order{order}")
+        page.get_by_label("Your name").fill("Zoë")
+        page.get_by_label("Reason").fill("Checked.")
+        assert not agent.said("heard", order=order)
+        dialog.get_by_role("button", name=verb).click()
+        agent.wait("heard", order=order, outcome=outcome, by="Zoë", reason="Checked.")
+        expect(card).to_have_count(0)
+        expect(page.locator(".settled").first).to_contain_text(re.compile(f"{outcome}.*Zoë", re.I))
+    agent.finish()
+
+
+def test_a_page_of_another_origin_cannot_act_even_in_a_signed_in_browser(page, site, watchdog):
+    reasons = hold(site.stack, watchdog, "bystander")
+    with ThreadingHTTPServer(("127.0.0.1", 0), BlankPage) as elsewhere:
+        threading.Thread(target=elsewhere.serve_forever, args=[0.05], daemon=True).start()
+        try:
+            page.goto(f"http://127.0.0.1:{elsewhere.server_port}/")
+        finally:
+            elsewhere.shutdown()
+    target = f"{site.url}api/sessions/bystander/abort"
+    page.set_content(f'<form method="post" action="{target}"><button>Go</button></form>')
+    with page.expect_navigation() as navigation:
+        page.get_by_role("button").click()
+    assert navigation.value.status == 403
+    assert reasons.empty() and "bystander" not in site.daemon.log
 
 
 def test_an_outage_shows_as_stale_data_and_never_as_an_empty_list(page, private_stack, expect):

@@ -1,12 +1,15 @@
 """The web server's process: its address, its token, and how it fares when others fail."""
 
+import asyncio
 import os
 import pty
 import re
 import select
 import socket
 import stat
+import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -14,10 +17,11 @@ import pytest
 from session_watchdog.settings import SettingsError, Sources
 from session_watchdog.web import opening
 from session_watchdog.web.access import KEY_SECONDS, Access
+from session_watchdog.web.process import WebProcess
 from support.dashboard import Client, Dashboard, Foreign, hold
 from support.servers import Process, free_port, is_listening
 from support.stack import COMMAND
-from support.waiting import PATIENCE, wait_for
+from support.waiting import PATIENCE, until, wait_for
 
 
 @pytest.mark.parametrize(
@@ -142,3 +146,26 @@ def test_an_abort_that_nobody_took_is_withdrawn_when_the_daemon_stops(idle_stack
         wait_for(lambda: stack.client.hlen(stack.keys("inbox", "deaf")))
         assert site.daemon.terminate() == 0
     assert not stack.client.exists(stack.keys("inbox", "deaf"))
+
+
+async def test_the_scanners_loop_runs_on_while_the_metrics_are_written():
+    began, loop_ran = threading.Event(), threading.Event()
+
+    def metrics():
+        began.set()
+        return b"beside the loop" if loop_ran.wait(PATIENCE) else b"on the loop"
+
+    settings = Sources({"http": "0"}, {"SESSION_WATCHDOG_HTTP_TOKEN": "x" * 16}).load()
+    with opening.open_door(settings) as door:
+        part = asyncio.create_task(
+            WebProcess(door, settings, SimpleNamespace(metrics=metrics)).run()
+        )
+        send = Client(door.listener.getsockname()[1]).send
+        scrape = asyncio.create_task(asyncio.to_thread(send, "GET", "/metrics"))
+        try:
+            await until(began.is_set)
+            loop_ran.set()
+            assert (await scrape).text == "beside the loop"
+        finally:
+            part.cancel()
+            await asyncio.wait([part])

@@ -8,6 +8,7 @@ import json
 import socket
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import structlog
@@ -28,6 +29,8 @@ class WebProcess:
     def __init__(self, door: Door, settings: Settings, monitor: Monitor) -> None:
         self._listener = door.listener.fileno()
         self._monitor = monitor
+        # Not the loop's own pool, which exporters can fill while a disk hangs.
+        self._metrics_thread = ThreadPoolExecutor(1, "metrics")
         self._launch = {
             "listener": self._listener,
             "token": door.token,
@@ -80,15 +83,16 @@ class WebProcess:
             writer.write(_line(self._launch))
             async for line in reader:
                 question = line.decode().strip()
-                writer.write(_line([question, *self._reply(question)]))
+                writer.write(_line([question, *await self._reply(question)]))
                 await writer.drain()
                 await asyncio.sleep(_ANSWER_GAP_SECONDS)
         finally:
             writer.transport.abort()
 
-    def _reply(self, question: str) -> tuple[int, str, str]:
+    async def _reply(self, question: str) -> tuple[int, str, str]:
         if question == "metrics":
-            return 200, CONTENT_TYPE, self._monitor.metrics().decode()
+            page = await asyncio.wrap_future(self._metrics_thread.submit(self._monitor.metrics))
+            return 200, CONTENT_TYPE, page.decode()
         is_ok, document = self._monitor.health()
         return 200 if is_ok else 503, "application/json", json.dumps(document)
 

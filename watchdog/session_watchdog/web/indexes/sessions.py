@@ -42,6 +42,8 @@ class SessionIndex(Index[bytes, Row]):
                 break
         self._forget(unseen)
         self.unreadable = unreadable
+        # Every request sorts the rows, which is quick if they are nearly in order.
+        self.rows = {row.entry: row for row in sorted(self.rows.values())}
 
     async def read(self, entries: Sequence[bytes]) -> list[LiveRun]:
         """As they are now, without those that have ended. The index learns from it."""

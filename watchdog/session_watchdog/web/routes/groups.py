@@ -17,7 +17,7 @@ _MEMBERS_MAX = 3
 _NAMES_MAX = 200
 _SERIES_MAX = 5
 _BARS = 60
-_STEPS_SECONDS = 10, 30, 60, 120, 300, 600, 1800, 3600, 10_800, 21_600, 86_400, 604_800
+_STEPS_SECONDS = 10, 30, 60, 120, 300, 600, 1800, 3600, 21_600, 86_400, 604_800
 
 
 async def listed(request: web.Request) -> web.Response:

@@ -29,7 +29,7 @@ async def listed(request: web.Request) -> web.Response:
         found = [row for row in found if row.service == service] if service else found
         statuses = Counter(row.status for row in found)
         found = [row for row in found if row.status == status] if status else found
-        chosen = heapq.nsmallest(window.stop, found)[window.start :]
+        chosen = sorted(found)[window.start : window.stop]
         runs = await index.read([row.entry for row in chosen])
         if [each.status for each in runs] == [row.status for row in chosen]:
             break

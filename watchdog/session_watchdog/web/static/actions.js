@@ -2,6 +2,7 @@
 
 import { getText, post } from "./api.js";
 import { h } from "./dom.js";
+import { value } from "./parts/context.js";
 import { confirm } from "./parts/dialog.js";
 import { toast } from "./parts/toast.js";
 import { current, href } from "./route.js";
@@ -67,12 +68,18 @@ export async function download(id) {
 }
 
 export async function answer(request, verb) {
-  const by = { name: "by", required: true, maxlength: 64, value: localStorage.getItem(NAME) };
+  const by = { name: "by", autofocus: true, required: true, maxlength: 64, value: localStorage.getItem(NAME) };
   const label = verb === "approve" ? "Approve" : "Deny";
   const given = await confirm(
-    `${label} this request?`,
+    // Many cards may ask the same question, so the dialog says whose it is, and about what.
+    [`${label} the request of `, h("code", {}, request.sessionId), "?"],
     [
-      h("p.quoted", {}, request.question),
+      h(
+        "div.quoted",
+        {},
+        h("p", {}, request.question),
+        request.details !== null && value(request.details),
+      ),
       h("label.field", {}, "Your name", h("input", by)),
       h("label.field", {}, "Reason (optional)", h("input", { name: "reason", maxlength: 1000 })),
     ],

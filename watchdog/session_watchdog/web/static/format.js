@@ -33,6 +33,7 @@ export function ago(time) {
 const STYLES = {
   seconds: { timeStyle: "medium" },
   minutes: { timeStyle: "short" },
+  weekday: { weekday: "short", hour: "2-digit", minute: "2-digit" },
   day: { month: "short", day: "numeric" },
   full: { dateStyle: "medium", timeStyle: "long" },
 };

@@ -26,7 +26,13 @@ export function frame(route, state, content, refresh) {
     h("header.top", {}, h("div.bar", {}, bar(route, state, refresh))),
     h("div.banners", {}, banners(state)),
     h("main", { tabindex: -1, "data-key": state.subject, class: isStale && "stale" }, content),
+    h("footer.shortcuts", {}, hint("123", "pages"), hint("/", "search"), hint("jk", "rows")),
   ];
+}
+
+function hint(keys, what) {
+  const caps = [...keys].map((key) => h("kbd", {}, key));
+  return h("span", {}, caps, what);
 }
 
 function bar(route, { overview, problem, error, data }, refresh) {

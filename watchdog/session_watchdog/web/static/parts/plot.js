@@ -4,7 +4,8 @@ import { h } from "../dom.js";
 import { clock, count, number, span } from "../format.js";
 
 const HOUR_MS = 3_600_000;
-const LABELS = 6;
+// This many of any step make a round time.
+const BARS_A_LABEL = 12;
 
 const sum = (counts) => counts.reduce((a, b) => a + b, 0);
 
@@ -15,7 +16,7 @@ export const seriesOf = ({ places }, place) =>
 export function plot(data) {
   const { startMs, stepMs, places, bars } = data;
   const peak = Math.max(...bars.map(sum), 1);
-  const style = stepMs >= 3 * HOUR_MS ? "day" : "minutes";
+  const style = stepMs > HOUR_MS ? "day" : stepMs === HOUR_MS ? "weekday" : "minutes";
   const width = 100 / bars.length;
 
   function bar(counts, index) {
@@ -39,10 +40,17 @@ export function plot(data) {
     );
   }
 
-  const times = Array.from(
-    { length: LABELS },
-    (_, n) => startMs + (n * bars.length * stepMs) / LABELS,
-  );
+  function label(_, index) {
+    const time = startMs + index * stepMs;
+    if (time % (BARS_A_LABEL * stepMs) !== 0) return null;
+    const anchor = index < 6 ? "start" : index > bars.length - 6 ? "end" : "middle";
+    const x = `${index * width}%`;
+    return [
+      h("rect", { x, width: 1, height: 4 }),
+      h("text", { x, y: 17, "text-anchor": anchor }, clock(time, style)),
+    ];
+  }
+
   const summary = `${count(sum(bars.flat()), "incident")} since ${clock(startMs, "full")}`;
   return h(
     "figure.plot.card",
@@ -53,11 +61,7 @@ export function plot(data) {
       h("b", {}, "Incidents over time"),
       h("span", {}, `Peak: ${number(peak)} in ${span(stepMs)}`),
     ),
-    h("svg", { role: "img", "aria-label": summary }, bars.map(bar)),
-    h(
-      "div.axis",
-      { "aria-hidden": "true" },
-      times.map((time) => h("span", {}, clock(time, style))),
-    ),
+    h("svg.bars", { role: "img", "aria-label": summary }, bars.map(bar)),
+    h("svg.axis", { "aria-hidden": "true" }, bars.map(label)),
   );
 }

@@ -7,6 +7,9 @@ import { panel } from "./controls.js";
 const UNFOLDED_MAX = 3;
 const LIBRARY_ROOT = /.*\/(?:site-packages|dist-packages|python\d\.\d+t?|(?=agents_sdk\/))\/?/;
 
+/** Python's own names, such as `Task-7`, already say the kind. */
+const named = (kind, name) => (textOf(name).includes(kind) ? name : [kind, " ", name]);
+
 export function stacks(snapshot) {
   const workers = [
     ...objects(snapshot.tasks).map((each) => ({ ...each, kind: "Task" })),
@@ -17,7 +20,7 @@ export function stacks(snapshot) {
   );
   const living = [...alike.values()].map(([worker, ...others], index) => {
     const title = [
-      h("b", {}, worker.kind, " ", worker.name),
+      h("b", {}, named(worker.kind, worker.name)),
       worker.step && [" in ", worker.step],
       others.length > 0 && `, and ${others.length} more with the same stack`,
     ];
@@ -26,7 +29,7 @@ export function stacks(snapshot) {
   const dead = objects(snapshot.deadTasks).map(({ name, exception, message, frames }, index) => {
     const error = h("span.error", {}, exception, message && [": ", message]);
     return stack(
-      [h("b", {}, "Task ", name), " died of ", error],
+      [h("b", {}, named("Task", name)), " died of ", error],
       frames,
       true,
       index < UNFOLDED_MAX,
@@ -35,7 +38,7 @@ export function stacks(snapshot) {
   return living.length + dead.length > 0 && panel("Stacks", dead, living);
 }
 
-export function stack(title, given, isMarked, open) {
+function stack(title, given, isMarked, open) {
   const frames = objects(given);
   const culprit = isMarked && frames.findLast((frame) => frame.user);
   const parts = runsOf(frames).map((run) => {

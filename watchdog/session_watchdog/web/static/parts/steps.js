@@ -50,7 +50,7 @@ export function steps(snapshot, isStuck) {
       bar(isStalled ? "stalled" : "quiet", endMs - ms(step.inactiveMs), ms(step.inactiveMs)),
     ];
     const detail = [
-      `still open, quiet for ${span(step.inactiveMs)}`,
+      `quiet for ${span(step.inactiveMs)}`,
       step.idleMs != null && `idle limit ${span(step.idleMs)}`,
       step.timeoutMs != null && `timeout ${span(step.timeoutMs)}`,
     ];
