@@ -1,12 +1,15 @@
 """From the sessions of a real keeper, through Redis, to the limits that are proposed."""
 
 import json
+from contextlib import suppress
+from contextvars import copy_context
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agents_sdk._keeper.histograms import RUNS_FOLLOWED_MAX, STEP_NAMES_MAX
+from agents_sdk._keeper.histograms import RUNS_FOLLOWED_MAX, SCOPES_A_RUN_MAX, STEP_NAMES_MAX
+from agents_sdk._state import HISTORY_MAX
 from agents_sdk.wire.buckets import bucket_of, upper_seconds
 from session_watchdog.policy import Policy
 from session_watchdog.store.histograms import read_histograms
@@ -54,6 +57,53 @@ def test_a_gap_counts_for_whatever_its_limit_is_inherited_from(world):
     assert errs_long(found["gap", "inner"], 4)
     assert errs_long(found["gap", "tool"], 4)
     assert errs_long(found["gap", None], 0)
+
+
+@pytest.mark.parametrize("quick_steps", [0, HISTORY_MAX - 1, HISTORY_MAX * 2])
+def test_a_slow_step_counts_once_however_many_quick_ones_follow_it(world, quick_steps):
+    def work_slowly(session):
+        with session.step("call_model"):
+            world.watched(3)
+        for _ in range(quick_steps):
+            with session.step("parse"):
+                pass
+
+    work = world.process().open("job", idle=60)
+    work.do(work_slowly)
+    world.watched(0.5)
+    work.leave()
+    found = histograms(world)
+    for measure in "gap", "duration":
+        assert errs_long(found[measure, "call_model"], 3)
+        assert found[measure, "call_model"].samples == 1
+
+
+def test_a_slow_failure_that_the_run_survives_is_evidence_and_a_quick_one_is_not(world):
+    def retry(session):
+        for seconds in 0.3, 4:
+            with suppress(OSError), session.step("call_model"):
+                world.watched(seconds)
+                raise OSError
+
+    work = world.process().open("job", idle=60)
+    work.do(retry)
+    work.leave()
+    durations = histograms(world)["duration", "call_model"]
+    assert durations.samples == 1 and errs_long(durations, 4)
+
+
+def test_the_quiet_one_of_many_parallel_steps_sets_the_gap(world):
+    work = world.process().open("job", idle=60)
+    steps = [
+        work.do(lambda s: copy_context().run(s.step("fetch").__enter__))
+        for _ in range(SCOPES_A_RUN_MAX + 1)
+    ]
+    for _ in range(6):
+        world.watched(0.5)
+        for step in steps[:-1]:
+            step.touch()
+    work.leave()
+    assert errs_long(histograms(world)["gap", None], 3)
 
 
 def test_a_declared_wait_is_neither_a_gap_nor_a_step(world):
@@ -122,16 +172,16 @@ def test_counts_that_are_no_counts_are_refused(world, counts):
 
 
 @given(st.lists(st.floats(0, 1e7), min_size=20, max_size=300))
-def test_every_sample_would_have_kept_the_suggestion(samples):
+def test_the_suggestion_leaves_room_for_twice_the_longest_sample(samples):
     buckets = [bucket_of(each) for each in samples]
     assert all(upper_seconds(b) >= s * (1 - 1e-12) for b, s in zip(buckets, samples, strict=True))
     histogram = Histogram(None, "gap", None, {b: buckets.count(b) for b in buckets})
-    assert suggested_seconds(histogram) >= max(samples) * (1 - 1e-12)
+    assert suggested_seconds(histogram) >= 2 * max(samples) * (1 - 1e-12)
 
 
 @pytest.mark.parametrize(
     ("counts", "seconds"),
-    [({1: 19}, None), ({1: 20}, 5), ({12: 500, 24: 10}, 20), ({12: 999, 40: 1}, 180)],
+    [({1: 19}, None), ({1: 20}, 5), ({12: 500, 24: 10}, 20), ({12: 999, 40: 1}, 300)],
 )
 def test_the_suggestion_is_round(counts, seconds):
     assert suggested_seconds(Histogram(None, "gap", None, counts)) == seconds

@@ -34,8 +34,11 @@ class Histogram:
 
 
 def suggested_seconds(histogram: Histogram) -> int | None:
-    """A round limit that is twice the 99th percentile, and that every sample would have kept."""
+    """A round limit that is at least twice the longest sample.
+
+    No percentile will do: a run has many steps, and one slow step aborts all of it.
+    """
     if histogram.samples < SAMPLES_MIN:
         return None
-    least = max(_MARGIN * histogram.quantile_seconds(0.99), histogram.quantile_seconds(1))
+    least = _MARGIN * histogram.quantile_seconds(1)
     return next((s for s in _ROUND_SECONDS if s >= least), math.ceil(least / _HOUR) * _HOUR)

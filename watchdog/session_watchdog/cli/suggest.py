@@ -26,8 +26,8 @@ _HEADINGS = "OF", "SAMPLES", "P50", "P99", "LONGEST", "SUGGESTED"
 def suggest(settings: Settings, service: str | None, reset: bool, as_json: bool) -> None:
     """Propose limits from what healthy runs needed.
 
-    Each is a round number that is at least twice the 99th percentile, and that every sample would
-    have kept. Run the daemon with --observe until there are enough, then set them in your code.
+    Each is a round number that is at least twice the longest sample. Run the daemon with --observe
+    until there are enough samples, then set the limits in your code.
     """
 
     async def read(namespace: Namespace) -> list[Histogram]:
