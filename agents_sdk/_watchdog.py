@@ -160,8 +160,7 @@ class Watchdog:
 
     def health(self) -> Health:
         """Whether Redis and a daemon were there at the latest beat. It never waits."""
-        seen = blind_spots() if self._instrumented else ()
-        return replace(self._running().health(), blind_spots=seen)
+        return replace(self._running().health(), blind_spots=blind_spots())
 
     def close(self) -> None:
         """Sends what is left, for a few seconds at most, and stops. It also runs at exit."""
