@@ -1,0 +1,303 @@
+"""A model that speaks Chat Completions, Responses and Anthropic Messages.
+
+The prompt, or the URL before `/v1`, says what it does: `play:CASE:ID`.
+It keeps a log of each ID's requests.
+"""
+
+import asyncio
+import itertools
+import json
+import os
+import re
+import threading
+from collections import defaultdict
+from contextlib import contextmanager
+
+from aiohttp import web
+
+PACE = 0.2
+LAZY_PACE = 3
+SLOW_PIECES = 25
+PROMPT_TOKENS, COMPLETION_TOKENS = 100, 10
+ARGUMENTS = {"query": "private-argument"}
+TOOLS = {
+    "hung_async_tool": ["hang_async"],
+    "hung_sync_tool": ["hang_sync"],
+    "parallel_tools": ["work", "hang_sync"],
+    "tool_loop": ["lookup"],
+    "one_tool": ["lookup"],
+    "slow_arguments": ["lookup"],
+    "human": ["approve"],
+}
+
+
+def new_id(prefix):
+    return f"{prefix}_{os.urandom(6).hex()}"
+
+
+class Chat:
+    ping = ": keep-alive\n\n"
+
+    def __init__(self, body, has_usage):
+        self.head = {"id": new_id("chat"), "created": 1, "model": body["model"]}
+        asked = not body.get("stream") or body.get("stream_options", {}).get("include_usage")
+        counts = {"prompt_tokens": PROMPT_TOKENS, "completion_tokens": COMPLETION_TOKENS}
+        self.usage = (
+            {**counts, "total_tokens": sum(counts.values())} if has_usage and asked else None
+        )
+
+    def chunk(self, delta, reason=None):
+        choice = {"index": 0, "delta": delta, "finish_reason": reason}
+        return {**self.head, "object": "chat.completion.chunk", "choices": [choice]}
+
+    def call(self, tool, arguments):
+        function = {"name": tool, "arguments": arguments}
+        return {"id": new_id("call"), "type": "function", "function": function}
+
+    def whole(self, text, tools):
+        message = {"role": "assistant", "content": None if tools else text}
+        if tools:
+            message["tool_calls"] = [self.call(each, json.dumps(ARGUMENTS)) for each in tools]
+        choice = {
+            "index": 0,
+            "message": message,
+            "finish_reason": "tool_calls" if tools else "stop",
+        }
+        return {**self.head, "object": "chat.completion", "choices": [choice], "usage": self.usage}
+
+    def events(self, thoughts, words, tools, pieces):
+        yield self.chunk({"role": "assistant", "content": ""})
+        for each in thoughts:
+            yield self.chunk({"reasoning_content": each})
+        for each in words:
+            yield self.chunk({"content": each})
+        for index, tool in enumerate(tools):
+            yield self.chunk({"tool_calls": [{"index": index, **self.call(tool, "")}]})
+            for each in pieces:
+                yield self.chunk(
+                    {"tool_calls": [{"index": index, "function": {"arguments": each}}]}
+                )
+        yield self.chunk({}, "tool_calls" if tools else "stop")
+        if self.usage:
+            yield {**self.chunk({}), "choices": [], "usage": self.usage}
+        yield "[DONE]"
+
+
+class Responses:
+    ping = ": keep-alive\n\n"
+
+    def __init__(self, body, has_usage):
+        self.head = {"id": new_id("resp"), "object": "response", "created_at": 1}
+        self.head |= {"model": body["model"], "parallel_tool_calls": True, "tool_choice": "auto"}
+        self.usage = None
+        if has_usage:
+            self.usage = {
+                "input_tokens": PROMPT_TOKENS,
+                "output_tokens": COMPLETION_TOKENS,
+                "total_tokens": PROMPT_TOKENS + COMPLETION_TOKENS,
+                "input_tokens_details": {"cached_tokens": 0},
+                "output_tokens_details": {"reasoning_tokens": 0},
+            }
+        self.numbers = itertools.count()
+
+    def response(self, output, status="completed"):
+        usage = self.usage if status == "completed" else None
+        return {**self.head, "tools": [], "status": status, "output": output, "usage": usage}
+
+    def message(self, text):
+        content = [{"type": "output_text", "text": text, "annotations": []}]
+        head = {"id": new_id("msg"), "type": "message", "role": "assistant"}
+        return {**head, "status": "completed", "content": content}
+
+    def call(self, tool):
+        head = {"id": new_id("fc"), "type": "function_call", "call_id": new_id("call")}
+        if tool == "custom":
+            return {**head, "type": "custom_tool_call", "name": tool, "input": ARGUMENTS["query"]}
+        return {**head, "name": tool, "arguments": json.dumps(ARGUMENTS), "status": "completed"}
+
+    def whole(self, text, tools):
+        return self.response([self.call(each) for each in tools] or [self.message(text)])
+
+    def event(self, kind, **fields):
+        return {"type": f"response.{kind}", "sequence_number": next(self.numbers), **fields}
+
+    def events(self, thoughts, words, tools, pieces):
+        yield self.event("created", response=self.response([], "in_progress"))
+        output = []
+
+        def item(whole, blank, part, kind, deltas, **more):
+            at = {"output_index": len(output), "item_id": whole["id"], **more}
+            yield self.event("output_item.added", output_index=len(output), item=whole | blank)
+            if part:
+                yield self.event(part[0], part=part[1], **at)
+            for each in deltas:
+                yield self.event(f"{kind}.delta", delta=each, **at)
+            yield self.event("output_item.done", output_index=len(output), item=whole)
+            output.append(whole)
+
+        if thoughts:
+            whole = {"id": new_id("rs"), "type": "reasoning", "summary": []}
+            part = "reasoning_summary_part.added", {"type": "summary_text", "text": ""}
+            yield from item(whole, {}, part, "reasoning_summary_text", thoughts, summary_index=0)
+        if words:
+            part = "content_part.added", {"type": "output_text", "text": "", "annotations": []}
+            whole = self.message("".join(words) if isinstance(words, list) else "")
+            yield from item(
+                whole, {"content": []}, part, "output_text", words, content_index=0, logprobs=[]
+            )
+        for tool in tools:
+            yield from item(
+                self.call(tool), {"arguments": ""}, None, "function_call_arguments", pieces
+            )
+        yield self.event("completed", response=self.response(output))
+
+
+class Messages:
+    ping = 'event: ping\ndata: {"type": "ping"}\n\n'
+
+    def __init__(self, body, has_usage):
+        self.head = {"id": new_id("msg"), "type": "message", "role": "assistant"}
+        self.head |= {"model": body["model"], "stop_sequence": None}
+        self.usage = {"input_tokens": 0, "output_tokens": 0}
+        if has_usage:
+            self.usage = {"input_tokens": PROMPT_TOKENS - 30, "cache_read_input_tokens": 30}
+            self.usage["output_tokens"] = COMPLETION_TOKENS
+
+    def call(self, tool, arguments):
+        return {"type": "tool_use", "id": new_id("toolu"), "name": tool, "input": arguments}
+
+    def whole(self, text, tools):
+        content = [self.call(each, ARGUMENTS) for each in tools] or [{"type": "text", "text": text}]
+        reason = "tool_use" if tools else "end_turn"
+        return {**self.head, "content": content, "stop_reason": reason, "usage": self.usage}
+
+    def events(self, thoughts, words, tools, pieces):
+        usage = {**self.usage, "output_tokens": 1}
+        message = {**self.head, "content": [], "stop_reason": None, "usage": usage}
+        yield {"type": "message_start", "message": message}
+        blocks = [
+            (
+                {"type": "thinking", "thinking": "", "signature": ""},
+                "thinking_delta",
+                "thinking",
+                thoughts,
+            ),
+            ({"type": "text", "text": ""}, "text_delta", "text", words),
+            *((self.call(each, {}), "input_json_delta", "partial_json", pieces) for each in tools),
+        ]
+        for index, (block, kind, key, deltas) in enumerate(each for each in blocks if each[-1]):
+            yield {"type": "content_block_start", "index": index, "content_block": block}
+            for each in deltas:
+                yield {
+                    "type": "content_block_delta",
+                    "index": index,
+                    "delta": {"type": kind, key: each},
+                }
+            yield {"type": "content_block_stop", "index": index}
+        delta = {"stop_reason": "tool_use" if tools else "end_turn", "stop_sequence": None}
+        yield {"type": "message_delta", "delta": delta, "usage": self.usage}
+        yield {"type": "message_stop"}
+
+
+FORMATS = {"chat/completions": Chat, "responses": Responses, "messages": Messages}
+
+
+class ModelServer:
+    def __init__(self):
+        self.log = defaultdict(list)
+        self.is_released = False
+
+    async def answer(self, request):
+        text = await request.text()
+        body = json.loads(text)
+        script = f"{request.path} {text} {request.headers.get('x-play')}"
+        case, id = re.search(r"play:(\w+):([\w.-]+)", script).groups()
+        entry = {"stream": bool(body.get("stream")), "open": True, "body": body}
+        self.log[id].append(entry)
+        try:
+            return await self.play(request, body, case, turn=len(self.log[id]))
+        finally:
+            entry["open"] = False
+
+    async def play(self, request, body, case, turn):
+        format = FORMATS[request.match_info["api"]](body, has_usage=case != "no_usage")
+        tools = TOOLS.get(case, [case[5:]] if case.startswith("call_") else [])
+        tools = tools if turn == 1 or case == "tool_loop" else []
+        if case == "retry" and turn == 1:
+            headers = {"retry-after": str(SLOW_PIECES * PACE)}
+            return web.json_response({"error": {"message": "later"}}, status=429, headers=headers)
+        if case == "late":
+            await asyncio.sleep(SLOW_PIECES * PACE)
+        if case == "no_answer" or (case == "silent" and not body.get("stream")):
+            await asyncio.Event().wait()
+        if not body.get("stream") and case != "pings":
+            return web.json_response(format.whole("done", tools))
+
+        kind = "text/event-stream" if body.get("stream") else "application/json"
+        response = web.StreamResponse(headers={"content-type": kind})
+        if case == "gzip":
+            response.enable_compression(web.ContentCoding.gzip)
+        await response.prepare(request)
+        if body.get("stream"):
+            await self.stream(response, format, case, tools)
+        while case in ("silent", "pings"):
+            if case == "pings":
+                await response.write(format.ping.encode() if body.get("stream") else b"\n")
+            await asyncio.sleep(PACE)
+        await response.write_eof()
+        return response
+
+    async def stream(self, response, format, case, tools):
+        thoughts = ["hm "] * SLOW_PIECES if case == "slow_reasoning" else []
+        words = {
+            "empty": itertools.chain(["first"], itertools.cycle(["", " ", "\n"])),
+            "endless": itertools.repeat("more "),
+            "until_released": itertools.chain(self.words_until_released(), ["done"]),
+            "silent": ["first", "never"],
+            "pings": ["first", "never"],
+            "slow_text": ["word "] * SLOW_PIECES,
+        }.get(case, [] if tools else ["do", "ne"])
+        arguments = json.dumps(ARGUMENTS)
+        pieces = list(arguments) if case == "slow_arguments" else [arguments[:5], arguments[5:]]
+        is_paced = case in ("empty", "endless") or (
+            case.startswith("slow") and (tools or case != "slow_arguments")
+        )
+        for event in format.events(thoughts, words, tools, pieces):
+            data = event if isinstance(event, str) else json.dumps(event)
+            name = f"event: {event['type']}\n" if "type" in event else ""
+            await response.write(f"{name}data: {data}\n\n".encode())
+            if case in ("silent", "pings") and '"first"' in data:
+                return
+            if is_paced:
+                await asyncio.sleep(PACE)
+            if case == "until_released" and "more " in data:
+                await asyncio.sleep(LAZY_PACE)
+
+    def words_until_released(self):
+        while not self.is_released:
+            yield "more "
+
+    async def hang(self, request):
+        await asyncio.Event().wait()
+
+
+@contextmanager
+def running():
+    """Yields the server, on a thread of its own."""
+    server, loop = ModelServer(), asyncio.new_event_loop()
+    app = web.Application()
+    app.router.add_post("/{script:.*}v1/{api:.+}", server.answer)
+    app.router.add_get("/hang", server.hang)
+    runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1, access_log=None)
+    loop.run_until_complete(runner.setup())
+    loop.run_until_complete(web.TCPSite(runner, "127.0.0.1", 0, backlog=1024).start())
+    server.url = f"http://127.0.0.1:{runner.addresses[0][1]}"
+    thread = threading.Thread(target=loop.run_forever)
+    thread.start()
+    try:
+        yield server
+    finally:
+        asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result()
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+        loop.close()

@@ -1,0 +1,172 @@
+"""Runs many cases at once, each as a session: async ones on one loop, and sync ones on threads."""
+
+import asyncio
+import inspect
+import json
+import os
+import queue
+import sys
+import threading
+import time
+import traceback
+import urllib.request
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from agents_sdk import Budget, Price, SessionAborted, Watchdog, current_session
+
+URL = os.environ["MODEL_URL"]
+IDLE = 3
+LONG = 5
+PROGRAM = Path(sys.argv[0]).stem.removeprefix("with_")
+PRICES = {"test-*": Price(3, 15)}
+
+ANY_WAY = [
+    "silent", "pings", "hung_async_tool", "hung_sync_tool", "parallel_tools", "tool_loop", "human",
+    "one_tool", "no_usage", "over_budget", "retry",
+]  # fmt: skip
+STREAMING = [*ANY_WAY, "empty", "slow_text", "slow_reasoning", "slow_arguments"]
+OPTIONS = {"tool_loop": {"max_repeats": 5}, "over_budget": {"budget": Budget(tokens=50)}}
+
+wd = Watchdog(service=PROGRAM, abort_grace=20, lease=60)
+plain = Watchdog(service="not-instrumented", lease=60)
+_cases = []
+_gates = defaultdict(queue.SimpleQueue)
+_warm_ups = []
+
+
+def say(word, **facts):
+    os.write(1, (json.dumps({"word": word, **facts}, default=str) + "\n").encode())
+
+
+async def hang_async(query: str) -> str:
+    """Never returns."""
+    await asyncio.Event().wait()  # The async tool hangs here.
+
+
+def hang_sync(query: str) -> str:
+    """Never returns."""
+    return urllib.request.urlopen(f"{URL}/hang").read()  # The sync tool hangs here.
+
+
+def block(query: str) -> str:
+    """Waits where nothing can free a worker thread, until its session's block has been left."""
+    return _gates[current_session().id].get()  # The tool blocks here.
+
+
+async def block_loop(query: str) -> str:
+    """Blocks its event loop."""
+    return block(query)
+
+
+def lookup(query: str) -> str:
+    """Always finds the same."""
+    return "private-result"
+
+
+def work(query: str) -> str:
+    """Makes progress for ever."""
+    while True:
+        current_session().touch()
+        time.sleep(0.05)
+
+
+def way(name, function, streams):
+    """Stages every common case through `function(prompt)`."""
+    _warm_ups.append((function, f"play:one_tool:warm.{PROGRAM}.{name}"))
+    for each in STREAMING if streams else ANY_WAY:
+        add(f"{name}.{each}", function, each, **OPTIONS.get(each, {}))
+    add(f"{name}.untouched", function, "one_tool", plain, idle=600)
+
+
+def on_main_thread(name, function, integration):
+    """Runs at once: only there can a signal free a caller that waits for its tool's thread."""
+    function(f"play:one_tool:warm.{PROGRAM}.{name}")
+    brisk = Watchdog(service="brisk", abort_grace=1, lease=60)
+    brisk.instrument(integration, tool=0.5)
+    for tool in ("block", "block_loop"):
+        id = f"{PROGRAM}.{name}.{tool}"
+        _run_sync(function, brisk.session(id, idle=600), f"private-prompt play:call_{tool}:{id}")
+
+
+def add(name, function, play="plain", watchdog=wd, **options):
+    id = f"{PROGRAM}.{name}"
+    session = watchdog.session(id, **{"idle": IDLE, **options})
+    _cases.append((function, session, f"private-prompt play:{play}:{id}"))
+
+
+def case(play="plain", **options):
+    def register(function):
+        add(function.__name__, function, play, **options)
+        return function
+
+    return register
+
+
+def _report(session, result, error):
+    aborted = error if isinstance(error, SessionAborted) else None
+    history, spent = list(session._run.history), session.budget
+    _gates[session.id].put("too late")
+    say(
+        "outcome",
+        id=session.id,
+        result=result,
+        **{each: getattr(aborted, each, None) for each in ("reason", "step", "stuck_at")},
+        error="".join(traceback.format_exception(error)) if error and not aborted else None,
+        steps=[name for name, *_ in history],
+        failed_steps=[name for name, *_, failed in history if failed],
+        tokens=[spent.prompt_tokens, spent.completion_tokens],
+        usd=spent.usd,
+    )
+
+
+async def _run_async(function, session, prompt):
+    try:
+        async with session:
+            result = await function(prompt)
+    except BaseException as error:
+        _report(session, None, error)
+    else:
+        _report(session, result, None)
+
+
+def _run_sync(function, session, prompt):
+    try:
+        with session:
+            result = function(prompt)
+    except BaseException as error:
+        _report(session, None, error)
+    else:
+        _report(session, result, None)
+
+
+async def run_all(facts=dict):
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(200))
+    # Libraries import and compile much on first use, which is no part of any case.
+    for function, prompt in _warm_ups:
+        is_async = inspect.iscoroutinefunction(function)
+        await (function(prompt) if is_async else asyncio.to_thread(function, prompt))
+    running, threads = [], []
+    for each in _cases:
+        if os.environ.get("ONLY", "") not in each[1].id:
+            continue
+        if inspect.iscoroutinefunction(each[0]):
+            running.append(asyncio.create_task(_run_async(*each)))
+        else:
+            threads.append(threading.Thread(target=_run_sync, args=each, daemon=True))
+            threads[-1].start()
+        await _catch_breath()
+    await asyncio.gather(*running, *(asyncio.to_thread(each.join) for each in threads))
+    blind_spots, found = wd.health().blind_spots, facts()
+    say("done", blind_spots=blind_spots, **(await found if inspect.isawaitable(found) else found))
+    await asyncio.to_thread(sys.stdin.read)
+
+
+async def _catch_breath():
+    """Starts the next case once the process has time for it, however slow the machine is."""
+    for _ in range(100):
+        began = time.monotonic()
+        await asyncio.sleep(0.02)
+        if time.monotonic() - began < 0.025:
+            return

@@ -1,0 +1,119 @@
+"""`session-watchdog run --instrument`."""
+
+import subprocess
+import sys
+import venv
+
+import pytest
+
+from integrations import staging
+from integrations.staging import MODEL, PATIENCE, PROGRAMS, SLOW_TEXT, place
+from support.stack import COMMAND
+
+READS = place("unmodified_client.py", "It reads here", "<genexpr>")
+
+
+@pytest.fixture
+def run(stack, model):
+    def run(flags, path, *arguments, **options):
+        under = [*COMMAND, "run", "--instrument", *flags.split(), "--"]
+        process = staging.start(stack, model, PROGRAMS / path, *arguments, under=under, **options)
+        process.popen.wait(PATIENCE)
+        stack.watched_for(0.2)
+        return process
+
+    return run
+
+
+def the_verdict(stack):
+    (verdict,) = stack.alerts.of("deadlock_detected")
+    stack.alerts.wait("session_aborted", incidentId=verdict["incidentId"])
+    return verdict["reason"], verdict["stagnantStep"], verdict["stuckAt"]
+
+
+def test_a_hung_tool_is_named_and_the_program_cleans_up(stack, run):
+    process = run("--tool 1h --tool fetch=1", "unmodified_graph.py", "inf")
+    line = place("unmodified_graph.py", "It hangs here", "fetch")
+    assert the_verdict(stack) == ("no_progress", "tool fetch", line)
+    assert process.popen.returncode == 124
+    assert "cleaned up" in process.log
+    assert line in process.log
+
+
+def test_a_tool_loop_is_ended(stack, run):
+    process = run("--max-repeats 5", "unmodified_graph.py", "0.05")
+    assert the_verdict(stack)[0] == "repetition"
+    assert process.popen.returncode == 124
+
+
+@pytest.mark.parametrize("quirk", ["quiet", "noisy"])
+def test_empty_deltas_are_found_whatever_the_program_prints(stack, run, quirk):
+    process = run("--idle 3", "unmodified_client.py", f"play:empty:run.{quirk}", quirk)
+    assert the_verdict(stack) == ("no_progress", MODEL, READS)
+    assert process.popen.returncode == 124
+
+
+def test_tokens_are_progress_for_a_program_that_prints_nothing(stack, run):
+    process = run("--idle 3", "unmodified_client.py", "play:slow_text:run.slow")
+    assert (process.popen.returncode, stack.alerts.events) == (0, []), process.log
+    assert SLOW_TEXT in process.log
+
+
+def test_a_program_that_swallows_its_abort_is_stopped(stack, run):
+    flags = "--token-gap 1 --kill-after 1"
+    process = run(flags, "unmodified_client.py", "play:silent:run.stubborn", "stubborn", "noisy")
+    assert process.popen.returncode == 124
+    assert "outlives its abort" in process.log
+
+
+def test_a_programs_own_sessions_are_aborted_alone(stack, run, tmp_path):
+    path = tmp_path / "own.py"
+    path.write_text(
+        "from agents_sdk import SessionAborted, Watchdog\n"
+        "from langchain_core.tools import tool\n"
+        "import time\n"
+        "try:\n"
+        "    with Watchdog().session('own'):\n"
+        "        tool('nap', description='Naps.')(lambda _: time.sleep(600)).invoke('')\n"
+        "except SessionAborted as error:\n"
+        "    print('gave up on', error.step)\n"
+    )
+    process = run("--tool 1", path)
+    assert (process.popen.returncode, process.log) == (0, "gave up on tool nap\n")
+    assert {each["sessionId"] for each in stack.alerts.events} == {"own"}
+
+
+def test_a_python_without_the_sdk_borrows_it_and_keeps_its_own_start_up(stack, run, tmp_path):
+    venv.create(tmp_path / "bare", symlinks=True)
+    (packages,) = (tmp_path / "bare").glob("lib/*/site-packages")
+    for each in staging.PYTHON.parents[1].glob("lib/*/site-packages/*"):
+        if each.suffix != ".pth" and not each.name.startswith(("redis", "session_watchdog")):
+            (packages / each.name).symlink_to(each)
+    (tmp_path / "sitecustomize.py").write_text("print('its own start-up')")
+    process = run(
+        "--first-token 1",
+        "unmodified_client.py",
+        "play:no_answer:run.bare",
+        python=tmp_path / "bare/bin/python",
+        env={"PYTHONPATH": str(tmp_path)},
+    )
+    assert the_verdict(stack)[:2] == ("no_progress", MODEL)
+    assert process.popen.returncode == 124
+    assert "its own start-up" in process.log
+
+
+def test_a_python_that_imports_no_framework_is_left_alone(idle_stack):
+    script = "import sys; print('agents_sdk' in sys.modules); sys.exit(3)"
+    done = idle_stack.cli("run", "--instrument", "--", sys.executable, "-c", script)
+    assert (done.returncode, done.stdout) == (3, "False\n")
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [("--tool 5", "need --instrument"), ("--instrument --tool search", "'search'")],
+)
+def test_a_bad_limit_is_refused(flags, words):
+    command = [*COMMAND, "run", *flags.split(), "--", "true"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 2
+    assert words in done.stderr

@@ -1,0 +1,141 @@
+"""Turning it on and off. No framework is installed here, so stand-ins play the odd versions."""
+
+import importlib
+import math
+import sys
+
+import pytest
+
+from agents_sdk import Price
+
+CLIENT = """
+class SyncAPIClient:
+    def request(self, cast_to, options, stream=False):
+        return "answer"
+
+class AsyncAPIClient(SyncAPIClient): ...
+"""
+
+
+@pytest.fixture
+def wd(idle_stack):
+    return idle_stack.watchdog()
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    """Makes a package `openai` that can be imported."""
+
+    def install(version, client=CLIENT):
+        (tmp_path / "openai").mkdir()
+        (tmp_path / "openai/__init__.py").write_text("from openai._base_client import *")
+        (tmp_path / "openai/_base_client.py").write_text(client)
+        if version:
+            (about := tmp_path / f"openai-{version}.dist-info").mkdir()
+            (about / "METADATA").write_text(f"Name: openai\nVersion: {version}\n")
+        monkeypatch.syspath_prepend(tmp_path)
+
+    yield install
+    for name in ("openai", "openai._base_client"):
+        sys.modules.pop(name, None)
+
+
+def warnings(caplog):
+    return [each for each in caplog.messages if "openai" in each]
+
+
+def test_with_nothing_installed_it_does_nothing_and_leaves_nothing(wd):
+    finders = list(sys.meta_path)
+    wd.instrument()
+    assert wd.health().blind_spots == ()
+    wd.uninstrument()
+    assert sys.meta_path == finders
+
+
+def test_a_library_that_is_named_must_be_installed(wd):
+    with pytest.raises(ModuleNotFoundError, match="langchain-core is not installed"):
+        wd.instrument("langchain")
+
+
+@pytest.mark.parametrize(
+    ("names", "options", "error", "words"),
+    [
+        (["langgraph"], {}, ValueError, "LangGraph is part of 'langchain'"),
+        ([["openai"]], {}, ValueError, "is not an integration"),
+        ([], {"first_token": 0}, ValueError, "first_token"),
+        ([], {"token_gap": math.nan}, ValueError, "token_gap"),
+        ([], {"tool": "5s"}, TypeError, "tool"),
+        ([], {"tools": ["search"]}, TypeError, "is not a mapping"),
+        ([], {"tools": {"search": -1}}, ValueError, "search"),
+        ([], {"prices": {"model": 3}}, TypeError, "is not a Price"),
+        ([], {"prices": dict.fromkeys(map(str, range(1001)), Price(1, 1))}, ValueError, "1000"),
+    ],
+)
+def test_bad_arguments_are_refused(wd, names, options, error, words):
+    with pytest.raises(error, match=words):
+        wd.instrument(*names, **options)
+
+
+def test_it_imports_nothing_and_closing_undoes_it(wd, install):
+    install("3.0")
+    wd.instrument("openai")
+    wd.instrument("openai", tool=5)
+    assert "openai" not in sys.modules
+    openai = importlib.import_module("openai")
+    original = openai.SyncAPIClient.request.__wrapped__
+    assert not hasattr(original, "__wrapped__")
+    wd.close()
+    assert openai.SyncAPIClient.request is original
+    assert "request" not in vars(openai.AsyncAPIClient)
+
+
+@pytest.mark.parametrize(
+    ("version", "client", "words"),
+    [
+        ("99.0", CLIENT, "may miss calls in openai 99.0"),
+        ("3.1", "", "In openai 3.1, instrument() cannot see model calls"),
+    ],
+    ids=["untested", "changed"],
+)
+def test_an_unknown_version_is_reported_once(wd, install, caplog, version, client, words):
+    install(version, client)
+    importlib.import_module("openai")
+    for _ in range(2):
+        wd.uninstrument()
+        wd.instrument()
+    (said,) = wd.health().blind_spots
+    assert words in said
+    assert warnings(caplog) == [said]
+
+
+def test_a_module_that_only_shares_the_name_is_no_blind_spot(wd, install):
+    install(None, "")
+    wd.instrument()
+    importlib.import_module("openai")
+    assert wd.health().blind_spots == ()
+
+
+def test_a_call_that_cannot_be_read_goes_on_and_is_reported_once(wd, install, caplog):
+    install("3.0")
+    wd.instrument()
+    client = importlib.import_module("openai").SyncAPIClient()
+    assert client.request(str, "private") == "answer"
+    assert wd.health().blind_spots == ()
+    with wd.session():
+        assert [client.request(str, "private") for _ in range(2)] == ["answer"] * 2
+    (said,) = wd.health().blind_spots
+    assert "could not be read" in said
+    assert "private" not in said
+    assert warnings(caplog) == [said]
+
+
+def test_undoing_spares_another_tools_wrapper_and_stops_watching(wd, install):
+    install("3.0")
+    wd.instrument()
+    client = importlib.import_module("openai").SyncAPIClient
+    ours = client.request
+    client.request = theirs = lambda *args: ours(*args)
+    wd.uninstrument()
+    with wd.session():
+        assert (client.request, client().request(str, None)) == (theirs, "answer")
+    assert wd.health().blind_spots == ()
