@@ -34,7 +34,8 @@ def seconds(unit, work, megabytes):
 def main():
     print(f"{'':<46}" + "".join(f"{size:>7} MB" for size in SIZES_MB))
     for name, (unit, work) in CASES.items():
-        times = (f"{seconds(unit, work, size):>8.3f} s" for size in SIZES_MB)
+        sizes = SIZES_MB[:-1] if work is mask_secrets else SIZES_MB  # The last would take minutes.
+        times = (f"{seconds(unit, work, size):>8.3f} s" for size in sizes)
         print(f"{name:<46}{''.join(times)}", flush=True)
 
 

@@ -13,9 +13,9 @@ BYTES_DEFAULT = 4096
 BYTES_MIN = 64
 KEYWORDS_MAX = 32
 WINDOWS_MAX = 32
-# How far back masking reads from a part that is kept. An 8192-bit private key takes 6.4 KB.
+# How far masking reads on each side of a cut. An 8192-bit private key takes 6.4 KB, and a JWT has
+# its shape only from its second dot on.
 SECRET_CHARACTERS_MAX = 16_384
-_LOOKAHEAD = 1024
 _WINDOW_CHARACTERS = 400
 # Searching and masking hold the GIL, which the keeper needs, so they work in pieces.
 _CHUNK = 1 << 18
@@ -135,8 +135,9 @@ def _masked_in_context(text: str, start: int, end: int) -> str:
     """
     if start == end:
         return ""
-    kept = _masked_from(text, start, end + _LOOKAHEAD)
-    beyond = _masked_from(text, end, end + _LOOKAHEAD) if end < len(text) else ""
+    far = end + SECRET_CHARACTERS_MAX
+    kept = _masked_from(text, start, far)
+    beyond = _masked_from(text, end, far) if end < len(text) else ""
     return kept[: max(len(kept) - len(beyond), 0)]
 
 

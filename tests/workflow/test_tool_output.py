@@ -77,9 +77,10 @@ def test_what_is_kept_fits_and_the_marks_account_for_the_rest(runs, limit, mask)
         "https://ann:" + "Z" * 40 + "@host",
         "sk-" + "Z" * 40,
         "Authorization: Bearer " + "Z" * 3000,
+        "eyJ" + ".".join("Z" * size for size in (30, 2500, 340)),
         "-----BEGIN PRIVATE KEY-----\n" + ("Z" * 64 + "\n") * 100 + "-----END PRIVATE KEY-----",
     ],
-    ids=["named", "url", "shape", "long token", "private key"],
+    ids=["named", "url", "shape", "long token", "jwt", "private key"],
 )
 @settings(max_examples=25)
 @given(left=st.integers(0, 130), right=st.integers(0, 130))
