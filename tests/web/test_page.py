@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import quote
 
+import psutil
 import pytest
 
 from support.dashboard import TOKEN, Dashboard, Foreign, hold
@@ -311,6 +312,15 @@ def test_an_outage_shows_as_stale_data_and_never_as_an_empty_list(page, private_
     rows, banner = page.locator("tbody tr"), page.get_by_role("alert")
     expect(rows).to_contain_text("before")
 
+    (server,) = psutil.Process(site.daemon.pid).children()
+    server.suspend()
+    try:
+        expect(banner).to_contain_text("This data is stale")
+    finally:
+        server.resume()
+    expect(banner).to_have_count(0)
+
+    stack.broker.kill()
     stack.redis.kill()
     expect(banner).to_contain_text(
         re.compile("This data is stale.*Redis at .* cannot be used", re.S)
@@ -325,7 +335,8 @@ def test_an_outage_shows_as_stale_data_and_never_as_an_empty_list(page, private_
     stack.redis.start()
     expect(page.locator("h1")).to_have_text("No open incidents")
     expect(page.get_by_role("status")).to_have_text("Live")
+    expect(banner.last).to_contain_text("Alerts are held up")
     site.daemon.pause()
-    expect(banner).to_contain_text("No daemon is watching")
+    expect(banner.first).to_contain_text("No daemon is watching")
     site.daemon.kill()
-    expect(banner).to_contain_text(re.compile("This data is stale.*does not answer"))
+    expect(banner.first).to_contain_text(re.compile("This data is stale.*does not answer"))
