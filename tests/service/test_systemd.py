@@ -15,25 +15,27 @@ from session_watchdog.settings import Sources
 from support.servers import Broker, program
 
 FOLDER = Path(__file__).parents[2] / "systemd"
-UNIT = FOLDER / "session-watchdog.service"
+UNITS = "session-watchdog.service", "session-watchdog-notify.service"
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="systemd is for Linux alone")
 
 
-def analyze(*arguments):
-    command = [program("systemd-analyze"), *arguments, UNIT]
+def analyze(unit, *arguments):
+    command = [program("systemd-analyze"), *arguments, FOLDER / unit]
     return subprocess.run(command, capture_output=True, text=True)
 
 
 @on_linux
-def test_systemd_accepts_every_line_of_the_unit():
-    result = analyze("verify", "--recursive-errors=no")
-    assert result.returncode == 0 and UNIT.name not in result.stderr, result.stderr
+@pytest.mark.parametrize("unit", UNITS)
+def test_systemd_accepts_every_line_of_the_unit(unit):
+    result = analyze(unit, "verify", "--recursive-errors=no")
+    assert result.returncode == 0 and unit not in result.stderr, result.stderr
 
 
 @on_linux
-def test_the_unit_is_exposed_at_2_or_less():
-    result = analyze("security", "--offline=true", "--threshold=20")
+@pytest.mark.parametrize("unit", UNITS)
+def test_the_unit_is_exposed_at_2_or_less(unit):
+    result = analyze(unit, "security", "--offline=true", "--threshold=20")
     assert result.returncode == 0, result.stdout + result.stderr
 
 
