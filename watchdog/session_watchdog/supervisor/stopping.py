@@ -18,7 +18,6 @@ class Stopping:
         self._kill_at = now + kill_after
         self._term_at = dict.fromkeys(tree.members(), now)
         self._told: set[psutil.Process] = set()
-        self.has_killed = False
 
     def advance(self, now: float) -> bool:
         """Returns whether the whole tree has ended."""
@@ -33,7 +32,6 @@ class Stopping:
         send(due, signal.SIGTERM)
         send(due, signal.SIGCONT)
         if members and now >= self._kill_at:
-            self.has_killed = True
             send(members, signal.SIGKILL)
         elif now < self._kill_at:
             self._look_at = min(self._look_at, self._kill_at)
