@@ -24,6 +24,6 @@ for path in map(Path, sys.argv[1:]):
     os.environ.update(OPENAI_BASE_URL=f"{url}/v1", ANTHROPIC_BASE_URL=url)
     with contextlib.redirect_stdout(io.StringIO()) as output:
         runpy.run_path(str(path), run_name="__main__")["wd"].close()
-    steps = [name for name, *_ in sessions.pop()._run.history]
+    steps = [name for name, *_ in sessions.pop()._run.finished_steps()]
     facts = {"name": path.parent.name, "output": output.getvalue().strip(), "steps": steps}
     print(json.dumps({"word": "ran", **facts}))

@@ -106,7 +106,7 @@ def case(play="plain", **options):
 
 def _report(session, result, error):
     aborted = error if isinstance(error, SessionAborted) else None
-    history, spent = list(session._run.history), session.budget
+    history, spent = session._run.finished_steps(), session.budget
     _gates[session.id].put("too late")
     say(
         "outcome",
