@@ -102,6 +102,16 @@ def test_a_python_without_the_sdk_borrows_it_and_keeps_its_own_start_up(stack, r
     assert "its own start-up" in process.log
 
 
+@pytest.mark.parametrize(
+    ("library", "function"),
+    [("anthropic", "Anthropic.request"), ("pydantic_ai", "DeferredToolRequests.__init__")],
+)
+def test_the_library_that_is_imported_first_is_wrapped(run, tmp_path, library, function):
+    path = tmp_path / "first.py"
+    path.write_text(f"import {library}\nprint({library}.{function}.__code__.co_filename)")
+    assert run("", path).log.endswith("_wrappers.py\n")
+
+
 def test_a_python_that_imports_no_framework_is_left_alone(idle_stack):
     script = "import sys; print('agents_sdk' in sys.modules); sys.exit(3)"
     done = idle_stack.cli("run", "--instrument", "--", sys.executable, "-c", script)

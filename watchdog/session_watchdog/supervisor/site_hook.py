@@ -16,16 +16,22 @@ _LIBRARIES = "agents", "anthropic", "langchain_core", "mcp", "openai", "pydantic
 class _Trigger:
     has_fired = False
 
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
-        if name in _LIBRARIES and not self.has_fired and os.path.isdir(_FOLDER):
-            self.has_fired = True
-            try:
-                _start()
-            except Exception as error:
-                sys.stderr.write(
-                    f"session-watchdog: --instrument has no effect in {sys.executable} ({error!r})."
-                    " It needs Python 3.11 or later.\n"
-                )
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name not in _LIBRARIES or self.has_fired or not os.path.isdir(_FOLDER):
+            return None
+        self.has_fired = True
+        try:
+            _start()
+        except Exception as error:
+            sys.stderr.write(
+                f"session-watchdog: --instrument has no effect in {sys.executable} ({error!r})."
+                " It needs Python 3.11 or later.\n"
+            )
+            return None
+        from importlib.util import find_spec
+
+        # This import is already past the place where the SDK has just put its finder.
+        return find_spec(name)
 
 
 class _Lender:
