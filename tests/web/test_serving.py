@@ -8,8 +8,10 @@ import select
 import socket
 import stat
 import threading
+from contextlib import asynccontextmanager
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import psutil
 import pytest
@@ -148,6 +150,28 @@ def test_an_abort_that_nobody_took_is_withdrawn_when_the_daemon_stops(idle_stack
     assert not stack.client.exists(stack.keys("inbox", "deaf"))
 
 
+@asynccontextmanager
+async def scraping(metrics):
+    """Gives a call that reads /metrics from a web server whose daemon writes them so."""
+    settings = Sources({"http": "0"}, {"SESSION_WATCHDOG_HTTP_TOKEN": "x" * 16}).load()
+    with opening.open_door(settings) as door:
+        process = WebProcess(door, settings, SimpleNamespace(metrics=metrics))
+        part = asyncio.create_task(process.run())
+        send = Client(door.listener.getsockname()[1]).send
+        try:
+            yield lambda: asyncio.create_task(asyncio.to_thread(send, "GET", "/metrics"))
+            assert not part.done(), "a part that ends stops the daemon"
+        finally:
+            part.cancel()
+            await asyncio.wait([part])
+
+
+async def test_a_scrape_that_fails_does_not_stop_the_daemon():
+    async with scraping(Mock(side_effect=[RuntimeError("a bug"), b"whole"])) as scrape:
+        assert (await scrape()).status == 500
+        assert (await scrape()).text == "whole"
+
+
 async def test_the_scanners_loop_runs_on_while_the_metrics_are_written():
     began, loop_ran = threading.Event(), threading.Event()
 
@@ -155,17 +179,8 @@ async def test_the_scanners_loop_runs_on_while_the_metrics_are_written():
         began.set()
         return b"beside the loop" if loop_ran.wait(PATIENCE) else b"on the loop"
 
-    settings = Sources({"http": "0"}, {"SESSION_WATCHDOG_HTTP_TOKEN": "x" * 16}).load()
-    with opening.open_door(settings) as door:
-        part = asyncio.create_task(
-            WebProcess(door, settings, SimpleNamespace(metrics=metrics)).run()
-        )
-        send = Client(door.listener.getsockname()[1]).send
-        scrape = asyncio.create_task(asyncio.to_thread(send, "GET", "/metrics"))
-        try:
-            await until(began.is_set)
-            loop_ran.set()
-            assert (await scrape).text == "beside the loop"
-        finally:
-            part.cancel()
-            await asyncio.wait([part])
+    async with scraping(metrics) as scrape:
+        answer = scrape()
+        await until(began.is_set)
+        loop_ran.set()
+        assert (await answer).text == "beside the loop"

@@ -62,7 +62,8 @@ async def _page(_: web.Request) -> web.FileResponse:
 
 
 async def _sign_in(access: Access, request: web.Request) -> web.Response:
-    key = access.sign_in(inputs.text(await inputs.body(request), "token").strip())
+    (token,) = await inputs.texts(request, "token")
+    key = access.sign_in(token.strip())
     if key is None:
         raise inputs.Refusal(401, "That is not this daemon's token.")
     log.info("signed_in", **caller(request))

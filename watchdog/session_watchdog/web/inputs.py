@@ -69,7 +69,19 @@ def session_id(given: str) -> str:
         raise Refusal(400, str(error)) from None
 
 
-async def body(request: web.Request) -> Json:
+async def texts(request: web.Request, *names: str) -> list[str]:
+    """These fields of the body, each empty if left out. As in `only`, no other is passed over."""
+    given = await _body(request)
+    for name, value in given.items():
+        if name not in names:
+            mend = f"Use: {', '.join(names)}" if names else "Put parameters in the address"
+            raise Refusal(400, f"{name!r} is not a field of the body here. {mend}.")
+        if not isinstance(value, str | None):
+            raise Refusal(400, f"`{name}` is not text. Send it as a JSON string.")
+    return [given.get(name) or "" for name in names]
+
+
+async def _body(request: web.Request) -> Json:
     try:
         async with asyncio.timeout(BODY_SECONDS_MAX):
             return records.decode(await request.read() or b"{}")
@@ -77,9 +89,3 @@ async def body(request: web.Request) -> Json:
         raise Refusal(408, f"The body did not arrive within {BODY_SECONDS_MAX} s.") from None
     except (records.BadRecord, web.RequestPayloadError):
         raise Refusal(400, "The body is not a JSON object. Send one, or none.") from None
-
-
-def text(document: Json, name: str) -> str:
-    if not isinstance(value := document.get(name) or "", str):
-        raise Refusal(400, f"`{name}` is not text. Send it as a JSON string.")
-    return value

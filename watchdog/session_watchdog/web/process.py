@@ -21,6 +21,7 @@ from session_watchdog.web.opening import Door
 _ANSWER_GAP_SECONDS = 0.02
 _RESTART_SECONDS_MIN, _RESTART_SECONDS_MAX = 0.25, 30.0
 _STOP_SECONDS = 1.0
+_FAILED = "The daemon failed to answer. Its log has the traceback of the first such failure."
 
 log = structlog.get_logger()
 
@@ -29,6 +30,7 @@ class WebProcess:
     def __init__(self, door: Door, settings: Settings, monitor: Monitor) -> None:
         self._listener = door.listener.fileno()
         self._monitor = monitor
+        self._has_failed = False
         # Not the loop's own pool, which exporters can fill while a disk hangs.
         self._metrics_thread = ThreadPoolExecutor(1, "metrics")
         self._launch = {
@@ -90,11 +92,17 @@ class WebProcess:
             writer.transport.abort()
 
     async def _reply(self, question: str) -> tuple[int, str, str]:
-        if question == "metrics":
-            page = await asyncio.wrap_future(self._metrics_thread.submit(self._monitor.metrics))
-            return 200, CONTENT_TYPE, page.decode()
-        is_ok, document = self._monitor.health()
-        return 200 if is_ok else 503, "application/json", json.dumps(document)
+        try:
+            if question == "metrics":
+                page = await asyncio.wrap_future(self._metrics_thread.submit(self._monitor.metrics))
+                return 200, CONTENT_TYPE, page.decode()
+            is_ok, document = self._monitor.health()
+            return 200 if is_ok else 503, "application/json", json.dumps(document)
+        except Exception:  # Anyone may ask, and raising here would stop the daemon.
+            if not self._has_failed:
+                log.exception("http_failed", question=question)
+            self._has_failed = True
+            return 500, "application/json", json.dumps({"error": _FAILED})
 
 
 def _line(value: object) -> bytes:

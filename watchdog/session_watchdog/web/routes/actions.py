@@ -18,12 +18,11 @@ WAIT_SECONDS_MAX = 600
 async def carry(request: web.Request) -> web.Response:
     named = request.match_info.get("id")
     inputs.only(request, "run", "timeout", *(() if named else ("session",)))
+    await inputs.texts(request)
     site, here = request.app[SITE], watched(request)
     action: Action = "abort" if request.match_info["action"] == "abort" else "snapshot"
-    session, run = (
-        inputs.session_id(named or request.query.get("session", "")),
-        request.query.get("run"),
-    )
+    session = inputs.session_id(named or request.query.get("session", ""))
+    run = request.query.get("run")
     timeout = inputs.number(request, "timeout", WAIT_SECONDS, WAIT_SECONDS_MAX)
     here.log_action(request, f"{action}_requested", session=session, run=run)
     wanted, _ = await orders.requests_for(here.namespace, action, session, run)

@@ -38,12 +38,10 @@ async def one(request: web.Request) -> web.Response:
 
 async def answer(request: web.Request) -> web.Response:
     inputs.only(request)
-    here, id, given = watched(request), request.match_info["id"], await inputs.body(request)
+    here, id = watched(request), request.match_info["id"]
     approves = request.match_info["answer"] == "approve"
-    by, reason = (
-        inputs.text(given, "by") or f"dashboard at {request.remote}",
-        inputs.text(given, "reason"),
-    )
+    by, reason = await inputs.texts(request, "by", "reason")
+    by = by or f"dashboard at {request.remote}"
     try:
         answered = await answer_question(
             here.namespace, id, approves=approves, by=by, reason=reason
