@@ -31,7 +31,7 @@ AGENT = f"""
                 await asyncio.wait_for(asyncio.Event().wait(), None)  # <b>stuck</b>
 
     async def lock(first, second):
-        async with wd.session(f"holds-{{first}}") as s, s.acquire(locks[first], first):
+        async with wd.session("long-" * 5 + first) as s, s.acquire(locks[first], first):
             await asyncio.sleep(0.1)
             async with s.acquire(locks[second], second):
                 pass
@@ -186,10 +186,25 @@ def test_the_stuck_line_is_on_the_first_page_and_leads_to_its_stack(page, site, 
     assert library.is_visible(), "an update must not fold it again"
 
 
-def test_a_wait_cycle_is_drawn(page, site, agent, expect):
+def test_an_incident_leads_to_the_others_of_its_line_with_no_filter_hidden(
+    page, site, agent, expect
+):
+    page.goto(incident_url(site, q="t-1"))
+    page.get_by_role("link", name="All incidents at this line").click()
+    expect(page.locator("tbody tr")).to_have_count(5)
+    page.goto(f"{page.url}&service=elsewhere&reason=timeout")
+    expect(page.get_by_text("No incident matches")).to_be_visible()
+    for name in ("service", "reason"):
+        page.get_by_label(f"Filter by {name}").select_option("")
+    expect(page.locator("tbody tr")).to_have_count(5)
+
+
+def test_a_wait_cycle_is_drawn_with_ids_that_can_be_told_apart(page, site, agent, expect):
     page.goto(incident_url(site, reason="wait_cycle"))
     cycle = site.stack.alerts.wait("deadlock_detected", reason="wait_cycle")["cycle"]
-    expect(page.locator(".cycle .node text")).to_have_text(cycle)
+    expect(page.locator(".cycle .node text")).to_have_text(
+        [f"long-lo…g-long-{id[-1]}" for id in cycle]
+    )
     expect(page.locator(".cycle .what")).to_have_text([id[-1] for id in [*cycle[1:], cycle[0]]])
 
 
@@ -213,6 +228,33 @@ def test_text_stays_text_and_fits_a_phone_in_light_and_dark(page, site, agent, e
     expect(page.locator("body")).to_have_css("background-color", dark)
     page.get_by_label("Light or dark").click()
     expect(page.locator("body")).to_have_css("background-color", light)
+
+
+def test_a_card_hides_nothing_from_whoever_approves_it(page, site, expect):
+    hidden = "a\u200b\u200f\u061c\u2060\ufeff\U000e0041\x1b\rb"
+    ordinary = "\U0001f469\u200d\U0001f4bb \u2764\ufe0f \u0645\u06cc\u200c\u0631\tone\r\ntwo"
+    foreign = Foreign(site.stack, "cards")
+    foreign.ask("hidden", details={"hidden": hidden, "ordinary": ordinary, "empty": {}})
+    foreign.ask("empty", details={})
+    page.goto(f"{site.url}#/requests/hidden")
+    expect(values := page.locator(".details pre")).to_have_count(3)
+    escaped = r"a\u200b\u200f\u061c\u2060\ufeff\u{e0041}\u001b\u000db"
+    assert values.all_text_contents() == [escaped, ordinary, "{}"]
+    page.goto(f"{site.url}#/requests/empty")
+    expect(page.locator(".details")).to_have_text("{}")
+
+
+def test_long_names_leave_a_session_readable_at_every_width(page, site, expect):
+    id, step = "af1b50a4-980a-4b1b-9028-bff2204bb783", "tool:search_knowledge_base"
+    foreign = Foreign(site.stack, "wide")
+    foreign.hello |= {"service": "customer-support", "host": "customer-support-7d9f8c6b5d-x2k4q"}
+    foreign.file([{"id": id, "step": step, "phase": "BLOCKED_WAITING", "labels": {"user": id}}])
+    page.goto(f"{site.url}#/sessions?q={id}")
+    expect(cell := page.locator("td[data-name=Step]")).to_have_text(step)
+    for width in range(360, 1500, 60):
+        page.set_viewport_size({"width": width, "height": 700})
+        button = page.get_by_label(f"Abort {id}").bounding_box()
+        assert cell.bounding_box()["width"] > 130 and button["x"] + button["width"] < width
 
 
 def test_a_snapshot_of_any_shape_is_shown_as_far_as_it_goes(page, site, expect):
@@ -266,8 +308,15 @@ def test_sessions_are_paged_and_filtered_in_another_namespace(page, site, other,
     expect(page.locator("tbody tr")).to_have_count(11)
     page.get_by_role("button", name="Waiting").click()
     expect(page.locator("tbody tr")).to_have_text([re.compile("wWaitingVerifying.*no limit")])
+    home = page.get_by_role("link", name="Session Watchdog")
+    home.click()
+    expect(page.locator("h1")).to_have_text("No open incidents")
+    expect(page.get_by_label("Namespace")).to_have_value(other.namespace)
     page.goto(f"{site.url}#/sessions?namespace={quote('no such')}")
     expect(page.locator("main")).to_contain_text("does not serve the namespace 'no such'")
+    expect(page.get_by_label("Namespace")).to_have_value("no such")
+    home.click()
+    expect(page.get_by_label("Namespace")).to_have_value(site.stack.namespace)
 
 
 def test_each_waiting_agent_hears_the_answer_to_its_own_card(page, site, expect):
@@ -302,6 +351,26 @@ def test_a_page_of_another_origin_cannot_act_even_in_a_signed_in_browser(page, s
         page.get_by_role("button").click()
     assert navigation.value.status == 403
     assert reasons.empty() and "bystander" not in site.daemon.log
+
+
+def test_the_error_of_a_proxy_shows_as_stale_data(page, expect):
+    expect(page.locator("h1")).to_contain_text("ncident")
+    for status, body in {502: '{"message": "No upstream"}', 503: "null", 504: "<h1>"}.items():
+        with page.route(
+            "**/api/**", lambda route, _, s=status, b=body: route.fulfill(status=s, body=b)
+        ):
+            expect(page.get_by_role("alert")).to_contain_text(re.compile(f"is stale.*{status}"))
+            expect(page.get_by_role("status")).to_have_text("Stale")
+    expect(page.get_by_role("status")).to_have_text("Live")
+
+
+def test_a_sign_in_that_has_ended_says_so(page, expect):
+    page.evaluate("localStorage.setItem('session-watchdog 1 key /', 'of an earlier start')")
+    expect(page.get_by_role("alert")).to_contain_text("Your sign-in has ended")
+    sign_in(page)
+    page.get_by_label("Sign out").click()
+    expect(page.get_by_label("Token")).to_be_focused()
+    expect(page.get_by_role("alert")).to_have_count(0)
 
 
 def test_an_outage_shows_as_stale_data_and_never_as_an_empty_list(page, private_stack, expect):

@@ -5,8 +5,8 @@ import { current, queryOf } from "./route.js";
 const STORED = `session-watchdog 1 key ${location.pathname}`;
 const READ_MS_MAX = 10_000;
 
-export class ApiError extends Error {
-  /** `status` is 0 if nothing answered. */
+class ApiError extends Error {
+  /** `status` is 0 if the daemon did not answer. */
   constructor(status, message, body = {}) {
     super(message);
     Object.assign(this, { status, body });
@@ -51,9 +51,11 @@ async function call(url, options, asText = false) {
     text = await response.text();
     body = JSON.parse(text, keepLongNumbers);
   } catch {
-    // What is not JSON is the error page of a proxy.
-    throw new ApiError(0, "The daemon does not answer.");
+    // Told below, with every other answer that is not the daemon's.
   }
-  if (!response.ok) throw new ApiError(response.status, body.error, body);
-  return asText ? text : body;
+  if (response?.ok && body) return asText ? text : body;
+  const message = body?.error ?? body?.results?.[0]?.summary;
+  if (message && typeof message === "string") throw new ApiError(response.status, message, body);
+  const proxy = response?.ok === false ? ` A proxy sent status ${response.status}.` : "";
+  throw new ApiError(0, `The daemon does not answer.${proxy}`);
 }

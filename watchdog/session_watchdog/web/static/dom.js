@@ -2,10 +2,13 @@
 
 const SVG_TAGS = new Set(["svg", "g", "rect", "path", "circle", "text", "title", "defs", "marker"]);
 const HANDLERS = ["onclick", "oninput", "onchange", "onsubmit", "onclose"];
-// Control characters are invisible, and the bidirectional ones reorder the rest of a line.
-const UNSAFE = /[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]/g;
+// What is invisible or reorders a line, except for the joiners that emoji and some scripts need.
+const UNSAFE = /(?!\r\n|[\t\n\u200c\u200d\ufe00-\ufe0f])[\p{Cc}\p{Cs}\p{Zl}\p{Zp}\p{DI}]/gu;
 
-const escaped = (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
+function escaped(character) {
+  const digits = character.codePointAt(0).toString(16).padStart(4, "0");
+  return digits.length > 4 ? `\\u{${digits}}` : `\\u${digits}`;
+}
 
 /** `h("a.row", {href}, ...children)`. A child that is null, undefined or false is left out. */
 export function h(selector, attributes, ...children) {

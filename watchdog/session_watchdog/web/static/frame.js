@@ -46,8 +46,10 @@ function bar(route, { overview, problem, error, data }, refresh) {
   );
   const isDown = problem && (data || error?.status !== 404);
   const leave = () => (signOut(), refresh());
+  // It is also the way out of a namespace that this daemon does not serve.
+  const home = overview?.namespaces.includes(overview.namespace) ? href("incidents") : "#/incidents";
   return [
-    h("a.brand", { href: "#/incidents" }, logo(), h("span", {}, "Session Watchdog")),
+    h("a.brand", { href: home }, logo(), h("span", {}, "Session Watchdog")),
     h("nav", { "aria-label": "Pages" }, tabs),
     h(
       "div.tools",
@@ -73,7 +75,7 @@ function namespaces({ page }, { namespace, namespaces: all }) {
   return select(
     "Namespace",
     namespace,
-    all.map((name) => [name, name]),
+    [...new Set([...all, namespace])].map((name) => [name, name]),
     go,
   );
 }

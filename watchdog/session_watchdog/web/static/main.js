@@ -7,7 +7,7 @@ import { frame, title } from "./frame.js";
 import "./keys.js";
 import { empty } from "./parts/controls.js";
 import { current } from "./route.js";
-import { signInForm, useLink } from "./sign-in.js";
+import { endSignIn, signInForm, useLink } from "./sign-in.js";
 import * as incident from "./views/incident.js";
 import * as incidentList from "./views/incident-list.js";
 import * as incidents from "./views/incidents.js";
@@ -33,8 +33,8 @@ function viewOf({ page, id, parameters }) {
 async function refresh() {
   const [read, route] = [++latestRead, current()];
   clearTimeout(timer);
-  if (!api.isSignedIn()) return render();
-  askedAt ??= Date.now();
+  askedAt = api.isSignedIn() ? (askedAt ?? Date.now()) : null;
+  if (askedAt === null) return render();
   const [overview, data] = await Promise.allSettled([
     api.get("page/overview"),
     viewOf(route).load(route),
@@ -49,7 +49,7 @@ async function refresh() {
   }
   if (data.value) Object.assign(state, { data: data.value, readAt: Date.now() });
   if (state.error?.status === 401) {
-    api.signOut();
+    endSignIn();
     Object.assign(state, { data: null, readAt: null, error: null });
   }
   timer = setTimeout(refresh, document.hidden ? HIDDEN_POLL_MS : POLL_MS);
@@ -92,8 +92,10 @@ async function navigate() {
   if (subject !== state.subject) {
     Object.assign(state, { subject, data: null, readAt: null, error: null });
   }
-  if (state.overview && parameters.namespace && parameters.namespace !== state.overview.namespace) {
-    state.overview = { namespace: parameters.namespace, namespaces: state.overview.namespaces };
+  const namespaces = state.overview?.namespaces;
+  const namespace = parameters.namespace || namespaces?.[0];
+  if (namespaces && namespace !== state.overview.namespace) {
+    state.overview = { namespace, namespaces };
   }
   render();
   if (isMove) {

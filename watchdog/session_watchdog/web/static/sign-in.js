@@ -1,6 +1,6 @@
 // Signing in, with the token or with the link that the daemon printed.
 
-import { isSignedIn, signIn } from "./api.js";
+import { isSignedIn, signIn, signOut } from "./api.js";
 import { h } from "./dom.js";
 import { logo } from "./frame.js";
 
@@ -11,9 +11,15 @@ export async function useLink() {
   const code = /^#code=(.+)/.exec(location.hash)?.[1];
   if (!code) return;
   history.replaceState(null, "", "#/incidents");
+  complaint = null;
   await signIn(code).catch(() => {
     if (!isSignedIn()) complaint = "That link has been used, or is from an earlier start.";
   });
+}
+
+export function endSignIn() {
+  signOut();
+  complaint = "Your sign-in has ended: it is a week old, or the daemon has a new token.";
 }
 
 export function signInForm(then) {

@@ -11,7 +11,7 @@ export const context = (snapshot) =>
 /** Any JSON: an object as named rows, and the rest as it would be written. */
 export function value(given) {
   const leaf = (each) => (typeof each === "string" ? each : JSON.stringify(each, null, 2));
-  if (!isObject(given)) return h("pre", {}, leaf(given));
+  if (!isObject(given) || Object.keys(given).length === 0) return h("pre", {}, leaf(given));
   return facts(Object.entries(given).map(([name, each]) => [name, h("pre", {}, leaf(each))]));
 }
 

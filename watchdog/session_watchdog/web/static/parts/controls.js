@@ -113,5 +113,5 @@ export function table(columns, rows) {
   return h("div.table.card", {}, h("table", {}, h("thead", {}, head), h("tbody", {}, rows)));
 }
 
-/** On a phone a row becomes a card, and `name` is written before the cell. */
+/** In a narrow window a row becomes a card, and `name` is written before the cell. */
 export const cell = (name, ...content) => h("td", { "data-name": name }, content);

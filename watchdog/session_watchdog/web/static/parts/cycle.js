@@ -8,8 +8,12 @@ const NODES_MAX = 8;
 const [WIDTH, NODE_WIDTH, NODE_HEIGHT, RADIUS_X] = [480, 136, 34, 166];
 const SAMPLES = 24;
 
-const cut = (text, most) =>
-  [...text].length > most ? `${[...text].slice(0, most - 1).join("")}…` : text;
+/** In the middle, since ids tend to begin alike. `most` is even. */
+function cut(text, most) {
+  const all = [...text];
+  if (all.length <= most) return text;
+  return [...all.slice(0, most / 2 - 1), "…", ...all.slice(-most / 2)].join("");
+}
 
 /** `summary` has a sentence for each wait, in the order of `ids`. */
 export function cycle(ids, summary) {

@@ -17,7 +17,8 @@ export function filtersOf({ q, state, reason, service, place, offset, since = DA
   return { q, state, reason, service, place, offset, since };
 }
 
-export function incidentFilters(parameters, { services, reasons }) {
+/** Without counts to choose from, a filter shows only while it is set. */
+export function incidentFilters(parameters, { services, reasons } = {}) {
   return h(
     "div.toolbar",
     {},
@@ -27,8 +28,8 @@ export function incidentFilters(parameters, { services, reasons }) {
       ["open", "Open"],
       ["closed", "Closed"],
     ]),
-    services && pick("service", services, parameters),
-    reasons && pick("reason", reasons, parameters, words),
+    (services || parameters.service) && pick("service", services ?? {}, parameters),
+    (reasons || parameters.reason) && pick("reason", reasons ?? {}, parameters, words),
     select("Period", filtersOf(parameters).since, PERIODS, (since) => filter({ since })),
   );
 }

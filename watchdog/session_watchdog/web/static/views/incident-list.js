@@ -17,7 +17,7 @@ export function render({ incidents, total, index }, { parameters }) {
   return [
     h("a.back", { href: changed({ place: null }) }, "← Incidents"),
     heading(place(parameters.place), h("p", {}, count(total, "incident"))),
-    incidentFilters(parameters, {}),
+    incidentFilters(parameters),
     indexNote(index),
     incidents.length > 0
       ? table(COLUMNS, incidents.map(row))

@@ -64,6 +64,7 @@ export function render(data, { id }) {
 
 function culprit({ incident, snapshot, stuckCode }, isStuck) {
   const stuckAt = snapshot?.stuckAt ?? incident?.stuckAt;
+  const others = href("incidents", { place: incident?.stuckAt, since: 0 });
   return h(
     "section.hero.card",
     { class: isStuck && "stuck" },
@@ -71,6 +72,7 @@ function culprit({ incident, snapshot, stuckCode }, isStuck) {
     !stuckAt && h("h2", {}, "No line of your own code is known"),
     stuckCode && h("code.line", {}, stuckCode),
     incident && !incident.cycle && h("p", {}, incident.summary),
+    incident?.stuckAt && h("a.all", { href: others }, "All incidents at this line →"),
   );
 }
 
