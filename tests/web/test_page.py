@@ -186,6 +186,20 @@ def test_the_stuck_line_is_on_the_first_page_and_leads_to_its_stack(page, site, 
     assert library.is_visible(), "an update must not fold it again"
 
 
+def test_code_is_never_shown_under_the_name_of_another_line(page, site, expect):
+    stalled = {"id": "victim", "status": "BLOCKED", "observe": True, "stuckAt": "a.py:1 in wait"}
+    Foreign(site.stack, "blocked").file([stalled], 0)
+    (found,) = site.wait("/api/incidents", lambda got: got["total"], service="blocked")["incidents"]
+    frame = {"file": "b.py", "line": 2, "function": "spin", "code": "while True:", "user": True}
+    snapshot = {"stuckAt": "b.py:2 in spin", "threads": [{"frames": [frame]}]}
+    site.stack.client.hset(site.stack.keys("snapshots"), found["incidentId"], json.dumps(snapshot))
+    group = page.locator(".group", has_text="a.py:1 in wait")
+    expect(group).to_contain_text("snapshot shows b.py:2 in spinwhile True:")
+    group.get_by_text("victim").click()
+    expect(page.locator(".hero")).to_contain_text("b.py:2 in spinwhile True:")
+    expect(page.get_by_text("All incidents at this line")).to_have_count(0)
+
+
 def test_an_incident_leads_to_the_others_of_its_line_with_no_filter_hidden(
     page, site, agent, expect
 ):

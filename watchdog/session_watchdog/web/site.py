@@ -19,7 +19,7 @@ from session_watchdog.web.indexes.questions import QuestionIndex
 from session_watchdog.web.indexes.sessions import SessionIndex
 from session_watchdog.web.inputs import Refusal
 
-_CODES_MAX = 1_000
+_LINES_MAX = 1_000
 
 log = structlog.get_logger()
 
@@ -31,7 +31,7 @@ class Watched:
         self.sessions = SessionIndex(namespace)
         self.questions = QuestionIndex(namespace)
         self._snapshot_dir = snapshot_dir
-        self._codes: dict[str, str | None] = {}
+        self._lines: dict[str, Json | None] = {}
 
     async def snapshot(self, id: str) -> Json | None:
         """From Redis, or once it has left there, from its file."""
@@ -43,15 +43,16 @@ class Watched:
     async def snapshot_file(self, id: str) -> Json | None:
         return await asyncio.to_thread(read_file, self._snapshot_dir, id, lambda _: None)
 
-    async def stuck_code(self, ids: Sequence[str]) -> str | None:
+    async def stuck_line(self, ids: Sequence[str]) -> Json | None:
         """From the first of these incidents that has a snapshot. The very latest may not, yet."""
         for id in ids:
-            if id not in self._codes and (snapshot := await self.snapshot(id)):
-                if len(self._codes) >= _CODES_MAX:
-                    self._codes.clear()
-                self._codes[id] = places.stuck_code(snapshot)
-            if id in self._codes:
-                return self._codes[id]
+            if id not in self._lines and (snapshot := await self.snapshot(id)):
+                if len(self._lines) >= _LINES_MAX:
+                    self._lines.clear()
+                code = places.stuck_code(snapshot)
+                self._lines[id] = {"at": snapshot.get("stuckAt"), "code": code} if code else None
+            if id in self._lines:
+                return self._lines[id]
         return None
 
     def log_action(self, request: web.Request, action: str, **facts: object) -> None:

@@ -47,7 +47,7 @@ async def _group(here: Watched, members: list[Row]) -> Json:
     latest = heapq.nlargest(_MEMBERS_MAX, members)
     return {
         "place": latest[0].place,
-        "code": await here.stuck_code([row.id for row in latest]),
+        "line": await here.stuck_line([row.id for row in latest]),
         "count": len(members),
         "standings": Counter(row.standing for row in members),
         "reasons": dict(Counter(row.reason for row in members).most_common(_NAMES_MAX)),

@@ -64,7 +64,8 @@ export function render(data, { id }) {
 
 function culprit({ incident, snapshot, stuckCode }, isStuck) {
   const stuckAt = snapshot?.stuckAt ?? incident?.stuckAt;
-  const others = href("incidents", { place: incident?.stuckAt, since: 0 });
+  const hasGroup = stuckAt && stuckAt === incident?.stuckAt;
+  const others = href("incidents", { place: stuckAt, since: 0 });
   return h(
     "section.hero.card",
     { class: isStuck && "stuck" },
@@ -72,7 +73,7 @@ function culprit({ incident, snapshot, stuckCode }, isStuck) {
     !stuckAt && h("h2", {}, "No line of your own code is known"),
     stuckCode && h("code.line", {}, stuckCode),
     incident && !incident.cycle && h("p", {}, incident.summary),
-    incident?.stuckAt && h("a.all", { href: others }, "All incidents at this line →"),
+    hasGroup && h("a.all", { href: others }, "All incidents at this line →"),
   );
 }
 
@@ -85,7 +86,7 @@ function details(about, { snapshot, run }, id) {
       ["Service", about.service],
       ["Process", about.pid != null && ["pid ", about.pid, " on ", about.host]],
       ["Step", about.stagnantStep],
-      ["Phase", about.phase],
+      ["Phase", about.phase && words(about.phase)],
       ["Unmet", Array.isArray(about.unmet) && about.unmet.map((check) => h("div", {}, check))],
       ["Quiet for", about.inactiveDurationMs != null && span(about.inactiveDurationMs)],
       ["Run's age", snapshot?.ageMs != null && span(snapshot.ageMs)],
@@ -116,8 +117,8 @@ function noSnapshot({ incident }) {
   if (incident.snapshotPath) {
     why = `It has left Redis. Look for ${incident.snapshotPath} on the host of the daemon that led then.`;
   } else if (incident.reason === "process_silent") {
-    why =
-      "A silent process cannot take one. Under `session-watchdog run`, its stacks are taken from outside.";
+    const run = h("code", {}, "session-watchdog run");
+    why = ["A silent process cannot take one. Under ", run, ", its stacks are taken from outside."];
   }
   return panel("Snapshot", h("p", {}, why));
 }

@@ -44,7 +44,7 @@ export function render(data, { parameters }) {
 }
 
 function group(
-  { place: name, code, count: size, standings, reasons, services, firstAtMs, latest },
+  { place: name, line, count: size, standings, reasons, services, firstAtMs, latest },
   series,
 ) {
   const isOpen = standings.open || standings.abort_failed;
@@ -70,7 +70,9 @@ function group(
         h("span.swatch", { class: series }),
         h("a", { href: first, "data-row": true }, place(name)),
       ),
-      code && h("code.line", {}, code),
+      // A snapshot may know better, as of a frozen process or of what blocked an event loop.
+      line && line.at !== name && h("p.note", {}, "Its latest snapshot shows ", place(line.at)),
+      line && h("code.line", {}, line.code),
       h(
         "p.about",
         {},
