@@ -84,7 +84,7 @@ class Body(Watch):
         request = self._request
         if self._events is not None:
             for data in self._events.feed(item):
-                request.heard(request.reply.read_event(data))
+                request.read_event(data)
             if request.reply.is_complete:
                 self.ended(None)
             return

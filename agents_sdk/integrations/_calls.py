@@ -12,7 +12,7 @@ from typing import ClassVar, NamedTuple
 
 from agents_sdk._abort.stop import attend
 from agents_sdk._roaming import rejoin
-from agents_sdk._state import NOWHERE, OPEN_STEPS_MAX, Scope, current, running_strand
+from agents_sdk._state import NOWHERE, OPEN_STEPS_MAX, Run, Scope, current, running_strand
 from agents_sdk.integrations._terms import Terms
 
 CLIENTS = "openai", "anthropic", "mcp"
@@ -72,6 +72,9 @@ class Call(Scope):
     def set_limit(self, limit: float | None) -> None:
         """Starts the clock again."""
         self.last = self.run.clock()
+        self.change_limit(limit)
+
+    def change_limit(self, limit: float | None) -> None:
         if limit != self._limit:
             self._limit = limit
             self._inherit()
@@ -121,12 +124,19 @@ class Call(Scope):
             self._tell_keeper(now + parent.idle)
 
     def _inherit(self) -> None:
-        parent, program, limit = self.open_ancestor(), Call.program, self._limit
+        self._idle = limit = self._own(self._limit)
+        self.idle = self.seconds(limit)
+        self.in_wait = self.open_ancestor().in_wait
+
+    def seconds(self, limit: float | None) -> float:
+        """What `limit` comes to for this call."""
+        return self._own(limit) or self.open_ancestor().idle
+
+    def _own(self, limit: float | None) -> float | None:
+        parent, program = self.open_ancestor(), Call.program
         if limit is None and program and parent is parent.run.root and parent.run.is_program:
-            limit = program.idle
-        self._idle = limit
-        self.idle = parent.idle if limit is None else limit
-        self.in_wait = parent.in_wait
+            return program.idle
+        return limit
 
     def _tell_keeper(self, deadline: float) -> None:
         run = self.run
@@ -188,19 +198,31 @@ class HumanWait(Call):
         self.strand = None
 
 
+class _UntilProgress(HumanWait):
+    """Nothing tells of its answer, except that the work goes on."""
+
+
 def await_human(place: Place) -> None:
     """A framework has handed control back for a person's answer. Any progress ends the wait."""
     run = place.scope.run
     if run.stop is not None or run.closed:
         return
-    wait = HumanWait(place)
+    if run.on_progress and any(each.open_ancestor() is place.scope for each in _waits_in(run)):
+        return
+    _UntilProgress(place)
 
     def end() -> None:
         run.on_progress = None
-        wait.close()
+        # All of them, since two threads may each have begun one.
+        for wait in _waits_in(run):
+            wait.close()
 
     run.on_progress = end
     run.attention = True
+
+
+def _waits_in(run: Run) -> list[_UntilProgress]:
+    return [each for each in list(run.scopes) if isinstance(each, _UntilProgress)]
 
 
 def is_inside(scope: Scope, call: Scope) -> bool:

@@ -19,6 +19,7 @@ def client_hooks(name: str) -> list[Hook]:
     return [
         *(Hook(f"{each}.request", watched(name, _request), "model calls") for each in clients),
         *(Hook(f"{each}._sleep_for_retry", watched(name, _backoff)) for each in clients),
+        *(Hook(f"{each}._process_response", watched(name, _parsing)) for each in clients),
     ]
 
 
@@ -26,26 +27,49 @@ def _request(
     place: Place, client: Any, cast_to: Any, options: Any, *_: Any, stream: bool = False, **__: Any
 ) -> Watch | None:
     body = options.json_data
-    if not stream and field(body, "model") is None:
+    # A stored prompt may name the model.
+    if not (stream or field(body, "model") or field(body, "prompt", "id")):
         return None
     return _Request(place, body, stream, hasattr(client, "__aenter__"))
+
+
+def _parsing(place: Place, client: Any, *, options: Any, response: Any, **_: Any) -> Watch | None:
+    is_model_call = isinstance(place.scope, ModelCall)
+    return _Parsing(place, options.json_data, response) if is_model_call else None
 
 
 def _backoff(place: Place, *_: Any, **__: Any) -> Watch | None:
     return Watch(place, Pause(place, "retry")) if isinstance(place.scope, ModelCall) else None
 
 
+def _asked(body: Any) -> tuple[object, object]:
+    return field(body, "model"), [field(body, each) for each in _PROMPT]
+
+
+class _Parsing(Watch):
+    """A reply that does not fit its schema, or was cut short, raises. It is paid for even so."""
+
+    def __init__(self, place: Place, body: Any, response: Any) -> None:
+        super().__init__(place, None)
+        self._body, self._response = body, response
+
+    def ended(self, error: BaseException | None) -> None:
+        if error is not None and self._response.is_closed:
+            watch = ReplyWatch(self.place, *_asked(self._body))
+            watch.read_json(self._response.content)
+            watch.call.payers += 1
+            watch.settle(error)
+
+
 class _Request(ReplyWatch):
     def __init__(self, place: Place, body: Any, wants_events: bool, is_async: bool) -> None:
         if not isinstance(place.scope, ModelCall):
             record_results(place, body)
-        super().__init__(place, field(body, "model"), [field(body, each) for each in _PROMPT])
+        super().__init__(place, *_asked(body))
         self._wants_events, self._is_async = wants_events, is_async
 
     def ended(self, error: BaseException | None) -> None:
-        # `parse()` raises with the reply if that was cut short.
-        result = self.result if error is None else field(error, "completion")
-        self.result = None
+        result, self.result = self.result, None
         if result is None:
             return
         response = field(result, "http_response") or field(result, "response")

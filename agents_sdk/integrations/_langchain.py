@@ -3,10 +3,13 @@
 Callbacks would not do: a step must enclose its call, so that what runs in the call finds it.
 """
 
+import math
 import sys
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from agents_sdk.integrations._calls import Call, Pause, Place
+from agents_sdk._state import Run
+from agents_sdk.integrations._calls import Call, Pause, Place, await_human
 from agents_sdk.integrations._content import characters, field, items
 from agents_sdk.integrations._hooks import Hook, Integration, Library
 from agents_sdk.integrations._watches import (
@@ -21,6 +24,8 @@ from agents_sdk.integrations._watches import (
 from agents_sdk.integrations._wrappers import Start, watched
 
 _NAME = "langchain"
+
+_interrupted_at: WeakKeyDictionary[Run, float] = WeakKeyDictionary()
 
 
 def _signals() -> tuple[type[BaseException], ...]:
@@ -95,10 +100,24 @@ def _without_ids(thing: Any) -> object:
     return thing
 
 
+class _Node(Watch):
+    """A stream tells of an interrupt before its graph ends, and its reader may ask right then."""
+
+    call: Call
+
+    def ended(self, error: BaseException | None) -> None:
+        run = self.place.scope.run
+        if isinstance(error, sys.modules["langgraph.errors"].GraphInterrupt):
+            _interrupted_at[run] = run.clock()
+        # Also a node that ran beside it, whose progress has ended the wait.
+        if _interrupted_at.get(run, -math.inf) > self.call.began:
+            await_human(self.place)
+
+
 def _node(place: Place, task: Any, *_: Any, **__: Any) -> Watch | None:
     if task.name == "__start__":
         return None
-    return Watch(place, Call(place, f"node {task.name}"), _signals())
+    return _Node(place, Call(place, f"node {task.name}"), _signals())
 
 
 def _graph_exit(place: Place, *_: Any, **__: Any) -> Watch:

@@ -1,6 +1,7 @@
 """Reads replies in the Chat Completions, Responses and Anthropic Messages formats."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -14,6 +15,8 @@ EVENT_BYTES_MAX = 64 << 20
 
 _CONTENT = "delta", "content_block", "completion", "b64_json", "partial_image_b64", "audio"
 _LAST_EVENTS = "message_stop", "response.completed", "response.incomplete", "response.failed"
+_PART_ENDS = "content_block_stop", ".done"
+_PING = re.compile(r"(\b|_)(ping|heartbeat|keep.?alive)$")
 _TOOL_CALLS = "function_call", "custom_tool_call", "tool_use"
 _CACHED = "cache_creation_input_tokens", "cache_read_input_tokens"
 
@@ -41,9 +44,11 @@ class Events:
 class Reply:
     """Its usage and tool calls, from the whole of it or event by event."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_known: bool) -> None:
+        """Unless its format `is_known`, all that is not a ping counts as content."""
+        self._is_known = is_known
         self.usage = Usage()
-        self.is_complete = False
+        self.is_complete = self.is_between_parts = False
         self._calls: dict[object, tuple[object, str, list[object]]] = {}
 
     @property
@@ -93,7 +98,11 @@ class Reply:
             # Hidden reasoning, and a tool that the provider runs, have no deltas.
             content.append(field(event, "item", "type") != "message" and ".")
         self.is_complete |= kind in _LAST_EVENTS
-        return content
+        if str(kind).endswith(_PART_ENDS):
+            self.is_between_parts = True
+        elif self.is_between_parts and characters(event.get("delta")):
+            self.is_between_parts = False
+        return content if self._is_known or _PING.search(str(kind)) else event
 
     def _read_usage(self, usage: Any) -> None:
         if usage:
@@ -130,7 +139,12 @@ class ReplyWatch(ModelWatch):
     def __init__(self, place: Place, model: object, prompt: object) -> None:
         super().__init__(place, model, prompt)
         self.is_outermost = self.owns_call
-        self.reply = Reply()
+        self.reply = Reply(is_known=model is not None)
+
+    def read_event(self, data: bytes) -> None:
+        content = self.reply.read_event(data)
+        self.call.is_between_parts = self.reply.is_between_parts
+        self.heard(content)
 
     def read_whole(self, reply: object) -> None:
         self.said = characters(self.reply.read_whole(reply))

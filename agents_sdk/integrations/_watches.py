@@ -127,11 +127,17 @@ def _letters(name: str) -> str:
 class ModelCall(Call):
     payers = 0
     """How many watches have taken the paying on. The innermost knows best, and does so first."""
+    is_between_parts = False
+    """One part of the reply is over, so the model may be thinking or running a tool of its own."""
 
     def heard(self, size: int) -> None:
+        gap, first = self.terms.token_gap, self.terms.first_token
+        limit = max(gap, first, key=self.seconds) if self.is_between_parts else gap
         if size:
-            self.set_limit(self.terms.token_gap)
+            self.set_limit(limit)
             self.progress()
+        elif self.is_between_parts:
+            self.change_limit(limit)
 
 
 class Usage(NamedTuple):

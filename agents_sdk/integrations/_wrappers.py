@@ -2,8 +2,9 @@
 
 import functools
 import inspect
-from collections.abc import AsyncGenerator, Callable, Generator
-from contextlib import aclosing, closing
+import sys
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from contextlib import aclosing, closing, nullcontext
 from typing import Any
 
 from agents_sdk.integrations._blind_spots import Excused
@@ -74,21 +75,29 @@ def around_items(original: Function, begin: Start) -> Function:
 def around_async_items(original: Function, begin: Start) -> Function:
     async def stream(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, None]:
         watch = begin(*args, **kwargs)
-        if watch is None:
+        with watch or nullcontext():
             async with aclosing(original(*args, **kwargs)) as items:
-                async for item in items:
-                    yield item
-            return
-        with watch:
-            async with aclosing(original(*args, **kwargs)) as items:
+                read: Function = _first_read
                 while True:
-                    with Visit(watch.call):
-                        if (item := await anext(items, _END)) is _END:
+                    with Visit(watch.call if watch else None):
+                        if (item := await read(items, _END)) is _END:
                             return
-                        _show(watch, item)
+                        if watch:
+                            _show(watch, item)
+                    read = anext
                     yield item
 
     return stream
+
+
+def _first_read(items: AsyncGenerator[Any, None], default: object, /) -> Awaitable[Any]:
+    """Keeps it from the loop, which would close it and its wrapper at once and log the clash."""
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(None, lambda _: None)
+    try:
+        return anext(items, default)
+    finally:
+        sys.set_asyncgen_hooks(*hooks)
 
 
 def _show(watch: Watch, item: object) -> None:

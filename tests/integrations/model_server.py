@@ -209,7 +209,7 @@ class ModelServer:
 
     async def answer(self, request):
         text = await request.text()
-        body = json.loads(text)
+        body = {"model": "stored-model"} | json.loads(text)
         script = f"{request.path} {text} {request.headers.get('x-play')}"
         case, id = re.search(r"play:(\w+):([\w.-]+)", script).groups()
         entry = {"stream": bool(body.get("stream")), "open": True, "body": body}
@@ -248,7 +248,7 @@ class ModelServer:
         return response
 
     async def stream(self, response, format, case, tools):
-        thoughts = ["hm "] * SLOW_PIECES if case == "slow_reasoning" else []
+        thoughts = ["hm "] * {"slow_reasoning": SLOW_PIECES, "thinks_again": 1}.get(case, 0)
         words = {
             "empty": itertools.chain(["first"], itertools.cycle(["", " ", "\n"])),
             "endless": itertools.repeat("more "),
@@ -268,6 +268,9 @@ class ModelServer:
             await response.write(f"{name}data: {data}\n\n".encode())
             if case in ("silent", "pings") and '"first"' in data:
                 return
+            if case == "thinks_again" and thoughts and name.endswith(("_stop\n", ".done\n")):
+                thoughts = []
+                await asyncio.sleep(SLOW_PIECES * PACE)
             if is_paced:
                 await asyncio.sleep(PACE)
             if case == "until_released" and "more " in data:
@@ -276,6 +279,16 @@ class ModelServer:
     def words_until_released(self):
         while not self.is_released:
             yield "more "
+
+    async def hosted_agent(self, request):
+        """A stream in none of the three formats. After its last word come only heartbeats."""
+        response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+        await response.prepare(request)
+        word = {"type": "agent.message", "content": [{"type": "text", "text": "word "}]}
+        beat = {"type": "heartbeat", "at": "2026-01-01T00:00:00Z"}
+        for event in itertools.chain([word] * SLOW_PIECES, itertools.repeat(beat)):
+            await response.write(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode())
+            await asyncio.sleep(PACE)
 
     async def hang(self, request):
         await asyncio.Event().wait()
@@ -287,6 +300,7 @@ def running():
     server, loop = ModelServer(), asyncio.new_event_loop()
     app = web.Application()
     app.router.add_post("/{script:.*}v1/{api:.+}", server.answer)
+    app.router.add_get("/v1/sessions/{id}/events/stream", server.hosted_agent)
     app.router.add_get("/hang", server.hang)
     runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1, access_log=None)
     loop.run_until_complete(runner.setup())

@@ -60,6 +60,31 @@ def test_each_limit_holds_for_its_own_part_of_a_stream(outcome, case):
     outcome("openai", case).assert_freed(MODEL)
 
 
+@pytest.mark.parametrize("program", ["openai", "anthropic", "langchain"])
+def test_a_model_may_think_again_between_the_parts_of_a_reply(outcome, program):
+    outcome(program, "thinks_again").assert_healthy()
+
+
+def test_within_a_part_the_gap_between_tokens_holds(outcome):
+    outcome("openai", "silent_in_a_part").assert_freed(MODEL)
+
+
+def test_in_a_stream_of_another_format_all_but_heartbeats_is_progress(outcome):
+    outcome("anthropic", "hosted_agent.slow").assert_healthy(SLOW_TEXT)
+    outcome("anthropic", "hosted_agent.heartbeats").assert_freed("model")
+
+
+def test_a_call_that_names_no_model_is_a_step_and_is_charged(outcome):
+    found = outcome("openai", "stored_prompt")
+    found.assert_healthy()
+    assert (found.steps, found.tokens) == (["model"], [100, 10])
+
+
+def test_a_reply_that_the_client_cannot_parse_is_charged(outcome):
+    found = outcome("openai", "unparsable")
+    assert (found.result, found.failed_steps, found.tokens) == ("refused", [MODEL], [100, 10])
+
+
 def test_spending_can_be_left_to_the_program(outcome):
     assert outcome("openai", "late_but_allowed").tokens == [0, 0]
 

@@ -6,7 +6,7 @@ import re
 from integrations import staging
 
 PAGE = staging.ROOT / "docs/frameworks.md"
-MODEL, TOOL = "model gpt-5", "tool search"
+MODEL, TOOL = "model gpt-6.1-sol", "tool search"
 STEPS = {
     "LangGraph": [MODEL, "node model", TOOL, "node tools", MODEL, "node model"],
     "OpenAI-Agents": [MODEL, TOOL, MODEL],

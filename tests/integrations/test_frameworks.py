@@ -62,8 +62,23 @@ def test_tokens_keep_everything_around_them_alive(outcome, program, case):
     found.assert_healthy("done" if case == "agent_in_a_tool" else SLOW_TEXT)
 
 
-def test_a_breakpoint_waits_for_a_person(outcome):
-    outcome("langchain", "breakpoint_before").assert_healthy()
+@pytest.mark.parametrize(
+    "case",
+    [
+        "breakpoint_before",
+        "asked_while_streaming",
+        "asked_after_a_break",
+        "asked_beside_a_busy_node",
+    ],
+)
+def test_an_interrupt_waits_for_a_person_wherever_the_program_asks(outcome, case):
+    outcome("langchain", case).assert_healthy()
+
+
+def test_a_hang_after_the_answer_is_found(outcome):
+    found = outcome("langchain", "hung_after_the_answer")
+    assert (found.reason, found.stuck_at) == ("no_progress", ASYNC_TOOL_LINE)
+    assert found.steps.count("human input") == 1
 
 
 def test_a_wait_for_a_person_has_its_own_limit(outcome):

@@ -74,7 +74,7 @@ def test_a_programs_own_sessions_are_aborted_alone(stack, run, tmp_path):
         "import time\n"
         "try:\n"
         "    with Watchdog().session('own'):\n"
-        "        tool('nap', description='Naps.')(lambda _: time.sleep(600)).invoke('')\n"
+        "        tool('nap', description='Naps.')(lambda query: time.sleep(600)).invoke('')\n"
         "except SessionAborted as error:\n"
         "    print('gave up on', error.step)\n"
     )

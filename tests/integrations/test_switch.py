@@ -1,12 +1,18 @@
 """Turning it on and off. No framework is installed here, so stand-ins play the odd versions."""
 
+import asyncio
+import gc
 import importlib
 import math
 import sys
+from contextlib import nullcontext
 
 import pytest
 
 from agents_sdk import Price
+from agents_sdk.integrations._calls import Call
+from agents_sdk.integrations._watches import Watch
+from agents_sdk.integrations._wrappers import watched
 
 CLIENT = """
 class SyncAPIClient:
@@ -139,3 +145,37 @@ def test_undoing_spares_another_tools_wrapper_and_stops_watching(wd, install):
     with wd.session():
         assert (client.request, client().request(str, None)) == (theirs, "answer")
     assert wd.health().blind_spots == ()
+
+
+@pytest.mark.parametrize("is_watched", [False, True], ids=["outside", "in_a_session"])
+@pytest.mark.parametrize("fate", ["kept", "collected"])
+def test_a_half_read_stream_is_closed_once_and_in_silence(wd, caplog, is_watched, fate):
+    closed, kept = [], []
+
+    async def words(cycle):
+        try:
+            yield "word"
+        finally:
+            await asyncio.sleep(0)
+            closed.append(True)
+
+    stream = watched("openai", lambda place, _: Watch(place, Call(place, "model")))(words)
+
+    async def read_one():
+        cycle = kept if fate == "kept" else []
+        cycle.append(stream(cycle))
+        await anext(cycle[0])
+
+    async def main():
+        with wd.session() if is_watched else nullcontext():
+            await read_one()
+        gc.collect()
+        for _ in range(5):
+            await asyncio.sleep(0)
+
+    wd.instrument()
+    asyncio.run(main())
+    assert (closed, [each.message for each in caplog.records if each.name == "asyncio"]) == (
+        [True],
+        [],
+    )

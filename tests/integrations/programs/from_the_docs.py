@@ -6,6 +6,7 @@ import json
 import os
 import runpy
 import sys
+import warnings
 from pathlib import Path
 
 from agents_sdk import Watchdog
@@ -19,6 +20,8 @@ def session(*args, **kwargs):
 
 
 Watchdog.session = session
+# Libraries retire models by the calendar.
+warnings.filterwarnings("ignore", ".*[Mm]odel '.*' is deprecated")
 for path in map(Path, sys.argv[1:]):
     url = f"{os.environ['MODEL_URL']}/play:{path.stem}:docs.{path.parent.name}"
     os.environ.update(OPENAI_BASE_URL=f"{url}/v1", ANTHROPIC_BASE_URL=url)

@@ -19,6 +19,7 @@ from agents_sdk import Budget, Price, SessionAborted, Watchdog, current_session
 URL = os.environ["MODEL_URL"]
 IDLE = 3
 LONG = 5
+SLOW_PIECES = 25
 PROGRAM = Path(sys.argv[0]).stem.removeprefix("with_")
 PRICES = {"test-*": Price(3, 15)}
 
@@ -34,6 +35,12 @@ plain = Watchdog(service="not-instrumented", lease=60)
 _cases = []
 _gates = defaultdict(queue.SimpleQueue)
 _warm_ups = []
+
+
+def limited(integration, **terms):
+    watchdog = Watchdog(service="other", abort_grace=20, lease=60)
+    watchdog.instrument(integration, **terms)
+    return watchdog
 
 
 def say(word, **facts):

@@ -6,7 +6,7 @@ from functools import partial
 
 import by_hand
 import harness
-from harness import PRICES, add, case, run_all, way, wd
+from harness import PRICES, SLOW_PIECES, add, case, limited, run_all, way, wd
 
 wd.instrument("anthropic", prices=PRICES)
 
@@ -87,6 +87,17 @@ async def async_runner(prompt):
     tools = [anthropic.beta_async_tool(harness.hang_async)]
     await aclient.beta.messages.tool_runner(**ask(prompt), tools=tools).until_done()
 
+
+def hosted_agent(count, _):
+    with client.beta.sessions.events.stream("session") as events:
+        said = (each for each in events if each.type == "agent.message")
+        return "".join(each.content[0].text for each in itertools.islice(said, count))
+
+
+add("hosted_agent.slow", partial(hosted_agent, SLOW_PIECES))
+add("hosted_agent.heartbeats", partial(hosted_agent, None))
+thinker = limited("anthropic", first_token=60, token_gap=2)
+add("thinks_again", partial(loop, True), "thinks_again", thinker)
 
 runner("play:one_tool:warm.runner")
 asyncio.run(run_all())

@@ -4,13 +4,12 @@
 import asyncio
 import itertools
 import time
+from contextvars import copy_context
 from functools import partial
 from typing import Annotated
 
 import harness
 from harness import IDLE, LONG, PRICES, add, case, on_main_thread, run_all, way, wd
-
-from agents_sdk import Watchdog
 
 wd.instrument("langchain", prices=PRICES)
 
@@ -100,7 +99,11 @@ with asyncio.Runner() as runner:
     apart = create_agent(
         ChatOpenAI(model="test-model", timeout=999), TOOLS, checkpointer=InMemorySaver()
     )
-    on_main_thread("main-async", lambda prompt: runner.run(arun(apart, False, prompt)), "langchain")
+    on_main_thread(
+        "main-async",
+        lambda prompt: runner.run(arun(apart, False, prompt), context=copy_context()),
+        "langchain",
+    )
 
 
 def graph_of(**nodes):
@@ -127,6 +130,46 @@ def breakpoint_before(prompt):
     paused.invoke(given, config)
     time.sleep(LONG)
     return paused.invoke(None, config)["messages"][-1].text
+
+
+@case("human")
+def asked_while_streaming(prompt):
+    given, config = arguments(prompt)
+    for update in agent.stream(given, config):
+        if "__interrupt__" in update:
+            time.sleep(LONG)
+    return agent.invoke(Command(resume="yes"), config)["messages"][-1].text
+
+
+@case("human")
+async def asked_after_a_break(prompt):
+    given, config = arguments(prompt)
+    with harness.current_session().step("run"):
+        async for update in agent.astream(given, config):
+            if "__interrupt__" in update:
+                break
+    await asyncio.sleep(LONG)
+    return (await agent.ainvoke(Command(resume="yes"), config))["messages"][-1].text
+
+
+@case()
+def asked_beside_a_busy_node(prompt):
+    def busy(state):
+        for _ in range(5):
+            time.sleep(0.1)
+            harness.current_session().touch()
+
+    builder = graph_of(ask=lambda _: interrupt("May I?"), busy=busy).add_edge(START, "busy")
+    for update in builder.compile(checkpointer=InMemorySaver()).stream(*arguments(prompt)):
+        if "__interrupt__" in update:
+            time.sleep(LONG)
+    return "done"
+
+
+@case("human")
+async def hung_after_the_answer(prompt):
+    await arun(agent, False, prompt)
+    await harness.hang_async("")
 
 
 @case("human")
@@ -266,15 +309,13 @@ async def call_slow(prompt):
     return await slow.ainvoke("")
 
 
-def limited(**terms):
-    watchdog = Watchdog(service="other", abort_grace=20, lease=60)
-    watchdog.instrument("langchain", **terms)
-    return watchdog
-
-
+limited = partial(harness.limited, "langchain")
 strict = limited(tool=IDLE, human=1)
 add("tool_limit", call_slow, watchdog=strict, idle=600)
 add("named_tool_limit", call_slow, watchdog=limited(tool=1, tools={"slow": 60}))
+thinking = create_agent(claude, checkpointer=InMemorySaver())
+thinker = limited(first_token=60, token_gap=2)
+add("thinks_again", partial(arun, thinking, True), "thinks_again", thinker)
 add("nobody_answers", partial(arun, agent, False), "human", strict)
 
 asyncio.run(run_all())

@@ -9,6 +9,7 @@ from functools import partial
 
 import by_hand
 import openai
+import pydantic
 from harness import (
     IDLE,
     LONG,
@@ -18,6 +19,7 @@ from harness import (
     case,
     hang_async,
     hang_sync,
+    limited,
     lookup,
     run_all,
     way,
@@ -25,7 +27,7 @@ from harness import (
 )
 from openai.lib import responses_tool_runner as runners
 
-from agents_sdk import Budget, Watchdog, current_session
+from agents_sdk import Budget, current_session
 from agents_sdk.guard import Guard
 
 client, aclient = openai.OpenAI(), openai.AsyncOpenAI()
@@ -275,19 +277,33 @@ async def async_runner(prompt):
     )
 
 
-def other(**terms):
-    watchdog = Watchdog(service="other", abort_grace=20, lease=60)
-    if terms:
-        watchdog.instrument("openai", **terms)
-    return watchdog
+@case()
+def stored_prompt(prompt):
+    return client.responses.create(prompt={"id": "stored"}, input=prompt).output_text
 
 
+class Answer(pydantic.BaseModel):
+    text: str
+
+
+@case()
+def unparsable(prompt):
+    try:
+        client.responses.parse(**MODEL, input=prompt, text_format=Answer)
+    except pydantic.ValidationError:
+        return "refused"
+
+
+other = partial(limited, "openai")
 patient, hasty = other(first_token=60, spend=False), other(first_token=IDLE, token_gap=1)
 add("late_but_allowed", bare, "late", patient)
 add("late_plain_but_allowed", partial(loop, "chat", False), "late", patient)
 add("silent_after_first_token", bare, "silent", patient)
 add("first_token_limit", bare, "no_answer", hasty, idle=math.inf)
 add("token_gap_limit", bare, "empty", hasty, idle=math.inf)
+thinker = other(token_gap=2)
+add("thinks_again", partial(loop, "responses", True), "thinks_again", thinker, idle=60)
+add("silent_in_a_part", partial(loop, "responses", True), "silent", thinker, idle=600)
 undone = other(tool=1)
 undone.uninstrument()
 add("undone", bare, "plain", undone)
@@ -295,7 +311,7 @@ add("undone", bare, "plain", undone)
 
 def facts():
     was_wrapped = openai.OpenAI.request is not original
-    for each in (wd, patient, hasty):
+    for each in (wd, patient, hasty, thinker):
         is_needed = openai.OpenAI.request is not original
         each.uninstrument()
     return {
