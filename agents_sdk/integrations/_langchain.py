@@ -3,8 +3,8 @@
 Callbacks would not do: a step must enclose its call, so that what runs in the call finds it.
 """
 
-import math
 import sys
+from collections import deque
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -24,8 +24,9 @@ from agents_sdk.integrations._watches import (
 from agents_sdk.integrations._wrappers import Start, watched
 
 _NAME = "langchain"
+_GRAPHS_MAX = 64
 
-_interrupted_at: WeakKeyDictionary[Run, float] = WeakKeyDictionary()
+_interrupted: WeakKeyDictionary[Run, deque[object]] = WeakKeyDictionary()
 
 
 def _signals() -> tuple[type[BaseException], ...]:
@@ -103,21 +104,21 @@ def _without_ids(thing: Any) -> object:
 class _Node(Watch):
     """A stream tells of an interrupt before its graph ends, and its reader may ask right then."""
 
-    call: Call
+    def __init__(self, place: Place, task: Any) -> None:
+        self._graph_run = task.config["callbacks"].parent_run_id
+        super().__init__(place, Call(place, f"node {task.name}"), _signals())
 
     def ended(self, error: BaseException | None) -> None:
         run = self.place.scope.run
         if isinstance(error, sys.modules["langgraph.errors"].GraphInterrupt):
-            _interrupted_at[run] = run.clock()
+            _interrupted.setdefault(run, deque(maxlen=_GRAPHS_MAX)).append(self._graph_run)
         # Also a node that ran beside it, whose progress has ended the wait.
-        if _interrupted_at.get(run, -math.inf) > self.call.began:
+        if self._graph_run in list(_interrupted.get(run, ())):
             await_human(self.place)
 
 
 def _node(place: Place, task: Any, *_: Any, **__: Any) -> Watch | None:
-    if task.name == "__start__":
-        return None
-    return _Node(place, Call(place, f"node {task.name}"), _signals())
+    return None if task.name == "__start__" else _Node(place, task)
 
 
 def _graph_exit(place: Place, *_: Any, **__: Any) -> Watch:

@@ -168,7 +168,9 @@ def asked_beside_a_busy_node(prompt):
 
 @case("human")
 async def hung_after_the_answer(prompt):
-    await arun(agent, False, prompt)
+    given, config = arguments(prompt)
+    await agent.ainvoke(given, config)
+    await agent.ainvoke(Command(resume="yes"), config)
     await harness.hang_async("")
 
 
