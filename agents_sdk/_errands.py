@@ -20,6 +20,11 @@ logger = logging.getLogger("agents_sdk")
 Loop = asyncio.AbstractEventLoop
 
 
+def rest(seconds: float) -> None:
+    """For the SDK's own threads. A host's tests mock `time.sleep`, and faketime breaks it."""
+    threading.Event().wait(seconds)
+
+
 class Errands:
     """A pool of daemon threads, which exist only while there is work.
 

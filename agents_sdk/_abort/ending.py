@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
+from agents_sdk._errands import rest
 from agents_sdk._inspect import processes
 
 _TERM_SECONDS_MAX = 1.0
@@ -86,7 +87,7 @@ def end_process(pid: int, group: bool, alive: Callable[[], bool], limit: float) 
     def wait(seconds: float) -> None:
         until = time.monotonic() + seconds
         while (alive() or any(map(is_alive, family))) and time.monotonic() < until:
-            time.sleep(_POLL_SECONDS)
+            rest(_POLL_SECONDS)
 
     send(signal.SIGTERM)
     send(signal.SIGCONT)

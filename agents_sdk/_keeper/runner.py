@@ -7,7 +7,7 @@ from contextlib import suppress
 from contextvars import Context
 from typing import Any
 
-from agents_sdk._errands import THREAD_PREFIX, Errands
+from agents_sdk._errands import THREAD_PREFIX, Errands, rest
 from agents_sdk._keeper.health import Health, Presence
 from agents_sdk._keeper.keeper import TURN_SECONDS, Keeper
 from agents_sdk._keeper.link import Link
@@ -101,7 +101,7 @@ class Runner:
                 self._read_messages(turn_at - time.monotonic())
             except Exception as error:
                 keeper.complain(error)
-                time.sleep(TURN_SECONDS)
+                rest(TURN_SECONDS)
         self._supervised.close()
         self._link.close()
         self._stopped.set()
@@ -109,7 +109,7 @@ class Runner:
     def _give_way(self) -> None:
         """Left alone, Python would let this thread keep the GIL from an event loop for 5 ms."""
         if (began := time.monotonic()) >= self._give_way_at:
-            time.sleep(_HANDOVER_SECONDS)
+            rest(_HANDOVER_SECONDS)
             # Beside a busy thread the GIL is slow to come back, and is then kept for as long.
             ended = time.monotonic()
             self._give_way_at = ended + max(_SLICE_SECONDS, ended - began)

@@ -12,6 +12,7 @@ from types import FrameType
 from agents_sdk._abort import main_thread
 from agents_sdk._abort.places import may_interrupt
 from agents_sdk._abort.stop import attend
+from agents_sdk._errands import rest
 from agents_sdk._errors import Abort
 from agents_sdk._keeper import limits
 from agents_sdk._keeper.culprit import Culprit
@@ -187,7 +188,7 @@ class Supervised:
         give_up_at = time.monotonic() + seconds
         while not (condition() or self._holder.closed) and time.monotonic() < give_up_at:
             self._holder.wake()
-            time.sleep(_POLL_SECONDS)
+            rest(_POLL_SECONDS)
 
 
 def _excuses(run: Run) -> Iterator[float]:

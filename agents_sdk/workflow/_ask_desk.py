@@ -2,7 +2,6 @@
 
 import logging
 import threading
-import time
 from contextlib import suppress
 from contextvars import Context
 from typing import Any
@@ -10,7 +9,7 @@ from weakref import WeakKeyDictionary
 
 from redis.exceptions import NoScriptError
 
-from agents_sdk._errands import THREAD_PREFIX, Errands
+from agents_sdk._errands import THREAD_PREFIX, Errands, rest
 from agents_sdk._keeper.client import make_client
 from agents_sdk._state import Holder
 from agents_sdk.wire import PROTOCOL_VERSION, encode
@@ -76,7 +75,7 @@ class Desk:
                 # A connection that was dropped once, and came straight back, is no news.
                 if failures == 2:
                     self._warn(error)
-            time.sleep(min(pause, _GATHER_SECONDS))
+            rest(min(pause, _GATHER_SECONDS))
             self._has_news.wait(pause - _GATHER_SECONDS)
         with suppress(Exception):
             client.close()

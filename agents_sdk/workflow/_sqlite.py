@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any, TypeVar
 
+from agents_sdk._errands import rest
 from agents_sdk.workflow._schema import VERSIONS, Transaction, prepare
 
 _T = TypeVar("_T")
@@ -51,7 +52,7 @@ class Sqlite:
                 is_busy = error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY
                 if not is_busy or time.monotonic() > give_up_at:
                     raise
-            time.sleep(0.001)  # Lets a fork in.
+            rest(0.001)  # Lets a fork in.
 
     def close(self) -> None:
         pass

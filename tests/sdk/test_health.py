@@ -3,8 +3,12 @@
 import signal
 import socket
 import threading
+import time
 
-from agents_sdk import Watchdog
+import pytest
+
+from agents_sdk import SessionAborted, Watchdog
+from agents_sdk._keeper import runner
 from support.servers import RedisServer
 from support.waiting import wait_for
 
@@ -96,3 +100,18 @@ def test_a_multiprocessing_child_leaves_without_looking_silent(stack):
     agent.tell()
     agent.finish()
     assert stack.live_sessions() == []
+
+
+def test_a_host_that_mocks_sleep_gets_no_calls_from_the_keeper(wd, operator, monkeypatch):
+    monkeypatch.setattr(runner, "_SLICE_SECONDS", 0)  # So that it gives way at every review.
+    sleepers, sleep = set(), time.sleep
+
+    def noted(seconds):
+        sleepers.add(threading.current_thread().name)
+        sleep(seconds)
+
+    monkeypatch.setattr(time, "sleep", noted)
+    with pytest.raises(SessionAborted), wd.session("hung") as s:
+        operator.abort(s)
+        threading.Event().wait(30)
+    assert [name for name in sleepers if name.startswith("session-watchdog")] == []
