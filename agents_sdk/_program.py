@@ -69,6 +69,8 @@ class _Session:
         if TRACE_MODULE in sys.modules:
             join_trace(run)
         add_release(run, Release(lambda _: self._tell_supervisor(run)))
+        with suppress(OSError):
+            self._marker(run).touch()
         run.holder.runs[run.number] = run
         run.mark_urgent()
         # After the watchdog's own, and so called before it.
@@ -78,8 +80,18 @@ class _Session:
             sys.modules["multiprocessing.util"].Finalize(None, self._close, (run,), exitpriority=0)
 
     def _close(self, run: Run) -> None:
-        if not run.closed and close_run(run):
+        if run.closed:
+            return
+        if close_run(run):
             self._tell_supervisor(run)
+        assert self._watchdog is not None
+        self._watchdog.close()
+        with suppress(OSError):
+            self._marker(run).unlink()
+
+    def _marker(self, run: Run) -> Path:
+        """Tells the supervisor to close the session, should the process end without doing so."""
+        return self._folder / "holders" / run.holder.id
 
     def _tell_supervisor(self, run: Run) -> None:
         if stop := run.stop:

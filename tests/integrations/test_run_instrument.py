@@ -1,5 +1,6 @@
 """`session-watchdog run --instrument`."""
 
+import signal
 import subprocess
 import sys
 import venv
@@ -9,6 +10,7 @@ import pytest
 from integrations import staging
 from integrations.staging import MODEL, PATIENCE, PROGRAMS, SLOW_TEXT, place
 from support.stack import COMMAND
+from support.waiting import wait_for
 
 READS = place("unmodified_client.py", "It reads here", "<genexpr>")
 
@@ -59,6 +61,13 @@ def test_tokens_are_progress_for_a_program_that_prints_nothing(stack, run):
     assert SLOW_TEXT in process.log
 
 
+def test_a_wait_for_a_person_is_excused_until_it_is_over(stack, run):
+    process = run("--idle 2", "unmodified_approval.py")
+    assert "{'answer': 'yes'}" in process.log
+    line = place("unmodified_approval.py", "It hangs here", "<module>")
+    assert (process.popen.returncode, the_verdict(stack)[2]) == (124, line)
+
+
 def test_a_program_that_swallows_its_abort_is_stopped(stack, run):
     flags = "--token-gap 1 --kill-after 1"
     process = run(flags, "unmodified_client.py", "play:silent:run.stubborn", "stubborn", "noisy")
@@ -81,6 +90,38 @@ def test_a_programs_own_sessions_are_aborted_alone(stack, run, tmp_path):
     process = run("--tool 1", path)
     assert (process.popen.returncode, process.log) == (0, "gave up on tool nap\n")
     assert {each["sessionId"] for each in stack.alerts.events} == {"own"}
+
+
+@pytest.mark.parametrize(
+    ("ending", "status", "reasons"),
+    [
+        ("os.kill(os.getppid(), signal.SIGTERM)", -signal.SIGTERM, []),
+        ("os._exit(0)", 0, []),
+        ("os.kill(os.getpid(), signal.SIGKILL)", -signal.SIGKILL, ["process_silent"]),
+    ],
+    ids=["stopped_by_its_operator", "without_clean_up", "crashed"],
+)
+def test_a_programs_end_is_reported_as_it_is_without_the_flag(
+    stack, model, tmp_path, ending, status, reasons
+):
+    path = tmp_path / "ends.py"
+    path.write_text(
+        "import os, signal, sys, time\n"
+        "from langchain_core.tools import tool\n"
+        "tool('look', description='Looks.')(lambda query: query).invoke('')\n"
+        "sys.stdin.read()\n"
+        f"{ending}\n"
+        "time.sleep(600)\n"
+    )
+    under = [*COMMAND, "run", "--instrument", "--"]
+    process = staging.start(stack, model, path, under=under, stdin=subprocess.PIPE)
+    wait_for(lambda: len(stack.live_sessions()) == 2, lambda: process.log, PATIENCE)
+    process.popen.stdin.close()
+    assert process.popen.wait(PATIENCE) == status
+    wait_for(lambda: len(stack.live_sessions()) == len(reasons))
+    wait_for(lambda: len(stack.alerts.of("deadlock_detected")) >= len(reasons))
+    stack.watched_for(0.2)
+    assert [each["reason"] for each in stack.alerts.of("deadlock_detected")] == reasons
 
 
 def test_a_python_without_the_sdk_borrows_it_and_keeps_its_own_start_up(stack, run, tmp_path):

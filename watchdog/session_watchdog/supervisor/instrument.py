@@ -19,6 +19,7 @@ class Instrumented:
         self.aborted: set[int] = set()
         """The processes whose own session was aborted."""
         (folder / "aborted").mkdir(parents=True)
+        (folder / "holders").mkdir()
         (folder / "plan.json").write_text(json.dumps(plan))
         shutil.copy(Path(__file__).with_name("site_hook.py"), folder / "sitecustomize.py")
         for package in (agents_sdk, redis):
@@ -34,6 +35,10 @@ class Instrumented:
             if (pid := int(path.name)) not in self.aborted:
                 self.aborted.add(pid)
                 self._say(f"The program's {path.read_text(errors='replace')}.")
+
+    def has_opened(self, holder: str) -> bool:
+        """Whether its one session is a whole process's, which the program knows nothing of."""
+        return os.path.exists(self._folder / "holders" / holder)
 
     def trouble(self, living: Collection[int]) -> str | None:
         """The session is the whole process, so its abort has worked only once that has ended."""

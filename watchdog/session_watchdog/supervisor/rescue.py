@@ -50,7 +50,7 @@ class Rescue:
         self._store = store
         self._session = session
         self._descendants = descendants
-        self._deaths: queue.SimpleQueue[tuple[str, int | None] | None] = queue.SimpleQueue()
+        self._deaths: queue.SimpleQueue[tuple[str, int | None, bool] | None] = queue.SimpleQueue()
         self._freezes: dict[Descendant, _Freeze] = {}
         self._thread = threading.Thread(target=self._run, daemon=True)
         self.reported: set[int | None] = set()
@@ -59,8 +59,9 @@ class Rescue:
     def start(self) -> None:
         self._thread.start()
 
-    def report_death(self, holder: str, status: int | None) -> None:
-        self._deaths.put((holder, status))
+    def report_death(self, holder: str, status: int | None, is_unasked: bool) -> None:
+        """A session that the program did not ask for just ends with its process."""
+        self._deaths.put((holder, status, is_unasked))
 
     def finish(self) -> None:
         self._deaths.put(None)
@@ -75,11 +76,16 @@ class Rescue:
                 with suppress(queue.Empty):
                     if (death := self._deaths.get(timeout=wait)) is None:
                         return
-                    if self._store.report_death(*death):
-                        self.reported.add(death[1])
+                    self._settle(*death)
                 if self._deaths.empty():
                     self._attend_to_freezes()
                 pause = _ROUND_SECONDS
+
+    def _settle(self, holder: str, status: int | None, is_unasked: bool) -> None:
+        if is_unasked and not self._store.open_incidents(holder):
+            self._store.close_runs(holder)
+        if self._store.report_death(holder, status):
+            self.reported.add(status)
 
     def _attend_to_freezes(self) -> None:
         before, self._freezes = self._freezes, {}

@@ -1,15 +1,16 @@
 """What the supervisor reads and writes in Redis about its descendants. Each call may raise."""
 
+import json
 from collections.abc import Callable
 from typing import Any
 
 from redis.exceptions import NoPermissionError
 
 from agents_sdk._keeper.client import make_client
-from agents_sdk.wire import Json
+from agents_sdk.wire import PROTOCOL_VERSION, Json
 from agents_sdk.wire.address import RedisAddress
 from agents_sdk.wire.keys import Keys
-from agents_sdk.wire.scripts import Script
+from agents_sdk.wire.scripts import BEAT, Script
 from session_watchdog import records
 from session_watchdog.supervisor.signals import name_of
 
@@ -49,6 +50,14 @@ class Store:
         found = self._client.hrandfield(self._keys("inbox", holder), INCIDENTS_MAX, True) or []
         commands = map(records.decode, found[1::2])
         return {str(each.get("run")) for each in commands if each.get("action") == "abort"}
+
+    def close_runs(self, holder: str) -> None:
+        """Sends the beat that a dead holder never did."""
+        runs = self._client.hkeys(self._keys("runs", holder))
+        after = int(self._client.hget(self._keys("holder", holder), "number") or 0)
+        items = [["close", records.token(each, "run")] for each in runs]
+        head = {"v": PROTOCOL_VERSION, "holder": holder, "number": after + 1, "after": after}
+        self._client.eval(BEAT.source, 1, self._keys.meta, json.dumps(head | {"items": items}))
 
     def report_death(self, holder: str, status: int | None) -> bool:
         """Returns whether the holder had sessions open, which now get an incident each."""

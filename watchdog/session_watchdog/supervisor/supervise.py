@@ -180,11 +180,15 @@ class _Supervisor:
         self._notifications.ping(now)
         if self._instrumented:
             self._instrumented.review()
-        self._family.review(now, elapsed, self._rescue.report_death)
+        self._family.review(now, elapsed, self._died)
         # While our own reader is slow, the command may be blocked through no fault of its own.
         is_held_up = any(channel.is_writing for channel in self._channels)
         self._session.progress(now if is_held_up else self._family.progress_at(now))
         return now
+
+    def _died(self, holder: str, status: int | None) -> None:
+        is_unasked = self._instrumented is not None and self._instrumented.has_opened(holder)
+        self._rescue.report_death(holder, status, is_unasked)
 
     def _has_ended(self, now: float) -> bool:
         if self._stopping is not None:
