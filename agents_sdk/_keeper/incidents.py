@@ -277,7 +277,7 @@ class Incidents:
         if run.loop is None or lease.loop is None or not lease.loop.is_blocked_by(run):
             return None
         task = asyncio.current_task(run.loop)
-        return task and self._census.task_worker(task)
+        return None if task is None else self._census.task_worker(task)
 
     def _finish(self, run: Run, kind: str, now: float, **extra: object) -> None:
         case = self._cases.pop(run.number)

@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from agents_sdk._abort.release import Release, add_release
+from agents_sdk._errands import rest
 from agents_sdk.integrations._blind_spots import Excused
 from agents_sdk.integrations._content import field
 from agents_sdk.integrations._replies import EVENT_BYTES_MAX, Events, ReplyWatch
@@ -109,7 +110,7 @@ class Body(Watch):
         """Closing a socket under a blocked read is unsafe, and the abort is ending that read."""
         give_up_at = time.monotonic() + limit
         while self._is_reading and time.monotonic() < give_up_at:
-            time.sleep(_POLL_SECONDS)
+            rest(_POLL_SECONDS)
         if not self._is_reading and (response := self._response()) is not None:
             response.close()
 
