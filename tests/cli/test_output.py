@@ -85,3 +85,8 @@ def test_output_to_a_full_disk_gets_a_message(stack):
         )
     assert done.returncode == 1
     assert done.stderr.endswith("Free some space, or send it elsewhere.\n")
+
+
+def test_invisible_characters_are_shown_and_joined_scripts_are_not():
+    assert printable("pay\u200b\u200f\U000e0041") == r"pay\u200b\u200f\U000e0041"
+    assert printable(joined := "\U0001f469\u200d\U0001f4bb \u06cc\u200c\u062e") == joined
