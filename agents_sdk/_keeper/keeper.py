@@ -1,15 +1,14 @@
 """Decides when to beat and what a beat holds. It never waits, and keeps no thread of its own."""
 
-import json
 import logging
 import math
-from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from agents_sdk._errands import Errands
 from agents_sdk._errors import StallWarning
 from agents_sdk._inspect.census import Census
+from agents_sdk._keeper.commands import Commands
 from agents_sdk._keeper.health import Presence
 from agents_sdk._keeper.histograms import Histograms
 from agents_sdk._keeper.incidents import Incidents
@@ -25,15 +24,12 @@ from agents_sdk._state import Holder, Run
 from agents_sdk.wire import Json
 
 TURN_SECONDS = 0.04
-COMMANDS_KEPT_MAX = 50_000
 _BEATS_A_LEASE = 5
 # A cycle counts only after its members have beaten again, so a holder that waits beats often.
 _EAGER_BEAT_SECONDS = 0.2
 _REFRESH_SECONDS_MIN = 0.25
 _COMMAND_SECONDS_A_TURN = 0.02
 _REPLY_SECONDS = 0.1
-_BURST_GAP_SECONDS = 0.25
-_BURST_SECONDS_MAX = 5.0
 
 
 class Keeper:
@@ -55,10 +51,9 @@ class Keeper:
         self._warnings = Warnings(self._leases, outbox, census, errands)
         self.incidents = Incidents(settings, self._by_number, outbox, census, errands)
         self._histograms = Histograms(outbox)
-        self._commands: deque[Json] = deque()
-        self._heard: dict[str, None] = {}
+        self._commands = Commands(outbox, self.complain)
         self._probe_at = self._refresh_at = self._beaten_at = -math.inf
-        self._command_heard_at = self._commands_since = self._sending_since = -math.inf
+        self._sending_since = -math.inf
         self._is_behind = False
         self._to_refresh = 0
         self._last_freeze: object = None
@@ -78,7 +73,7 @@ class Keeper:
         self._review_urgent(now)
         is_behind = self._is_behind = not self._review_due(now)
         self._histograms.look(now)
-        may_obey = self._commands and not is_behind and not self._is_amid_verdicts(now)
+        may_obey = self._commands and not is_behind and not self._commands.is_amid_verdicts(now)
         if may_obey:
             self._obey_commands(now)
         if not self.outbox.chunks and self._wants_beat(now, refreshed):
@@ -97,11 +92,8 @@ class Keeper:
             self.outbox.chunks.popleft()
             self._sending_since = now
             self._presence.answered(reply[1], now)
-            for command_id, text in zip(_texts(reply[2][::2]), reply[2][1::2], strict=True):
-                if command_id not in self._heard:
-                    self.hear_commands([text])
-                # By its name in the inbox too, or one that cannot be read would come for ever.
-                self.outbox.acknowledge(command_id)
+            inbox = zip(_texts(reply[2][::2]), reply[2][1::2], strict=True)
+            self._commands.hear_inbox(inbox, now)
         else:
             self._replace_all(now, *reply[1:5])
 
@@ -119,7 +111,7 @@ class Keeper:
             if lease.waits is not None:
                 self.outbox.file_waits(number, lease.waits)
         names = _texts(open_incidents)
-        unobeyed = {*_texts(inbox)} - self._heard.keys() | {each["id"] for each in self._commands}
+        unobeyed = self._commands.unobeyed(_texts(inbox))
         self.incidents.report_again(
             dict(zip(names[::2], names[1::2], strict=True)),
             # The id of a verdict's command begins with its incident's.
@@ -128,32 +120,7 @@ class Keeper:
         )
 
     def hear_commands(self, texts: list[bytes]) -> None:
-        """A command comes by the bell and in each reply, until its acknowledgement is in."""
-        for text in texts:
-            try:
-                command = json.loads(text)
-                self.outbox.acknowledge(command["id"])
-                if command["id"] not in self._heard:
-                    self._heard[command["id"]] = None
-                    self._queue(command)
-            except (ValueError, LookupError, TypeError, RecursionError) as error:
-                self.complain(error)
-        if len(self._heard) > COMMANDS_KEPT_MAX:
-            self._heard = dict.fromkeys(list(self._heard)[COMMANDS_KEPT_MAX // 2 :])
-
-    def _queue(self, command: Json) -> None:
-        self._command_heard_at = self._holder.clock()
-        if not self._commands:
-            self._commands_since = self._command_heard_at
-        self._commands.append(command)
-
-    def _is_amid_verdicts(self, now: float) -> bool:
-        """In a burst the alerts go first: snapshots and aborts would compete with them."""
-        return (
-            len(self._commands) >= CHUNK_ITEMS_MAX
-            and now - self._command_heard_at < _BURST_GAP_SECONDS
-            and now - self._commands_since < _BURST_SECONDS_MAX
-        )
+        self._commands.hear_bell(texts, self._holder.clock())
 
     def retire_all(self) -> None:
         """The watchdog is closing: what is still open ends here, as far as Redis is concerned."""
@@ -268,10 +235,11 @@ class Keeper:
         self._histograms.finish(run)
 
     def _obey_commands(self, began: float) -> None:
-        now = began
-        while self._commands and now - began < _COMMAND_SECONDS_A_TURN:
+        now, queue = began, self._commands.queue
+        self._commands.read(CHUNK_ITEMS_MAX)
+        while queue and now - began < _COMMAND_SECONDS_A_TURN:
             try:
-                self._obey(self._commands.popleft(), now)
+                self._obey(queue.popleft(), now)
             except Exception as error:
                 self.complain(error)
             now = self.freezes.read_clock()

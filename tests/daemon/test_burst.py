@@ -1,41 +1,62 @@
-"""More stalls at once than one turn of the keeper, or one tick of the daemon, can take."""
+"""When many sessions stall at once, the alerts go first, and nothing is lost for it."""
 
-from support.world import finish
+from collections import Counter
 
-STALLS = 700
+from structlog.testing import capture_logs
+
+from session_watchdog.store.leader import BATCH_MAX
+
+STALLS = 2 * BATCH_MAX + 10
 
 
-def stalled_together(world):
+def stall_together(world):
     process = world.process()
-    works = [process.open(f"job-{n}", idle=1) for n in range(STALLS)]
-    world.watched(0.8)
-    # Short of a freeze, and with no turn in between.
-    world.now_ms += 210
+    works = [process.open(f"job-{number}", idle=1) for number in range(STALLS)]
+    world.watched(seconds=0.9)
+    world.watched(seconds=0.1)
+    while len(world.of("deadlock_detected")) < STALLS:
+        world.watched(seconds=0.05)
     return process, works
 
 
-def test_the_first_verdicts_do_not_wait_for_the_last_review_and_spare_the_healthy(world):
-    process, works = stalled_together(world)
-    works[-1].touch()
-    process.keeper.turn()
-    process.send()
-    world.daemons[0].step()
-    assert 0 < len(world.of("deadlock_detected")) < STALLS - 1
-    world.watched(0.5)
-    verdicts = world.of("deadlock_detected")
-    assert sorted(each["sessionId"] for each in verdicts) == sorted(w.id for w in works[:-1])
-    assert min(each["inactiveDurationMs"] for each in verdicts) >= 1000
+def ring(process):
+    for _ in range(STALLS // BATCH_MAX + 1):
+        process.answer_bell()
 
 
-def test_verdicts_go_out_before_what_follows_from_them(world):
-    process, works = stalled_together(world)
-    process.step()
-    finish(world.daemons[0].scanner.step())
-    process.answer_bell()
-    world.watched(1)
+def test_every_verdict_comes_before_any_outcome_and_each_is_logged_once(world):
+    with capture_logs() as lines:
+        process, works = stall_together(world)
+        assert [each["type"] for each in world.events] == ["deadlock_detected"] * STALLS
+        ring(process)
+        world.watched(seconds=1)
+        for work in works:
+            work.touch()
+        world.watched(seconds=1)
+    assert all(work.aborted for work in works)
+    each_once = dict.fromkeys(("deadlock_detected", "snapshot_exported", "session_aborted"), STALLS)
+    assert Counter(each["type"] for each in world.events) == each_once
+    assert Counter(line["event"] for line in lines if "incident" in line) == each_once
+
+
+def test_a_holder_obeys_once_the_commands_stop_coming(world):
+    process, works = stall_together(world)
+    ring(process)
+    world.watched(seconds=0.2)
+    assert not any(work.is_told_to_stop for work in works)
+    world.watched(seconds=0.1)
+    assert all(work.is_told_to_stop for work in works)
+    assert world.redis.hlen(world.keys("inbox", process.holder.id)) == 0
+
+
+def test_commands_that_are_yet_unread_outlive_a_loss_of_redis(world):
+    process, works = stall_together(world)
+    ring(process)
+    world.restart_redis()
+    world.watched(seconds=4)
     for work in works:
-        work.leave()
-    world.watched(1)
-    types = [each["type"] for each in world.events]
-    assert types[:STALLS] == ["deadlock_detected"] * STALLS
-    assert types.count("session_aborted") == types.count("snapshot_exported") == STALLS
+        work.touch()
+    world.watched(seconds=1)
+    assert all(work.aborted for work in works)
+    assert len(world.of("session_aborted")) == STALLS
+    assert not world.of("session_recovered")

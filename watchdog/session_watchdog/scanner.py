@@ -4,13 +4,12 @@ import asyncio
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
 
 import structlog
 
 from session_watchdog import events
 from session_watchdog.burst import Burst
-from session_watchdog.changes import Guarded
+from session_watchdog.changes import Change, Guarded
 from session_watchdog.findings import Findings
 from session_watchdog.leadership import Leadership
 from session_watchdog.policy import AbortAllowance, Policy
@@ -48,6 +47,7 @@ class Scanner:
         self._wake = asyncio.Event()
         self._complaints = 0, 0.0
         self._tick_sent_at = 0.0
+        self._unlogged: list[tuple[Change, bytes]] = []
         self.tally = Tally()
         self.events_appended = asyncio.Event()
         self.exports_queued = asyncio.Event()
@@ -57,17 +57,25 @@ class Scanner:
         """When the loop last came round, whether or not Redis answered."""
 
     async def run(self, on_round: Callable[[], None] = lambda: None) -> None:
-        async with asyncio.TaskGroup() as group:
-            group.create_task(self._listen())
-            while True:
-                self._wake.clear()
-                pause = await self._guarded_step()
-                self.scanned_at = self._clock()
-                on_round()
-                if pause:
-                    alarm = asyncio.get_running_loop().call_later(pause, self._wake.set)
-                    await self._wake.wait()
-                    alarm.cancel()
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(self._listen())
+                while True:
+                    await self._round(on_round)
+        finally:
+            self._log_events()
+
+    async def _round(self, on_round: Callable[[], None]) -> None:
+        self._wake.clear()
+        pause = await self._guarded_step()
+        if not (self._burst.is_on and self.leadership.term and self.redis_problem is None):
+            self._log_events()
+        self.scanned_at = self._clock()
+        on_round()
+        if pause:
+            alarm = asyncio.get_running_loop().call_later(pause, self._wake.set)
+            await self._wake.wait()
+            alarm.cancel()
 
     async def _guarded_step(self) -> float:
         try:
@@ -150,7 +158,15 @@ class Scanner:
                 self.complain(str(guard[0]), BadRecord(result[0].decode(errors="replace")))
             elif isinstance(result, bytes) and change and change.head:
                 self.tally.count(change, since_tick_ms)
-                _log_event(self.namespace.name, change.head, result.decode(), change.base or {})
+                self._unlogged.append((change, result))
+        if not self._burst.is_on:
+            self._log_events()
+
+    def _log_events(self) -> None:
+        """In a burst they wait, since they would add a tenth to the time to the last alert."""
+        for change, subject in self._unlogged:
+            _log_event(self.namespace.name, change, subject.decode())
+        self._unlogged.clear()
 
     async def _release_aborts(self, term: Term) -> None:
         if self.policy().observe:
@@ -174,7 +190,8 @@ class Scanner:
             )
 
 
-def _log_event(namespace: str, head: dict[str, Any], subject: str, base: dict[str, Any]) -> None:
+def _log_event(namespace: str, change: Change, subject: str) -> None:
+    head, base = change.head or {}, change.base or {}
     is_routine = head["suggestedAction"] == events.NOTHING
     (log.info if is_routine else log.warning)(
         head["type"],
