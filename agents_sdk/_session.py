@@ -33,6 +33,7 @@ WARNING_CALLBACKS_MAX = 100
 _T = TypeVar("_T")
 _Callback = TypeVar("_Callback", bound=Callable[..., object])
 _INFINITY = math.inf
+_new = object.__new__
 
 
 class StageOptions(TypedDict, total=False):
@@ -144,9 +145,13 @@ class Session:
                 idle = _INFINITY
         run = self._run
         scope = rejoin() if run.may_roam else current_scope()
-        if scope.run is run or run.scope_in(scope):
-            return Step(run, name, timeout, idle)
-        return GuestStep(run, name, timeout, idle)
+        if scope.run is not run and not run.scope_in(scope):
+            return GuestStep(run, name, timeout, idle)
+        # What `Step.__init__` does, without the call, which is a twentieth of a step's cost.
+        step = _new(Step)
+        step.run, step.name, step.timeout = run, name, timeout
+        step._idle, step.closed = idle, True
+        return step
 
     def waiting(
         self, what: str, *, on: str | None = None, timeout: float | None = WAIT_TIMEOUT_DEFAULT

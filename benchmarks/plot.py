@@ -13,7 +13,6 @@ def draw(figures, paths):
     real = figures["cost"]["sizes"]
     scale = figures.get("scale")
     simulated = [scale["sessions_tenth"], scale["sessions"]] if scale else []
-    counts = sorted(each["sessions"] for each in real + simulated)
     figure = Figure(figsize=(10, 4.2), layout="constrained")
     late, cost = figure.subplots(1, 2)
 
@@ -29,8 +28,9 @@ def draw(figures, paths):
     if etcd := figures.get("etcd_lateness"):
         late.axhline(etcd["p99"] * 1000, color=_PEER, ls=":", label="etcd, with no other leases")
     if etcd := figures.get("etcd_cost"):
-        shares = [etcd["cores"] * 100 * count / etcd["leases"] for count in counts]
-        cost.plot(counts, shares, color=_PEER, ls=":", label="etcd, from its cost a renewal")
+        points = [(each["leases"], each["cores"] * 100) for each in etcd["sizes"]]
+        label = "etcd, from its cost a renewal"
+        cost.plot(*zip(*points, strict=True), color=_PEER, ls=":", marker="o", label=label)
 
     late.set(title="From a limit running out to the alert", ylabel="p99, in ms")
     cost.set(title="Server CPU at a 15 s limit", ylabel="% of a core")

@@ -24,6 +24,7 @@ RENEWALS_A_TTL = 3
 _TTL_SECONDS_MIN = 2
 _OPERATIONS_A_TRANSACTION = 128
 _GRANTS_IN_FLIGHT = 200
+_RENEWALS_MIN = 30_000
 _DIRECT = [("grpc.enable_http_proxy", 0)]
 
 
@@ -58,17 +59,23 @@ def measure_burst(options):
 
 
 def measure_cost(options):
+    """At each size, since a renewal costs etcd more the more leases it holds."""
+    sizes = [_cost_at(count, options) for count in cost.sizes(options)]
+    return sizes[-1] | {"sizes": sizes}
+
+
+def _cost_at(count, options):
     """Prices a renewal, and multiplies by the renewals that so many leases need each second.
 
     They come in bulk, which is when each costs etcd least.
     """
-    ids = range(1, cost.sizes(options)[-1] + 1)
+    ids = range(1, count + 1)
     with _running() as etcd:
         empty = etcd.private_bytes()
         etcd.open(ids, ttl=3600)
         at_rest = etcd.private_bytes()
         meter = CpuMeter(etcd=etcd.pid)
-        rounds = options.pick(3, 30)
+        rounds = max(3, _RENEWALS_MIN // count)
         for _ in range(rounds):
             etcd.renew(ids)
         renewal = meter.seconds()["etcd"] / len(ids) / rounds
