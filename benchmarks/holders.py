@@ -25,7 +25,7 @@ class SimulatedHolder:
         now_ms = floor_ms(time.monotonic())
         for number, id in enumerate(session_ids, start=1):
             deadline_ms = now_ms + 1 + _RENEWAL_MS * number // len(session_ids)
-            record = {"id": id, "status": "BUSY", "openedAt": now_ms, "step": "call_model"}
+            record = {"id": id, "openedAt": now_ms, "step": "call_model"}
             self.outbox.file(number, deadline_ms, encode(record))
             self._deadlines.append((deadline_ms, number))
 

@@ -169,8 +169,10 @@ class Leases:
     ) -> Json:
         run = lease.run
         record = identity(run)
-        record.update(status=status, openedAt=floor_ms(run.root.began))
+        record["openedAt"] = floor_ms(run.root.began)
         optional: Json = {
+            # Most runs are busy in a step, and Redis holds every byte for each.
+            "status": None if status == "BUSY" and step else status,
             "step": step,
             "parent": run.parent and run.parent.id,
             "observe": run.options.observe,
@@ -178,7 +180,7 @@ class Leases:
         }
         if lease.overdue:
             overdue = list(lease.overdue.values())[:OVERDUE_LIMITS_MAX]
-            record["status"] = "BLOCKED"
+            optional["status"] = "BLOCKED"
             optional["limits"] = [_limit_facts(limit, scopes) for limit in overdue]
             optional["dueAt"], optional["seenAt"] = ceil_ms(run.deadline), floor_ms(now)
             optional["stuckAt"] = lease.stuck_at

@@ -193,7 +193,7 @@ class Run:
                 )
                 for key, value in itertools.islice(labels.items(), LABELS_MAX)
             },
-            optional(record, "status", str) or "IDLE",
+            optional(record, "status", str) or ("BUSY" if record.get("step") else "IDLE"),
             optional(record, "step", str),
             optional(record, "openedAt", int),
             optional(record, "parent", str),
