@@ -25,6 +25,7 @@ _TTL_SECONDS_MIN = 2
 _OPERATIONS_A_TRANSACTION = 128
 _GRANTS_IN_FLIGHT = 200
 _RENEWALS_MIN = 30_000
+_SMALL_BULK = 1_000
 _DIRECT = [("grpc.enable_http_proxy", 0)]
 
 
@@ -59,7 +60,7 @@ def measure_burst(options):
 
 
 def measure_cost(options):
-    """At each size, since a renewal costs etcd more the more leases it holds."""
+    """At each size, since a renewal may cost etcd more the more leases it holds."""
     sizes = [_cost_at(count, options) for count in cost.sizes(options)]
     return sizes[-1] | {"sizes": sizes}
 
@@ -67,24 +68,31 @@ def measure_cost(options):
 def _cost_at(count, options):
     """Prices a renewal, and multiplies by the renewals that so many leases need each second.
 
-    They come in bulk, which is when each costs etcd least.
+    They come in small bulks and then all at once, and etcd is charged the lower price.
     """
     ids = range(1, count + 1)
     with _running() as etcd:
         empty = etcd.private_bytes()
         etcd.open(ids, ttl=3600)
         at_rest = etcd.private_bytes()
-        meter = CpuMeter(etcd=etcd.pid)
-        rounds = max(3, _RENEWALS_MIN // count)
-        for _ in range(rounds):
-            etcd.renew(ids)
-        renewal = meter.seconds()["etcd"] / len(ids) / rounds
+        bulks = sorted({min(_SMALL_BULK, count), count})
+        by_bulk = {bulk: _price(etcd, ids, bulk) for bulk in bulks}
+        renewal = min(by_bulk.values())
         return etcd.about | {
             "leases": len(ids),
             "renewal": renewal,
+            "renewal_by_bulk": list(by_bulk.items()),
             "cores": renewal * len(ids) * RENEWALS_A_TTL / LIMIT_SECONDS,
             "bytes_a_lease": (min(at_rest, etcd.private_bytes()) - empty) / len(ids),
         }
+
+
+def _price(etcd, ids, bulk):
+    meter, rounds = CpuMeter(etcd=etcd.pid), max(1, _RENEWALS_MIN // len(ids))
+    for _ in range(rounds):
+        for start in range(0, len(ids), bulk):
+            etcd.renew(ids[start : start + bulk])
+    return meter.seconds()["etcd"] / len(ids) / rounds
 
 
 @contextmanager
