@@ -13,7 +13,8 @@ async def main() -> None:
             who = f"{event.service}/{event.session_id}"
             match event.type:
                 case "deadlock_detected":
-                    print(f"{who} hangs: {event.reason} at {event.stuck_at}")
+                    where = f" at {event.stuck_at}" if event.stuck_at else ""
+                    print(f"{who} hangs: {event.reason}{where}")
                 case "session_aborted":
                     print(f"{who} was freed")
                 case "abort_failed" | "session_lost":
