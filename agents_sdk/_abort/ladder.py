@@ -93,7 +93,8 @@ class Ladder:
             self._stop.released.set_result(None)
 
     def _was_told(self, thread: Worker) -> bool:
-        return not self._may_interrupt or (thread.inner_task or thread.strand) in self._stop.told
+        strands = thread.strand, self._inner_tasks.get(thread.strand)
+        return not self._may_interrupt or any(each in self._stop.told for each in strands)
 
     def _stop_thread(self, thread: Worker, now: float) -> None:
         if thread.inner_task is not None:
@@ -103,7 +104,10 @@ class Ladder:
                 task = self._inner_tasks[thread.strand] = thread.inner_task
                 self._stop_task(task, cast(int, thread.strand), now, inside_block=False)
             return
-        self._interrupt(thread, thread.strand, _own_block(thread), now)
+        cancelled = self._inner_tasks.get(thread.strand)
+        # That cancel is now unwinding the thread, whose clean-up includes closing the loop.
+        if cancelled is None or self._stop.due(cancelled, now):
+            self._interrupt(thread, thread.strand, _own_block(thread), now)
 
     def _stop_task(self, task: Task, ident: int, now: float, inside_block: bool) -> None:
         run = self._run

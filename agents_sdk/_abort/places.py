@@ -21,7 +21,9 @@ _OURS = "agents_sdk._", "agents_sdk.guard._", "agents_sdk.integrations."
 def may_interrupt(top: FrameType, parked: bool) -> bool:
     """`parked`: the thread has stood at this very instruction so long that it must be blocked."""
     frame: FrameType | None = top
+    is_asyncios = False
     while frame is not None and origin(frame.f_code.co_filename) == "stdlib":
+        is_asyncios |= module_of(frame).startswith("asyncio.")
         frame = frame.f_back
     if frame is not None and module_of(frame).startswith(_OURS):
         return False
@@ -33,7 +35,7 @@ def may_interrupt(top: FrameType, parked: bool) -> bool:
     if top.f_code.co_name in _DELICATE_FUNCTIONS or takes_lock(top):
         # Under contention a thread can wait long for logging's lock, and get it at any moment.
         return parked and package != "logging"
-    return parked or package not in _DELICATE_PACKAGES
+    return parked or not (is_asyncios or package in _DELICATE_PACKAGES)
 
 
 def is_condition_wait(top: FrameType) -> bool:

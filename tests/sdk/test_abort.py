@@ -6,6 +6,7 @@ import pickle
 import signal
 import socket
 import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from agents_sdk import SessionAborted, current_session
+from agents_sdk._abort.places import may_interrupt
 from support.waiting import until, wait_for
 
 
@@ -398,3 +400,37 @@ async def test_a_thread_that_no_task_awaits_any_more_is_still_the_sessions(wd, o
         await until(lambda: operator.reports("aborted"))
         right.setblocking(False)
         assert right.recv(1) == b""
+
+
+def test_the_clean_up_around_an_inner_loop_gets_its_time(wd, operator):
+    cleaned = []
+
+    async def hang():
+        operator.abort(current_session())
+        await forever()
+
+    def work():
+        with wd.session():
+            try:
+                asyncio.run(hang())
+            finally:
+                began = time.monotonic()
+                while time.monotonic() < began + 0.2:
+                    pass
+                cleaned.append(True)
+
+    with ThreadPoolExecutor() as pool, pytest.raises(SessionAborted):
+        pool.submit(work).result()
+    assert cleaned
+
+
+def test_no_interrupt_lands_in_a_helper_that_asyncio_calls():
+    class Socket:
+        def fileno(self):
+            verdicts.append(may_interrupt(sys._getframe(1), parked=False))
+            return reader.fileno()
+
+    verdicts, (reader, writer) = [], socket.socketpair()
+    with reader, writer, contextlib.closing(asyncio.new_event_loop()) as loop:
+        loop.remove_reader(Socket())
+    assert verdicts and not any(verdicts)
