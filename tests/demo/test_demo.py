@@ -25,8 +25,6 @@ class Demo(Process):
             places | env,
             cwd=self.home,
             start_new_session=True,
-            # A shell's background job ignores Ctrl-C, and so would all that it starts.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
 
     def wait_to_say(self, words):
