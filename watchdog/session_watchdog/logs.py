@@ -6,7 +6,6 @@ import os
 import re
 import select
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -76,7 +75,7 @@ class Writer:
         self._render = render
         self._backlog: deque[EventDict] = deque()
         self._dropped = 0
-        self._is_closing = False
+        self._closing = threading.Event()
         self._wake = threading.Event()
         self._thread = threading.Thread(target=self._run, name="log", daemon=True)
         self._thread.start()
@@ -90,17 +89,17 @@ class Writer:
             self._wake.set()
 
     def close(self, seconds: float = _FLUSH_SECONDS) -> None:
-        self._is_closing = True
+        self._closing.set()
         self._wake.set()
         self._thread.join(seconds)
 
     def _run(self) -> None:
         reported = 0
-        while self._backlog or not self._is_closing:
+        while self._backlog or not self._closing.is_set():
             if not self._backlog:
                 self._wake.wait()
                 # Lines come in bunches, and a wake-up for each would take the GIL from the scan.
-                time.sleep(_GATHER_SECONDS)
+                self._closing.wait(_GATHER_SECONDS)
                 self._wake.clear()
             count = min(len(self._backlog), _LINES_A_WRITE_MAX)
             self._write([self._backlog.popleft() for _ in range(count)])
