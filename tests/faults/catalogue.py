@@ -59,8 +59,10 @@ def redis_restarted_from_an_old_dump(world):
 
 def redis_failed_over(world):
     """As a managed service does it: the address stays, and the replica lacks the last writes."""
-    replica = world.new_redis("--replicaof", "127.0.0.1", world.redis.port)
+    replica = world.new_redis()
     with replica.client() as client:
+        # Not as a flag, or it would be a replica again after a later restart.
+        client.replicaof("127.0.0.1", world.redis.port)
         wait_for(lambda: "sync: Finished with success" in replica.log, lambda: replica.log)
         client.replicaof("NO", "ONE")
     _redis_replaced(world, lambda: world.switch_to(replica))

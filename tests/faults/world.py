@@ -56,9 +56,9 @@ class World(ExitStack):
     def _env(self, part):
         return self.clocks[part].env if part in self.clocks else {}
 
-    def new_redis(self, *options):
+    def new_redis(self):
         folder = self.folder / f"redis-{next(self._numbers)}"
-        options = "--repl-diskless-sync-delay", "0", *options
+        options = "--repl-diskless-sync-delay", "0"
         return self.enter_context(RedisServer(folder, *options, env=self._env("redis")).start())
 
     def new_daemon(self, wait=False):
