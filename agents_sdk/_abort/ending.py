@@ -75,9 +75,9 @@ def end_process(pid: int, group: bool, alive: Callable[[], bool], limit: float) 
     family = processes.descendants(pid) if alive() else []
 
     def send(number: int) -> None:
-        targets = [each.pid for each in family if is_alive(each)]
-        if alive():
-            targets.append(pid)
+        # Parents first: one that saw its child end would go on to its next command.
+        targets = [pid] if alive() else []
+        targets += (each.pid for each in family if is_alive(each))
         if group:
             targets.append(-pid)
         for target in targets:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import pickle
 import signal
 import socket
@@ -14,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from agents_sdk import SessionAborted, current_session
+from agents_sdk._abort.ending import end_process
 from agents_sdk._abort.places import may_interrupt
 from support.waiting import until, wait_for
 
@@ -434,3 +436,13 @@ def test_no_interrupt_lands_in_a_helper_that_asyncio_calls():
     with reader, writer, contextlib.closing(asyncio.new_event_loop()) as loop:
         loop.remove_reader(Socket())
     assert verdicts and not any(verdicts)
+
+
+def test_an_owned_shell_is_signalled_before_its_child(monkeypatch):
+    order, kill = [], os.kill
+    monkeypatch.setattr(os, "kill", lambda pid, number: (order.append(pid), kill(pid, number)))
+    with subprocess.Popen("sleep 600 & echo $!; wait", shell=True, stdout=-1) as shell:
+        child = int(shell.stdout.readline())
+        end_process(shell.pid, False, lambda: shell.poll() is None, limit=20)
+    assert order[:2] == [shell.pid, child]
+    assert shell.returncode == -signal.SIGTERM
