@@ -16,6 +16,7 @@ from deployments.topologies import (
     installed,
     url_of,
 )
+from support.waiting import wait_for
 
 
 def assert_carries_on_at_the_replica(stack, agent, servers):
