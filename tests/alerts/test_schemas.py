@@ -17,6 +17,7 @@ DOCS = Path(__file__).parents[2] / "docs" / "alerts.md"
 HANGS = """
     import subprocess
     wd = Watchdog(service="support", abort_grace=0.3)
+    tasks = []
 
     async def fail():
         raise KeyError("producer")
@@ -28,8 +29,8 @@ HANGS = """
         async with wd.session("async", idle=1, warn_after=0.1, labels={"team": "a"}) as s:
             s.own(subprocess.Popen(["sleep", "600"]))
             s.note(customer={"id": 7})
-            tasks = [asyncio.create_task(fail()) for _ in range(2)]
-            tasks += [asyncio.create_task(deep(0)) for _ in range(1_050)]
+            tasks.extend(asyncio.create_task(fail()) for _ in range(2))
+            tasks.extend(asyncio.create_task(deep(0)) for _ in range(1_050))
             with s.step("plan"):
                 pass
             with s.step("call_model"):
@@ -58,11 +59,14 @@ HANGS = """
     jobs = [(stubborn,), (observed, "recovers", True), (observed, "ends", False)]
     for work, *arguments in [*jobs, (ask, "a", "b"), (ask, "b", "a")]:
         threading.Thread(target=work, args=arguments, daemon=True).start()
-    try:
-        asyncio.run(crowded())
-    except SessionAborted:
-        pass
-    input()
+
+    async def main():
+        try:
+            await crowded()
+        except SessionAborted:
+            await asyncio.to_thread(input)  # The loop's end would cancel the strays.
+
+    asyncio.run(main())
     go_on.set()
     input()
 """
@@ -82,8 +86,8 @@ def test_real_events_statuses_and_snapshots_hold_only_what_the_schemas_list(priv
     for snapshot in snapshots:
         strict("snapshot").validate(snapshot)
 
-    agent.tell()
     assert alerts.wait("session_aborted", sessionId="async")["strayTasks"]
+    agent.tell()
     assert alerts.wait("abort_failed", sessionId="thread")["leakedThreads"]
     alerts.wait("session_recovered")
     alerts.wait("session_ended")
