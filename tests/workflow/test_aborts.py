@@ -93,16 +93,17 @@ def test_a_stage_that_finishes_untouched_by_the_abort_is_kept(make_watchdog, sql
     assert states(wd) == {"charge": True}
 
 
-def test_what_a_stage_returns_after_swallowing_the_abort_is_not_stored(wd, operator):
-    def read():
-        with contextlib.suppress(BaseException):
-            operator.abort(s)
-            time.sleep(30)
-        return "half"
+def swallow_abort(operator, session):
+    with contextlib.suppress(BaseException):
+        operator.abort(session)
+        time.sleep(30)
+    return "half"
 
+
+def test_what_a_stage_returns_after_swallowing_the_abort_is_not_stored(wd, operator):
     with pytest.raises(SessionAborted), wd.session("order") as s:
         try:
-            s.once("read", read)
+            s.once("read", lambda: swallow_abort(operator, s))
         finally:
             s.once("clean up", lambda: 1)
     assert states(wd) == {"read": False, "clean up": True}
@@ -112,9 +113,7 @@ def test_what_a_stage_returns_after_swallowing_the_abort_is_not_stored(wd, opera
 @pytest.mark.parametrize("role", ["verify", "preflight"])
 def test_a_judge_that_swallowed_the_abort_is_not_believed(wd, operator, role, then):
     def judge(*_):
-        with contextlib.suppress(BaseException):
-            operator.abort(s)
-            time.sleep(30)
+        swallow_abort(operator, s)
         return then()
 
     verified = {"check": lambda: "found", "verify": judge, "compensate": never}
@@ -126,14 +125,8 @@ def test_a_judge_that_swallowed_the_abort_is_not_believed(wd, operator, role, th
 
 
 def test_a_parents_stage_is_not_stored_if_the_child_that_ran_it_was_aborted(wd, operator):
-    def read():
-        with contextlib.suppress(BaseException):
-            operator.abort(child)
-            time.sleep(30)
-        return "half"
-
     with wd.session("order") as s, pytest.raises(SessionAborted), wd.session("part") as child:
-        s.once("read", read)
+        s.once("read", lambda: swallow_abort(operator, child))
     assert states(wd) == {"read": False}
 
 

@@ -7,9 +7,10 @@ from contextlib import suppress
 
 import structlog
 
+from agents_sdk.wire import Json
 from session_watchdog import events
 from session_watchdog.burst import Burst
-from session_watchdog.changes import Change, Guarded
+from session_watchdog.changes import Guarded
 from session_watchdog.findings import Findings
 from session_watchdog.leadership import Leadership
 from session_watchdog.policy import AbortAllowance, Policy
@@ -47,7 +48,7 @@ class Scanner:
         self._wake = asyncio.Event()
         self._complaints = 0, 0.0
         self._tick_sent_at = 0.0
-        self._unlogged: list[tuple[Change, bytes]] = []
+        self._unlogged: list[tuple[Json, str, Json]] = []
         self.tally = Tally()
         self.events_appended = asyncio.Event()
         self.exports_queued = asyncio.Event()
@@ -158,14 +159,14 @@ class Scanner:
                 self.complain(str(guard[0]), BadRecord(result[0].decode(errors="replace")))
             elif isinstance(result, bytes) and change and change.head:
                 self.tally.count(change, since_tick_ms)
-                self._unlogged.append((change, result))
+                self._unlogged.append((change.head, result.decode(), change.base or {}))
         if not self._burst.is_on:
             self._log_events()
 
     def _log_events(self) -> None:
         """In a burst they wait, since they would add a tenth to the time to the last alert."""
-        for change, subject in self._unlogged:
-            _log_event(self.namespace.name, change, subject.decode())
+        for head, subject, base in self._unlogged:
+            _log_event(self.namespace.name, head, subject, base)
         self._unlogged.clear()
 
     async def _release_aborts(self, term: Term) -> None:
@@ -190,8 +191,7 @@ class Scanner:
             )
 
 
-def _log_event(namespace: str, change: Change, subject: str) -> None:
-    head, base = change.head or {}, change.base or {}
+def _log_event(namespace: str, head: Json, subject: str, base: Json) -> None:
     is_routine = head["suggestedAction"] == events.NOTHING
     (log.info if is_routine else log.warning)(
         head["type"],

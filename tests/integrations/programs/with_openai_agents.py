@@ -116,15 +116,10 @@ async def mcp_tool(prompt):
     async with MCPServerStreamableHttp(
         {"url": mcp_server.URL}, client_session_timeout_seconds=None
     ) as server:
-        await arun(responses.clone(mcp_servers=[server]), False, prompt)
-
-
-@case("call_remote_slow")
-async def slow_mcp_tool(prompt):
-    async with MCPServerStreamableHttp(
-        {"url": mcp_server.URL}, client_session_timeout_seconds=None
-    ) as server:
         return await arun(responses.clone(mcp_servers=[server]), False, prompt)
+
+
+add("slow_mcp_tool", mcp_tool, "call_remote_slow")
 
 
 async def main():

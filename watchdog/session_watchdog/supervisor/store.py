@@ -1,13 +1,12 @@
 """What the supervisor reads and writes in Redis about its descendants. Each call may raise."""
 
-import json
 from collections.abc import Callable
 from typing import Any
 
 from redis.exceptions import NoPermissionError
 
 from agents_sdk._keeper.client import make_client
-from agents_sdk.wire import PROTOCOL_VERSION, Json
+from agents_sdk.wire import PROTOCOL_VERSION, Json, encode
 from agents_sdk.wire.address import RedisAddress
 from agents_sdk.wire.keys import Keys
 from agents_sdk.wire.scripts import BEAT, Script
@@ -57,7 +56,7 @@ class Store:
         after = int(self._client.hget(self._keys("holder", holder), "number") or 0)
         items = [["close", records.token(each, "run")] for each in runs]
         head = {"v": PROTOCOL_VERSION, "holder": holder, "number": after + 1, "after": after}
-        self._client.eval(BEAT.source, 1, self._keys.meta, json.dumps(head | {"items": items}))
+        self._client.eval(BEAT.source, 1, self._keys.meta, encode(head | {"items": items}))
 
     def report_death(self, holder: str, status: int | None) -> bool:
         """Returns whether the holder had sessions open, which now get an incident each."""
