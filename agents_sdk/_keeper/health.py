@@ -4,6 +4,7 @@ import logging
 from dataclasses import dataclass
 
 from agents_sdk._errands import Errands
+from agents_sdk.wire.connecting import CAUSES_AN_OUTAGE_MAX
 
 # The watch clock moves twenty times a second, and a standby takes over within this.
 _DAEMON_PATIENCE_SECONDS = 2.5
@@ -36,6 +37,8 @@ class Presence:
         self._watch_clock: int | None = None
         self._still_since: float | None = None
         self._logged: str | None = None
+        self._causes: set[str | None] = set()
+        """Those of the present outage that have been logged."""
         self.redis = False
         self.daemon = False
         self.problem: str | None = f"Still connecting to Redis at {where}."
@@ -51,6 +54,7 @@ class Presence:
 
     def answered(self, watch_clock: int, now: float) -> None:
         self.redis = True
+        self._causes.clear()
         before, self._watch_clock = self._watch_clock, watch_clock
         if before is not None and watch_clock > before:
             self.daemon, self.problem, self._still_since = True, None, None
@@ -69,7 +73,11 @@ class Presence:
         elif not self.daemon:
             self.problem = f"No daemon has been seen yet in namespace {self._namespace!r}."
 
-    def failed(self, why: str, mend: str | None = None) -> None:
+    def failed(self, why: str, mend: str | None = None, cause: str | None = None) -> None:
+        """An outage is logged again when it has a new `cause`."""
+        if cause not in self._causes and len(self._causes) < CAUSES_AN_OUTAGE_MAX:
+            self._causes.add(cause)
+            self._logged = None
         mend = mend or "Start it, correct the URL, or try `session-watchdog serve --embedded`"
         self.redis, self._watch_clock, self._still_since = False, None, None
         self._lose(

@@ -1,6 +1,5 @@
 """Decides when to beat and what a beat holds. It never waits, and keeps no thread of its own."""
 
-import logging
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,6 +8,7 @@ from agents_sdk._errands import Errands
 from agents_sdk._errors import StallWarning
 from agents_sdk._inspect.census import Census
 from agents_sdk._keeper.commands import Commands
+from agents_sdk._keeper.error_log import ErrorLog
 from agents_sdk._keeper.health import Presence
 from agents_sdk._keeper.histograms import Histograms
 from agents_sdk._keeper.incidents import Incidents
@@ -38,7 +38,7 @@ class Keeper:
     ) -> None:
         self._holder = holder
         self._settings = settings
-        self._errands = errands
+        self.errors = ErrorLog(errands, holder.clock)
         self._presence = presence
         self._by_number: dict[int, Lease] = {}
         self.outbox = outbox = Outbox(holder.id, settings.hello)
@@ -57,7 +57,6 @@ class Keeper:
         self._is_behind = False
         self._to_refresh = 0
         self._last_freeze: object = None
-        self._has_complained = False
         self.give_way: Callable[[], None] = lambda: None
         """Called between reviews, where a long turn can let the host's threads run."""
 
@@ -73,6 +72,7 @@ class Keeper:
         self._review_urgent(now)
         is_behind = self._is_behind = not self._review_due(now)
         self._histograms.look(now)
+        self.errors.flush()
         may_obey = self._commands and not is_behind and not self._commands.is_amid_verdicts(now)
         if may_obey:
             self._obey_commands(now)
@@ -130,10 +130,7 @@ class Keeper:
             self._retire(lease.run)
 
     def complain(self, error: BaseException) -> None:
-        if not self._has_complained:
-            self._has_complained = True
-            message = "Session Watchdog hit an error of its own and carries on. Please report it."
-            self._errands.log(logging.ERROR, message, error)
+        self.errors.bug(error)
 
     def _beat_every(self) -> float:
         usual = self._settings.lease / _BEATS_A_LEASE

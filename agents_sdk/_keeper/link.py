@@ -15,7 +15,7 @@ from agents_sdk._errands import THREAD_PREFIX
 from agents_sdk._keeper.client import make_client
 from agents_sdk._keeper.outbox import CHUNK_ITEMS_MAX
 from agents_sdk.wire.address import RedisAddress
-from agents_sdk.wire.connecting import mend_for, problem_of
+from agents_sdk.wire.connecting import cause_of, mend_for, problem_of
 from agents_sdk.wire.keys import Keys
 from agents_sdk.wire.route import Route
 from agents_sdk.wire.scripts import BEAT
@@ -93,7 +93,7 @@ class Link:
                     failures += 1
                     # A connection that was dropped once, and came straight back, is no news.
                     if failures > 1:
-                        failure = problem_of(error), mend_for(self._address, error)
+                        failure = problem_of(error), mend_for(self._address, error), cause_of(error)
                         self._tell(parcel, "failure", failure)
                         self._back_off(failures)
         _disconnect(client)
@@ -140,10 +140,18 @@ class Link:
                     while more := client.lpop(self._bell, CHUNK_ITEMS_MAX):
                         self._post("commands", more)
                 failures = 0
-            except Exception:
+            except Exception as error:
                 failures += 1
+                self._warn("Commands will come only with each beat", error)
                 self._back_off(failures)
         _disconnect(self._listener)
+
+    def _warn(self, consequence: str, error: Exception) -> None:
+        """That Redis is away is for the beats to say."""
+        if cause_of(error) is not None and not self._closed.is_set():
+            mend = mend_for(self._address, error)
+            problem = f"{consequence}: Redis at {self._address} says {problem_of(error)!r}."
+            self._post("warning", f"{problem} {mend}." if mend else problem)
 
     def _back_off(self, failures: int) -> None:
         ceiling = min(_BACKOFF_SECONDS_MIN * 2 ** min(failures, 16), self._backoff_max)

@@ -128,6 +128,9 @@ class Runner:
             self._keeper.hear_commands(content)
         elif kind == "failure":
             self._presence.failed(*content)
+        elif kind == "warning":
+            if self._presence.redis:  # Or else the outage has been logged, and says more.
+                self._keeper.errors.warn(content)
         elif kind == "close" and self._closing_since is None:
             self._closing_since = time.monotonic()
 

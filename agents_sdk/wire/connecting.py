@@ -10,6 +10,7 @@ from redis import exceptions
 from agents_sdk.wire.address import Node, RedisAddress
 from agents_sdk.wire.route import is_redirect
 
+CAUSES_AN_OUTAGE_MAX = 10
 _PROBLEM_CHARACTERS_MAX = 240
 # Introducing itself costs a client two round trips, a right in the ACL, and some late imports.
 _ANONYMOUS: dict[str, Any] = (
@@ -67,6 +68,18 @@ def problem_of(error: BaseException) -> str:
     # Redis echoes the arguments of a command that it does not know, and AUTH's are the password.
     text = str(error).partition(", with args beginning")[0] or type(error).__name__
     return "".join(filter(str.isprintable, text))[:_PROBLEM_CHARACTERS_MAX].rstrip(". ")
+
+
+def cause_of(error: BaseException) -> str | None:
+    """The same for errors that need the same mend. None if Redis is simply not there."""
+    refusals = exceptions.AuthenticationError, exceptions.BusyLoadingError
+    is_absent = isinstance(error, OSError | exceptions.ConnectionError | exceptions.TimeoutError)
+    return None if is_absent and not isinstance(error, refusals) else gist(problem_of(error))
+
+
+def gist(text: str) -> str:
+    """Errors that differ only in an id or a count are the same error."""
+    return re.sub(r"\w*\d\w*", "#", text[:_PROBLEM_CHARACTERS_MAX])
 
 
 def mend_for(address: RedisAddress, error: BaseException) -> str | None:

@@ -115,3 +115,20 @@ def test_a_host_that_mocks_sleep_gets_no_calls_from_the_keeper(wd, operator, mon
         operator.abort(s)
         threading.Event().wait(30)
     assert [name for name in sleepers if name.startswith("session-watchdog")] == []
+
+
+def test_each_cause_of_one_outage_is_logged(tmp_path, caplog):
+    with RedisServer(tmp_path, "--maxmemory", "1").start() as server, server.client() as client:
+        with Watchdog(server.url, lease=1) as wd:
+            wait_for(lambda: warnings(caplog))
+            client.execute_command("ACL SETUSER default -evalsha")
+            wait_for(lambda: "rights" in wd.health().problem and len(warnings(caplog)) > 1)
+        full, forbidden = warnings(caplog)
+        assert "maxmemory" in full and "evalsha" in forbidden
+
+
+def test_a_listener_that_redis_refuses_is_logged(tmp_path, caplog):
+    with RedisServer(tmp_path).start() as server, server.client() as client:
+        client.execute_command("ACL SETUSER default -blpop")
+        with Watchdog(server.url):
+            wait_for(lambda: any("blpop" in each for each in warnings(caplog)))

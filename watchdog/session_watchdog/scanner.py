@@ -8,6 +8,7 @@ from contextlib import suppress
 import structlog
 
 from agents_sdk.wire import Json
+from agents_sdk.wire.connecting import CAUSES_AN_OUTAGE_MAX, cause_of
 from session_watchdog import events
 from session_watchdog.burst import Burst
 from session_watchdog.changes import Guarded
@@ -47,6 +48,7 @@ class Scanner:
         self._burst = Burst()
         self._wake = asyncio.Event()
         self._complaints = 0, 0.0
+        self._causes: set[str | None] = set()
         self._tick_sent_at = 0.0
         self._unlogged: list[tuple[Json, str, Json]] = []
         self.tally = Tally()
@@ -83,12 +85,14 @@ class Scanner:
             has_more = await self.step()
         except REDIS_ERRORS as error:
             problem = self._explain(error) or type(error).__name__
-            if self.redis_problem is None:
+            if cause_of(error) not in self._causes and len(self._causes) < CAUSES_AN_OUTAGE_MAX:
+                self._causes.add(cause_of(error))
                 log.error("redis_unavailable", namespace=self.namespace.name, error=problem)
             self.redis_problem = problem
             return _RETRY_SECONDS
         if self.redis_problem is not None:
             self.redis_problem = None
+            self._causes.clear()
             log.info("redis_available", namespace=self.namespace.name)
         return 0.0 if has_more else TICK_SECONDS
 
