@@ -1,6 +1,8 @@
 """Whether anyone is watching. Each change is logged once."""
 
 import logging
+import threading
+import time
 from dataclasses import dataclass
 
 from agents_sdk._errands import Errands
@@ -8,6 +10,7 @@ from agents_sdk.wire.connecting import CAUSES_AN_OUTAGE_MAX
 
 # The watch clock moves twenty times a second, and a standby takes over within this.
 _DAEMON_PATIENCE_SECONDS = 2.5
+FIRST_REPLY_SECONDS_MAX = 2.0
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,9 @@ class Presence:
         self._logged: str | None = None
         self._causes: set[str | None] = set()
         """Those of the present outage that have been logged."""
+        self._is_observed = False
+        self._has_heard = threading.Event()
+        self._hear_by = time.monotonic() + FIRST_REPLY_SECONDS_MAX
         self.redis = False
         self.daemon = False
         self.problem: str | None = f"Still connecting to Redis at {where}."
@@ -52,11 +58,23 @@ class Presence:
     def is_away(self) -> bool:
         return not self.redis and self._logged == "redis"
 
-    def answered(self, watch_clock: int, now: float) -> None:
+    def is_observed(self) -> bool:
+        """Whether the daemon's policy is to abort nothing. For any thread but the keeper's.
+
+        An abort cannot be taken back, so a process that has only just started waits to be told.
+        """
+        self._has_heard.wait(self._hear_by - time.monotonic())
+        return self._is_observed
+
+    def answered(self, watch_clock: int, now: float, is_observed: bool = False) -> None:
+        # Just after an outage the daemon has yet to say it again, so only a sure "no" counts.
+        self._is_observed |= is_observed
+        self._has_heard.set()
         self.redis = True
         self._causes.clear()
         before, self._watch_clock = self._watch_clock, watch_clock
         if before is not None and watch_clock > before:
+            self._is_observed = is_observed
             self.daemon, self.problem, self._still_since = True, None, None
             if self._logged is not None:
                 self._logged = None
@@ -65,6 +83,7 @@ class Presence:
         if self._still_since is None:
             self._still_since = now
         if now - self._still_since >= _DAEMON_PATIENCE_SECONDS:
+            self._is_observed = is_observed
             self._lose(
                 "daemon",
                 f"No daemon is watching namespace {self._namespace!r} at {self._where}, so sessions"
@@ -78,6 +97,7 @@ class Presence:
         if cause not in self._causes and len(self._causes) < CAUSES_AN_OUTAGE_MAX:
             self._causes.add(cause)
             self._logged = None
+        self._has_heard.set()
         mend = mend or "Start it, correct the URL, or try `session-watchdog serve --embedded`"
         self.redis, self._watch_clock, self._still_since = False, None, None
         self._lose(

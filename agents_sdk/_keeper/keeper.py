@@ -40,6 +40,7 @@ class Keeper:
         self._settings = settings
         self.errors = ErrorLog(errands, holder.clock)
         self._presence = presence
+        holder.is_observed = presence.is_observed
         self._by_number: dict[int, Lease] = {}
         self.outbox = outbox = Outbox(holder.id, settings.hello)
         self.freezes = Freezes(holder.clock)
@@ -91,7 +92,7 @@ class Keeper:
         if reply[0] == "ok":
             self.outbox.chunks.popleft()
             self._sending_since = now
-            self._presence.answered(reply[1], now)
+            self._presence.answered(reply[1], now, bool(reply[3]))
             inbox = zip(_texts(reply[2][::2]), reply[2][1::2], strict=True)
             self._commands.hear_inbox(inbox, now)
         else:

@@ -3,7 +3,7 @@
 -- KEYS[1]  the namespace's `meta` key
 -- ARGV[1]  the chunk, as JSON: {v, holder, number, after, hello?, clock?, items}
 --
--- Returns {'ok', watch clock, commands}           applied now, or before
+-- Returns {'ok', watch clock, commands, observe}  applied now, or before
 --         {'resend', number, runs, open, inbox}   not applied: replace everything
 --
 -- A malformed chunk, or one in another version of the protocol, is an error and changes nothing.
@@ -22,6 +22,7 @@ local HISTOGRAMS_MAX = 5000
 local BUCKET_MAX = 127
 local UNWATCHED_HOLDERS_MAX = 50000
 local UNWATCHED_SECONDS_MAX = 24 * 3600
+local OBSERVED_SECONDS_MAX = 10
 
 local function is_integer(value)
   return type(value) == 'number' and value % 1 == 0 and math.abs(value) <= 2 ^ 53
@@ -103,12 +104,15 @@ for key, kind in pairs({[holder] = 'hash', [runs] = 'hash', [leases] = 'zset', [
   end
 end
 
-local watch_clock = tonumber(redis.call('HGET', meta, 'clock')) or 0
+local shared, time = redis.call('HMGET', meta, 'clock', 'observedAt'), redis.call('TIME')
+local watch_clock, now = tonumber(shared[1]) or 0, tonumber(time[1])
+-- A daemon's `observe` outlasts its restart, but one that is gone must not turn budgets off for ever.
+local observe = math.abs(now - (tonumber(shared[2]) or 0) / 1000) <= OBSERVED_SECONDS_MAX and 1 or 0
 local state = redis.call('HMGET', holder, 'number', 'lostReport')
 local stored = is_integer(tonumber(state[1])) and tonumber(state[1]) or 0
 
 local function accepted()
-  return {'ok', watch_clock, redis.call('HRANDFIELD', inbox, COMMANDS_MAX, 'WITHVALUES')}
+  return {'ok', watch_clock, redis.call('HRANDFIELD', inbox, COMMANDS_MAX, 'WITHVALUES'), observe}
 end
 
 if chunk.number <= stored then return accepted() end
@@ -128,8 +132,6 @@ end
 redis.call('HSET', holder, 'number', 0)
 
 -- The holder was heard. The daemon's next ticks give it a new deadline for silence.
-local time = redis.call('TIME')
-local now = tonumber(time[1])
 redis.call('ZADD', prefix .. 'heard', now, id)
 redis.call('ZREM', prefix .. 'silence', id)
 redis.call('HDEL', holder, 'silentAt', 'cursor')

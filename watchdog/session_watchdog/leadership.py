@@ -76,7 +76,7 @@ class Leadership:
                 mend="A later release of the daemon has written here. Upgrade this one.",
             )
 
-    async def tick(self, term: Term, with_reports: bool = True) -> Due:
+    async def tick(self, term: Term, with_reports: bool = True, observe: bool = False) -> Due:
         sent_at = self._clock()
         elapsed_ms = math.floor((sent_at - self._ticked_at) * 1000)
         clock_ms = self.watch_clock_ms + min(elapsed_ms, TICK_GAP_MS_MAX)
@@ -84,7 +84,7 @@ class Leadership:
             if self._published_epoch not in (None, term.epoch):
                 await term.announce_loss()
             self._published_epoch = None
-            due = await term.tick(self.watch_clock_ms, clock_ms, self._round_trip_ms, with_reports)
+            due = await term.tick(self.watch_clock_ms, clock_ms, self._round_trip_ms, with_reports, observe)
         except Deposed:
             self._former, self._token = self._token, os.urandom(8).hex()
             self.term, self._seen_since = None, self._clock()

@@ -118,7 +118,7 @@ class Scanner:
         try:
             with_reports = not self._burst.is_on
             self._tick_sent_at = self._clock()
-            due = await self.leadership.tick(term, with_reports)
+            due = await self.leadership.tick(term, with_reports, self.policy().observe)
             return await self._scan(term, due, with_reports)
         except Deposed:
             return True

@@ -97,10 +97,10 @@ class Term:
         return list(reply[1:])
 
     async def tick(
-        self, before_ms: int, clock_ms: int, round_trip_ms: int, with_reports: bool = True
+        self, before_ms: int, clock_ms: int, round_trip_ms: int, with_reports: bool = True, observe: bool = False
     ) -> Due:
         most = BATCH_MAX, BATCH_MAX if with_reports else 0
-        return Due(*await self._run(_TICK, before_ms, clock_ms, round_trip_ms, *most))
+        return Due(*await self._run(_TICK, before_ms, clock_ms, round_trip_ms, *most, int(observe)))
 
     async def apply(self, changes: Sequence[Guarded]) -> list[bytes | int | list[bytes]]:
         """For each change: its subject if it appended an event, 0 if not, or [an error]."""

@@ -5,6 +5,7 @@
 -- ARGV[4]  the round trip of the tick before, in milliseconds
 -- ARGV[5]  the most leases and runs to return, each
 -- ARGV[6]  the most reports to return
+-- ARGV[7]  1 if the policy is to observe only
 --
 -- Returns {'deposed'}, or {'ok', overdue, silent, reports, waitsVersion, dropped, held back,
 --                          seq, exports, broken, sent}
@@ -50,6 +51,9 @@ local function wall_ms()
   local time = redis.call('TIME')
   return time[1] * 1000 + math.floor(time[2] / 1000)
 end
+
+-- An agent enforces its budgets itself, so it must hear that nothing is to be aborted.
+if ARGV[7] == '1' then redis.call('HSET', meta, 'observedAt', wall_ms()) else redis.call('HDEL', meta, 'observedAt') end
 
 local function overdue_of(id, count)
   local facts = redis.call('HMGET', prefix .. 'holder:' .. id, 'v', 'about', 'clock', 'clockAt')
