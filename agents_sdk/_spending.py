@@ -48,7 +48,7 @@ def spend(scope: Scope, amounts: Amounts, is_advance: bool = False) -> list[Run]
         for run in runs:
             now = list(gauges(run.options.budget, run.spent))
             over = next((each for each in now if each.is_over), None)
-            if over and not run.options.observe:
+            if over and not (run.options.observe or run.holder.is_observed()):
                 passed[run] = over
             elif gauge := over or next((each for each in now if each.is_low), None):
                 reason = _warning_reason(gauge)

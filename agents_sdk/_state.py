@@ -57,6 +57,8 @@ class Holder:
         self.id = os.urandom(8).hex()
         self.clock = clock
         self.wake = wake
+        self.is_observed: Callable[[], bool] = lambda: False
+        """Whether the daemon's policy is to abort nothing."""
         self.closed = False
         self.numbers = itertools.count(1)
         self.runs: dict[int, Run] = {}

@@ -84,7 +84,9 @@ class Leadership:
             if self._published_epoch not in (None, term.epoch):
                 await term.announce_loss()
             self._published_epoch = None
-            due = await term.tick(self.watch_clock_ms, clock_ms, self._round_trip_ms, with_reports, observe)
+            due = await term.tick(
+                self.watch_clock_ms, clock_ms, self._round_trip_ms, with_reports, observe
+            )
         except Deposed:
             self._former, self._token = self._token, os.urandom(8).hex()
             self.term, self._seen_since = None, self._clock()

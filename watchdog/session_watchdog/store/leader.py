@@ -97,7 +97,12 @@ class Term:
         return list(reply[1:])
 
     async def tick(
-        self, before_ms: int, clock_ms: int, round_trip_ms: int, with_reports: bool = True, observe: bool = False
+        self,
+        before_ms: int,
+        clock_ms: int,
+        round_trip_ms: int,
+        with_reports: bool = True,
+        observe: bool = False,
     ) -> Due:
         most = BATCH_MAX, BATCH_MAX if with_reports else 0
         return Due(*await self._run(_TICK, before_ms, clock_ms, round_trip_ms, *most, int(observe)))
