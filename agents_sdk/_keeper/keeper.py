@@ -90,7 +90,7 @@ class Keeper:
         """Takes Redis's answer to the first of `outbox.chunks`."""
         now = self.freezes.read_clock()
         if reply[0] == "ok":
-            self.outbox.chunks.popleft()
+            self.outbox.delivered()
             self._sending_since = now
             self._presence.answered(reply[1], now, bool(reply[3]))
             inbox = zip(_texts(reply[2][::2]), reply[2][1::2], strict=True)

@@ -18,10 +18,11 @@ from agents_sdk.wire.address import RedisAddress
 from agents_sdk.wire.connecting import cause_of, mend_for, problem_of
 from agents_sdk.wire.keys import Keys
 from agents_sdk.wire.route import Route
-from agents_sdk.wire.scripts import BEAT
+from agents_sdk.wire.scripts import BEAT, Script
 
 _TIMEOUT_SECONDS_MIN = 1.0
 _TIMEOUT_SECONDS_MAX = 5.0
+_BYTES_A_SECOND_MIN = 4_096
 _BELL_WAIT_SECONDS = 10
 _SENTINEL_POLL_SECONDS_MAX = 1.0
 _BACKOFF_SECONDS_MIN = 0.02
@@ -72,7 +73,7 @@ class Link:
         with self._changed:
             self._parcel = None
             self._changed.notify_all()
-        _disconnect(self._listener)
+        disconnect(self._listener)
 
     def run_sender(self) -> None:
         if self._patience < self._timeout:
@@ -84,19 +85,27 @@ class Link:
     def _send_parcels(self) -> None:
         client: redis.Redis | None = None
         while parcel := self._take_parcel():
-            failures = 0
+            failures, timeout = 0, self._timeout
             while self._parcel is parcel:
                 try:
-                    client = client or make_client(self._address, self._timeout, self._route)
+                    client = client or self.make_client(timeout)
                     self._tell(parcel, "reply", self._beat(client, parcel.chunk))
                 except Exception as error:
                     failures += 1
+                    if isinstance(error, redis.TimeoutError):
+                        # With no more time, a large chunk would never cross a slow link.
+                        most = self._timeout + len(parcel.chunk.encode()) // _BYTES_A_SECOND_MIN
+                        disconnect(client)
+                        client, timeout = None, min(2 * timeout, most)
                     # A connection that was dropped once, and came straight back, is no news.
                     if failures > 1:
                         failure = problem_of(error), mend_for(self._address, error), cause_of(error)
                         self._tell(parcel, "failure", failure)
-                        self._back_off(failures)
-        _disconnect(client)
+                        self.back_off(failures)
+            if timeout > self._timeout:
+                disconnect(client)
+                client = None
+        disconnect(client)
 
     def _take_parcel(self) -> _Parcel | None:
         with self._changed:
@@ -116,12 +125,18 @@ class Link:
                     self._parcel = None
                 self._post(kind, content)
 
-    def _beat(self, client: Any, chunk: str) -> list[Any]:
-        try:
-            reply = client.evalsha(BEAT.sha, 1, self._meta, chunk)
-        except redis.exceptions.NoScriptError:
-            reply = client.eval(BEAT.source, 1, self._meta, chunk)
+    def _beat(self, client: redis.Redis, chunk: str) -> list[Any]:
+        reply = self.run_script(client, BEAT, chunk)
         return [reply[0].decode(), *reply[1:]]
+
+    def make_client(self, timeout: float) -> redis.Redis:
+        return make_client(self._address, timeout, self._route)
+
+    def run_script(self, client: Any, script: Script, *arguments: bytes | str | int) -> Any:
+        try:
+            return client.evalsha(script.sha, 1, self._meta, *arguments)
+        except redis.exceptions.NoScriptError:
+            return client.eval(script.source, 1, self._meta, *arguments)
 
     def run_listener(self) -> None:
         """Only a shortcut: every reply to a beat carries the same commands."""
@@ -129,7 +144,7 @@ class Link:
         while not self._closed.is_set():
             try:
                 timeout = self._timeout + self._bell_wait
-                client: Any = self._listener or make_client(self._address, timeout, self._route)
+                client: Any = self._listener or self.make_client(timeout)
                 self._listener = client
                 # After a manual failover the old primary takes beats for a while, and only
                 # Sentinel knows better. It is asked from here, where a delay holds up no beat.
@@ -142,23 +157,23 @@ class Link:
                 failures = 0
             except Exception as error:
                 failures += 1
-                self._warn("Commands will come only with each beat", error)
-                self._back_off(failures)
-        _disconnect(self._listener)
+                self.warn("Commands will come only with each beat", error)
+                self.back_off(failures)
+        disconnect(self._listener)
 
-    def _warn(self, consequence: str, error: Exception) -> None:
+    def warn(self, consequence: str, error: Exception) -> None:
         """That Redis is away is for the beats to say."""
         if cause_of(error) is not None and not self._closed.is_set():
             mend = mend_for(self._address, error)
             problem = f"{consequence}: Redis at {self._address} says {problem_of(error)!r}."
             self._post("warning", f"{problem} {mend}." if mend else problem)
 
-    def _back_off(self, failures: int) -> None:
+    def back_off(self, failures: int) -> None:
         ceiling = min(_BACKOFF_SECONDS_MIN * 2 ** min(failures, 16), self._backoff_max)
         self._closed.wait(self._random.uniform(ceiling / 2, ceiling))
 
 
-def _disconnect(client: redis.Redis | None) -> None:
+def disconnect(client: redis.Redis | None) -> None:
     if client is not None:
         with suppress(Exception):
             client.close()

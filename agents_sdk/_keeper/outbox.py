@@ -1,5 +1,6 @@
 """What Redis has yet to hear, and how it is cut into numbered chunks."""
 
+import json
 import math
 import re
 from collections import Counter, deque
@@ -8,19 +9,21 @@ from dataclasses import dataclass
 from itertools import chain, islice
 
 from agents_sdk._keeper.lease_changes import Item, LeaseChanges
-from agents_sdk.wire import PROTOCOL_VERSION, SNAPSHOT_BYTES_MAX, Json, encode
+from agents_sdk._keeper.uploads import Uploads
+from agents_sdk.wire import PROTOCOL_VERSION, Json, encode
 
 CHUNK_ITEMS_MAX = 250
+# Each chunk is a sign of life, so even on a slow link it must arrive well within a lease.
+CHUNK_CHARACTERS_MAX = 32 << 10
 REPORTS_QUEUED_MAX = 50_000
 WARNINGS_QUEUED_MAX = 10_000
-SNAPSHOT_BYTES_QUEUED_MAX = 64 << 20
 ENDED_QUEUED_MAX = 10_000
 _SERIES_A_BEAT_MAX = 50
+_ITEM_CHARACTERS = 24
 
 # No chunk has this number, so Redis answers a chunk that claims to follow it with `resend`.
 _NO_CHUNK = -1
 # Redis refuses a whole chunk for one bad item, so no text from a command may make one.
-_SNAPSHOT_ID = re.compile("[0-9A-Za-z]{1,64}")
 _TEXT_MAX = 1 << 20
 _NUMBER = re.compile("[0-9]{1,64}")
 
@@ -54,15 +57,16 @@ class Outbox:
         self._warnings: deque[Item] = deque(maxlen=WARNINGS_QUEUED_MAX)
         self._has_dropped_report = False
         self._may_ask_at_ms = -math.inf
-        self._snapshots: deque[Item] = deque()
-        self._snapshot_bytes = 0
+        self.uploads = Uploads(holder_id)
+        self._openings: dict[str, str] = {}
+        """Each `opened` report that Redis has yet to acknowledge, and its incident."""
         self.chunks: deque[Chunk] = deque()
         """The beat under way. Each chunk is sent again until Redis has acknowledged it."""
         self.is_urgent = True
 
     @property
     def has_news(self) -> bool:
-        queues = self._leases, self._waits, self._snapshots, self._acks, self._samples
+        queues = self._leases, self._waits, self._acks, self._samples
         return any((*queues, *self._backlogs))
 
     @property
@@ -110,25 +114,34 @@ class Outbox:
 
     def report(self, report: Json) -> None:
         queue = self._warnings if report["kind"] == "warning" else self._reports
-        queue.append(["report", encode(report)[:_TEXT_MAX]])
+        queue.append(["report", text := encode(report)[:_TEXT_MAX]])
+        if report["kind"] == "opened":
+            self._openings[text] = report["incident"]
+            self.uploads.put_off.add(report["incident"])
         self._trim_reports()
         self.is_urgent = True
 
     def _trim_reports(self) -> None:
         while len(self._reports) > REPORTS_QUEUED_MAX:
-            self._reports.popleft()
+            self._forget_opening(self._reports.popleft())
             self._has_dropped_report = True
+
+    def _forget_opening(self, item: Item) -> None:
+        if self._openings and item[1] in self._openings:
+            self.uploads.put_off.discard(self._openings.pop(item[1]))
 
     def upload(self, report: Json, snapshot_id: str, snapshot: str) -> bool:
         """Returns False if too many snapshots are waiting already."""
-        if not _SNAPSHOT_ID.fullmatch(snapshot_id):
-            raise ValueError("A snapshot's id must be 1 to 64 letters and digits.")
-        if self._snapshot_bytes + len(snapshot) > SNAPSHOT_BYTES_QUEUED_MAX:
-            return False
-        self._snapshot_bytes += len(snapshot)
-        self._snapshots.append(["report", encode(report)[:_TEXT_MAX], snapshot_id, snapshot])
-        self.is_urgent = True
-        return True
+        return self.uploads.add(report, snapshot_id, snapshot)
+
+    def give_up_uploads(self, problem: str) -> None:
+        for text in self.uploads.give_up():
+            self.report({**json.loads(text), "error": problem})
+
+    def delivered(self) -> None:
+        """Redis has applied the first chunk."""
+        for item in self.chunks.popleft().irreplaceable:
+            self._forget_opening(item)
 
     def beat(self, clock_ms: int, only_leases: bool = False) -> None:
         """Starts a beat that vouches, as of `clock_ms`, for every lease that it leaves out."""
@@ -138,8 +151,8 @@ class Outbox:
             self._has_dropped_report, self._after = False, _NO_CHUNK
             self._may_ask_at_ms = clock_ms + self._about["leaseMs"]
         others = [*self._waits.values(), *(() if only_leases else self._from_backlogs())]
-        self._waits, count = {}, len(self._leases) + len(others)
-        self._cut(chain(self._leases.take(clock_ms), others), count, clock_ms)
+        self._waits = {}
+        self._cut(chain(self._leases.take(clock_ms), others), clock_ms)
         self.is_urgent = self.has_news
 
     def _from_backlogs(self) -> list[Item]:
@@ -152,17 +165,21 @@ class Outbox:
             items.extend(queue.popleft() for _ in range(min(len(queue), 4 * CHUNK_ITEMS_MAX)))
         for series in list(islice(self._samples, _SERIES_A_BEAT_MAX)):
             items.append(["samples", *series, self._samples.pop(series)])
-        size = count = 0
-        while self._snapshots and size < SNAPSHOT_BYTES_MAX // 2 and count < CHUNK_ITEMS_MAX:
-            items.append(self._snapshots.popleft())
-            size, count = size + len(items[-1][3]), count + 1
-        self._snapshot_bytes -= size
         return items
 
-    def _cut(self, items: Iterator[Item], count: int, clock_ms: int) -> None:
-        for start in range(0, max(count, 1), CHUNK_ITEMS_MAX):
-            is_last = start + CHUNK_ITEMS_MAX >= count
-            part = list(items if is_last else islice(items, CHUNK_ITEMS_MAX))
+    def _cut(self, items: Iterator[Item], clock_ms: int) -> None:
+        item, is_last = next(items, None), False
+        while not is_last:
+            part: list[Item] = []
+            size = 0
+            while item is not None and len(part) < CHUNK_ITEMS_MAX:
+                # Whatever an item holds that can be long comes last in it.
+                size += _ITEM_CHARACTERS + (len(item[-1]) if isinstance(item[-1], str) else 0)
+                if part and size > CHUNK_CHARACTERS_MAX:
+                    break
+                part.append(item)
+                item = next(items, None)
+            is_last = item is None
             self._number += 1
             chunk: Json = {
                 "v": PROTOCOL_VERSION,
@@ -178,7 +195,7 @@ class Outbox:
             self._after = self._number
             # One lone surrogate, say in the host's name, would make the chunk unsendable for ever.
             text = encode(chunk).encode(errors="replace").decode()
-            irreplaceable = [item for item in part if item[0] in ("report", "ended")]
+            irreplaceable = [each for each in part if each[0] in ("report", "ended")]
             self.chunks.append(Chunk(text, not part, irreplaceable))
             part.clear()  # Before the next is made, for the collector's sake.
 
@@ -186,10 +203,7 @@ class Outbox:
         """Redis has forgotten. The caller must now file every run that is open."""
         for chunk in reversed(self.chunks):
             for item in reversed(chunk.irreplaceable):
-                if item[0] == "report" and len(item) > 2:
-                    self._snapshot_bytes += len(item[3])
-                    self._snapshots.appendleft(item)
-                elif item[0] == "report":
+                if item[0] == "report":
                     self._reports.appendleft(item)
                 else:
                     self._ended.appendleft(item)

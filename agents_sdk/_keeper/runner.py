@@ -13,11 +13,15 @@ from agents_sdk._keeper.keeper import TURN_SECONDS, Keeper
 from agents_sdk._keeper.link import Link
 from agents_sdk._keeper.settings import Settings
 from agents_sdk._keeper.supervised import Supervised
+from agents_sdk._keeper.uploader import Uploader
 from agents_sdk._state import Holder
 from agents_sdk.wire.address import RedisAddress
 from agents_sdk.wire.keys import Keys
 
 FLUSH_SECONDS_MAX = 3.0
+# Uploads that still make progress get longer: enough for the largest snapshot at 1 Mbit/s.
+FLUSH_UPLOADS_SECONDS_MAX = 15.0
+_LAST_WORD_SECONDS = 1.0
 # An abort whose block has exited is usually this near to its end.
 _LAST_ABORTS_SECONDS = 0.5
 _SLICE_SECONDS = 0.0007
@@ -36,17 +40,24 @@ class Runner:
         self._presence = Presence(errands, str(address), keys.namespace)
         self._keeper = self.keeper_type(self.holder, settings, errands, self._presence)
         self._link = Link(address, keys, self.holder.id, settings.lease, self._post)
+        self._uploader = Uploader(self._link, settings.lease, self._post)
         self._supervised = Supervised(self._keeper, self.holder, settings, self._presence)
         self._keeper.give_way = self._give_way
         self._give_way_at = 0.0
-        self._is_sending = False
+        self._is_sending = self._is_uploading = False
         self._closing_since: float | None = None
+        self._flush_until = 0.0
         self._stopped = threading.Event()
 
     def start(self) -> None:
         self._supervised.connect()
         link = self._link
-        jobs = {"keeper": self._run, "sender": link.run_sender, "listener": link.run_listener}
+        jobs = {
+            "keeper": self._run,
+            "sender": link.run_sender,
+            "listener": link.run_listener,
+            "uploader": self._uploader.run,
+        }
         try:
             for name, job in jobs.items():
                 # An empty context, so that the thread is no part of whichever session is open.
@@ -76,7 +87,10 @@ class Runner:
 
     def close(self) -> None:
         self._post("close", None)
-        self._stopped.wait(FLUSH_SECONDS_MAX + 2 * TURN_SECONDS)
+        until = time.monotonic() + FLUSH_SECONDS_MAX
+        while (left := max(until, self._flush_until) + 2 * TURN_SECONDS - time.monotonic()) > 0:
+            if self._stopped.wait(left):
+                return
 
     def disown(self) -> None:
         """In a forked child, to which all of this belongs no more."""
@@ -97,6 +111,7 @@ class Runner:
                 if keeper.outbox.chunks and not self._is_sending:
                     self._is_sending = True
                     self._link.send(keeper.outbox.chunks[0].text)
+                self._upload()
                 self._supervised.tell()
                 self._read_messages(turn_at - time.monotonic())
             except Exception as error:
@@ -104,7 +119,28 @@ class Runner:
                 rest(TURN_SECONDS)
         self._supervised.close()
         self._link.close()
+        self._uploader.close()
         self._stopped.set()
+
+    def _upload(self) -> None:
+        uploads, uploader = self._keeper.outbox.uploads, self._uploader
+        if self._is_uploading or not self._presence.redis:
+            return
+        if call := uploads.next_call(uploader.pace.bytes):
+            self._is_uploading = True
+            uploader.send(call)
+        else:
+            uploader.pace.rest()
+
+    def _hear_of_upload(self, reply: list[int] | None) -> None:
+        self._is_uploading = False
+        if reply is None:
+            return
+        done, held = reply[:2]
+        self._keeper.outbox.uploads.hear(done, held)
+        if self._closing_since is not None and (done or held):
+            latest = self._closing_since + FLUSH_UPLOADS_SECONDS_MAX
+            self._flush_until = min(time.monotonic() + FLUSH_SECONDS_MAX, latest)
 
     def _give_way(self) -> None:
         """Left alone, Python would let this thread keep the GIL from an event loop for 5 ms."""
@@ -124,6 +160,8 @@ class Runner:
         if kind == "reply":
             self._is_sending = False
             self._keeper.hear_reply(content)
+        elif kind == "uploaded":
+            self._hear_of_upload(content)
         elif kind == "commands":
             self._keeper.hear_commands(content)
         elif kind == "failure":
@@ -133,6 +171,7 @@ class Runner:
                 self._keeper.errors.warn(content)
         elif kind == "close" and self._closing_since is None:
             self._closing_since = time.monotonic()
+            self._flush_until = self._closing_since + FLUSH_SECONDS_MAX
 
     def _is_flushed(self, since: float) -> bool:
         keeper, waited = self._keeper, time.monotonic() - since
@@ -143,6 +182,9 @@ class Runner:
             self.holder.closed = True
             keeper.retire_all()
             self._post("wake", None)
-        if self._presence.is_away or waited >= FLUSH_SECONDS_MAX:
+        outbox, left = keeper.outbox, self._flush_until - time.monotonic()
+        if self._presence.is_away or left <= 0:
             return True
-        return not keeper.outbox.is_worth_flushing
+        if left <= _LAST_WORD_SECONDS:
+            outbox.give_up_uploads("the agent's process ended before Redis had all of it")
+        return not (outbox.is_worth_flushing or outbox.uploads)

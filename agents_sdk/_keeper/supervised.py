@@ -179,7 +179,10 @@ class Supervised:
         self._wait(
             lambda: (
                 self._surveys >= surveys
-                and (self._presence.is_away or not (outbox.chunks or outbox.has_news))
+                and (
+                    self._presence.is_away
+                    or not (outbox.chunks or outbox.has_news or outbox.uploads)
+                )
             ),
             _CATCH_UP_SECONDS_MAX,
         )

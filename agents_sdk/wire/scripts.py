@@ -11,3 +11,4 @@ class Script:
 
 
 BEAT = Script("agents_sdk.wire", "beat.lua")
+UPLOAD = Script("agents_sdk.wire", "upload.lua")

@@ -24,7 +24,8 @@ _POLL_SECONDS = 0.25
 _GATHER_SECONDS = 0.05
 _TIMEOUT_SECONDS = 3.0
 _ITEMS_MAX = 250
-_CHARACTERS_A_CALL = 1 << 19
+# Few enough to cross a slow link within the timeout.
+_CHARACTERS_A_CALL = 1 << 16
 
 _desks: WeakKeyDictionary[Holder, "Desk"] = WeakKeyDictionary()
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from agents_sdk._keeper import outbox
+from agents_sdk._keeper import outbox, uploads
 from agents_sdk._state import OPEN_STEPS_MAX, Run
 from session_watchdog.policy import Policy
 from support.world import finish
@@ -135,10 +135,10 @@ def test_in_an_outage_the_keepers_queues_stop_growing_and_keep_the_outcome():
 
 
 def test_the_keeper_refuses_a_snapshot_until_those_that_wait_have_gone(monkeypatch):
-    monkeypatch.setattr(outbox, "SNAPSHOT_BYTES_QUEUED_MAX", 10)
+    monkeypatch.setattr(uploads, "SNAPSHOT_BYTES_QUEUED_MAX", 10)
     box = outbox.Outbox("web1", {})
     assert [box.upload({}, "id", "12345") for _ in range(3)] == [True, True, False]
-    drained(box)
+    box.uploads.hear(1, 0)
     assert box.upload({}, "id", "12345")
 
 

@@ -1,6 +1,7 @@
 """A TCP link on loopback that can be slow, lose a reply, break its connections or go dead."""
 
 import asyncio
+import math
 import threading
 import time
 from contextlib import suppress
@@ -10,6 +11,9 @@ class Proxy:
     def __init__(self, target_port):
         self.target_port = target_port
         self.round_trip = 0.0
+        self.bytes_a_second = math.inf
+        """In each direction, for all connections together."""
+        self._busy_until = {True: 0.0, False: 0.0}
         self.is_cut = False
         """Bytes vanish, and a connection that has lost any stays mute."""
         self.refuses = False
@@ -50,11 +54,13 @@ class Proxy:
         on_the_way = asyncio.Queue()
         delivery = asyncio.create_task(self._deliver(on_the_way, writer))
         with suppress(OSError):
-            while data := await reader.read(1 << 16):
+            while data := await reader.read(int(min(1 << 16, self.bytes_a_second / 20))):
                 if self.is_cut:
                     mute.set()
                 if not mute.is_set():
-                    on_the_way.put_nowait((time.monotonic() + self.round_trip / 2, data))
+                    began = max(time.monotonic(), self._busy_until[is_request])
+                    self._busy_until[is_request] = sent = began + len(data) / self.bytes_a_second
+                    on_the_way.put_nowait((sent + self.round_trip / 2, data))
                     if is_request and self.lose_reply_to and self.lose_reply_to in data:
                         self.lose_reply_to = None
                         mute.set()

@@ -129,7 +129,7 @@ class Simulation:
 
     def _start_process(self):
         process = self.world.process(lease=self.random.choice([0.5, 0.5, 1.0]), grace=0.8)
-        process.link = Network(self)
+        process.link, process.piece_bytes = Network(self), 700
 
         def deliver(text):
             return self.promises.note_beat(process, text, Process.deliver)

@@ -16,7 +16,7 @@ from agents_sdk._keeper.keeper import Keeper
 from agents_sdk._keeper.settings import Settings
 from agents_sdk._session import Request, Session
 from agents_sdk._state import Holder
-from agents_sdk.wire.scripts import BEAT
+from agents_sdk.wire.scripts import BEAT, UPLOAD
 
 BEATS_A_STEP_MAX = 500
 
@@ -28,6 +28,7 @@ class Process:
         self._world = world
         self.link = lambda call: call()
         self.lease = lease
+        self.piece_bytes = 1 << 18
         self.is_frozen = False
         self.works = []
         self.errands = _Errands()
@@ -50,12 +51,12 @@ class Process:
         for _ in range(BEATS_A_STEP_MAX):
             is_behind = self.keeper.turn() <= self.holder.clock()
             self.raise_errors()
-            if self.keeper.outbox.chunks:
-                try:
+            try:
+                if self.keeper.outbox.chunks:
                     self.send()
-                except redis.ConnectionError:
+                elif not self.upload() and not is_behind:
                     return
-            elif not is_behind:
+            except redis.ConnectionError:
                 return
         raise AssertionError("The keeper never stops beating.")
 
@@ -63,6 +64,15 @@ class Process:
         text = self.keeper.outbox.chunks[0].text
         reply = self.link(lambda: self.deliver(text))
         self.keeper.hear_reply([reply[0].decode(), *reply[1:]])
+
+    def upload(self):
+        """Returns whether there was a piece, and Redis did not ask it to wait."""
+        uploads = self.keeper.outbox.uploads
+        if not (call := uploads.next_call(self.piece_bytes)):
+            return False
+        done, held, must_wait = self.link(lambda: self._world.run(UPLOAD, *call))
+        uploads.hear(done, held)
+        return not must_wait
 
     def deliver(self, text):
         return self._world.run(BEAT, text)

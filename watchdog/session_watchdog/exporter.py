@@ -11,7 +11,7 @@ from session_watchdog.scanner import Scanner
 from session_watchdog.snapshot_folder import SnapshotFolder
 from session_watchdog.store.client import REDIS_ERRORS
 from session_watchdog.store.leader import Deposed, name_of
-from session_watchdog.store.log import Export, pending_exports
+from session_watchdog.store.snapshots import Export, new_pace, pending_exports
 
 _BATCH_MAX = 32
 _RETRY_SECONDS = 0.2
@@ -21,6 +21,7 @@ class Exporter:
     def __init__(self, scanner: Scanner, folder: SnapshotFolder) -> None:
         self._scanner = scanner
         self._folder = folder
+        self._pace = new_pace()
 
     async def run(self) -> None:
         queued = self._scanner.exports_queued
@@ -38,7 +39,9 @@ class Exporter:
     async def step(self) -> bool:
         """Exports one batch, and returns whether there was any."""
         term = self._scanner.leadership.term
-        if term is None or not (batch := await pending_exports(term.namespace, _BATCH_MAX)):
+        if term is None:
+            return False
+        if not (batch := await pending_exports(term.namespace, _BATCH_MAX, self._pace)):
             return False
         # The file comes first: after a crash it is written twice, but never announced in vain.
         changes = await asyncio.to_thread(lambda: [self._export(each) for each in batch])

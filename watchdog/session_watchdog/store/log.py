@@ -1,4 +1,4 @@
-"""Reads the event log and the queue of snapshots to export."""
+"""Reads the event log."""
 
 from typing import NamedTuple
 
@@ -49,19 +49,3 @@ async def set_aside(namespace: Namespace, entry: Entry) -> None:
     """Keeps the start of an entry that cannot be published, for whoever looks into it."""
     excerpt = b"%d %b" % (entry.seq, entry.payload[:SET_ASIDE_BYTES_MAX])
     await namespace.run(_SET_ASIDE, excerpt, SET_ASIDE_MAX)
-
-
-class Export(NamedTuple):
-    subject: bytes
-    base: bytes | None
-    snapshot: bytes | None
-
-
-async def pending_exports(namespace: Namespace, most: int) -> list[Export]:
-    client, keys = namespace.client, namespace.keys
-    subjects = await client.zrange(keys("export-order"), 0, most - 1)
-    if not subjects:
-        return []
-    bases = await client.hmget(keys("exports"), subjects)
-    snapshots = await client.hmget(keys("snapshots"), subjects)
-    return list(map(Export, subjects, bases, snapshots))

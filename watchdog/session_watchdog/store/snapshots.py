@@ -1,17 +1,64 @@
 """Reads the snapshots that Redis still holds."""
 
+import time
+from typing import NamedTuple
+
 from agents_sdk.wire import Json
+from agents_sdk.wire.pace import Pace
+from agents_sdk.wire.scripts import Script
 from session_watchdog import records
-from session_watchdog.store.client import Namespace
+from session_watchdog.store.client import REDIS_ERRORS, Namespace
 from session_watchdog.store.pages import PAGE_MAX
 
 _IDS_A_PAGE = 4 * PAGE_MAX
+_PIECE_SECONDS = 0.25
+_PIECES = Script(__package__, "pieces.lua")
+
+
+class Export(NamedTuple):
+    subject: bytes
+    base: bytes | None
+    snapshot: bytes | None
+
+
+def new_pace() -> Pace:
+    return Pace(_PIECE_SECONDS)
+
+
+async def pending_exports(namespace: Namespace, most: int, pace: Pace) -> list[Export]:
+    client, keys = namespace.client, namespace.keys
+    subjects = await client.zrange(keys("export-order"), 0, most - 1)
+    if not subjects:
+        pace.rest()
+        return []
+    snapshots = await _read_some(namespace, subjects, pace)
+    subjects = subjects[: len(snapshots)]
+    return list(map(Export, subjects, await client.hmget(keys("exports"), subjects), snapshots))
 
 
 async def read_snapshot(namespace: Namespace, id: str) -> Json | None:
     """Raises `BadRecord` if it is corrupt."""
-    raw = await namespace.client.hget(namespace.keys("snapshots"), id)
+    (raw,) = await _read_some(namespace, [id.encode()], new_pace())
     return None if raw is None else records.decode(raw)
+
+
+async def _read_some(namespace: Namespace, ids: list[bytes], pace: Pace) -> list[bytes | None]:
+    """The first, and those after it that fit in one piece with it."""
+    start, expected = b"", 0
+    while True:
+        began = time.monotonic()
+        try:
+            left, pieces = await namespace.run(_PIECES, len(start), pace.bytes, *ids)
+        except REDIS_ERRORS:
+            pace.failed()
+            raise
+        pace.took(sum(len(each or b"") for each in pieces), time.monotonic() - began)
+        if start and len(pieces[0] or b"") + left != expected:
+            start = b""  # It was dropped or replaced meanwhile.
+        elif left:
+            start, expected = start + pieces[0], left
+        else:
+            return [start + pieces[0] if start else pieces[0], *pieces[1:]]
 
 
 async def snapshot_ids(namespace: Namespace, prefix: str) -> set[str]:
