@@ -21,6 +21,14 @@ def make_client(address: RedisAddress, timeout: float, route: Route | None = Non
     return _plain_client(client_options(address, timeout))
 
 
+def open_connection(address: RedisAddress, timeout: float, node: Node | None) -> Any:
+    """One that has logged in, and belongs to no client."""
+    client: Any = _plain_client(client_options(address, timeout, node))
+    connection = client.connection_pool.make_connection()
+    connection.connect()
+    return connection
+
+
 def _plain_client(options: dict[str, Any]) -> redis.Redis:
     return redis.Redis(retry=Retry(NoBackoff(), 0), **options)
 

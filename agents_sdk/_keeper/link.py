@@ -4,7 +4,7 @@ import math
 import random
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -12,18 +12,21 @@ from typing import Any
 import redis
 
 from agents_sdk._errands import THREAD_PREFIX
-from agents_sdk._keeper.client import make_client
+from agents_sdk._keeper.client import make_client, open_connection
+from agents_sdk._keeper.end_notices import EndNotices
 from agents_sdk._keeper.outbox import CHUNK_ITEMS_MAX
-from agents_sdk.wire.address import RedisAddress
+from agents_sdk._state import Holder
+from agents_sdk.wire.address import Node, RedisAddress
 from agents_sdk.wire.connecting import cause_of, mend_for, problem_of
 from agents_sdk.wire.keys import Keys
 from agents_sdk.wire.route import Route
-from agents_sdk.wire.scripts import BEAT, Script
+from agents_sdk.wire.scripts import BEAT, ENDED, Script
 
 _TIMEOUT_SECONDS_MIN = 1.0
 _TIMEOUT_SECONDS_MAX = 5.0
 _BYTES_A_SECOND_MIN = 4_096
 _BELL_WAIT_SECONDS = 10
+_FIRST_BEAT_WAIT_SECONDS = 0.5
 _SENTINEL_POLL_SECONDS_MAX = 1.0
 _BACKOFF_SECONDS_MIN = 0.02
 _BACKOFF_SECONDS_MAX = 1.0
@@ -42,10 +45,11 @@ class Link:
     """Posts `reply` for each chunk, `failure` for each try that fails, and `commands`."""
 
     def __init__(
-        self, address: RedisAddress, keys: Keys, holder_id: str, lease: float, post: Post
+        self, address: RedisAddress, keys: Keys, holder: Holder, lease: float, post: Post
     ) -> None:
         self._address = address
-        self._meta, self._bell = keys.meta, keys("bell", holder_id)
+        self._meta, self._bell = keys.meta, keys("bell", holder.id)
+        self._holder_id = holder.id
         self._post = post
         # A lost reply, and the tries after it, must fit well within one lease. But a slow link
         # needs its second, so a short lease tries again on another connection while it waits.
@@ -61,6 +65,9 @@ class Link:
         self._closed = threading.Event()
         self._random = random.Random()
         self._listener: redis.Redis | None = None
+        self.notices = EndNotices(holder, self._notice_command)
+        self._notices_node: Node | None = None
+        self._has_tried_notices = threading.Event()
 
     def send(self, chunk: str) -> None:
         """One at a time: the next may follow once this one's `reply` has been posted."""
@@ -76,6 +83,8 @@ class Link:
         disconnect(self._listener)
 
     def run_sender(self) -> None:
+        # Redis should not hear that a session began before it can be told that it ended.
+        self._has_tried_notices.wait(_FIRST_BEAT_WAIT_SECONDS)
         if self._patience < self._timeout:
             name = f"{THREAD_PREFIX}-second-sender"
             with suppress(RuntimeError):  # Out of threads. One sender does, but for a lost reply.
@@ -148,8 +157,9 @@ class Link:
                 self._listener = client
                 # After a manual failover the old primary takes beats for a while, and only
                 # Sentinel knows better. It is asked from here, where a delay holds up no beat.
-                if self._polls_sentinel:
+                if self._polls_sentinel or (self._route and self._route.is_doubted):
                     client.ask_the_way()
+                self._connect_notices()
                 if rung := client.blpop([self._bell], self._bell_wait):
                     self._post("commands", [rung[1]])
                     while more := client.lpop(self._bell, CHUNK_ITEMS_MAX):
@@ -157,9 +167,28 @@ class Link:
                 failures = 0
             except Exception as error:
                 failures += 1
+                self._has_tried_notices.set()
                 self.warn("Commands will come only with each beat", error)
+                if cause_of(error) is None:
+                    self.notices.hang_up()  # What broke one connection has likely broken both.
                 self.back_off(failures)
         disconnect(self._listener)
+        self.notices.hang_up()
+
+    def _connect_notices(self) -> None:
+        try:
+            node = self._route.node_for([self._meta]) if self._route else None
+            if node != self._notices_node or not self.notices.is_connected():
+                self.notices.use(open_connection(self._address, self._timeout, node))
+                self._notices_node = node
+        except Exception as error:
+            self.warn("A session's end will be told only with the next beat", error)
+        self._has_tried_notices.set()
+
+    def _notice_command(self, ended: str, aborted: str) -> Sequence[object]:
+        # The whole script, since nobody waits for the reply that would ask for it.
+        command = "EVAL", ENDED.source, 1, self._meta, self._holder_id, ended, aborted
+        return self._route.prepared(command) if self._route else command
 
     def warn(self, consequence: str, error: Exception) -> None:
         """That Redis is away is for the beats to say."""

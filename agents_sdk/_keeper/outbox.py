@@ -37,6 +37,8 @@ class Chunk:
     is_empty: bool
     irreplaceable: list[Item]
     """The items that cannot be made anew, should Redis ask for everything again."""
+    filed: list[int]
+    closed: list[int]
 
 
 class Outbox:
@@ -196,7 +198,9 @@ class Outbox:
             # One lone surrogate, say in the host's name, would make the chunk unsendable for ever.
             text = encode(chunk).encode(errors="replace").decode()
             irreplaceable = [each for each in part if each[0] in ("report", "ended")]
-            self.chunks.append(Chunk(text, not part, irreplaceable))
+            filed = [int(each[1]) for each in part if each[0] == "run"]
+            closed = [int(each[1]) for each in part if each[0] == "close"]
+            self.chunks.append(Chunk(text, not part, irreplaceable, filed, closed))
             part.clear()  # Before the next is made, for the collector's sake.
 
     def start_over(self, stored_number: int, stored_runs: Iterable[str]) -> None:

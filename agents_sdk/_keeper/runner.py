@@ -39,7 +39,8 @@ class Runner:
         errands = Errands()
         self._presence = Presence(errands, str(address), keys.namespace)
         self._keeper = self.keeper_type(self.holder, settings, errands, self._presence)
-        self._link = Link(address, keys, self.holder.id, settings.lease, self._post)
+        self._link = Link(address, keys, self.holder, settings.lease, self._post)
+        self.holder.tell_end = self._link.notices.ended
         self._uploader = Uploader(self._link, settings.lease, self._post)
         self._supervised = Supervised(self._keeper, self.holder, settings, self._presence)
         self._keeper.give_way = self._give_way
@@ -110,7 +111,10 @@ class Runner:
                     break
                 if keeper.outbox.chunks and not self._is_sending:
                     self._is_sending = True
+                    self._link.notices.filing(keeper.outbox.chunks[0].filed)
                     self._link.send(keeper.outbox.chunks[0].text)
+                if keeper.incidents.leaked:
+                    self._link.notices.take_back(keeper.incidents.leaked.keys())
                 self._upload()
                 self._supervised.tell()
                 self._read_messages(turn_at - time.monotonic())
@@ -131,6 +135,15 @@ class Runner:
             uploader.send(call)
         else:
             uploader.pace.rest()
+
+    def _hear_reply(self, reply: list[Any]) -> None:
+        self._is_sending = False
+        chunk, notices = self._keeper.outbox.chunks[0], self._link.notices
+        self._keeper.hear_reply(reply)
+        if reply[0] == "ok":
+            notices.closed(chunk.closed)
+        else:
+            notices.keep_only({int(run) for run in reply[2] if run.isdigit()})
 
     def _hear_of_upload(self, reply: list[int] | None) -> None:
         self._is_uploading = False
@@ -158,8 +171,7 @@ class Runner:
 
     def _take(self, kind: str, content: Any) -> None:
         if kind == "reply":
-            self._is_sending = False
-            self._keeper.hear_reply(content)
+            self._hear_reply(content)
         elif kind == "uploaded":
             self._hear_of_upload(content)
         elif kind == "commands":

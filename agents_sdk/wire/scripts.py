@@ -12,3 +12,4 @@ class Script:
 
 BEAT = Script("agents_sdk.wire", "beat.lua")
 UPLOAD = Script("agents_sdk.wire", "upload.lua")
+ENDED = Script("agents_sdk.wire", "ended.lua")

@@ -141,7 +141,7 @@ class Scanner:
         await self.apply(term, list(findings.follow_ups()))
         # A holder's last reports must be in before its open incidents are ended for it.
         if findings.gone and len(due.reports) < BATCH_MAX:
-            self.tally.count_given_up(*await term.forget(findings.gone))
+            self.tally.count_given_up(await term.forget(findings.gone))
             self.events_appended.set()
         return bool(due.silent) or max(len(due.reports), findings.overdue_count) >= BATCH_MAX
 

@@ -56,7 +56,7 @@ class Tally:
         elif type in self.events:
             self.events[type] += 1
 
-    def count_given_up(self, appended: int, lost: int) -> None:
+    def count_given_up(self, types: list[str]) -> None:
         """Incidents that Redis ended for a holder that is gone."""
-        self.events["session_lost"] += lost
-        self.events["session_ended"] += appended - lost
+        for type in types:
+            self.events[type] += 1

@@ -2,7 +2,7 @@
 -- if its guard still holds, and an incident gets each type of event once.
 --
 -- ARGV[2]  JSON list of {guard, subject?, type?, head?, base?, opening?, final?, export?, command?, later?}
--- ARGV[3]  JSON: {session_lost, session_ended}, the heads of those events
+-- ARGV[3]  JSON: {session_lost, session_ended, session_aborted}, the heads of those events
 --
 -- Returns {'deposed'}, or {'ok', {for each change: its subject if it appended an event, 0 if not,
 -- or {the text of an error}}}
@@ -30,7 +30,7 @@ function guards.overdue(holder, run, digest)
 end
 
 function guards.silent(holder, run)
-  return is_silent(holder) and redis.call('HEXISTS', prefix .. 'runs:' .. holder, run) == 1
+  return is_silent(holder) and redis.call('HEXISTS', prefix .. 'runs:' .. holder, run) == 1 and not aborted_runs(holder)[run]
 end
 
 -- Notes how far the verdicts on a silent holder have come. After the last, it has time to return.

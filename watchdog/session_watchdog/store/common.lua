@@ -63,11 +63,30 @@ local function close_incident(id, type)
   end
 end
 
+local function remove_run(holder, run)
+  local run_id = holder .. '-' .. run
+  pcall(function()
+    local record = redis.call('HGET', prefix .. 'runs:' .. holder, run)
+    if record then redis.call('ZREM', prefix .. 'sessions', cjson.decode(record).id .. '\255' .. run_id) end
+  end)
+  redis.call('HDEL', prefix .. 'runs:' .. holder, run)
+  redis.call('ZREM', prefix .. 'leases:' .. holder, run)
+  if redis.call('HDEL', prefix .. 'waits', run_id) == 1 then redis.call('HINCRBY', meta, 'waitsVersion', 1) end
+end
+
+-- The runs whose blocks an abort has ended, by the holder's last notice. See `ended.lua`.
+local aborted_runs = once(function(holder)
+  local runs, text = {}, redis.pcall('HGET', prefix .. 'holder:' .. holder, 'aborted')
+  for run in string.gmatch(type(text) == 'string' and text or '', '%w+') do runs[run] = true end
+  return runs
+end)
+
 -- Ends an incident that its holder never will. `heads` has the head of each possible event.
 -- Returns the type of the event, if it appended one.
 local function give_up(holder, id, run, heads)
   local incident = prefix .. 'incident:' .. id
   local type = redis.call('HEXISTS', prefix .. 'runs:' .. holder, run) == 1 and 'session_lost' or 'session_ended'
+  if aborted_runs(holder)[run] then type = 'session_aborted' end
   redis.call('HDEL', prefix .. 'open:' .. holder, id)
   local base = redis.call('TYPE', incident).ok == 'hash' and redis.call('HGET', incident, 'base')
   if not base then return nil end

@@ -1,35 +1,25 @@
 -- Clears away holders whose time has run out, a bounded part at a time, and ends their incidents.
 --
--- ARGV[2]  JSON: {holders, session_lost, session_ended}; the last two are the heads of events
+-- ARGV[2]  JSON: {holders, session_lost, session_ended, session_aborted}; the last three are the heads of events
 -- ARGV[3]  the most incidents and runs to clear
 --
--- Returns {'deposed'}, or {'ok', the number of events appended, how many of those are `session_lost`}
+-- Returns {'deposed'}, or {'ok', {the type of each event that it appended}}
 
 if not leads() then return {'deposed'} end
-local request, left, appended, lost = cjson.decode(ARGV[2]), tonumber(ARGV[3]), 0, 0
+local request, left, appended = cjson.decode(ARGV[2]), tonumber(ARGV[3]), {}
 
 local function end_incidents(id)
   local open = redis.call('HRANDFIELD', prefix .. 'open:' .. id, left, 'WITHVALUES')
   for i = 1, #open, 2 do
-    local type = give_up(id, open[i], open[i + 1], request)
-    if type then appended = appended + 1 end
-    if type == 'session_lost' then lost = lost + 1 end
+    appended[#appended + 1] = give_up(id, open[i], open[i + 1], request)
   end
   left = left - #open / 2
 end
 
 local function remove_runs(id)
-  local runs = redis.call('HRANDFIELD', prefix .. 'runs:' .. id, left, 'WITHVALUES')
-  for i = 1, #runs, 2 do
-    local run_id = id .. '-' .. runs[i]
-    pcall(function()
-      redis.call('ZREM', prefix .. 'sessions', cjson.decode(runs[i + 1]).id .. '\255' .. run_id)
-    end)
-    redis.call('HDEL', prefix .. 'runs:' .. id, runs[i])
-    redis.call('ZREM', prefix .. 'leases:' .. id, runs[i])
-    if redis.call('HDEL', prefix .. 'waits', run_id) == 1 then redis.call('HINCRBY', meta, 'waitsVersion', 1) end
-  end
-  left = left - #runs / 2
+  local runs = redis.call('HRANDFIELD', prefix .. 'runs:' .. id, left)
+  for _, run in ipairs(runs) do remove_run(id, run) end
+  left = left - #runs
 end
 
 -- Returns whether nothing is left.
@@ -57,4 +47,4 @@ for _, id in ipairs(request.holders) do
     end
   end
 end
-return {'ok', appended, lost}
+return {'ok', appended}

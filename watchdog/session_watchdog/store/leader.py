@@ -65,8 +65,11 @@ def _argument(document: object) -> bytes:
 
 
 def _given_up_heads() -> Json:
-    types = "session_lost", "session_ended"
-    return {type: encode(events.head(type, events.FINAL_SUMMARIES[type])) for type in types}
+    extras: Json = {"session_lost": {}, "session_ended": {}, "session_aborted": {"strayTasks": []}}
+    return {
+        type: encode(events.head(type, events.FINAL_SUMMARIES[type], **extra))
+        for type, extra in extras.items()
+    }
 
 
 def _history_lost() -> tuple[str, str]:
@@ -112,10 +115,10 @@ class Term:
         documents = [{"guard": guard, **self._document(change)} for guard, change in changes]
         return list((await self._run(_APPLY, _argument(documents), encode(_given_up_heads())))[0])
 
-    async def forget(self, holder_ids: Sequence[str]) -> list[int]:
-        """How many events it appended, and how many of those are `session_lost`."""
+    async def forget(self, holder_ids: Sequence[str]) -> list[str]:
+        """Returns the type of each event that it appended."""
         request = _argument({"holders": holder_ids, **_given_up_heads()})
-        return await self._run(_FORGET, request, BATCH_MAX)
+        return [each.decode() for each in (await self._run(_FORGET, request, BATCH_MAX))[0]]
 
     async def release_aborts(self, most: int) -> int:
         return int((await self._run(_RELEASE, most))[0])

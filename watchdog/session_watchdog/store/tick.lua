@@ -72,6 +72,9 @@ local function overdue_of(id, count)
 end
 
 local function silence_of(id, deadline, count)
+  -- These had ended before their process fell silent. See `ended.lua`.
+  for run in string.gmatch(redis.call('HGET', prefix .. 'holder:' .. id, 'ended') or '', '%w+') do remove_run(id, run) end
+  redis.call('HDEL', prefix .. 'holder:' .. id, 'ended')
   local facts = redis.call('HMGET', prefix .. 'holder:' .. id, 'v', 'about', 'clock', 'number', 'silentAt', 'cursor')
   local page = facts[5] and {'0', {}} or redis.call('HSCAN', prefix .. 'runs:' .. id, facts[6] or 0, 'COUNT', count)
   return {id, facts, deadline, page[1], page[2]}

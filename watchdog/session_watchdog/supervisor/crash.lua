@@ -19,4 +19,8 @@ if ARGV[3] ~= '' then about.signal = ARGV[3] end
 redis.call('HSET', holder, 'leaseMs', 0, 'about', cjson.encode(about))
 redis.call('ZADD', prefix .. 'heard', redis.call('TIME')[1], id)
 redis.call('ZREM', prefix .. 'silence', id)
-return redis.call('HLEN', prefix .. 'runs:' .. id)
+local left_open, notice = redis.call('HLEN', prefix .. 'runs:' .. id), redis.call('HMGET', holder, 'ended', 'aborted')
+for run in string.gmatch((notice[1] or '') .. ' ' .. (notice[2] or ''), '%w+') do
+  left_open = left_open - redis.call('HEXISTS', prefix .. 'runs:' .. id, run)
+end
+return left_open
