@@ -106,7 +106,8 @@ def close_run(run: Run) -> Stop | None:
     if current.get().run is run:
         current.set(innermost_open(root.outer))
     run.mark_urgent()
-    # A process may be ended right after its only session, as a pool's worker is.
+    # A process may be ended right after a session, as a pool's worker is.
+    run.holder.tell_end(run)
     if stop is not None or (run.deadline != math.inf and len(run.holder.runs) == 1):
         run.call_keeper()
     if run.end_trace is not None:

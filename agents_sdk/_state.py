@@ -59,6 +59,8 @@ class Holder:
         self.wake = wake
         self.is_observed: Callable[[], bool] = lambda: False
         """Whether the daemon's policy is to abort nothing."""
+        self.tell_end: Callable[[Run], None] = lambda run: None
+        """Lets Redis know of a run that has just closed. It never waits."""
         self.closed = False
         self.numbers = itertools.count(1)
         self.runs: dict[int, Run] = {}

@@ -43,6 +43,8 @@ class EndNotices:
         """From the thread that has just closed the run."""
         if run.number in self._open and not self._holder.closed:
             self._ended[run.number] = run.stop is not None
+            if run.number not in self._open and run.number not in self._holder.runs:
+                self._ended.pop(run.number, None)  # A beat has closed it meanwhile.
             self._open.discard(run.number)
             if len(self._ended) <= SINGLE_NOTICES_MAX or not self._open:
                 with self._lock:
@@ -115,7 +117,7 @@ class EndNotices:
             self._send_rest(line)
         except _WOULD_BLOCK:
             pass
-        except OSError:
+        except Exception:
             self._socket = None
         finally:
             self._is_writing = False
