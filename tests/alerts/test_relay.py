@@ -1,6 +1,7 @@
 import asyncio
 import json
 import signal
+from urllib.parse import unquote
 
 import pytest
 
@@ -8,6 +9,13 @@ from session_watchdog.mqtt import visit
 from session_watchdog.mqtt.address import BrokerAddress
 from session_watchdog.mqtt.probe import check_broker
 from session_watchdog.store.log import SET_ASIDE_BYTES_MAX, SET_ASIDE_MAX
+from support.strict_broker import (
+    HANG_UP,
+    QUOTA_EXCEEDED,
+    TOPIC_NAME_INVALID,
+    UNSPECIFIED_ERROR,
+    start_strict_broker,
+)
 from support.waiting import until
 
 OPEN = "allow_anonymous true"
@@ -56,45 +64,88 @@ async def test_events_wait_for_a_broker_that_is_down(private_log):
     await until(lambda: log.sent == 3)
 
 
-async def test_a_refused_event_is_kept_and_is_not_overtaken(private_log, listen, tmp_path):
+@pytest.mark.parametrize("denied", [{"service": "denied"}, {"sessionId": "denied"}])
+async def test_refused_events_hold_up_no_other_and_follow_even_after_a_restart(
+    private_log, listen, tmp_path, denied
+):
     rights = tmp_path / "acl"
     rights.write_text(
-        "topic read #\ntopic write watchdog/+/status\ntopic write watchdog/+/+/ok/+\n"
+        "topic readwrite #\ntopic deny watchdog/+/+/denied/+\ntopic deny watchdog/+/+/+/denied\n"
     )
-    log = await private_log(OPEN, f"acl_file {rights}", "log_type all")
+    log = await private_log(OPEN, f"acl_file {rights}")
     alerts = listen(log)
-    log.append(2, service="ok")
-    log.append(1, service="denied")
-    log.append(60, service="ok")
+    log.append(2)
+    log.append(600, **denied)
+    log.append(60)
     await log.start_relay()
-    await until(lambda: alerts.state == "degraded" and log.broker.log.count("Denied PUBLISH") >= 3)
-    assert (alerts.statuses[-1]["reason"], log.sent) == ("publish_refused", 2)
+    await until(lambda: log.sent == 662 and alerts.of(seq=662) and alerts.state == "degraded")
+    others = [1, 2, *range(603, 663)]
+    assert (numbers(alerts), alerts.statuses[-1]["reason"]) == (others, "publish_refused")
     problem = await check_broker(BrokerAddress.parse(log.broker.url), log.namespace)
     assert "event 3 (not authorized)" in problem
     assert f"write watchdog/{log.namespace}/#" in problem
 
+    log.relay_task.cancel()
+    await asyncio.wait([log.relay_task])
     rights.write_text("topic readwrite #\n")
     log.broker.popen.send_signal(signal.SIGHUP)
-    await until(lambda: log.sent == 63 and alerts.of(seq=63) and alerts.state == "online")
-    assert numbers(alerts) == list(range(1, 64))
+    await log.start_relay()
+    await until(lambda: alerts.of(seq=602) and not log.client.exists(log.keys("refused")))
+    await until(lambda: alerts.state == "online")
+    assert numbers(alerts) == [*others, *range(3, 603)]
 
 
-async def test_a_refusal_that_nothing_foretold_loses_and_doubles_nothing(
+async def test_a_refused_event_that_the_log_drops_is_announced_as_lost(
     private_log, listen, tmp_path
 ):
     rights = tmp_path / "acl"
     rights.write_text("topic readwrite #\ntopic deny watchdog/+/+/+/denied\n")
     log = await private_log(OPEN, f"acl_file {rights}")
     alerts = listen(log)
-    log.append(2, sessionId="a-longer-name")
-    log.append(1, sessionId="denied")
-    log.append(60)
+    log.append(3, sessionId="denied")
+    log.append()
     await log.start_relay()
-    await until(lambda: alerts.state == "degraded")
-    rights.write_text("topic readwrite #\n")
-    log.broker.popen.send_signal(signal.SIGHUP)
-    await until(lambda: log.sent == 63 and alerts.of(seq=63) and alerts.state == "online")
-    assert sorted(numbers(alerts)) == list(range(1, 64))
+    await until(lambda: log.sent == 4)
+    log.client.xtrim(log.keys("events"), 1, approximate=False)
+    assert "dropped 3 events" in (await alerts.until("history_lost"))["summary"]
+    await until(lambda: alerts.state == "online")
+
+
+@pytest.mark.parametrize("answer", [HANG_UP, TOPIC_NAME_INVALID])
+async def test_a_topic_too_long_for_the_broker_is_shortened(log, listen, answer):
+    alerts = listen(log)
+    names = ["x" * 255 + "a", "x" * 255 + "b", "語" * 85, "ticket"]
+    for name in names:
+        log.append(sessionId=name)
+    log.append(sessionId="語" * 85, service="語" * 85)
+    refusals = await start_strict_broker(log, lambda topic: len(topic) > 256 and answer)
+    await until(lambda: log.sent == 5 and alerts.of(seq=5) and alerts.state == "online")
+    assert [each["sessionId"] for each in alerts.events] == [*names, "語" * 85]
+    assert not any("cut" in each for each in alerts.events)
+    assert len({*alerts.topics}) == 5 and alerts.topics[3].endswith("/support/ticket")
+    assert unquote(alerts.topics[2], errors="strict").rpartition("/")[2].startswith("語語")
+    assert len(refusals) == 2
+
+
+async def test_a_broker_that_takes_long_topics_gets_them_whole(log, listen):
+    alerts = listen(log)
+    log.append(sessionId="x" * 256)
+    await log.start_relay()
+    await until(lambda: alerts.events)
+    assert alerts.topics[0].endswith("/" + "x" * 256)
+
+
+@pytest.mark.parametrize("answer", [HANG_UP, UNSPECIFIED_ERROR, QUOTA_EXCEEDED])
+async def test_an_event_that_never_passes_holds_up_no_other(log, listen, answer, monkeypatch):
+    monkeypatch.setattr(visit, "ROUND_SECONDS", 0.02)
+    alerts, bad = listen(log), {"bad"}
+    log.append(sessionId="bad")
+    log.append(30)
+    await start_strict_broker(log, lambda topic: topic.rpartition("/")[2] in bad and answer)
+    await until(lambda: log.sent == 31 and alerts.of(seq=31) and alerts.state == "degraded")
+    assert sorted({*numbers(alerts)}) == list(range(2, 32))
+    bad.clear()
+    await until(lambda: alerts.of(seq=1) and alerts.state == "online")
 
 
 async def test_when_all_were_refused_all_follow_in_order(private_log, listen, tmp_path):
@@ -104,11 +155,16 @@ async def test_when_all_were_refused_all_follow_in_order(private_log, listen, tm
     alerts = listen(log)
     await log.start_relay()
     log.append(100)
-    await until(lambda: alerts.state == "degraded")
+    await until(
+        lambda: alerts.state == "degraded" and len(log.relay._backlog.refused.numbers) == 100
+    )
+    assert log.sent == 0
     rights.write_text("topic readwrite #\n")
     log.broker.popen.send_signal(signal.SIGHUP)
-    await until(lambda: alerts.of(seq=100))
-    assert numbers(alerts) == list(range(1, 101))
+    await until(lambda: "Reloading" in log.broker.log)
+    log.append()
+    await until(lambda: alerts.of(seq=101))
+    assert numbers(alerts) == list(range(1, 102))
 
 
 @pytest.mark.parametrize("limit", ["max_packet_size 2000", "message_size_limit 2000"])

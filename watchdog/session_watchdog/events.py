@@ -4,14 +4,18 @@ An event is joined from three parts as it enters the log: its `head`, the log's 
 number, and the `base` that all events of one incident share.
 """
 
+import hashlib
+import re
 from datetime import UTC, datetime
 from functools import lru_cache
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from agents_sdk.wire import Json
 from session_watchdog.records import Cause, Run
 
 SCHEMA_VERSION = 1
+SHORT_TOPIC_BYTES = 256
+_DIGEST_DIGITS = 12
 
 ABORT = "SAFE_ABORT_AND_INTERVENE"
 INVESTIGATE = "INVESTIGATE"
@@ -79,6 +83,19 @@ def level(value: str | None) -> str:
 def topic(namespace: str, event: Json) -> str:
     levels = namespace, event["type"], event["service"], event["sessionId"]
     return "/".join(("watchdog", *map(level, levels)))
+
+
+def short_topic(topic: str) -> str:
+    """For a broker with a limit. The session's level gives way first, and then the service's."""
+    levels = topic.split("/")
+    for index in (-1, -2):
+        excess, whole = len("/".join(levels)) - SHORT_TOPIC_BYTES, levels[index]
+        mark = "~" + hashlib.sha256(whole.encode()).hexdigest()[:_DIGEST_DIGITS]
+        if excess > 0 and len(whole) > len(mark):
+            start = whole[: max(len(whole) - excess - len(mark), 0)]
+            start = re.sub("%.?$", "", start)  # It must not end inside an escape, or a character.
+            levels[index] = quote(unquote(start, errors="ignore"), safe="") + mark
+    return "/".join(levels)
 
 
 def status_topic(namespace: str) -> str:

@@ -25,7 +25,7 @@ return {
   size('ZCARD', 'sessions'),
   holders,
   math.max(size('ZCARD', 'incidents') - size('LLEN', 'closed'), 0),
-  math.max((tonumber(seq) or 0) - (tonumber(sent) or 0), 0),
+  math.max((tonumber(seq) or 0) - (tonumber(sent) or 0), 0) + size('ZCARD', 'refused'),
   size('ZCARD', 'export-order'),
   size('LLEN', 'held-back'),
   size('ZCARD', 'requests-pending'),

@@ -1,6 +1,8 @@
 """One term's events on their way from the log to the broker, and the mark of how far they came."""
 
 import asyncio
+import time
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,13 +10,22 @@ from dataclasses import dataclass
 from agents_sdk.wire import encode
 from session_watchdog import events
 from session_watchdog.mqtt.event import decode_event
+from session_watchdog.mqtt.refused import Refused
 from session_watchdog.records import BadRecord
 from session_watchdog.scanner import Scanner
 from session_watchdog.store.client import REDIS_ERRORS
 from session_watchdog.store.leader import Deposed, Term
-from session_watchdog.store.log import SET_ASIDE_MAX, Entry, events_after, last_sent, set_aside
+from session_watchdog.store.log import (
+    SET_ASIDE_MAX,
+    Entry,
+    events_after,
+    last_sent,
+    refused_events,
+    set_aside,
+)
 
 BATCH_MAX = 500
+STRIKES_MAX = 5
 _TOPIC_BYTES_MAX = 65_535
 _HEADER_BYTES_MAX = 10
 _RETRY_SECONDS = 0.1
@@ -29,9 +40,13 @@ class Letter:
     topic: str
     payload: bytes
     is_done: bool = False
+    is_refused: bool = False
     is_cut: bool = False
+    has_short_topic: bool = False
     strikes: int = 0
-    """How often the broker would not take it, for a reason that may be its size."""
+    """How often the broker would not take it, for a reason that may be its size or its topic's."""
+    waits: int = 0
+    """How often it met a quota that had run out."""
 
     @property
     def size(self) -> int:
@@ -41,6 +56,9 @@ class Letter:
     def kind(self) -> str:
         """Its type and service, which is what a broker's rules tell apart."""
         return self.topic.rpartition("/")[0]
+
+    def shorten_topic(self) -> None:
+        self.topic, self.has_short_topic = events.short_topic(self.topic), True
 
     def cut(self) -> None:
         """Leaves the same fields, with lists and labels emptied and long texts shortened."""
@@ -64,10 +82,14 @@ class Backlog:
         self.letters: deque[Letter] = deque()
         """In order, from the first that is not done."""
         self.acknowledged: int | None = None
+        self.refused = Refused()
+        self.needs_short_topics = False
         self.read_problem: str | None = None
         self.on_letters: Callable[[list[Letter]], None] = lambda letters: None
         self._scanner = scanner
         self._read_to = self._marked = 0
+        self._gone = 0
+        """Refused events that the log has dropped, and that Redis has yet to count as lost."""
         self._has_room = asyncio.Event()
         self._has_moved = asyncio.Event()
         self._aside: deque[Entry] = deque(maxlen=SET_ASIDE_MAX)
@@ -76,10 +98,19 @@ class Backlog:
         """To be called once letters are done."""
         letters = self.letters
         while letters and letters[0].is_done:
-            self.acknowledged = letters.popleft().seq
-            self._has_moved.set()
+            letter = letters.popleft()
+            # While the broker refuses all, the mark stands still, and they all count as unsent.
+            if not letter.is_refused:
+                self.refused.remove([letter.seq])
+                self.acknowledged = max(self.acknowledged or 0, letter.seq)
+                self._has_moved.set()
         if len(letters) < BATCH_MAX:
             self._has_room.set()
+
+    def step_over(self, letter: Letter, problem: str, hangs_up: bool) -> None:
+        """Later events go ahead of one that the broker refuses, and it is tried again."""
+        letter.is_done = letter.is_refused = True
+        self.refused.add(letter.seq, problem, hangs_up, time.monotonic())
 
     def put_aside(self, letter: Letter, why: BadRecord) -> None:
         self._scanner.complain(f"event {letter.seq}", why)
@@ -88,9 +119,7 @@ class Backlog:
 
     async def keep_reading(self) -> None:
         while True:
-            while len(self.letters) >= BATCH_MAX:
-                self._has_room.clear()
-                await self._has_room.wait()
+            await self._wait_until_fewer_than(BATCH_MAX)
             self._scanner.events_appended.clear()
             try:
                 has_more = await self._read()
@@ -101,6 +130,11 @@ class Backlog:
             self.read_problem = None
             if not has_more:
                 await self._scanner.events_appended.wait()
+
+    async def _wait_until_fewer_than(self, count: int) -> None:
+        while len(self.letters) >= count:
+            self._has_room.clear()
+            await self._has_room.wait()
 
     async def keep_marking(self) -> None:
         while True:
@@ -114,30 +148,80 @@ class Backlog:
     async def mark(self) -> bool:
         """Returns whether Redis now knows how far the broker has acknowledged."""
         namespace, seq = self.term.namespace, self.acknowledged or 0
+        refused = self.refused
+        changed, gone = {each for each in refused.unstored if each <= seq}, self._gone
+        refused.unstored -= changed
         try:
-            if seq > self._marked:
-                await self.term.mark_sent(seq)
-                self._marked = seq
+            if seq > self._marked or changed:
+                added = {each for each in changed if each in refused}
+                await self.term.mark_sent(seq, added, changed - added, gone)
+                self._marked, self._gone, changed = seq, self._gone - gone, set()
             while self._aside:
                 await set_aside(namespace, self._aside.popleft())
         except (Deposed, *REDIS_ERRORS):
             return False
+        finally:
+            refused.unstored |= changed
         return True
 
     async def _read(self) -> bool:
         namespace = self.term.namespace
         if self.acknowledged is None:
-            self.acknowledged = self._read_to = self._marked = await last_sent(namespace)
+            sent = await last_sent(namespace)
+            self.refused.numbers = await refused_events(namespace, sent)
+            self.acknowledged = self._read_to = self._marked = sent
         batch = await events_after(namespace, self._read_to, BATCH_MAX)
-        if self._scanner.leadership.term is not self.term:
-            return False  # The batch may be from the middle of another epoch's log.
-        if batch:
-            self._read_to = batch[-1].seq
-            letters = [self._letter(*each) for each in batch]
-            self.letters.extend(letters)
-            self.on_letters(letters)
-            self.settle()
+        await self._retry_refused(has_newer=bool(batch))
+        if not self._offer([self._letter(*each) for each in batch]):
+            return False
+        self._read_to = batch[-1].seq
         return len(batch) == BATCH_MAX
+
+    def _offer(self, letters: list[Letter]) -> bool:
+        # In another term they may be from the middle of another epoch's log.
+        if not letters or self._scanner.leadership.term is not self.term:
+            return False
+        self.letters.extend(letters)
+        self.on_letters(letters)
+        self.settle()
+        return True
+
+    async def _retry_refused(self, has_newer: bool) -> None:
+        """Once the broker takes one of them, they are all tried, in order."""
+        refused = self.refused
+        for seq in refused.to_try(time.monotonic(), has_newer):
+            if await self._offer_again([seq]):
+                numbers = list(refused.numbers)
+                for start in range(0, len(numbers), BATCH_MAX):
+                    await self._offer_again(numbers[start : start + BATCH_MAX])
+                return
+
+    async def _offer_again(self, numbers: list[int]) -> bool:
+        """Returns once the broker has answered, with whether it took any."""
+        letters: list[Letter] = []
+        while numbers:
+            most = bisect_left(numbers, numbers[0] + BATCH_MAX)
+            span = numbers[most - 1] - numbers[0] + 1
+            found = await events_after(self.term.namespace, numbers[0] - 1, span)
+            end = found[-1].seq if found else self._read_to
+            self._note_gone(numbers[0], end, {each.seq for each in found})
+            wanted = set(numbers)
+            letters += [self._letter(*each) for each in found if each.seq in wanted]
+            numbers = [each for each in numbers if each > end] if found else []
+        for letter in letters:
+            letter.strikes = (STRIKES_MAX - 1) * self.refused.hangs_up
+        if self._offer(letters):
+            await self._wait_until_fewer_than(1)
+        return any(each.is_done and not each.is_refused for each in letters)
+
+    def _note_gone(self, first: int, last: int, present: set[int]) -> None:
+        numbers = self.refused.numbers
+        between = numbers[bisect_left(numbers, first) : bisect_left(numbers, last + 1)]
+        if gone := [each for each in between if each not in present]:
+            # Redis itself counts those that it drops from past the mark.
+            self._gone += sum(each <= self._marked for each in gone)
+            self.refused.remove(gone)
+            self._has_moved.set()
 
     def _letter(self, seq: int, payload: bytes) -> Letter:
         letter = Letter(seq, "", payload)

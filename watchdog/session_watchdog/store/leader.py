@@ -1,7 +1,7 @@
 """What only the leading daemon may do. Each call is one script, which refuses a former leader."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -126,8 +126,10 @@ class Term:
     async def announce_loss(self) -> None:
         await self._run(_LOST, *_history_lost())
 
-    async def mark_sent(self, seq: int) -> None:
-        await self._run(_SENT, seq)
+    async def mark_sent(
+        self, seq: int, refused: Iterable[int] = (), settled: Iterable[int] = (), lost: int = 0
+    ) -> None:
+        await self._run(_SENT, seq, " ".join(map(str, refused)), " ".join(map(str, settled)), lost)
 
     async def resign(self) -> None:
         await self.namespace.run(_RESIGN, self.token)

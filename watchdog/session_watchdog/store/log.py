@@ -28,6 +28,12 @@ async def last_sent(namespace: Namespace) -> int:
     return int(sent) if sent and sent.isdigit() and len(sent) < 17 else 0
 
 
+async def refused_events(namespace: Namespace, up_to: int) -> list[int]:
+    """The numbers of the events that the mark has passed although the broker refused them."""
+    found = await namespace.client.zrangebyscore(namespace.keys("refused"), 1, up_to)
+    return sorted({int(each) for each in found if each.isdigit() and len(each) < 17} - {0})
+
+
 class Position(NamedTuple):
     epoch: str | None
     seq: int

@@ -8,7 +8,7 @@ local SHARED_KEYS = {
   'meta', 'hash', 'heard', 'zset', 'noticed', 'set', 'silence', 'zset', 'due', 'set', 'wake', 'list',
   'sessions', 'zset', 'ended', 'zset', 'waits', 'hash', 'warned', 'zset', 'reports', 'stream',
   'events', 'stream', 'incidents', 'zset', 'closed', 'list', 'held-back', 'list', 'exports', 'hash',
-  'export-order', 'zset', 'snapshots', 'hash', 'snapshot-order', 'list',
+  'export-order', 'zset', 'snapshots', 'hash', 'snapshot-order', 'list', 'refused', 'zset',
   'requests-pending', 'zset', 'requests-due', 'zset', 'requests-settled', 'zset', 'histograms', 'zset',
 }
 local COUNTERS = {
