@@ -98,7 +98,10 @@ function apply.check(id, left)
   local version, outcome, by, reason = unpack(redis.call('HMGET', key_of(id), 'v', 'outcome', 'by', 'reason'))
   -- What a later version wrote is never taken for an answer.
   if tonumber(version) ~= VERSION then return {'pending'} end
-  if outcome then return {outcome, by, reason} end
+  if outcome then
+    redis.pcall('HSET', key_of(id), 'heard', 1)  -- It may now give way, if Redis is short of memory.
+    return {outcome, by, reason}
+  end
   -- The deadline only ever comes nearer, so a restart of the agent does not extend it.
   redis.call('ZADD', due, 'LT', left == cjson.null and '+inf' or watch_clock + left, id)
   if tonumber(redis.call('ZSCORE', due, id)) <= watch_clock then

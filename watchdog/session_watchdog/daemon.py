@@ -25,6 +25,7 @@ from session_watchdog.store.client import (
     explain,
     make_client,
 )
+from session_watchdog.trimmer import Trimmer
 
 _PARTS_STOP_SECONDS = 2.0
 _RESIGN_SECONDS = 1.0
@@ -84,6 +85,7 @@ class Daemon:
             yield f"scanner:{name}", partial(scanner.run, partial(self._notifier.came_round, name))
             yield f"deadlocks:{name}", DeadlockFinder(scanner).run
             yield f"exporter:{name}", Exporter(scanner, folder).run
+            yield f"trimmer:{name}", Trimmer(scanner).run
             yield f"relay:{name}", relay.run
 
     def _announce(self) -> None:

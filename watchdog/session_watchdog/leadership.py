@@ -52,7 +52,11 @@ class Leadership:
         if seen is not None and seen.epoch:
             claim["known"] = {"epoch": seen.epoch, "clock": self.watch_clock_ms}
             if self._clock() - self._seen_since >= TAKEOVER_SECONDS:
-                claim["stalled"] = {"leader": seen.leader, "clock": seen.clock_ms}
+                claim["stalled"] = {
+                    "leader": seen.leader,
+                    "clock": seen.clock_ms,
+                    "fullTicks": seen.full_ticks,
+                }
         standing = await claim_lead(self._namespace, self._token, claim)
         now = self._clock()
         if standing != seen:
@@ -95,7 +99,9 @@ class Leadership:
             # It may have been applied, at a time that is now unknown.
             self._round_trip_ms = TICK_GAP_MS_MAX
             raise
-        if elapsed_ms:
+        if due.is_full:
+            self._ticked_at, self._round_trip_ms = self._clock(), TICK_GAP_MS_MAX
+        elif elapsed_ms:
             # The fraction of a millisecond that was not counted is left for the next tick.
             self._ticked_at += elapsed_ms / 1000
             self._round_trip_ms = math.ceil((self._clock() - self._ticked_at) * 1000)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import structlog
+from redis.exceptions import OutOfMemoryError
 
 from agents_sdk.wire import Json
 from agents_sdk.wire.connecting import CAUSES_AN_OUTAGE_MAX, cause_of
@@ -119,9 +120,12 @@ class Scanner:
             with_reports = not self._burst.is_on
             self._tick_sent_at = self._clock()
             due = await self.leadership.tick(term, with_reports, self.policy().observe)
-            return await self._scan(term, due, with_reports)
+            has_more = await self._scan(term, due, with_reports)
         except Deposed:
             return True
+        if due.is_full:
+            raise OutOfMemoryError("it has reached its maxmemory, and takes no beats")
+        return has_more
 
     async def _scan(self, term: Term, due: Due, with_reports: bool) -> bool:
         self.waits_version = due.waits_version

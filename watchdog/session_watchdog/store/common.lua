@@ -18,11 +18,20 @@ local function server_id()
   return string.match(redis.call('INFO', 'server'), 'run_id:(%x+)')
 end
 
+-- A full Redis refuses a script only at its first write, and only if that write can take memory. The
+-- daemon must work on, since it is by exporting and delivering that it makes room.
+local function write_even_if_full() redis.call('HDEL', meta, '') end
+
+local is_full = false
+
 local function leads()
   local stored = redis.call('HMGET', meta, 'leader', 'server')
   if stored[1] ~= token or stored[2] ~= server_id() then return false end
-  -- A full Redis refuses a script only at its first write, and only if that write can take memory.
-  redis.call('HSET', meta, 'leader', token)
+  is_full = type(redis.pcall('HSET', meta, 'leader', token)) == 'table'
+  if is_full then
+    write_even_if_full()
+    redis.call('HSET', meta, 'leader', token)  -- If it was refused for another cause, this says which.
+  end
   return true
 end
 
@@ -46,21 +55,24 @@ local function append_event(id, head, base)
   local seq = redis.call('HINCRBY', meta, 'seq', 1)
   local event = string.format('{"schemaVersion":1,"id":"%s","epoch":"%s","seq":%d,', id,
     meta_field('epoch'), seq) .. string.sub(head, 2, -2) .. ',' .. string.sub(base, 2)
+  local is_at_bound = seq > EVENTS_MAX and redis.call('XLEN', prefix .. 'events') >= EVENTS_MAX
   redis.call('XADD', prefix .. 'events', 'MAXLEN', EVENTS_MAX, string.format('%d-0', seq), 'event', event)
-  if seq > EVENTS_MAX and seq - EVENTS_MAX > (tonumber(meta_field('sent')) or 0) then
+  if is_at_bound and seq - EVENTS_MAX > (tonumber(meta_field('sent')) or 0) then
     redis.call('HINCRBY', meta, 'eventsDropped', 1)
   end
 end
 
+local function forget_oldest_incident()
+  local oldest = redis.call('LPOP', prefix .. 'closed')
+  redis.call('DEL', prefix .. 'incident:' .. oldest)
+  redis.call('ZREM', prefix .. 'incidents', oldest)
+end
+
 local function close_incident(id, type)
   local incident = prefix .. 'incident:' .. id
-  redis.call('HSET', incident, 'outcome', type)
+  redis.call('HSET', incident, 'outcome', type, 'closedSeq', redis.call('HGET', meta, 'seq') or 0)
   redis.call('HDEL', prefix .. 'open:' .. (redis.call('HGET', incident, 'holder') or ''), id)
-  if redis.call('RPUSH', prefix .. 'closed', id) > CLOSED_INCIDENTS_MAX then
-    local oldest = redis.call('LPOP', prefix .. 'closed')
-    redis.call('DEL', prefix .. 'incident:' .. oldest)
-    redis.call('ZREM', prefix .. 'incidents', oldest)
-  end
+  if redis.call('RPUSH', prefix .. 'closed', id) > CLOSED_INCIDENTS_MAX then forget_oldest_incident() end
 end
 
 local function remove_run(holder, run)

@@ -1,10 +1,10 @@
 -- Takes the lead of the namespace if it is free, and starts a new epoch if Redis may have forgotten.
 --
--- ARGV[2]  JSON: {former, stalled: {leader, clock}?, known: {epoch, clock}?, epoch, head, base}
+-- ARGV[2]  JSON: {former, stalled: {leader, clock, fullTicks}?, known: {epoch, clock}?, epoch, head, base}
 --          `former` is this daemon's last token, `stalled` a leader that it saw stand still,
 --          `known` what it last read here, and `head` and `base` are a `history_lost` event.
 --
--- Returns {'leading' | 'standby', epoch, watch clock, leader}, or {'unsupported', version}
+-- Returns {'leading' | 'standby', epoch, watch clock, leader, fullTicks}, or {'unsupported', version}
 
 local LOST_AFTER_LEASES = 10
 
@@ -23,12 +23,15 @@ if epoch then
 else
   forgot = claim.known ~= nil
 end
+local full_ticks = tonumber(redis.call('HGET', meta, 'fullTicks')) or 0
 local stalled = claim.stalled and claim.stalled.leader == leader and claim.stalled.clock == clock
+  and claim.stalled.fullTicks == full_ticks
 if leader and leader ~= token and leader ~= claim.former and not stalled and not forgot then
-  return {'standby', epoch, clock, leader}
+  return {'standby', epoch, clock, leader, full_ticks}
 end
 
 if forgot or not epoch then epoch = claim.epoch end
+write_even_if_full()
 redis.call('HSET', meta, 'v', VERSION, 'leader', token, 'epoch', epoch, 'server', server_id())
 
 -- Events that outlived their counter, say through eviction, must not make the log refuse new ones.
@@ -48,4 +51,4 @@ if forgot then
   redis.call('HSET', meta, 'forgotAt', clock)
   append_event(epoch .. '.history_lost', claim.head, claim.base)
 end
-return {'leading', epoch, clock, token}
+return {'leading', epoch, clock, token, full_ticks}

@@ -21,7 +21,7 @@ def _script(name: str) -> Script:
 _LEAD = Script(__package__, "common.lua", "mend.lua", "lead.lua")
 _TICK = Script(__package__, "common.lua", "mend.lua", "tick.lua")
 _APPLY, _FORGET, _RELEASE = map(_script, ("apply", "forget", "release"))
-_LOST, _RESIGN, _SENT = map(_script, ("lost", "resign", "sent"))
+_LOST, _RESIGN, _SENT, _TRIM = map(_script, ("lost", "resign", "sent", "trim"))
 
 
 class Deposed(Exception):
@@ -33,6 +33,7 @@ class Standing(NamedTuple):
     epoch: str
     clock_ms: int
     leader: str
+    full_ticks: int = 0
 
 
 class Due(NamedTuple):
@@ -48,6 +49,17 @@ class Due(NamedTuple):
     exports: int
     broken: list[bytes]
     sent: bytes | None
+    is_full: int
+
+
+class Trimmed(NamedTuple):
+    """As trim.lua describes it."""
+
+    maxmemory: int
+    things_gone: int
+    events_lost: int
+    sent: int
+    seq: int
 
 
 def digest(raw: bytes | None) -> str:
@@ -82,7 +94,7 @@ async def claim_lead(namespace: Namespace, token: str, claim: Json) -> Standing:
     reply = await namespace.run(_LEAD, token, encode(claim | {"head": head, "base": base}))
     if reply[0] == b"unsupported":
         return Standing("unsupported", "", 0, "")
-    return Standing(reply[0].decode(), reply[1].decode(), reply[2], reply[3].decode())
+    return Standing(reply[0].decode(), reply[1].decode(), reply[2], reply[3].decode(), reply[4])
 
 
 @dataclass(frozen=True)
@@ -122,6 +134,9 @@ class Term:
 
     async def release_aborts(self, most: int) -> int:
         return int((await self._run(_RELEASE, most))[0])
+
+    async def trim(self, is_broker_stuck: bool) -> Trimmed:
+        return Trimmed(*await self._run(_TRIM, int(is_broker_stuck)))
 
     async def announce_loss(self) -> None:
         await self._run(_LOST, *_history_lost())

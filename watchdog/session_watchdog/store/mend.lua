@@ -13,7 +13,7 @@ local SHARED_KEYS = {
 }
 local COUNTERS = {
   'clock', 'seq', 'sent', 'incidents', 'waitsVersion', 'snapshotBytes', 'requestBytes', 'forgotAt',
-  'eventsDropped', 'reportsDropped', 'holdersDropped', 'keysDropped',
+  'eventsDropped', 'reportsDropped', 'holdersDropped', 'keysDropped', 'fullTicks', 'snapshotRoom', 'trimmed',
 }
 
 -- Returns the names of what it mended.

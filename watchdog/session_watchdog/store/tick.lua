@@ -8,7 +8,7 @@
 -- ARGV[7]  1 if the policy is to observe only
 --
 -- Returns {'deposed'}, or {'ok', overdue, silent, reports, waitsVersion, dropped, held back,
---                          seq, exports, broken, sent}
+--                          seq, exports, broken, sent, 1 if Redis is full}
 --   overdue  {holder, {v, about, clock, ms since that beat}, {run, deadline, ...}, {record, ...}}
 --   silent   {holder, {v, about, clock, number, silentAt, cursor}, deadline, next cursor, {run, record, ...}}
 --   broken   {the name of a key that could not be read, ...}
@@ -20,6 +20,13 @@ local before, clock, round_trip, most = tonumber(ARGV[2]), tonumber(ARGV[3]), to
 local broken = mend()
 local stored = watch_clock()
 if stored < before or not leads() then return {'deposed'} end
+
+-- A full Redis takes no beats, so the clock stands still and nobody is judged. Reports are still read.
+-- A standby tells by `fullTicks` that the leader lives.
+if is_full then
+  clock, most = stored, 0
+  redis.call('HINCRBY', meta, 'fullTicks', 1)
+end
 
 -- A holder's lease counts from the tick that found its beat, plus that tick's round trip, which is
 -- known only now. So it passes from `heard` through `noticed` to `silence`, and never ends early.
@@ -117,8 +124,10 @@ local state = redis.call('HMGET', meta, 'waitsVersion', 'seq', 'sent', 'eventsDr
   'holdersDropped', 'keysDropped')
 -- Losses are announced once the log has room again, or the announcement might be dropped too.
 local has_room = (tonumber(state[2]) or 0) - (tonumber(state[3]) or 0) < EVENTS_MAX / 2
+local first = has_room and state[4] and redis.call('XRANGE', prefix .. 'events', '-', '+', 'COUNT', 1)[1]
+if first and tonumber(string.match(first[1], '%d+')) > (tonumber(state[3]) or 0) + 1 then has_room = false end
 return {
   'ok', overdue, silent, redis.call('XRANGE', prefix .. 'reports', '-', '+', 'COUNT', ARGV[6]) or {}, state[1],
   has_room and {state[4], state[5], state[6], state[7]} or {}, redis.call('LLEN', prefix .. 'held-back'),
-  state[2], redis.call('ZCARD', prefix .. 'export-order'), broken, state[3],
+  state[2], redis.call('ZCARD', prefix .. 'export-order'), broken, state[3], is_full and 1 or 0,
 }
