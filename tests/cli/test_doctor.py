@@ -63,6 +63,8 @@ def test_bad_settings_are_a_finding(idle_stack, tmp_path):
     [
         ("ACL SETUSER default -eval -evalsha", "EVALSHA"),
         ("ACL SETUSER default -info", "+info"),
+        ("ACL SETUSER default -time", "+time"),
+        ("ACL SETUSER default -hmget", "+hmget"),
         ("CONFIG SET maxmemory 1", "Raise its maxmemory"),
         ("REPLICAOF 127.0.0.1 {unused_port}", "primary"),
     ],

@@ -6,8 +6,11 @@ import shutil
 import pytest
 import redis
 
+from agents_sdk.wire.address import RedisAddress
 from deployments.checks import free_a_hang, listed_sessions, start_agent
 from deployments.topologies import PASSWORD, ROOT, Node, documented_users, installed, url_of
+from session_watchdog.store.client import Namespace, make_client
+from session_watchdog.store.rights import AGENT, DAEMON, OPERATOR, ROLES, Lacking, lacking_rights
 from support.stack import COMMAND
 from support.waiting import wait_for
 
@@ -91,13 +94,43 @@ def test_the_documented_rights_are_enough_for_everything(
         ["show", incident[:8]],
         ["snapshot", "healthy"],
         ["abort", "healthy"],
-        ["doctor"],
     ):
         result = stack.cli(*command, env=as_operator)
         assert result.returncode == 0, result.stdout + result.stderr
     asking.wait("answers", outcomes=["expired", "approved"])
     assert daemon.terminate() == 0
     assert server.ask("ACL", "LOG") == []
+    for env, role in ((as_agent, AGENT), (as_operator, OPERATOR), (as_daemon, DAEMON)):
+        result = stack.cli("doctor", "--json", env=env)
+        assert result.returncode == 0, result.stdout + result.stderr
+        assert f"needed by {role.name}" in result.stdout
+
+
+def test_doctor_checks_the_documented_rights():
+    users = documented_users("default")
+    for name, role in (("agent", AGENT), ("operator", OPERATOR), ("daemon", DAEMON)):
+        allowed = {each[1:] for each in users[f"watchdog-{name}"] if each.startswith("+")}
+        assert role.commands == allowed - {"select", "cluster|slots"}
+
+
+@pytest.mark.parametrize(
+    "kind", [_OWN, *(pytest.param(each, marks=pytest.mark.other_servers) for each in _OTHERS)]
+)
+async def test_doctor_misses_no_command_and_leaves_no_key(kind, tmp_path, closing):
+    server = closing(Node(tmp_path, "--rename-command", "XDEL", "", binary=SERVERS[kind]()).start())
+    server.add_user("checked", ["on", f">{PASSWORD}", "~*", "+@all"])
+    async with make_client(RedisAddress.parse(url_of([server], user="checked"))) as client:
+        for command in sorted((DAEMON.commands | AGENT.commands) - {"eval", "evalsha", "xdel"}):
+            server.add_user("checked", ["+@all", f"-{command}"])
+            lacking = await lacking_rights(Namespace(client, "default"))
+            assert lacking == Lacking({command, "xdel"})
+            assert (lacking.intended_roles(), server.ask("DBSIZE")) == (list(ROLES), 0)
+        server.add_user("checked", ["+@all", "resetkeys", "~watchdog:{default}:[^w]*"])
+        assert (await lacking_rights(Namespace(client, "default"))).keys == {
+            "waits",
+            "wake",
+            "warned",
+        }
 
 
 def test_the_documented_rights_cover_even_the_rarest_branch_of_each_script():

@@ -16,6 +16,7 @@ from session_watchdog.settings import Settings
 from session_watchdog.store.client import REDIS_ERRORS, Namespace, explain
 from session_watchdog.store.presence import is_watched
 from session_watchdog.store.probe import Probe, probe
+from session_watchdog.store.rights import AGENT, ROLES, Lacking, Role
 
 _REDIS_VERSION_MIN = 6, 2
 _MEMORY_SHARE_MAX = 0.9
@@ -45,7 +46,7 @@ async def check_namespace(settings: Settings, namespace: Namespace) -> list[Find
         return [Finding("redis", "failed", explain(settings.redis, error))]
     try:
         found = await probe(namespace)
-        watched = await is_watched(namespace)
+        watched = "hmget" not in found.lacking.commands and await is_watched(namespace)
     except ResponseError as error:
         summary = (
             f"Redis at {settings.redis} refuses to run scripts ({error}), so nothing can be"
@@ -60,12 +61,15 @@ async def check_namespace(settings: Settings, namespace: Namespace) -> list[Find
 def redis_findings(where: str, found: Probe) -> Iterator[Finding]:
     version = found.info.get("redis_version", "")
     problems = []
-    if found.info_problem:
+    roles = found.lacking.intended_roles()
+    if unfit := [role for role in roles if found.lacking.of(role)]:
+        problems.append(_rights_problem(found.lacking, unfit))
+    if found.info_problem and roles != [AGENT] and "info" not in found.lacking.commands:
         problems.append(
             f"refuses INFO in scripts ({found.info_problem}), so the daemon cannot notice a"
             " restart and will not scan. Allow the daemon's user +info."
         )
-    elif tuple(map(int, re.findall(r"\d+", version)[:2])) < _REDIS_VERSION_MIN:
+    elif version and tuple(map(int, re.findall(r"\d+", version)[:2])) < _REDIS_VERSION_MIN:
         problems.append(f"is version {version}, which is too old. Upgrade to 6.2 or later.")
     if found.write_problem:
         problems.append(
@@ -76,10 +80,33 @@ def redis_findings(where: str, found: Probe) -> Iterator[Finding]:
         yield Finding("redis", "failed", f"Redis at {where} {problem}")
     if not problems:
         valkey = found.info.get("valkey_version")
-        server = f"Valkey {valkey}" if valkey else f"Redis {version}"
-        yield Finding("redis", "ok", f"{server} at {where} allows scripts, INFO and writes.")
+        server = f"Valkey {valkey}" if valkey else f"Redis {version}".strip()
+        fit = [role for role in ROLES if not found.lacking.of(role)]
+        summary = f"{server} at {where} allows this user all that is needed by {_listed(fit)}."
+        if others := [role for role in ROLES if role not in fit]:
+            summary += f" It is not enough for {_listed(others, 'or')}."
+        yield Finding("redis", "ok", summary)
     if not found.info_problem:
         yield _memory(found.info)
+
+
+def _rights_problem(lacking: Lacking, roles: list[Role]) -> str:
+    commands = sorted({each for role in roles for each in lacking.of(role).commands})
+    keys = sorted({each for role in roles for each in lacking.of(role).keys})
+    rules = [f"+{each}" for each in commands]
+    refused = [each.upper() for each in commands]
+    if keys:
+        refused.append(f"writes to {len(keys)} of the namespace's keys, such as {keys[0]!r}")
+        rules.append("the key patterns that docs/redis.md lists")
+    return (
+        f"refuses {', '.join(refused)}, without which {_listed(roles)} cannot work."
+        f" Allow this user {' '.join(rules)}, and rename no command away."
+    )
+
+
+def _listed(roles: list[Role], word: str = "and") -> str:
+    *others, last = (role.name for role in roles)
+    return f"{', '.join(others)} {word} {last}" if others else last
 
 
 def _write_mend(problem: str) -> str:
@@ -106,7 +133,10 @@ def _memory(info: dict[str, str]) -> Finding:
         )
         return Finding("memory", "warning", summary)
     if used > _MEMORY_SHARE_MAX * most:
-        summary = f"{usage}. When it is full, nothing is watched. Raise its maxmemory."
+        summary = (
+            f"{usage}, so little history is kept, and when it is full nothing is watched."
+            " Raise its maxmemory."
+        )
         return Finding("memory", "warning", summary)
     return Finding("memory", "ok", f"{usage}, and its policy {policy} evicts nothing of ours.")
 

@@ -1,9 +1,10 @@
 """Finds out whether a Redis can do the job."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from agents_sdk.wire.scripts import Script
 from session_watchdog.store.client import Namespace
+from session_watchdog.store.rights import Lacking, lacking_rights
 
 _PROBE = Script(__package__, "probe.lua")
 
@@ -15,6 +16,7 @@ class Probe:
     write_problem: str | None
     stored_version: int
     unsent_events: int
+    lacking: Lacking = field(default_factory=Lacking)
 
 
 async def probe(namespace: Namespace) -> Probe:
@@ -27,4 +29,5 @@ async def probe(namespace: Namespace) -> Probe:
         no_write and no_write.decode(errors="replace"),
         version,
         seq - sent,
+        await lacking_rights(namespace),
     )
