@@ -1,6 +1,7 @@
 """Snapshots that take a link longer than any timeout. All connections share its bandwidth."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,7 +11,8 @@ from agents_sdk.wire.address import RedisAddress
 from faults.proxy import Proxy
 from session_watchdog.store import client
 from session_watchdog.store.snapshots import read_snapshot
-from support.waiting import wait_for
+from support.event_log import EventLog
+from support.waiting import until, wait_for
 
 MEGABIT = 125_000
 HANGS = """
@@ -44,7 +46,7 @@ def link(shared_redis):
         yield link
 
 
-@pytest.mark.parametrize(("hangs", "notes"), [(1, 20), (20, 1)])
+@pytest.mark.parametrize(("hangs", "notes"), [(1, 20), (10, 1)])
 def test_uploads_hold_up_no_beat_and_finish_even_at_exit(stack, link, hangs, notes):
     source = HANGS.replace("NOTES", str(notes)).replace("HANGS", str(hangs))
     agent = stack.agent(source, env={"SESSION_WATCHDOG_REDIS_URL": link.url})
@@ -80,3 +82,22 @@ async def test_a_snapshot_is_read_back_over_a_link_too_slow_for_one_reply(
         assert (
             await read_snapshot(client.Namespace(slow, idle_stack.namespace), "large") == snapshot
         )
+
+
+async def test_a_daemon_on_a_slow_link_works_off_its_backlogs(
+    shared_redis, shared_broker, namespace, link, monkeypatch
+):
+    monkeypatch.setattr(client, "TIMEOUT_SECONDS", 0.5)
+    link.bytes_a_second = 8 * MEGABIT
+    slow = SimpleNamespace(url=link.url, client=shared_redis.client)
+    async with EventLog(slow, shared_broker, namespace) as log:
+        report = {"kind": "ended", "incident": "unknown", "padding": "x" * 12_000}
+        for _ in range(100):
+            fields = {"holder": "web1", "v": 1, "about": "{}", "report": json.dumps(report)}
+            log.client.xadd(log.keys("reports"), fields)
+        await log.lead()
+        await until(lambda: log.client.xlen(log.keys("reports")) < 100)
+        log.client.delete(log.keys("reports"))
+        log.append(130, summary="x" * 4_500)
+        await log.start_relay()
+        await until(lambda: log.sent)

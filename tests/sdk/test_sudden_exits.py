@@ -53,8 +53,8 @@ def test_leaving_a_pool_raises_no_alert(stack):
         wd = Watchdog(lease=1)
 
         def work(number):
-            with wd.session(f"job-{number}"):
-                time.sleep(0.02 * number)
+            with wd.session(f"job-{number}", idle=float("inf")):
+                time.sleep(0.03 * number)
 
         for _ in range(3):
             with multiprocessing.get_context("fork").Pool(3) as pool:

@@ -8,7 +8,7 @@ import structlog
 
 from agents_sdk.wire import Json
 from session_watchdog.store.client import Namespace
-from session_watchdog.store.leader import Deposed, Due, Standing, Term, claim_lead
+from session_watchdog.store.leader import Deposed, Due, Standing, Term, Wanted, claim_lead
 
 TAKEOVER_SECONDS = 1.0
 # The most that one tick adds. Whatever kept the daemon from Redis may have kept the agents too.
@@ -80,7 +80,7 @@ class Leadership:
                 mend="A later release of the daemon has written here. Upgrade this one.",
             )
 
-    async def tick(self, term: Term, with_reports: bool = True, observe: bool = False) -> Due:
+    async def tick(self, term: Term, wanted: Wanted) -> Due:
         sent_at = self._clock()
         elapsed_ms = math.floor((sent_at - self._ticked_at) * 1000)
         clock_ms = self.watch_clock_ms + min(elapsed_ms, TICK_GAP_MS_MAX)
@@ -88,9 +88,7 @@ class Leadership:
             if self._published_epoch not in (None, term.epoch):
                 await term.announce_loss()
             self._published_epoch = None
-            due = await term.tick(
-                self.watch_clock_ms, clock_ms, self._round_trip_ms, with_reports, observe
-            )
+            due = await term.tick(self.watch_clock_ms, clock_ms, self._round_trip_ms, wanted)
         except Deposed:
             self._former, self._token = self._token, os.urandom(8).hex()
             self.term, self._seen_since = None, self._clock()

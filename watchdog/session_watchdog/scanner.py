@@ -17,8 +17,9 @@ from session_watchdog.findings import Findings
 from session_watchdog.leadership import Leadership
 from session_watchdog.policy import AbortAllowance, Policy
 from session_watchdog.records import BadRecord
+from session_watchdog.store.batch import Batch
 from session_watchdog.store.client import REDIS_ERRORS, TIMEOUT_SECONDS, Namespace
-from session_watchdog.store.leader import BATCH_MAX, Deposed, Due, Term
+from session_watchdog.store.leader import BATCH_MAX, Deposed, Due, Term, Wanted
 from session_watchdog.tally import Tally
 
 TICK_SECONDS = 0.05
@@ -47,6 +48,7 @@ class Scanner:
         self._seq: bytes | None = None
         self._allowance = AbortAllowance()
         self._burst = Burst()
+        self._batch = Batch(BATCH_MAX)
         self._wake = asyncio.Event()
         self._complaints = 0, 0.0
         self._causes: set[str | None] = set()
@@ -117,17 +119,18 @@ class Scanner:
             self.exports_queued.set()
             return self.leadership.term is not None
         try:
-            with_reports = not self._burst.is_on
-            self._tick_sent_at = self._clock()
-            due = await self.leadership.tick(term, with_reports, self.policy().observe)
-            has_more = await self._scan(term, due, with_reports)
+            with self._batch.size() as most:
+                wanted = Wanted(most, not self._burst.is_on, self.policy().observe)
+                self._tick_sent_at = self._clock()
+                due = await self.leadership.tick(term, wanted)
+                has_more = await self._scan(term, due, wanted)
         except Deposed:
             return True
         if due.is_full:
             raise OutOfMemoryError("it has reached its maxmemory, and takes no beats")
         return has_more
 
-    async def _scan(self, term: Term, due: Due, with_reports: bool) -> bool:
+    async def _scan(self, term: Term, due: Due, wanted: Wanted) -> bool:
         self.waits_version = due.waits_version
         # A script that timed out may still have run, after those who were woken for it had looked.
         if due.seq != self._seq:
@@ -140,14 +143,14 @@ class Scanner:
         if due.held_back:
             await self._release_aborts(term)
         self._burst.update(findings.overdue_count, due, self._clock())
-        if not with_reports:
+        if not wanted.with_reports:
             return findings.overdue_count > 0 or not self._burst.is_on
         await self.apply(term, list(findings.follow_ups()))
         # A holder's last reports must be in before its open incidents are ended for it.
-        if findings.gone and len(due.reports) < BATCH_MAX:
+        if findings.gone and len(due.reports) < wanted.most:
             self.tally.count_given_up(await term.forget(findings.gone))
             self.events_appended.set()
-        return bool(due.silent) or max(len(due.reports), findings.overdue_count) >= BATCH_MAX
+        return bool(due.silent) or max(len(due.reports), findings.overdue_count) >= wanted.most
 
     async def apply(self, term: Term, changes: Sequence[Guarded]) -> None:
         for start in range(0, len(changes), _CHANGES_A_SCRIPT_MAX):

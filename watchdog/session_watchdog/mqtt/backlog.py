@@ -13,6 +13,7 @@ from session_watchdog.mqtt.event import decode_event
 from session_watchdog.mqtt.refused import Refused
 from session_watchdog.records import BadRecord
 from session_watchdog.scanner import Scanner
+from session_watchdog.store.batch import Batch
 from session_watchdog.store.client import REDIS_ERRORS
 from session_watchdog.store.leader import Deposed, Term
 from session_watchdog.store.log import (
@@ -88,6 +89,7 @@ class Backlog:
         self.on_letters: Callable[[list[Letter]], None] = lambda letters: None
         self._scanner = scanner
         self._read_to = self._marked = 0
+        self._batch = Batch(BATCH_MAX)
         self._gone = 0
         """Refused events that the log has dropped, and that Redis has yet to count as lost."""
         self._has_room = asyncio.Event()
@@ -170,12 +172,13 @@ class Backlog:
             sent = await last_sent(namespace)
             self.refused.numbers = await refused_events(namespace, sent)
             self.acknowledged = self._read_to = self._marked = sent
-        batch = await events_after(namespace, self._read_to, BATCH_MAX)
+        with self._batch.size() as most:
+            batch = await events_after(namespace, self._read_to, most)
         await self._retry_refused(has_newer=bool(batch))
         if not self._offer([self._letter(*each) for each in batch]):
             return False
         self._read_to = batch[-1].seq
-        return len(batch) == BATCH_MAX
+        return len(batch) == most
 
     def _offer(self, letters: list[Letter]) -> bool:
         # In another term they may be from the middle of another epoch's log.
@@ -200,9 +203,9 @@ class Backlog:
         """Returns once the broker has answered, with whether it took any."""
         letters: list[Letter] = []
         while numbers:
-            most = bisect_left(numbers, numbers[0] + BATCH_MAX)
-            span = numbers[most - 1] - numbers[0] + 1
-            found = await events_after(self.term.namespace, numbers[0] - 1, span)
+            with self._batch.size() as most:
+                span = numbers[bisect_left(numbers, numbers[0] + most) - 1] - numbers[0] + 1
+                found = await events_after(self.term.namespace, numbers[0] - 1, span)
             end = found[-1].seq if found else self._read_to
             self._note_gone(numbers[0], end, {each.seq for each in found})
             wanted = set(numbers)

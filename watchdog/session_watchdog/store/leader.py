@@ -36,6 +36,14 @@ class Standing(NamedTuple):
     full_ticks: int = 0
 
 
+class Wanted(NamedTuple):
+    """What a tick asks for, and whether the policy is to observe only."""
+
+    most: int = BATCH_MAX
+    with_reports: bool = True
+    observe: bool = False
+
+
 class Due(NamedTuple):
     """One tick's findings, as tick.lua describes them."""
 
@@ -112,15 +120,12 @@ class Term:
         return list(reply[1:])
 
     async def tick(
-        self,
-        before_ms: int,
-        clock_ms: int,
-        round_trip_ms: int,
-        with_reports: bool = True,
-        observe: bool = False,
+        self, before_ms: int, clock_ms: int, round_trip_ms: int, wanted: Wanted | None = None
     ) -> Due:
-        most = BATCH_MAX, BATCH_MAX if with_reports else 0
-        return Due(*await self._run(_TICK, before_ms, clock_ms, round_trip_ms, *most, int(observe)))
+        wanted = wanted or Wanted()
+        most = wanted.most, wanted.most if wanted.with_reports else 0
+        times = before_ms, clock_ms, round_trip_ms
+        return Due(*await self._run(_TICK, *times, *most, int(wanted.observe)))
 
     async def apply(self, changes: Sequence[Guarded]) -> list[bytes | int | list[bytes]]:
         """For each change: its subject if it appended an event, 0 if not, or [an error]."""
