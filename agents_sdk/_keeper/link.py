@@ -66,6 +66,7 @@ class Link:
         self._random = random.Random()
         self._listener: redis.Redis | None = None
         self.notices = EndNotices(holder, self._notice_command)
+        self._has_beaten = False
         self._notices_node: Node | None = None
         self._has_tried_notices = threading.Event()
 
@@ -136,6 +137,7 @@ class Link:
 
     def _beat(self, client: redis.Redis, chunk: str) -> list[Any]:
         reply = self.run_script(client, BEAT, chunk)
+        self._has_beaten = True
         return [reply[0].decode(), *reply[1:]]
 
     def make_client(self, timeout: float) -> redis.Redis:
@@ -187,7 +189,8 @@ class Link:
 
     def _notice_command(self, ended: str, aborted: str) -> Sequence[object]:
         # The whole script, since nobody waits for the reply that would ask for it.
-        command = "EVAL", ENDED.source, 1, self._meta, self._holder_id, ended, aborted
+        arguments = self._holder_id, ended, aborted, int(not self._has_beaten)
+        command = "EVAL", ENDED.source, 1, self._meta, *arguments
         return self._route.prepared(command) if self._route else command
 
     def warn(self, consequence: str, error: Exception) -> None:

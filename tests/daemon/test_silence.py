@@ -188,14 +188,14 @@ def test_a_namespace_that_a_later_release_has_led_is_left_alone(world):
 
 
 def test_a_notice_that_overtakes_the_filing_of_its_run_still_counts(world):
-    world.run(ENDED, "web1", "1", "")
+    world.run(ENDED, "web1", "1", "", 1)
     world.holder(lease=1).beat(run(1, id="ended"), run(2, id="open"))
     world.watched(2)
     assert [each["sessionId"] for each in world.events] == ["open"]
 
 
 def test_a_notice_whose_holder_never_beats_is_cleared_away(world):
-    world.run(ENDED, "web1", "1", "")
+    world.run(ENDED, "web1", "1", "", 1)
     world.watched(1)
     assert (world.events, world.leaked_keys()) == ([], [])
 
@@ -203,6 +203,6 @@ def test_a_notice_whose_holder_never_beats_is_cleared_away(world):
 def test_a_process_killed_just_after_an_abort_has_been_aborted(world):
     world.holder(lease=1).beat(run(1, deadline=0))
     world.watched(0.1)
-    world.run(ENDED, "web1", "", "1")
+    world.run(ENDED, "web1", "", "1", 0)
     world.watched(13, step_ms=200)
     assert (world.story(), world.leaked_keys()) == (["deadlock_detected", "session_aborted"], [])

@@ -24,9 +24,10 @@ HANGS = """
                 s.touch()
     async def hang(name, notes):
         try:
-            async with wd.session(name, idle=0.3) as s:
+            async with wd.session(name) as s:
                 s.note(**{f"note{n}": ["some words. " * 300] * 9 for n in range(notes)})
-                await asyncio.Event().wait()
+                with s.step("hangs", idle=0.3):
+                    await asyncio.Event().wait()
         except SessionAborted:
             say("freed", name=name)
     async def main():
@@ -64,10 +65,11 @@ def test_a_snapshot_that_cannot_be_sent_before_the_exit_is_an_event(stack, link,
     with (
         Watchdog(link.url, namespace=stack.namespace, lease=2) as wd,
         pytest.raises(SessionAborted),
-        wd.session("hung", idle=0.3) as s,
+        wd.session("hung") as s,
     ):
         s.note(**{f"note{number}": ["some words. " * 300] * 9 for number in range(25)})
-        wait_for(lambda: False)
+        with s.step("hangs", idle=0.3):
+            wait_for(lambda: False)
     assert "process ended" in stack.alerts.wait("snapshot_failed", sessionId="hung")["summary"]
 
 
