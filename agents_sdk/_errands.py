@@ -34,7 +34,7 @@ class Errands:
 
     def __init__(self, threads_max: int = THREADS_MAX) -> None:
         self._threads_max = threads_max
-        self._queue: deque[Callable[[], None]] = deque()
+        self._queue: deque[Callable[[], object]] = deque()
         self._lock = _thread.allocate_lock()
         self._threads = 0
 
@@ -74,7 +74,7 @@ class Errands:
         self.submit(start)
         return done
 
-    def submit(self, job: Callable[[], None]) -> None:
+    def submit(self, job: Callable[[], object]) -> None:
         with self._lock:
             if len(self._queue) >= QUEUED_MAX:
                 return

@@ -16,7 +16,6 @@ from pathlib import Path
 
 from agents_sdk._abort.release import Release, add_release
 from agents_sdk._entry import close_run
-from agents_sdk._errors import SessionAborted
 from agents_sdk._state import NOWHERE, Options, Run, Scope, current
 from agents_sdk._tracing import TRACE_MODULE, join_trace
 from agents_sdk._watchdog import Watchdog
@@ -95,12 +94,9 @@ class _Session:
 
     def _tell_supervisor(self, run: Run) -> None:
         if stop := run.stop:
-            error = SessionAborted(
-                run.options.id, stop.reason, stop.step, stop.stuck_at, stop.incident_id
-            )
             draft = self._folder / f"draft-{os.getpid()}-{threading.get_ident()}"
             with suppress(OSError):
-                draft.write_text(str(error), errors="replace")
+                draft.write_text(str(stop.error(run)), errors="replace")
                 draft.rename(self._folder / "aborted" / str(os.getpid()))
 
 

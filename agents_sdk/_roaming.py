@@ -13,31 +13,31 @@ from agents_sdk._state import Scope, current, running_task
 GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 _CALLS_MAX = 64
 
-_blocks: dict[FrameType, list[Scope]] = {}
+open_generators: dict[FrameType, list[Scope]] = {}
 
 
 def remember(scope: Scope, generator: FrameType) -> None:
     scope.in_generator = generator
-    _blocks.setdefault(generator, []).append(scope)
+    open_generators.setdefault(generator, []).append(scope)
     for run in scope.run.lineage():
         run.may_roam = True
 
 
 def forget(scope: Scope, generator: FrameType) -> None:
     scope.in_generator = None
-    _blocks[generator].remove(scope)
-    if not _blocks[generator]:
-        del _blocks[generator]
+    open_generators[generator].remove(scope)
+    if not open_generators[generator]:
+        del open_generators[generator]
 
 
 def rejoin() -> Scope:
     """The calling code's scope, put back in its context if a generator around it has lost it."""
     scope = current.get()
-    frame = sys._getframe(1) if _blocks else None
+    frame = sys._getframe(1) if open_generators else None
     for _ in range(_CALLS_MAX):
         if frame is None or frame is scope.frame:
             break
-        if inside := _blocks.get(frame):
+        if inside := open_generators.get(frame):
             if not _leads_to(scope, inside[-1]) and not _runs_the_loop(frame):
                 current.set(scope := inside[-1])
             break

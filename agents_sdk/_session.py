@@ -18,11 +18,12 @@ from agents_sdk._entry import close_run, open_run, parent_scope
 from agents_sdk._errors import StallWarning
 from agents_sdk._inspect.frames import stack, users_place
 from agents_sdk._locks import Acquisition
+from agents_sdk._model.owner import calling_scope, carried_owner
 from agents_sdk._repeats import WARN_AT_TURN, Repeats, Repetition, digest_of
 from agents_sdk._roaming import rejoin
 from agents_sdk._snapshot.notes import add_notes
 from agents_sdk._spending import spend, tally_of
-from agents_sdk._state import INERT, Holder, Options, Run, Scope, current, current_scope, enclosing
+from agents_sdk._state import INERT, Holder, Options, Run, Scope, current, current_scope
 from agents_sdk._steps import GuestStep, Shield, Step, Wait
 from agents_sdk.wire import checked_name
 
@@ -115,7 +116,7 @@ class Session:
         return None if self._run is INERT else self._run.id
 
     def __repr__(self) -> str:
-        return f"<Session {self.id!r}, {'closed' if self._run.closed else 'open'}>"
+        return f"<Session {self.id!r}, {'open' if self._run.is_in_block else 'closed'}>"
 
     def touch(self, step: str | None = None) -> None:
         """Reports progress, from any thread. `step` names what the session is now doing."""
@@ -294,7 +295,7 @@ class Session:
         request = self._request
         if request is None:
             return
-        if not self._run.closed:
+        if self._run.is_in_block:
             raise RuntimeError(
                 f"Session {self.id!r} is open already. Call Watchdog.session() for each use."
             )
@@ -302,7 +303,7 @@ class Session:
         above = parent_scope(holder, parent._run if isinstance(parent, Session) else parent)
         self._run = run = Run(holder, request.options(above))
         run.session = self
-        open_run(run, above, caller)
+        open_run(run, above, caller, is_parent_named=isinstance(parent, Session))
 
     def __enter__(self) -> Self:
         self._open(sys._getframe(1))
@@ -317,8 +318,7 @@ class Session:
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
         run = self._run
-        run.failed = error is not None
-        if run is not INERT and (stop := close_run(run)):
+        if run is not INERT and (stop := close_run(run, error)):
             leaving = edge.outcome(run, stop, error)
             edge.wait_for_releases(run, stop)
             if leaving is not error:
@@ -330,8 +330,7 @@ class Session:
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> Awaitable[None]:
         run = self._run
-        run.failed = error is not None
-        if run is not INERT and (stop := close_run(run)):
+        if run is not INERT and (stop := close_run(run, error)):
             return edge.settle(run, stop, edge.outcome(run, stop, error))
         return _nothing()
 
@@ -376,8 +375,10 @@ INERT.session = Session(None)
 
 def current_session() -> Session:
     """The calling context's session, or one that does nothing."""
-    run = rejoin().run
+    run, owner = rejoin().run, carried_owner()
+    if run is INERT and owner is not None:
+        run = owner.scope.run
     # A thread that outlives its aborted block must still find the session, to hear of the abort.
-    if run.generator is not None or (run.closed and run.stop is None):
-        run = enclosing(current.get()).run
+    if not (run.closed and run.stop is not None and run.generator is None):
+        run = calling_scope().run
     return run.session if run.session._run is run else INERT.session

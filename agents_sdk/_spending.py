@@ -12,8 +12,9 @@ from decimal import Decimal
 from agents_sdk._abort.stop import Account, Stop, attend
 from agents_sdk._budget import EXACT, Amounts, Gauge, Tally, gauges
 from agents_sdk._errors import Abort, StallWarning
-from agents_sdk._inspect.census import Census, Worker
+from agents_sdk._inspect.census import Census
 from agents_sdk._inspect.frames import stack, users_place
+from agents_sdk._inspect.worker import Worker
 from agents_sdk._snapshot.build import snapshot_body
 from agents_sdk._snapshot.masking import shown_name
 from agents_sdk._state import Run, Scope, running_strand

@@ -13,6 +13,7 @@ import opcode
 import os
 import threading
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
@@ -21,12 +22,14 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from agents_sdk._budget import Amounts, Budget
+from agents_sdk._runtime.greenlets import running_thread
 from agents_sdk.wire import Json, run_id
 
 if TYPE_CHECKING:
     from agents_sdk._abort.release import Release
     from agents_sdk._abort.stop import Stop
     from agents_sdk._errors import StallWarning
+    from agents_sdk._model.work import Pool, Started, Work
     from agents_sdk._repeats import Repeats, Repetition
     from agents_sdk._session import Session
     from agents_sdk.wire.address import RedisAddress
@@ -38,7 +41,7 @@ DEAD_TASKS_MAX = 16
 
 Task = asyncio.Task[Any]
 Strand = Task | int
-"""What runs code: a task, or a thread by its identifier."""
+"""What runs code: a task, or by its identifier a thread or one of gevent's greenlets."""
 FinishedStep = tuple[str | None, float, float, bool]
 """Its name, when it began and ended, and whether it failed."""
 
@@ -64,6 +67,7 @@ class Holder:
         self.changed: deque[Run] = deque()
         self.instrumented: dict[str, Any] = {}
         """The terms of each integration that is on for its sessions."""
+        self.pools: weakref.WeakKeyDictionary[object, Pool] = weakref.WeakKeyDictionary()
         self.spending = threading.RLock()
         """Held by a spender while it adds. The keeper reads `Run.spent` without it."""
 
@@ -141,6 +145,13 @@ class Scope:
         self.began = self.last = 0.0
         self.closed, self.warned, self.in_wait = True, False, False
 
+    def abandon(self) -> None:
+        """Closes a scope whose own exit was skipped."""
+        self.open_ancestor().last = self.run.clock()
+        self.closed, self.frame = True, None
+        self.run.scopes.pop(self, None)
+        self.run.mark_urgent()
+
     def open_ancestor(self) -> Scope:
         """Usually `parent`, but a step in a generator may close before those opened under it."""
         scope = self.parent
@@ -175,7 +186,7 @@ class Run:
     __slots__ = (
         "__dict__", "__weakref__", "attention", "clock", "closed", "deadline", "history", "holder",
         "is_changed", "is_urgent", "may_roam", "number", "options", "outside", "root", "scopes",
-        "stop", "warns_before",
+        "stop", "tasks", "warns_before", "work",
     )  # fmt: skip
 
     session: Session
@@ -196,6 +207,17 @@ class Run:
     """It is no session, but stands for code outside any that blocks an event loop."""
     is_program = False
     """It is the whole process, under `run --instrument`."""
+    is_timed_call = False
+    """It is no session, but a guarded call with a deadline."""
+    has_left = False
+    """Its block has ended, and it stays open for work of its own that has not."""
+    has_handed_over = False
+    """All of that work was left to run on purpose, so a stall in it is only reported."""
+    waited_for: Sequence[Started] = ()
+    """What the block was waiting for when an exception ended it."""
+    in_thread: Work | None = None
+    """The plain thread through which alone it has a parent."""
+    prune_at = 64
     froze_process = False
     """Its own code held the GIL, so a freeze of the process earns it no credit."""
     cancelling_at_entry = 0
@@ -244,6 +266,8 @@ class Run:
         # The fields of each `FinishedStep`, laid flat: tuples that pile up would set off the
         # garbage collector, which stops the host's loop for milliseconds.
         self.history: deque[Any] = deque(maxlen=4 * HISTORY_MAX)
+        self.tasks: dict[weakref.ref[Task], None] = {}
+        self.work: dict[Work, None] = {}
         self.holds: dict[Hold, None] = {}
         self.shields: dict[object, None] = {}
         self.notes: dict[str, object] = {}
@@ -262,6 +286,18 @@ class Run:
     def has_news(self) -> bool:
         """Whether the keeper must look at it, even if it closed before they ever met."""
         return bool(self.stop or self.repeat_warning or self.warnings_due)
+
+    @property
+    def is_in_block(self) -> bool:
+        return not (self.closed or self.has_left)
+
+    @property
+    def is_observed(self) -> bool:
+        return self.options.observe or self.has_handed_over
+
+    @property
+    def fate(self) -> Stop | None:
+        return self._fate.get(None)
 
     def settle(self, stop: Stop | None) -> Stop | None:
         """The block's exit (None) and an abort race through here, and the first one stands."""
@@ -318,8 +354,11 @@ class Run:
         return code[at] == _RESUME and code[at + 1] & 3 in (1, 2)
 
     def let_go(self) -> None:
-        """A stray task's context may keep the run for ever, but must not keep its frames."""
-        self.root.frame = None
+        """A task or thread that it started may keep the run for ever, but none of its objects."""
+        self.root.frame = self.generator = self.in_thread = self.repeats = None
+        self.session, self.notes, self.dead_tasks, self.waited_for = INERT.session, {}, [], ()
+        self.tasks.clear()
+        self.work.clear()
         if self.stop is None:
             self.task = self.root.strand = None
             self.releases, self.warning_callbacks = [], []
@@ -347,7 +386,7 @@ def running_task() -> Task | None:
 
 
 def running_strand() -> Strand:
-    return running_task() or threading.get_ident()
+    return running_task() or running_thread()
 
 
 def innermost_open(scope: Scope) -> Scope:

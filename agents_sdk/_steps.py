@@ -7,6 +7,7 @@ from typing import Self
 
 from agents_sdk._abort.inject import gated_method
 from agents_sdk._abort.stop import attend
+from agents_sdk._model.owner import calling_scope
 from agents_sdk._roaming import GENERATOR, forget, rejoin, remember
 from agents_sdk._state import (
     INERT,
@@ -80,7 +81,7 @@ class Step(Scope, Block):
         outer = parent = rejoin() if run.may_roam else current_scope()
         if parent.run is not run or parent.closed:
             outer = innermost_open(outer)
-            parent = run.scope_in(outer) or run.root
+            parent = run.scope_in(outer) or run.scope_in(calling_scope()) or run.root
             run = self.run = parent.run
         clock = run.clock
         now = parent.last = clock()
@@ -103,7 +104,7 @@ class Step(Scope, Block):
         self.in_generator = None
         code = frame.f_code
         if code.co_name in _ENTERING:
-            frame = with_statement(frame)
+            self.frame = frame = with_statement(frame)
             code = frame.f_code
         if code.co_flags & GENERATOR:
             remember(self, frame)
@@ -154,6 +155,8 @@ class GuestStep(Step):
     def __enter__(self) -> Self:
         self.strand = running_strand()
         self.guest = isinstance(self.strand, int)
+        if self.guest and self.run.attention:
+            attend(self.run, asks_to_work=True, opens_step=True)
         super().__enter__()
         if not self.closed:
             self.frame = with_statement(sys._getframe(1))
@@ -186,6 +189,7 @@ class Shield(Block):
 
     def __enter__(self) -> Self:
         scope = self._run.scope_in(current.get()) or NOWHERE
+        self.strand = running_strand()
         self._runs = list((self._run if scope is NOWHERE else scope.run).lineage())
         for run in self._runs:
             if run is not INERT:

@@ -11,8 +11,9 @@ from types import TracebackType
 from typing import Any, Self
 
 from agents_sdk import _checks, wire
-from agents_sdk._abort import inject, main_thread
+from agents_sdk._abort import alarm, inject, main_thread
 from agents_sdk._budget import Budget, Price
+from agents_sdk._hooks import switch
 from agents_sdk._keeper.client import make_client
 from agents_sdk._keeper.health import Health
 from agents_sdk._keeper.runner import Runner
@@ -76,6 +77,7 @@ class Watchdog:
         self._is_closed = False
         self._instrumented: dict[str, Any] = {}
         _open[self] = None
+        switch.turn_on(self)
         self._running()
 
     def session(
@@ -170,6 +172,7 @@ class Watchdog:
         if self._runner is not None:
             self._runner.close()
         self.checkpoints.close()
+        switch.turn_off(self, None if alarm.is_timing() else switch.TIMED_CALLS)
         if not _open:
             main_thread.return_signal()
 

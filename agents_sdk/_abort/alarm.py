@@ -25,7 +25,10 @@ from agents_sdk._abort.stop import Stop
 from agents_sdk._errands import THREAD_PREFIX, Errands
 from agents_sdk._errors import Abort
 from agents_sdk._inspect.census import Census
-from agents_sdk._state import Holder, Options, Run, running_task
+from agents_sdk._inspect.waiting import awaited_when_raised
+from agents_sdk._model.work import Owner, carried
+from agents_sdk._runtime.greenlets import running_thread
+from agents_sdk._state import NOWHERE, Holder, Options, Run, current, running_task
 
 _T = TypeVar("_T")
 
@@ -42,11 +45,15 @@ class Interrupted(TimeoutError):
 def call_within(seconds: float, call: Callable[[], _T], sessions: Iterable[Run] = ()) -> _T:
     """An abort of one of `sessions` stays an abort, even if the time runs out as it unwinds.
 
-    Nothing is ever raised in the SDK's private modules, so `call` must have a frame outside them.
+    Nothing is ever raised in the SDK's own frames, so `call` must go through `invoke`.
     """
     main_thread.take_signal()
     with _Alarm(seconds, list(sessions)):
         return call()
+
+
+def is_timing() -> bool:
+    return bool(_timer.alarms)
 
 
 class _Alarm:
@@ -54,7 +61,7 @@ class _Alarm:
         self._timer = _timer
         self._sessions = sessions
         self.run = run = Run(_timer.holder, _OPTIONS)
-        run.thread, run.task = threading.get_ident(), running_task()
+        run.is_timed_call, run.thread, run.task = True, running_thread(), running_task()
         run.root.strand = run.task or run.thread
         run.root.began = run.clock()
         self.due_at = run.root.began + seconds
@@ -65,6 +72,10 @@ class _Alarm:
         run = self.run
         run.root.frame = sys._getframe(1)
         run.root.closed = run.closed = False
+        outer, self._scope = carried.get(), current.get()
+        self._shields = {shield for each in self._sessions for shield in list(each.shields)}
+        scope, runs = (outer.scope, outer.runs) if outer else (NOWHERE, ())
+        self._token = carried.set(Owner(scope, (*runs, run)))
         self._timer.add(self)
 
     @gated_method
@@ -72,12 +83,16 @@ class _Alarm:
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
         run = self.run
+        carried.reset(self._token)
+        if run.fate is not None and error is not None:
+            run.waited_for = awaited_when_raised(run, error)
         stop = None if run.closed else run.settle(None)
         run.root.closed = run.closed = True
         run.root.frame = None
         if stop is None:
             self._timer.alarms.pop(self, None)
             return
+        self._close_what_was_skipped()
         if run.task is not None:
             for _cancel in range(stop.cancels.pop(run.task, 0)):
                 run.task.uncancel()
@@ -92,6 +107,21 @@ class _Alarm:
         raise interrupted.with_traceback(error.__traceback__ if error else None) from (
             error if isinstance(error, Exception) else None
         )
+
+    def _close_what_was_skipped(self) -> None:
+        """An interruption that is pending as a blocked call fails skips the nearest `__exit__`."""
+        strand, scope = self.run.root.strand, current.get()
+        while scope is not self._scope and scope is not NOWHERE:
+            if not scope.closed and scope.in_generator is None and scope.kind != "session":
+                scope.abandon()
+            scope = scope.outer
+        if current.get().closed:
+            current.set(self._scope)
+        for session in self._sessions:
+            for shield in list(session.shields):
+                if shield not in self._shields and getattr(shield, "strand", None) == strand:
+                    session.shields.pop(shield, None)
+                    session.call_keeper()
 
     def _is_wanted_elsewhere(self) -> bool:
         """Whether an abort, or an outer timeout, counts on what is unwinding the call.
@@ -171,11 +201,11 @@ class _Timer:
         run = alarm.run
         if alarm.ladder is None:
             stop = Stop("timeout", None, None, "", _GRACE_SECONDS)
+            ladder = Ladder(run, stop, self._census, self._errands, interrupt=True)
             if run.settle(stop) is not stop:
                 self.alarms.pop(alarm, None)
                 return math.inf
-            run.stop = stop
-            alarm.ladder = Ladder(run, stop, self._census, self._errands, interrupt=True)
+            run.stop, alarm.ladder = stop, ladder
         try:
             again_at = alarm.ladder.climb(now)
         except Exception as error:

@@ -1,12 +1,20 @@
 """Stops a task by cancelling it from its own loop, where it is certainly suspended."""
 
+import asyncio
+
 from agents_sdk._abort.stop import CANCEL_MESSAGE, Stop
+from agents_sdk._inspect.claims import Claims
 from agents_sdk._inspect.frames import await_chain
+from agents_sdk._model.work import Job
+from agents_sdk._runtime import futures
 from agents_sdk._state import Run, Task
+
+_AWAITS_MAX = 100
 
 
 class Canceller:
-    def __init__(self, run: Run, stop: Stop) -> None:
+    def __init__(self, run: Run, stop: Stop, claims: Claims) -> None:
+        self._claims = claims
         self._run = run
         self._stop = stop
         self.asked_at: float | None = None
@@ -27,14 +35,37 @@ class Canceller:
         now = run.clock()
         if run.shields or not stop.due(task, now):
             return
-        if inside_block and (run.closed or not self._is_in_block(task)):
+        if inside_block and not (run.is_in_block and self._is_in_block(task)):
             return
         before = task.cancelling()
-        if task.cancel(CANCEL_MESSAGE):
+        if not inside_block and before and task not in stop.told:
+            stop.told[task] = now  # Whoever awaited it has passed the cancel on.
+            return
+        cancel = futures.cancel_alone if self._awaits_shared_work(task) else _cancel_all
+        if cancel(task, CANCEL_MESSAGE):
             stop.told[task] = now
             stop.cancelling_before.setdefault(task, before)
             stop.cancels[task] = stop.cancels.get(task, 0) + 1
 
+    def _awaits_shared_work(self, task: Task, depth: int = _AWAITS_MAX) -> bool:
+        """asyncio would pass the cancel on to it."""
+        waiter, claims = futures.waiter_of(task), self._claims
+        jobs = {each.future for each in list(claims.own) if isinstance(each, Job)}
+        for each in futures.cancelled_with(waiter) if waiter is not None and depth else ():
+            if isinstance(each, asyncio.Task):
+                is_shared = not claims.is_own(each) or self._awaits_shared_work(each, depth - 1)
+            elif isinstance(each, asyncio.Future):
+                is_shared = claims.is_awaited_elsewhere(each)
+            else:
+                is_shared = each not in jobs
+            if is_shared:
+                return True
+        return False
+
     def _is_in_block(self, task: Task) -> bool:
         generator = self._run.generator
         return generator is None or generator in await_chain(task)
+
+
+def _cancel_all(task: Task, message: str) -> bool:
+    return task.cancel(message)

@@ -2,10 +2,15 @@
 
 import asyncio
 import concurrent.futures
+import inspect
+import sys
 from contextlib import suppress
+from types import FrameType
 
 from agents_sdk._abort.stop import CANCEL_MESSAGE, Stop
 from agents_sdk._errors import Abort, SessionAborted
+from agents_sdk._model.work import Child
+from agents_sdk._runtime import bytecode, generators
 from agents_sdk._state import Run, Task, running_task
 
 _CHAIN_MAX = 100
@@ -30,9 +35,7 @@ def outcome(run: Run, stop: Stop, error: BaseException | None) -> BaseException:
     if _enclosed_by_abort(run, task):
         return error if isinstance(error, asyncio.CancelledError | Abort) else Abort()
 
-    aborted = SessionAborted(
-        run.options.id, stop.reason, stop.step, stop.stuck_at, stop.incident_id
-    )
+    aborted = stop.error(run)
     aborted.__cause__ = error
     return aborted
 
@@ -70,9 +73,14 @@ def _foreign_cancel(
     return None
 
 
+def _has_things_to_end(run: Run, stop: Stop) -> bool:
+    children = (each for each in run.waited_for if isinstance(each, Child))
+    return bool(run.releases) or stop.ends_children or any(children)
+
+
 def wait_for_releases(run: Run, stop: Stop) -> None:
     """So that `except SessionAborted` finds things released. A loop's thread must not wait."""
-    if run.releases and asyncio._get_running_loop() is None:
+    if _has_things_to_end(run, stop) and asyncio._get_running_loop() is None:
         concurrent.futures.wait([stop.released], stop.grace)
 
 
@@ -87,6 +95,17 @@ async def settle(run: Run, stop: Stop, leaving: BaseException) -> None:
     ):
         with suppress(asyncio.CancelledError):
             await asyncio.sleep(0)
-    if run.releases and isinstance(leaving, SessionAborted | Abort):
+    if _has_things_to_end(run, stop) and isinstance(leaving, SessionAborted | Abort):
         await asyncio.wait([asyncio.wrap_future(stop.released)], timeout=stop.grace)
+    if task is not None and task is stop.unwinder and _only_catches(sys._getframe(1)):
+        # The block has let go of everything, and its error is kept for the reader's next read.
+        stop.waits_for_reader, stop.unwinder = True, None
+        await generators.yield_from_exit()
     raise leaving
+
+
+def _only_catches(frame: FrameType) -> bool:
+    """Whether this is a generator with no clean-up outside the block that it is leaving."""
+    handlers = bytecode.handlers_at(frame.f_code, frame.f_lasti)
+    is_generator = frame.f_code.co_flags & inspect.CO_ASYNC_GENERATOR
+    return bool(is_generator) and all(kind == "except" for kind in handlers)

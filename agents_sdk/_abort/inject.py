@@ -8,15 +8,15 @@ import ctypes
 import functools
 import itertools
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, Generic, TypeVar, cast
 
 from agents_sdk._abort.stop import Stop
 from agents_sdk._errors import Abort
-from agents_sdk._inspect.census import Worker
 from agents_sdk._inspect.frames import collector_paused
+from agents_sdk._inspect.worker import Worker
+from agents_sdk._runtime.greenlets import native_thread
 from agents_sdk._state import Run, Scope, Strand
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -32,7 +32,7 @@ armed: dict[int, tuple[Stop, Strand]] = {}
 
 class InjectedAbort(Abort):
     def __init__(self) -> None:
-        self.meant_for = armed.pop(threading.get_ident(), None)
+        self.meant_for = armed.pop(native_thread(), None)
 
 
 class _Flush(BaseException):
@@ -41,9 +41,9 @@ class _Flush(BaseException):
 
 def arm(thread: Worker, run: Run, stop: Stop, strand: Strand, block: Scope | None) -> bool:
     """Arms the abort if the thread is still exactly where it was seen, and `block` is open."""
-    ident, top, instruction = cast(int, thread.strand), thread.frames[-1], thread.instruction
+    ident, top, instruction = thread.thread, thread.frames[-1], thread.instruction
     entry, now = (stop, strand), run.clock()
-    done = False
+    done, is_root = False, block is run.root
     with collector_paused():
         # Nothing from this fetch to the injection checks for a switch of threads: there is no call
         # in the bytecode between them, and `iter` makes the fetch without one.
@@ -53,7 +53,7 @@ def arm(thread: Worker, run: Run, stop: Stop, strand: Strand, block: Scope | Non
                 and tops[ident] is top
                 and top.f_lasti == instruction
                 and not run.shields
-                and (block is None or not block.closed)
+                and (block is None or not (block.closed or (is_root and run.has_left)))
             ):
                 armed[ident] = entry
                 stop.told[strand] = now
@@ -63,7 +63,7 @@ def arm(thread: Worker, run: Run, stop: Stop, strand: Strand, block: Scope | Non
     if done and sys.version_info < (3, 13):
         # Until some thread takes an injected exception, every thread runs on a slow path.
         with suppress(_Flush):
-            _set_async_exception(threading.get_ident(), _Flush)
+            _set_async_exception(native_thread(), _Flush)
     return done
 
 

@@ -1,41 +1,36 @@
-"""Stops a marked run by the gentlest means that works, and keeps at it until the work has ended."""
+"""Stops a marked run's block and its own work, and keeps at it until all of that has ended."""
 
 import asyncio
-from dataclasses import dataclass
-from types import FrameType
+import math
 from typing import cast
 
-from agents_sdk._abort import inject, main_thread, neighbours
+from agents_sdk._abort import main_thread, process_jobs
 from agents_sdk._abort.cancel import Canceller
-from agents_sdk._abort.crew import Crew
-from agents_sdk._abort.places import may_interrupt, takes_lock
+from agents_sdk._abort.children import Family
+from agents_sdk._abort.parked import ParkedGenerator
 from agents_sdk._abort.release import Releaser
 from agents_sdk._abort.stop import Stop
-from agents_sdk._abort.unblock import fails_when_ended, unblock
+from agents_sdk._abort.threads import LANDING_SECONDS, ThreadStopper
 from agents_sdk._errands import Errands
 from agents_sdk._inspect import frames, tasks
-from agents_sdk._inspect.census import Census, Worker
+from agents_sdk._inspect.census import Census
+from agents_sdk._inspect.claims import Claims
+from agents_sdk._inspect.worker import Worker
+from agents_sdk._model.work import Child, Job, Started, Work, tasks_of
 from agents_sdk._state import Run, Scope, Strand, Task
 
-# An armed exception that has not landed in this time is waiting for a call to return.
-_LANDING_SECONDS = 0.02
-# A thread that stands at one instruction for this long is blocked, not just waiting for the GIL.
-_PARKED_SECONDS = 0.25
 # A loop that has not run our callback for this long is blocked, not just busy.
 _LOOP_PATIENCE_SECONDS = 0.04
-_UNBLOCK_EVERY_SECONDS = 0.25
-
-
-@dataclass
-class _Sighting:
-    top: FrameType
-    instruction: int
-    since: float
-    unblock_at: float = 0.0
-    will_fail: bool = False
+# A task's waiter has this long to pass the abort on in its own way.
+_PASS_ON_SECONDS = 0.1
+_SURVEY_EVERY_SECONDS = 0.25
+_SIGNAL_EVERY_SECONDS = 0.1
 
 
 class Ladder:
+    """Make it before the run is marked: the first thing that the abort breaks is the block's wait,
+    which shows what is its own."""
+
     def __init__(
         self, run: Run, stop: Stop, census: Census, errands: Errands, interrupt: bool
     ) -> None:
@@ -45,52 +40,147 @@ class Ladder:
         self._errands = errands
         self._may_interrupt = interrupt
         self._releaser = Releaser(run, stop, errands)
+        self._parked = ParkedGenerator(run, stop, census, errands)
         self._cancellers: dict[Task, Canceller] = {}
-        self._sightings: dict[int, _Sighting] = {}
+        self._stoppers: dict[Strand, ThreadStopper] = {}
+        self._families: dict[Child, Family] = {}
         self._blockers: dict[int, Task] = {}
         self._inner_tasks: dict[Strand, Task] = {}
         self._began = run.clock()
-        self._crew = Crew(run, census, stop.cleanup)
+        self._survey_at = self._signal_at = -math.inf
+        self._first_seen: dict[Started, float] = {}
+        """For work that the clean-up started, which has its time."""
+        self._older = {id(each) for each in tasks_of(run)} if run.tasks else set()
+        self._was_closed = False
+        self._tokens: set[str] = set()
+        self.claims = Claims(run, census)
+        stop.own = self.claims.own
         self.threads: list[Worker] = []
         self.finished = False
+        self._survey(self._began)
 
     def climb(self, now: float) -> float:
         """Takes the next steps, and returns when to come back."""
         run, stop = self._run, self._stop
         was_closed = run.closed
-        self.threads = self._crew.threads(now)
-        stop.threads = {
-            each.strand: each.job.future if each.job and not _own_block(each) else None
-            for each in self.threads
-        }
+        if now >= self._survey_at or run.shields or was_closed != self._was_closed:
+            self._survey(now)
+        self._was_closed = was_closed
+        found = self._census.threads_of(run, with_children=True)
+        self.threads = [each for each in found if each.block or each.work in stop.own]
+        stop.threads = {each.strand for each in self.threads if each.block}
+        live = self.claims.live()
         released = False
-        unwinding = [*self._crew.unwinding(), *self._crew.background()] if was_closed else []
-        if not run.shields:
-            for each in unwinding:
-                if each.cancelling():
-                    stop.told.setdefault(each, now)
-                self._stop_task(each, run.thread, now, inside_block=False)
-            for thread in self.threads:
-                self._stop_thread(thread, now)
+        if run.shields:
+            self._began = now
+        else:
+            # The block first, so that it hears of the abort before it hears of its work's end.
             if task := self._census.task_in_block(run):
                 self._stop_task(task, run.thread, now, inside_block=True)
+            self._parked.advance(now)
+            for thread in sorted(self.threads, key=lambda each: each.block is not run.root):
+                if thread.block or (thread.work and self._is_due(thread.work, now)):
+                    self._stop_thread(thread, now)
+            self._stop_unstarted_and_remote([e for e in live if self._is_due(e, now)], now)
             # Releasing a socket makes its read return, so the abort must be armed by then.
-            if now >= self._began + 2 * _LANDING_SECONDS or all(map(self._was_told, self.threads)):
+            if now >= self._began + 2 * LANDING_SECONDS or all(map(self._was_told, self.threads)):
                 released = self._releaser.advance(now)
+            # A thread that writes to a child is freed first, or it would get an error as well.
+            if now >= self._began + 4 * LANDING_SECONDS or not self.threads:
+                self._end_children(now)
+        released = released and all(each.is_over() for each in self._families.values())
         if was_closed and released and not stop.released.done():
             stop.released.set_result(None)
-        is_quiet = not self.threads and not unwinding and self._crew.is_certain
-        self.finished = was_closed and released and is_quiet
+        is_quiet = not self.threads and not live and not self._parked.is_unwinding
+        self.finished = was_closed and released and is_quiet and not self._cleans_up(now)
+        if self.finished and (run.work or run.tasks):
+            self._survey(now)
+            self.finished = not self.claims.live()
         age = now - self._began
-        is_hurried = self.threads or self._blockers or not self._crew.is_certain
+        is_hurried = self.threads or self._blockers or self._families or (was_closed and live)
         soonest = 0.002 if is_hurried else _LOOP_PATIENCE_SECONDS
         return now + max(soonest, min(age / 8, 0.05 if age < stop.grace else 0.2))
 
     def abandon(self) -> None:
-        main_thread.withdraw(self._stop)
-        self._stop.threads = {}
-        if not self._stop.released.done():
-            self._stop.released.set_result(None)
+        stop = self._stop
+        main_thread.withdraw(stop)
+        for token in self._tokens:
+            process_jobs.withdraw(token)
+        stop.threads = stop.own = ()
+        if not stop.released.done():
+            stop.released.set_result(None)
+
+    def not_stopped(self) -> list[Started]:
+        """Its own work that runs on, but for threads."""
+        children = [child for child, family in self._families.items() if not family.is_over()]
+        others = (
+            each for each in self.claims.live() if not isinstance(each, Work) or not each.strand
+        )
+        return list(dict.fromkeys([*others, *children]))
+
+    def _survey(self, now: float) -> None:
+        self._survey_at = now + max(_SURVEY_EVERY_SECONDS, (now - self._began) / 4)
+        self.claims.survey()
+        for each in list(self.claims.own):
+            if isinstance(each, Child) and each.pid is not None and each not in self._families:
+                self._families[each] = Family(each, self._census)
+                self._stop.ends_children = True
+
+    def _is_clean_up(self, started: Started) -> bool:
+        if isinstance(started, Work):
+            return started.is_clean_up
+        return id(started) not in self._older and bool(self._stop.told)
+
+    def _is_due(self, started: Started, now: float) -> bool:
+        if not self._is_clean_up(started):
+            return True
+        return now >= self._first_seen.setdefault(started, now) + self._stop.cleanup
+
+    def _cleans_up(self, now: float) -> bool:
+        """A client may send its cancel from a new task, which nobody waits for."""
+        if not self._run.tasks or now >= self._began + self._stop.cleanup:
+            return False
+        left = (each for each in self.claims.left() if not isinstance(each, Work))
+        return not all(self._is_due(each, now) for each in left)
+
+    def _stop_unstarted_and_remote(self, own: list[Started], now: float) -> None:
+        may_signal = now >= self._signal_at
+        for each in own:
+            if isinstance(each, Job) and each.strand is None:
+                self._stop_job(each, may_signal)
+            elif not isinstance(each, Work) and self._has_waited_for_waiter(each, now):
+                ident = getattr(each.get_loop(), "_thread_id", None) or self._run.thread
+                self._stop_task(each, ident, now, inside_block=False)
+        if may_signal:
+            self._signal_at = now + _SIGNAL_EVERY_SECONDS
+
+    def _has_waited_for_waiter(self, task: Task, now: float) -> bool:
+        if task in self._inner_tasks.values():
+            return False
+        waiter, told = self.claims.own[task], self._stop.told
+        if task.cancelling():
+            told.setdefault(task, now)
+        if waiter is None or waiter in self._inner_tasks:
+            return self._run.closed
+        is_gone = self._run.closed and waiter == self._run.root.strand
+        if is_gone or (not isinstance(waiter, int) and waiter.done()):
+            return True
+        return now >= told.get(waiter, self._began + self._stop.cleanup) + _PASS_ON_SECONDS
+
+    def _stop_job(self, job: Job, may_signal: bool) -> None:
+        """One that is still queued, or is in another process."""
+        if not job.is_dropped and (future := job.future) is not None:
+            # Not on this thread: a future's callbacks are the user's code.
+            self._errands.submit(future.cancel)
+        job.is_dropped = True
+        if job.token is not None and may_signal and self._may_interrupt:
+            self._tokens.add(job.token)
+            process_jobs.interrupt(job.token, job.executor, self._stop.error(self._run))
+
+    def _end_children(self, now: float) -> None:
+        for child, family in self._families.items():
+            if not family.is_over() and self._is_due(child, now):
+                family.end(self._errands, self._stop.cleanup)
 
     def _was_told(self, thread: Worker) -> bool:
         strands = thread.strand, self._inner_tasks.get(thread.strand)
@@ -107,13 +197,12 @@ class Ladder:
         cancelled = self._inner_tasks.get(thread.strand)
         # That cancel is now unwinding the thread, whose clean-up includes closing the loop.
         if cancelled is None or self._stop.due(cancelled, now):
-            self._interrupt(thread, thread.strand, _own_block(thread), now)
+            self._interrupt(thread, thread.strand, thread.block, now)
 
     def _stop_task(self, task: Task, ident: int, now: float, inside_block: bool) -> None:
         run = self._run
         if task not in self._cancellers:
-            self._cancellers = {t: c for t, c in self._cancellers.items() if not t.done()}
-            self._cancellers[task] = Canceller(run, self._stop)
+            self._cancellers[task] = Canceller(run, self._stop, self.claims)
         canceller = self._cancellers[task]
         canceller.ask(task, now, inside_block)
         asked_at, seen_before = canceller.asked_at, self._blockers.pop(ident, None)
@@ -123,7 +212,7 @@ class Ladder:
         if blocker is not task and (run.generator or tasks.scope_of(blocker).run is not run):
             return
         self._blockers[ident] = blocker
-        thread = self._census.threads.get().get(ident)
+        thread = self._census.thread(ident)
         if blocker is not seen_before or now - asked_at < _LOOP_PATIENCE_SECONDS or thread is None:
             return
         entry = run.generator or next(iter(frames.await_chain(blocker)), None)
@@ -131,56 +220,8 @@ class Ladder:
             self._interrupt(thread, blocker, run.root if inside_block else None, now)
 
     def _interrupt(self, thread: Worker, strand: Strand, block: Scope | None, now: float) -> None:
-        if not self._may_interrupt or not thread.frames:
-            return
-        run, stop, ident, top = self._run, self._stop, cast(int, thread.strand), thread.frames[-1]
-        seen = self._sightings.get(ident)
-        if seen is None or seen.top is not top or seen.instruction != thread.instruction:
-            seen = self._sightings[ident] = _Sighting(top, thread.instruction, now)
-        still = now - seen.since
-        parked = still >= _PARKED_SECONDS
-
-        if ident in inject.armed and (still >= _LANDING_SECONDS or not stop.due(strand, now)):
-            # The time to clean up counts from when the exception lands.
-            stop.told[strand] = now
-            if still >= _LANDING_SECONDS:
-                neighbours.pass_wake_up_on(thread)
-                self._unblock(thread, seen, now)
-        elif not stop.due(strand, now):
-            seen.since = now
-        elif main_thread.can_signal(ident):
-            main_thread.interrupt(ident, run, stop, strand, top if parked else None)
-            # A signal frees most calls at once. One that resists has its socket or child ended.
-            if still >= 2 * _PARKED_SECONDS and may_interrupt(top, parked):
-                self._unblock(thread, seen, now)
-        elif may_interrupt(top, parked) and not takes_lock(top):
-            is_gated = strand in (ident, run.task) if block else thread.job and thread.job.future
-            seen.will_fail |= not is_gated and fails_when_ended(thread)
-            if seen.will_fail:
-                # Its own error will unwind it. Ours would land in whatever handles that one.
-                self._unblock(thread, seen, now)
-                return
-            # Ours would land as the next `__exit__` or `release` starts, and skip it. So the
-            # call's own error goes first, and ours follows only if that is swallowed.
-            is_first = strand not in stop.told
-            if is_first and fails_when_ended(thread) and self._unblock(thread, seen, now):
-                stop.told[strand] = now
-                return
-            neighbours.protect_pool(thread, run, stop)
-            if inject.arm(thread, run, stop, strand, block):
-                neighbours.pass_wake_up_on(thread)
-
-    def _unblock(self, thread: Worker, seen: _Sighting, now: float) -> bool:
-        if now < seen.unblock_at:
-            return False
-        ended = unblock(thread, self._errands, self._stop.cleanup)
-        seen.unblock_at = now + (self._stop.cleanup if ended else _UNBLOCK_EVERY_SECONDS)
-        return ended
-
-
-def _own_block(thread: Worker) -> Scope | None:
-    """The block whose end also ends the thread's work for the run, though its job may go on."""
-    scope = thread.scope
-    is_generators = scope.run.generator in thread.frames
-    is_opener = scope.strand == thread.strand or is_generators
-    return scope if is_opener and (scope.guest or scope.kind == "session") else None
+        # Throwing into a greenlet is as gentle as cancelling a task.
+        if (self._may_interrupt or thread.greenlet) and thread.frames:
+            if thread.strand not in self._stoppers:
+                self._stoppers[thread.strand] = ThreadStopper(self._run, self._stop, self._errands)
+            self._stoppers[thread.strand].interrupt(thread, strand, block, now)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import NamedTuple
 
-from agents_sdk._abort.places import may_interrupt
+from agents_sdk._abort.safe_points import may_interrupt
 from agents_sdk._abort.stop import Stop
 from agents_sdk._errors import Abort
 from agents_sdk._state import Run, Strand, running_strand
@@ -34,7 +34,8 @@ def _handle(signum: int, frame: FrameType | None) -> None:
         if (
             frame is not None
             and strand == running_strand()
-            and not (run.closed or run.shields or run.suspended)
+            and run.is_in_block
+            and not (run.shields or run.suspended)
             and stop.due(strand, now)
             and may_interrupt(frame, parked=frame is parked_in)
         ):

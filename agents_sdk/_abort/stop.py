@@ -3,11 +3,13 @@
 import asyncio
 import math
 import sys
+from collections.abc import Collection
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any
 
-from agents_sdk._errors import Abort
+from agents_sdk._errors import Abort, SessionAborted
+from agents_sdk._model.owner import is_called_by
+from agents_sdk._model.work import Job, Started, running
 from agents_sdk._state import Run, Strand, Task, current, running_strand
 from agents_sdk.wire import Json
 
@@ -38,8 +40,14 @@ class Stop:
     works for both parent and child is not hit again while it cleans up."""
     cancels: dict[Task, int] = field(default_factory=dict)
     cancelling_before: dict[Task, int] = field(default_factory=dict)
-    threads: dict[Strand, Future[Any] | None] = field(default_factory=dict)
-    """The threads last seen working for the run, each with its pool job if that is the work."""
+    own: Collection[Started] = ()
+    """The recorded work that it stops."""
+    threads: Collection[Strand] = ()
+    """The threads last seen in the run's block, or in a step of it."""
+    ends_children = False
+    unwinder: Task | None = None
+    """Unwinds the parked generator that the block is in, for a reader that may come back."""
+    waits_for_reader = False
     released: Future[None] = field(default_factory=Future)
     account: Account | None = None
 
@@ -51,8 +59,15 @@ class Stop:
     def due(self, strand: Strand, now: float) -> bool:
         return now >= self.told.get(strand, -math.inf) + self.cleanup
 
+    def error(self, run: Run) -> SessionAborted:
+        return SessionAborted(
+            run.options.id, self.reason, self.step, self.stuck_at, self.incident_id
+        )
 
-def attend(run: Run, asks_to_work: bool = False, spends: bool = False) -> None:
+
+def attend(
+    run: Run, asks_to_work: bool = False, spends: bool = False, opens_step: bool = False
+) -> None:
     """The slow path of all progress: tells the keeper, or raises the abort."""
     stop = run.stop
     if stop is None:
@@ -67,7 +82,8 @@ def attend(run: Run, asks_to_work: bool = False, spends: bool = False) -> None:
     strand, now = running_strand(), run.clock()
     if run.shields or not stop.due(strand, now):
         return
-    if not (_may_raise(run, stop, strand, asks_to_work) or (spends and _is_spender(run, strand))):
+    may_raise = _may_raise(run, stop, strand, asks_to_work, opens_step)
+    if not (may_raise or (spends and _is_spender(run, strand))):
         return
     is_first = strand not in stop.told
     stop.told[strand] = now
@@ -76,24 +92,27 @@ def attend(run: Run, asks_to_work: bool = False, spends: bool = False) -> None:
         raise Abort
 
 
-def _may_raise(run: Run, stop: Stop, strand: Strand, asks_to_work: bool) -> bool:
+def _may_raise(run: Run, stop: Stop, strand: Strand, asks_to_work: bool, opens_step: bool) -> bool:
     in_context = current.get().run.within(run)
     if isinstance(strand, int):
-        if job := stop.threads.get(strand):
-            return job.running()
+        work = running.get(strand)
+        if work is not None and work in stop.own:
+            return not work.is_clean_up and asyncio._get_running_loop() is None
         if strand in stop.threads and in_context and run.generator is None:
             return asyncio._get_running_loop() is None or strand == run.root.strand
         if run.closed or run.suspended:
             return False
         if strand == run.root.strand:
             return in_context or asks_to_work
+        if work is not None and run in work.runs and not isinstance(work, Job):
+            return opens_step  # Short of that, a thread that nobody waits for may be shared.
         # On a loop's thread this is a plain callback, which may serve anyone.
         is_guest = asks_to_work and not in_context and asyncio._get_running_loop() is None
-        return is_guest or _is_caller(run)
+        return is_guest or is_called_by(run.generator)
     if run.closed or run.suspended:
         return False
     if run.generator is not None:
-        return _is_caller(run)
+        return is_called_by(run.generator)
     if strand is run.task:
         return True
     # Once one task has it, the others hear by cancellation, or are strays to be left alone.
@@ -111,14 +130,6 @@ def _is_spender(run: Run, strand: Strand) -> bool:
     if isinstance(strand, int):
         return asyncio._get_running_loop() is None
     return current.get().run.within(run) and not strand.cancelling()
-
-
-def _is_caller(run: Run) -> bool:
-    """Whether this code runs inside the generator that the block is in."""
-    frame = sys._getframe().f_back
-    while frame is not None and frame is not run.generator:
-        frame = frame.f_back
-    return frame is not None
 
 
 def _is_unwinding(error: BaseException | None) -> bool:

@@ -1,76 +1,28 @@
-"""Finds the tasks and threads that work for a run, and the line where it is stuck."""
+"""Where each of a run's tasks and threads stands, and the line where the run is stuck.
+
+Who belongs to the run is read from its record. Frames only say where.
+"""
 
 import asyncio
 import os
-import threading
 import time
 from collections.abc import Callable, Collection
-from concurrent.futures import Future
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import replace
 from types import FrameType
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from agents_sdk._inspect import frames as _frames
-from agents_sdk._inspect import processes, tasks, threads
-from agents_sdk._inspect.delegation import Delegation, delegation
-from agents_sdk._state import NOWHERE, Run, Scope, Strand, Task
+from agents_sdk._inspect import tasks
+from agents_sdk._inspect.waiting import Links
+from agents_sdk._inspect.worker import Worker
+from agents_sdk._model.work import Job, tasks_of
+from agents_sdk._runtime import greenlets, pools, processes
+from agents_sdk._state import NOWHERE, Run, Scope, Task
 
 _T = TypeVar("_T")
-_TICK_SECONDS = 0.02
-
-Awaited = Future[Any] | threading.Thread
-"""A pool's job, or a plain thread that is being joined. An identifier could be reused."""
 
 
-@dataclass(eq=False)
-class Worker:
-    """A task or a thread, as it was seen."""
-
-    strand: Strand
-    frames: list[FrameType]
-    scope: Scope = NOWHERE
-    job: threads.Job | None = None
-    instruction: int = -1
-    """For a thread: where its innermost frame stood."""
-    inner_task: Task | None = None
-    """For a thread: the main task of an event loop that it started inside the session."""
-    _delegation: Delegation | None = field(default=None, init=False)
-
-    @property
-    def name(self) -> str:
-        if isinstance(self.strand, int):
-            thread = thread_object(self.strand)
-            return thread.name if thread else f"thread {self.strand}"
-        return self.strand.get_name()
-
-    @property
-    def delegation(self) -> Delegation:
-        # Not a `cached_property`: before Python 3.12 that takes a lock, which a fork could keep.
-        if self.inner_task is not None:
-            return Delegation([self.inner_task])
-        self._delegation = self._delegation or delegation(self.strand, self.frames)
-        return self._delegation
-
-    def has_not_moved(self) -> bool:
-        """Whether the thread stands, even now, where it was seen."""
-        top = self.frames[-1]
-        is_on_top = isinstance(self.strand, int) and _frames.top_frames().get(self.strand) is top
-        return is_on_top and top.f_lasti == self.instruction
-
-    def is_among(self, delegates: Collection[object]) -> bool:
-        return self.strand in delegates or bool(
-            self.job and self.job.future and self.job.future in delegates
-        )
-
-
-def thread_object(ident: int) -> threading.Thread | None:
-    # `threading.enumerate` takes a lock, which a hung thread may hold.
-    thread: threading.Thread | None = threading._active.get(ident)  # type: ignore[attr-defined]
-    return thread
-
-
-class _Survey(Generic[_T]):
+class Survey(Generic[_T]):
     """A process-wide reading, reused for twenty times as long as it took.
 
     A small process always gets a fresh one, and ten thousand stalls at once share a few.
@@ -97,49 +49,59 @@ class Census:
 
     def __init__(self, sees_own_thread: bool = False) -> None:
         self._sees_own_thread = sees_own_thread
-        self._index = tasks.TaskIndex()
-        self._indexed: dict[asyncio.AbstractEventLoop, _Survey[None]] = {}
-        self.threads = _Survey(self._read_threads)
-        self.children = _Survey(lambda: processes.descendants(os.getpid()))
+        self.threads = Survey(self._read_threads)
+        self.children = Survey(lambda: processes.descendants(os.getpid()))
+        self.processes = Survey(processes.everyone)
 
     def forget(self) -> None:
         self.threads.forget()
-        self._indexed.clear()
 
     def _read_threads(self) -> dict[int, Worker]:
+        own = None if self._sees_own_thread else greenlets.native_thread()
         seen = {}
         for ident, top in _frames.top_frames().items():
-            if self._sees_own_thread or ident != threading.get_ident():
-                at, frames = top.f_lasti, _frames.stack(top)
-                job = threads.job_of(frames)
-                seen[ident] = Worker(ident, frames, job.scope if job else NOWHERE, job, at)
+            if ident != own:
+                at = top.f_lasti
+                seen[ident] = Worker(ident, _frames.stack(top), thread=ident, instruction=at)
         return seen
 
-    def tasks_of(self, run: Run, workers: Collection[Worker] = ()) -> list[Task]:
-        """The run's tasks, finished ones too, on its own loop and on any that its threads run."""
-        loops = {each.inner_task.get_loop() for each in workers if each.inner_task}
-        if run.loop is not None:
-            loops.add(run.loop)
-        for loop in loops:
-            if loop not in self._indexed:
-                self._indexed[loop] = _Survey(partial(self._index.update, loop))
-            self._indexed[loop].get()
+    def thread(self, ident: int) -> Worker | None:
+        """A thread, or one of gevent's greenlets."""
+        seen = greenlets.seen(ident)
+        parked = seen and greenlets.parked_frame(seen)
+        if seen and parked and seen.hub is not None:
+            return Worker(ident, _frames.stack(parked), thread=seen.thread, greenlet=seen)
+        if seen and seen.hub is not None and not seen.reference():
+            return None  # It has not started, or has ended.
+        found = self.threads.get().get(seen.thread if seen else ident)
+        if found is None:
+            return None
+        if not parked:
+            return replace(found, strand=ident)
+        # It has switched to another greenlet, which works on its behalf as a call would.
+        outer = _frames.stack(parked)
+        return replace(found, frames=outer + found.frames, inner_task=_task_in(outer[-1]))
+
+    @staticmethod
+    def main_task(thread: Worker) -> Task | None:
+        return _loop_task(thread.frames)
+
+    def tasks_of(self, run: Run) -> list[Task]:
+        """Finished ones too. A task that is in a session of its own works for that one."""
         guests = (scope.strand for scope in list(run.scopes) if scope.run is run)
-        others = [
-            *self._index.started_in(run),
-            *(each for each in guests if isinstance(each, asyncio.Task)),
-        ]
+        others = [*tasks_of(run), *(each for each in guests if isinstance(each, asyncio.Task))]
         root = [task] if (task := self.task_in_block(run)) else []
-        # A task that has since opened a session of its own works for that one.
-        return list(dict.fromkeys([*root, *(t for t in others if tasks.scope_of(t).run is run)]))
+        own = (each for each in others if not _is_anothers(tasks.scope_of(each), run))
+        return list(dict.fromkeys([*root, *own]))
 
     def task_in_block(self, run: Run) -> Task | None:
-        if run.task is None or run.closed or run.suspended:
+        task = run.task
+        if task is None or not run.is_in_block or run.suspended:
             return None
-        if run.generator is None or run.generator in self.task_worker(run.task).frames:
-            return run.task
+        if run.generator is None or run.generator in self.task_worker(task).frames:
+            return task
         # Each item of a generator may be fetched by another task.
-        live = (task for task in tasks.known_tasks(run.task.get_loop()) if not task.done())
+        live = tasks.live_tasks(task.get_loop())
         return next((each for each in live if run.generator in self.task_worker(each).frames), None)
 
     def task_worker(self, task: Task) -> Worker:
@@ -152,93 +114,93 @@ class Census:
                     break
         return Worker(task, frames, tasks.scope_of(task))
 
-    def threads_of(self, run: Run, jobs: Collection[Awaited] = ()) -> list[Worker]:
-        """The threads that run this session's code now. `jobs` are known to be its own."""
-        guests = {s.strand: s for s in list(run.scopes) if s.guest and s.run is run}
-        found = []
-        for ident, thread in self.threads.get().items():
-            job, frames, scope = thread.job, thread.frames, thread.scope
-            if not (job or jobs or guests or run.task is None):
+    def threads_of(self, run: Run, with_children: bool = False) -> list[Worker]:
+        """The threads that run the block, one of its steps, or its recorded work."""
+        found: dict[int, Worker] = {}
+        scopes = [each for each in list(run.scopes) if each.run is run]
+        by_frame = {each.frame: each for each in scopes}
+        for work in list(run.work):
+            ident, entry = work.strand, work.frame
+            if ident is None or (not with_children and _is_anothers(work.scope, run)):
                 continue
-            if self._is_root(run, thread):
-                scope, entry = run.root, run.root.frame
-            elif ident in guests and guests[ident].frame in frames:
-                scope, entry = guests[ident], guests[ident].frame
-            elif job and (
-                # A generator's context leaks to its consumer, whose jobs are not the session's.
-                (scope.run is run and run.generator is None)
-                or (job.future in jobs and (scope is NOWHERE or scope.run is run))
-            ):
-                entry = frames[job.depth - 1]
-            elif not job and thread_object(ident) in jobs and _is_in_target(frames):
-                entry = None
-            else:
-                continue
-            inside = frames[frames.index(entry) :] if entry and entry in frames else frames
-            found.append(replace(thread, scope=scope, inner_task=threads.loop_task(inside)))
-        return found
+            thread = self.thread(ident)
+            if thread is not None and (entry is None or entry in thread.frames):
+                steps = [by_frame[each] for each in thread.frames if each in by_frame]
+                found[ident] = thread = _inside(thread, steps[-1] if steps else work.scope, entry)
+                thread.work = work
+                # A thread that may be shared works for the run while it is in one of its steps.
+                opened = (each for each in steps if run.is_program or not each.is_call)
+                thread.block = None if isinstance(work, Job) else next(opened, None)
+        for scope in scopes:
+            ident = scope.strand if scope.guest and isinstance(scope.strand, int) else None
+            thread = None if ident is None or ident in found else self.thread(ident)
+            if ident and thread is not None and scope.frame in thread.frames:
+                found[ident] = thread = _inside(thread, scope, scope.frame)
+                thread.block = scope
+        if (thread := self._thread_in_block(run)) is not None:
+            assert isinstance(thread.strand, int)
+            found[thread.strand] = thread = _inside(thread, run.root, run.root.frame)
+            thread.block = run.root
+        return list(found.values())
 
-    @staticmethod
-    def _is_root(run: Run, thread: Worker) -> bool:
-        if run.closed or run.task is not None:
-            return False
+    def _thread_in_block(self, run: Run) -> Worker | None:
+        if not run.is_in_block or run.task is not None or run.suspended:
+            return None
+        thread, entry = self.thread(run.thread), run.root.frame
         if run.generator is not None:
-            return run.generator in thread.frames
-        if thread.strand != run.thread:
-            return False
+            # Each item of a generator may be fetched by another thread.
+            candidates = [thread, *self.threads.get().values()]
+            return next((each for each in candidates if each and entry in each.frames), None)
         # A pool's thread may have entered the block in one job, and be on another by now.
-        entry = run.root.frame
-        if any(map(threads.is_pool_frame, thread.frames[:8])):
-            return entry is not None and entry in thread.frames and not threads.is_pool_frame(entry)
-        return True
+        if thread is not None and pools.is_pool_thread(thread.frames):
+            is_there = entry is not None and entry in thread.frames
+            return thread if entry and is_there and not pools.is_pool_frame(entry) else None
+        return thread
+
+    def workers_of(self, run: Run) -> list[Worker]:
+        """Every live task and thread of the run, each with those that it waits for."""
+        own_tasks = [self.task_worker(each) for each in self.tasks_of(run) if not each.done()]
+        workers = [*own_tasks, *self.threads_of(run)]
+        if len(workers) > 1 or run.is_in_graph:
+            links = Links(run)
+            for worker in workers:
+                _, _, worker.awaits, worker.needs_all = links.of(worker)
+        return workers
 
     def place_of(self, scope: Scope) -> str | None:
         """The line where the work in `scope` is stuck."""
-        run = scope.run
-        # In a burst this is nearly every case, and it needs no survey of the process.
-        if run.generator is None and (task := self.task_in_block(run)):
-            worker = self.task_worker(task)
-            is_own_wait = scope.frame in worker.frames and not worker.delegation.to
-            if is_own_wait and (place := _frames.users_place(worker.frames, run.package)):
-                return place
-        return stuck_at(run, scope, self.workers_of(run))
-
-    def workers_of(self, run: Run) -> list[Worker]:
-        """Every live task and thread of the run, with the pool jobs that they wait for."""
-        own_threads = self.threads_of(run)
-        own_tasks = [self.task_worker(t) for t in self.tasks_of(run, own_threads) if not t.done()]
-        may_wait = own_threads or any(each.job for each in self.threads.get().values())
-        if may_wait and (jobs := jobs_awaited([*own_tasks, *own_threads], run)):
-            own_threads = self.threads_of(run, jobs)
-        return [*own_tasks, *own_threads]
+        return stuck_at(scope.run, scope, self.workers_of(scope.run))
 
 
-def jobs_awaited(workers: Collection[Worker], run: Run) -> set[Awaited]:
-    """Leaves out what is not this session's alone: a job that others wait for too, or a thread
-    that is older than the session."""
-    awaited = {
-        each
-        for worker in workers
-        if run.generator is None or run.generator in worker.frames
-        if not worker.delegation.is_shielded
-        for each in worker.delegation.to
-    }
-    joined = (thread_object(each) for each in awaited if isinstance(each, int))
-    return {
-        *(each for each in awaited if isinstance(each, Future) and threads.waiters_of(each) <= 1),
-        *(each for each in joined if each and _began_during(each, run)),
-    }
+def _is_anothers(scope: Scope, run: Run) -> bool:
+    """Whether code in this scope is in some other session that is still open."""
+    while scope is not NOWHERE and scope.run is not run:
+        if not scope.run.closed and not run.within(scope.run):
+            return not run.is_timed_call
+        scope = scope.outer
+    return False
 
 
-def _began_during(thread: threading.Thread, run: Run) -> bool:
-    age = processes.thread_age(thread.native_id)
-    return age is None or age <= run.clock() - run.root.began + _TICK_SECONDS
+def _inside(thread: Worker, scope: Scope, entry: FrameType | None) -> Worker:
+    frames = thread.frames
+    inside = frames[frames.index(entry) :] if entry and entry in frames else frames
+    return replace(thread, scope=scope, inner_task=thread.inner_task or _loop_task(inside))
 
 
-def _is_in_target(frames: list[FrameType]) -> bool:
-    """Neither a pool's idle thread, nor one that is still starting or already ending."""
-    is_running = len(frames) > 2 and frames[2].f_code.co_name == "run"
-    return is_running and not any(map(threads.is_pool_frame, frames[:8]))
+def _loop_task(frames: list[FrameType]) -> Task | None:
+    """The task that `asyncio.run` or `run_until_complete` is driving in these frames."""
+    for frame in frames:
+        is_runner = frame.f_code.co_name in ("run", "run_until_complete")
+        if is_runner and _frames.module_of(frame).startswith("asyncio."):
+            return _task_in(frame)
+    return None
+
+
+def _task_in(frame: FrameType) -> Task | None:
+    if _frames.origin(frame.f_code.co_filename) == "user":
+        return None
+    values = list(_frames.locals_of(frame).values())
+    return next((v for v in values if issubclass(type(v), asyncio.Task) and not v.done()), None)
 
 
 def stuck_worker(run: Run, scope: Scope, workers: Collection[Worker]) -> Worker | None:
@@ -250,15 +212,16 @@ def stuck_worker(run: Run, scope: Scope, workers: Collection[Worker]) -> Worker 
     def opened_it(worker: Worker) -> bool:
         return scope.frame in worker.frames or worker.strand == scope.strand
 
-    awaited = {each for worker in workers for each in worker.delegation.to}
+    awaited = {each for worker in workers for each in worker.awaits}
 
     def likelihood(worker: Worker) -> tuple[bool, ...]:
         return (
             any(_frames.is_users(frame, run.package) for frame in worker.frames),
-            opened_it(worker) or worker.scope in (scope, NOWHERE),
-            not worker.delegation.to,
+            opened_it(worker) or worker.scope in (scope, NOWHERE) or worker.strand in awaited,
+            not worker.awaits,
+            opened_it(worker) or worker.scope is scope,
             opened_it(worker),
-            worker.is_among(awaited),
+            worker.strand in awaited,
             isinstance(worker.strand, int),
         )
 
@@ -266,9 +229,10 @@ def stuck_worker(run: Run, scope: Scope, workers: Collection[Worker]) -> Worker 
 
 
 def stuck_at(run: Run, scope: Scope, workers: Collection[Worker]) -> str | None:
-    if run.generator is not None and run.suspended:
-        return _frames.place(run.generator)
+    if (generator := run.generator) is not None and run.suspended:
+        return _frames.place(generator)
     worker = stuck_worker(run, scope, workers)
     if worker is None or not worker.frames:
         return None
-    return _frames.users_place(worker.frames, run.package) or _frames.place(worker.frames[-1])
+    shown = [each for each in worker.frames if _frames.origin(each.f_code.co_filename) != "sdk"]
+    return _frames.users_place(shown, run.package) or _frames.place((shown or worker.frames)[-1])

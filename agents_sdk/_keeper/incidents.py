@@ -9,13 +9,15 @@ from dataclasses import dataclass, field
 from agents_sdk._abort.ladder import Ladder
 from agents_sdk._abort.stop import Account, Stop
 from agents_sdk._errands import Errands
-from agents_sdk._inspect.census import Census, Worker
+from agents_sdk._inspect.census import Census
+from agents_sdk._inspect.worker import Worker
 from agents_sdk._keeper import limits
 from agents_sdk._keeper.heading import heading_of
 from agents_sdk._keeper.leases import Lease, identity
 from agents_sdk._keeper.outbox import Outbox
 from agents_sdk._keeper.settings import Settings
-from agents_sdk._snapshot.build import brief, snapshot_text, take_snapshot
+from agents_sdk._model.work import Started
+from agents_sdk._snapshot.build import brief, brief_of_work, snapshot_text, take_snapshot
 from agents_sdk._snapshot.masking import shown_name
 from agents_sdk._state import Run
 from agents_sdk.wire import Json, derived_id
@@ -83,7 +85,7 @@ class Incidents:
             return
         run, condition, cause = lease.run, command.get("condition"), dict(command["cause"])
         incident = _Incident(incident_id, cause, condition, command.get("stall"))
-        incident.is_observed = action != "abort" or run.options.observe
+        incident.is_observed = action != "abort" or run.is_observed
         if action == "snapshot":
             self._snapshot(lease, incident, now, standalone=True)
             return
@@ -154,10 +156,11 @@ class Incidents:
         )
         if told is not None:
             stop.told = told.told
+        ladder = self._ladder(run, stop)
         if run.settle(stop) is stop:
             run.stop = stop
             run.attention = True
-            self._begin_to_stop(run, case, stop, now)
+            case.ladder, case.fail_at = ladder, now + stop.grace
 
     def _adopt(self, lease: Lease, stop: Stop, account: Account, now: float) -> None:
         """The run was marked by its own spending."""
@@ -173,14 +176,13 @@ class Incidents:
         case.incidents[incident.id] = incident
         if account.child is not None and account.child.stop is not None:
             case.children.add(account.child)
-        self._begin_to_stop(run, case, stop, now)
+        case.ladder, case.fail_at = self._ladder(run, stop), now + stop.grace
         self._snapshot(lease, incident, now)
         incident.taken = None
         self._report("opened", run, incident)
 
-    def _begin_to_stop(self, run: Run, case: _Case, stop: Stop, now: float) -> None:
-        case.ladder = Ladder(run, stop, self._census, self._errands, self._settings.interrupt)
-        case.fail_at = now + stop.grace
+    def _ladder(self, run: Run, stop: Stop) -> Ladder:
+        return Ladder(run, stop, self._census, self._errands, self._settings.interrupt)
 
     def _climb(self, lease: Lease, case: _Case, ladder: Ladder, now: float) -> float | None:
         run = lease.run
@@ -189,26 +191,25 @@ class Incidents:
         again_at = ladder.climb(now)
         case.children = {each for each in case.children if each.number in run.holder.runs}
         if ladder.finished and not case.children:
-            strays = [
-                task
-                for task in self._census.tasks_of(run)
-                if not task.done() and task is not run.task
-            ]
-            listed = [
-                brief(self._census.task_worker(each), run.package) for each in strays[:LISTED_MAX]
-            ]
-            self._finish(run, "aborted", now, strayTasks=listed)
+            self._finish(run, "aborted", now, leftRunning=self._listed(ladder.claims.left(), run))
             return None
         if case.failure is None and now >= case.fail_at:
             leaked = [
                 brief(each, run.package) for each in self._threads_of_family(run)[:LISTED_MAX]
             ]
-            case.failure = {"blockExited": run.closed, "leakedThreads": leaked}
+            case.failure = {
+                "blockExited": run.closed,
+                "leakedThreads": leaked,
+                "notStopped": self._listed(ladder.not_stopped(), run),
+            }
             for incident in case.incidents.values():
                 self._report("failed", run, incident, **case.failure)
         if case.failure is not None:
             self.leaked[run.number] = len(ladder.threads)
         return again_at if case.failure else min(again_at, case.fail_at)
+
+    def _listed(self, work: list[Started], run: Run) -> list[Json]:
+        return [brief_of_work(each, self._census, run.package) for each in work[:LISTED_MAX]]
 
     def _threads_of_family(self, run: Run) -> list[Worker]:
         case = self._cases.get(run.number)
@@ -219,9 +220,9 @@ class Incidents:
 
     def _cascade(self, run: Run, case: _Case, now: float) -> None:
         """Children that are opened later belong to the clean-up, and get its time."""
-        assert run.stop is not None
+        assert run.stop is not None and case.ladder is not None
         case.cascade_at = now + run.stop.cleanup
-        for child in run.children():
+        for child in filter(case.ladder.claims.reaches, run.children()):
             lease = self._leases.get(child.number)
             if lease is None:
                 case.cascade_at = now  # The keeper has yet to meet it.

@@ -8,7 +8,9 @@ from typing import Any
 from agents_sdk._errands import Errands
 from agents_sdk._errors import StallWarning
 from agents_sdk._inspect.census import Census
+from agents_sdk._keeper import after_block
 from agents_sdk._keeper.commands import Commands
+from agents_sdk._keeper.excuses import PoolWatches
 from agents_sdk._keeper.health import Presence
 from agents_sdk._keeper.histograms import Histograms
 from agents_sdk._keeper.incidents import Incidents
@@ -46,6 +48,7 @@ class Keeper:
         self._census = census = Census()
         self._schedule = Schedule(self._by_number, 2 * TURN_SECONDS)
         self._loops = LoopWatches(holder, settings.lease)
+        self._pools = PoolWatches(holder, census)
         self._leases = Leases(outbox, self.freezes, census)
         self._waits = Waits(self._by_number, outbox, self.freezes, census)
         self._warnings = Warnings(self._leases, outbox, census, errands)
@@ -66,6 +69,7 @@ class Keeper:
         # The clock is read before the sessions: a lease that is overdue by it was so in truth.
         now = self.freezes.read_clock()
         self._look_at_loops(now)
+        self._pools.look(now)
         if self._is_behind and self.outbox.chunks and now < self._sending_since + _REPLY_SECONDS:
             # In a burst the sender needs the GIL, or the stalls found so far would only pile up.
             return self._probe_at
@@ -217,7 +221,7 @@ class Keeper:
 
     def _review_lease(self, lease: Lease, now: float) -> float | None:
         run = lease.run
-        times = [self._warnings.review(lease, now)]
+        times = [after_block.review(run, self._census, now), self._warnings.review(lease, now)]
         if not run.closed or run.stop is not None:
             times += self._leases.review(lease, now), self._waits.review(lease, now)
         again_at = self.incidents.review(lease, now)

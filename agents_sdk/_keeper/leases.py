@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from agents_sdk._inspect.census import Census
 from agents_sdk._inspect.frames import users_place
 from agents_sdk._keeper import limits
+from agents_sdk._keeper.excuses import excused_until
 from agents_sdk._keeper.limits import Limit, ceil_ms, floor_ms
 from agents_sdk._keeper.loops import LoopWatch
 from agents_sdk._keeper.outbox import Outbox
@@ -106,6 +107,8 @@ class Leases:
                 deadline = min(deadline, now_ms / 1000 - 0.001)
             elif deadline <= now and limit.kind != "session":
                 deadline = self.credited(lease, limit.since, limit.seconds)
+                if deadline <= now and limit.kind == "idle":
+                    deadline = max(deadline, excused_until(limit, self._census, now))
                 if deadline > now and lease.loop is not None and lease.loop.is_paused:
                     deadline = max(deadline, now + _PAUSED_STRIDE_SECONDS)
             if ceil_ms(deadline) <= now_ms:
@@ -144,13 +147,13 @@ class Leases:
         """The task that blocks the loop need not be one that the session waits for."""
         if lease.loop is None or not lease.loop.is_blocked_by(lease.run):
             return None
-        thread = self._census.threads.get().get(lease.loop.thread)
+        thread = self._census.thread(lease.loop.thread)
         return users_place(thread.frames, lease.run.package) if thread else None
 
     def _file(self, lease: Lease, scopes: list[Scope], deadline_ms: int | None, now: float) -> None:
         run = lease.run
         status, step = limits.status_and_step(run, scopes)
-        outline = status, step, lease.stall, tuple(lease.overdue), run.phase, run.unmet
+        outline = status, step, lease.stall, *lease.overdue, run.phase, run.unmet, run.is_observed
         is_nearer = deadline_ms is not None and (
             lease.deadline_ms is None or deadline_ms < lease.deadline_ms
         )
@@ -175,7 +178,7 @@ class Leases:
             "status": None if status == "BUSY" and step else status,
             "step": step,
             "parent": run.parent and run.parent.id,
-            "observe": run.options.observe,
+            "observe": run.is_observed,
             "stall": lease.stall,
         }
         if lease.overdue:

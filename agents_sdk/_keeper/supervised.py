@@ -10,7 +10,7 @@ from contextlib import suppress
 from types import FrameType
 
 from agents_sdk._abort import main_thread
-from agents_sdk._abort.places import may_interrupt
+from agents_sdk._abort.safe_points import may_interrupt
 from agents_sdk._abort.stop import attend
 from agents_sdk._errands import rest
 from agents_sdk._errors import Abort

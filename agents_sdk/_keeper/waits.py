@@ -4,9 +4,9 @@ import asyncio
 import math
 from collections.abc import Mapping
 
-from agents_sdk._inspect.census import Census, Worker, stuck_at
-from agents_sdk._inspect.delegation import Delegate
+from agents_sdk._inspect.census import Census, stuck_at
 from agents_sdk._inspect.frames import module_of
+from agents_sdk._inspect.worker import Worker
 from agents_sdk._keeper.leases import Lease
 from agents_sdk._keeper.limits import floor_ms, leaves_of
 from agents_sdk._keeper.outbox import Outbox
@@ -100,9 +100,7 @@ class Waits:
         if not leaves or (loop and loop.blocked() and not loop.is_blocked_by(run)):
             return None
         workers = self._census.workers_of(run)
-        held_up = _held_up(
-            {leaf.strand for leaf in leaves}, [*workers, *self._childrens(leaves, run)]
-        )
+        held_up = _held_up({leaf.strand for leaf in leaves}, workers)
         # A parent that works on, while its child runs in the background, is not waiting for it.
         if run.root.strand not in held_up and any(leaf.run is not run for leaf in leaves):
             return None
@@ -134,7 +132,7 @@ class Waits:
         run, loop = lease.run, lease.loop
         if not leaves or loop is None or not loop.is_blocked_by(run):
             return []
-        task, thread = asyncio.current_task(loop.loop), self._census.threads.get().get(loop.thread)
+        task, thread = asyncio.current_task(loop.loop), self._census.thread(loop.thread)
         waits = [leaf for leaf in leaves if leaf.run is run and leaf.strand is task]
         return waits if thread is not None and _is_parked(thread) else []
 
@@ -180,29 +178,16 @@ class Waits:
             "holds": _holds(_holds_on_loop(run), run),
         }
 
-    def _childrens(self, leaves: list[Scope], run: Run) -> list[Worker]:
-        """The threads of child sessions, which a parent may know only by their pool's futures."""
-        return [
-            each
-            for leaf in leaves
-            if leaf.run is not run
-            for each in self._census.threads_of(leaf.run)
-        ]
 
-
-def _held_up(waiting: set[Strand | None], workers: list[Worker]) -> set[Delegate | None]:
+def _held_up(waiting: set[Strand | None], workers: list[Worker]) -> set[Strand | None]:
     """The waiting strands, and all those that cannot go on without one of them."""
-    held_up: set[Delegate | None] = set(waiting)
-    size = 0
+    held_up, size = set(waiting), 0
     while size != len(held_up):
         size = len(held_up)
         for worker in workers:
-            to, needs_all, _ = worker.delegation
-            is_held = (any if needs_all else all)(each in held_up for each in to)
-            if (to and is_held) or worker.strand in held_up:
+            is_held = any if worker.needs_all else all
+            if worker.awaits and is_held(each in held_up for each in worker.awaits):
                 held_up.add(worker.strand)
-                if worker.job is not None:
-                    held_up.add(worker.job.future)
     return held_up
 
 

@@ -7,7 +7,9 @@ from functools import partial
 from agents_sdk._errands import Errands
 from agents_sdk._errors import StallWarning
 from agents_sdk._inspect import frames
-from agents_sdk._inspect.census import Census, Worker, jobs_awaited, stuck_at
+from agents_sdk._inspect.census import Census, stuck_at
+from agents_sdk._inspect.waiting import Links
+from agents_sdk._inspect.worker import Worker
 from agents_sdk._keeper import limits
 from agents_sdk._keeper.leases import Lease, Leases, identity
 from agents_sdk._keeper.outbox import Outbox
@@ -83,7 +85,7 @@ class Warnings:
         if most == math.inf:
             return math.inf
         warned = 0
-        for task in self._census.tasks_of(run, self._census.threads_of(run)):
+        for task in self._census.tasks_of(run):
             if task is run.task or task.done():
                 continue
             seen = self._first_seen.setdefault(task, now)
@@ -105,8 +107,8 @@ class Warnings:
         """A task made straight from `to_thread` has the user's code only in its job."""
         if place := frames.users_place(task.frames, run.package):
             return place
-        jobs = jobs_awaited([task], run)
-        threads = [each for each in self._census.threads_of(run, jobs) if each.is_among(jobs)]
+        awaited = Links(run).of(task).strands
+        threads = [each for each in self._census.threads_of(run) if each.strand in awaited]
         return stuck_at(run, task.scope, threads or [task])
 
     def _is_main_task(self, run: Run, task: Task) -> bool:

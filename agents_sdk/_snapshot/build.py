@@ -2,6 +2,7 @@
 
 import asyncio
 import linecache
+import os
 import platform
 import time
 import tokenize  # noqa: F401  linecache would import it late, and the keeper imports nothing.
@@ -11,8 +12,11 @@ from datetime import UTC, datetime
 from types import FrameType
 
 from agents_sdk._errors import Abort, SessionAborted
-from agents_sdk._inspect import frames, processes, tasks
-from agents_sdk._inspect.census import Census, Worker, stuck_at, stuck_worker
+from agents_sdk._inspect import frames, tasks
+from agents_sdk._inspect.census import Census, stuck_at, stuck_worker
+from agents_sdk._inspect.worker import Worker
+from agents_sdk._model.work import Child, Job, Started, Work
+from agents_sdk._runtime import processes
 from agents_sdk._snapshot.extras import budget_part, guards_part
 from agents_sdk._snapshot.masking import shown, shown_name
 from agents_sdk._snapshot.trimming import encoded_within_limit, fold_frames
@@ -59,6 +63,9 @@ def snapshot_body(
 
     scopes = [each for member in family for each in list(member.scopes)]
     children = census.children.get()
+    own = {each.pid for each in list(run.work) if isinstance(each, Child) and not each.is_over()}
+    own |= {each.pid for each in processes.below(filter(None, own), children)}
+    children = sorted(children, key=lambda each: each.pid not in own)
     cuts = {
         "openSteps": max(len(scopes) - _ITEMS_MAX, 0) + run.steps_untracked,
         "children": max(len(children) - _CHILDREN_MAX, 0),
@@ -89,8 +96,8 @@ def snapshot_body(
             for name, began, ended, failed in run.finished_steps()
         ],
         **stacks,
-        "deadTasks": _dead_tasks(run, census.tasks_of(run, by_run[run])),
-        "children": [_child(each) for each in children[:_CHILDREN_MAX]],
+        "deadTasks": _dead_tasks(run, census.tasks_of(run)),
+        "children": [_child(each, each.pid in own) for each in children[:_CHILDREN_MAX]],
         "notes": dict(run.notes),
         **budget_part(run),
         **guards_part(family, cuts),
@@ -184,15 +191,20 @@ def _dead_tasks(run: Run, own_tasks: Sequence[Task]) -> list[Json]:
     return found
 
 
-def _child(child: processes.Process) -> Json:
+def _child(child: processes.Process, is_own: bool) -> Json:
     waits_in = processes.read_proc(f"{child.pid}/wchan")
     return {
         "pid": child.pid,
         "parentPid": child.parent,
+        "own": is_own,
         "state": child.state,
         "waitsIn": waits_in if waits_in not in ("", "0") else None,
-        "command": shown(" ".join(processes.command_of(child.pid)), 512),
+        "command": _command(child.pid),
     }
+
+
+def _command(pid: int) -> str:
+    return shown(" ".join(processes.command_of(pid)), 512)
 
 
 def brief(worker: Worker, package: str) -> Json:
@@ -203,3 +215,18 @@ def brief(worker: Worker, package: str) -> Json:
         "stuckAt": place and shown_name(place),
         "stack": [shown_name(frames.place(frame)) for frame in worker.frames[-12:]],
     }
+
+
+def brief_of_work(started: Started, census: Census, package: str) -> Json:
+    """A child is named by its program alone, since arguments stay out of events."""
+    if not isinstance(started, Work):
+        return {"kind": "task", **brief(census.task_worker(started), package)}
+    if started.strand is not None and (thread := census.thread(started.strand)):
+        return {"kind": started.kind, **brief(thread, package)}
+    facts: Json = {"kind": started.kind, "name": started.kind, "stuckAt": None, "stack": []}
+    if isinstance(started, Child) and started.pid is not None:
+        program = os.path.basename(processes.command_of(started.pid)[0].partition(" ")[0])
+        return facts | {"name": shown_name(program or "process"), "pid": started.pid}
+    if isinstance(started, Job):
+        return facts | {"name": "a process pool's job" if started.token else "a queued job"}
+    return facts

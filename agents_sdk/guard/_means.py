@@ -10,8 +10,9 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from agents_sdk._abort.alarm import Interrupted, call_within
 from agents_sdk._abort.stop import attend
+from agents_sdk._hooks import switch
+from agents_sdk._runtime.call_site import invoke
 from agents_sdk._state import Run
-from agents_sdk.guard.call_site import invoke
 
 _T = TypeVar("_T")
 
@@ -84,6 +85,7 @@ class Blocking:
         call = partial(invoke, function, args, kwargs)
         try:
             if seconds < math.inf and self._may_interrupt:
+                switch.turn_on(switch.TIMED_CALLS)
                 value = call_within(seconds, call, self._run.lineage())
             else:
                 value = call()

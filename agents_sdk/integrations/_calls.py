@@ -11,7 +11,7 @@ from types import TracebackType
 from typing import ClassVar, NamedTuple
 
 from agents_sdk._abort.stop import attend
-from agents_sdk._roaming import rejoin
+from agents_sdk._model.owner import calling_scope, open_scope
 from agents_sdk._state import NOWHERE, OPEN_STEPS_MAX, Run, Scope, current, running_strand
 from agents_sdk.integrations._terms import Terms
 
@@ -231,20 +231,9 @@ def is_inside(scope: Scope, call: Scope) -> bool:
     return scope is call
 
 
-def open_scope(scope: Scope) -> Scope:
-    """A session parked at a `yield` leaks to its consumer, but its own tasks work on for it."""
-    while scope is not NOWHERE:
-        run = scope.run
-        has_leaked = run.suspended and run.root.strand == running_strand()
-        if not (scope.closed or run.closed or has_leaked):
-            break
-        scope = scope.outer
-    return scope
-
-
 def place_of(integration: str) -> Place | None:
     """None outside a session, and in one for which the integration is off."""
-    scope, program = open_scope(rejoin()), Call.program
+    scope, program = calling_scope(), Call.program
     if scope is NOWHERE and program:
         scope = program.root()
     terms = scope.run.holder.instrumented.get(integration)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
-from agents_sdk.integrations import _imports
+from agents_sdk._runtime import imports
 from agents_sdk.integrations._blind_spots import Excused, report
 from agents_sdk.integrations._wrappers import Wrap
 
@@ -51,12 +51,12 @@ class Integration:
             self.is_on = True
             for library in self.libraries:
                 for module, hooks in library.hooks.items():
-                    _imports.once_imported(module, self, partial(self._install, library, hooks))
+                    imports.once_imported(module, self, partial(self._install, library, hooks))
 
     def turn_off(self) -> None:
         """A wrapper that someone has wrapped in turn stays, and passes every call through."""
         self.is_on = False
-        _imports.forget(self)
+        imports.forget(self)
         for key, (original, wrapper) in reversed(list(self._patched.items())):
             owner, name, _ = key
             if vars(owner).get(name) is wrapper:

@@ -6,8 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from agents_sdk._abort.release import Release, add_release
-from agents_sdk._inspect.threads import work_for
-from agents_sdk.integrations._calls import Place, await_human, place_of
+from agents_sdk.integrations._calls import Place, await_human
 from agents_sdk.integrations._content import characters, field
 from agents_sdk.integrations._hooks import Hook, Integration, Library
 from agents_sdk.integrations._watches import (
@@ -18,7 +17,7 @@ from agents_sdk.integrations._watches import (
     Watch,
     watch_for_human,
 )
-from agents_sdk.integrations._wrappers import Function, watched
+from agents_sdk.integrations._wrappers import watched
 
 _NAME = "openai-agents"
 _ACTIONS = {
@@ -61,18 +60,6 @@ def _action(place: Place, kind: type, **options: Any) -> Watch:
     return ToolWatch(place, tool.name, arguments, lambda result: field(result, "output"))
 
 
-def _in_sight(run_sync_tool: Function) -> Function:
-    """It hides the context from whoever looks at the thread, as an abort must."""
-
-    @functools.wraps(run_sync_tool)
-    def run(callback: Function, /, *args: Any, **kwargs: Any) -> Any:
-        if place := place_of(_NAME):
-            callback = functools.partial(work_for, place.scope, callback)
-        return run_sync_tool(callback, *args, **kwargs)
-
-    return run
-
-
 def _run(place: Place, *_: Any, **__: Any) -> Watch:
     return watch_for_human(place, lambda result: result.interruptions)
 
@@ -112,7 +99,6 @@ _HOOKS = [
         Hook(f"{_INTERNAL}.tool_actions:{each}.execute", watched(_NAME, _action))
         for each in _ACTIONS
     ),
-    Hook("agents.tool:run_sync_tool", _in_sight),
     Hook("agents.run:AgentRunner.run", watched(_NAME, _run), "interruptions"),
     Hook("agents.run:AgentRunner.run_streamed", watched(_NAME, _run_streamed), "streamed runs"),
 ]

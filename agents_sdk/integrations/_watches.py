@@ -8,11 +8,12 @@ from types import TracebackType
 from typing import Any, NamedTuple
 
 from agents_sdk._budget import Amounts
+from agents_sdk._model.owner import open_scope
 from agents_sdk._spending import spend
 from agents_sdk._state import NOWHERE, Scope
 from agents_sdk._steps import lower_shield
 from agents_sdk.integrations._blind_spots import Excused, report
-from agents_sdk.integrations._calls import Call, Place, await_human, open_scope
+from agents_sdk.integrations._calls import Call, Place, await_human
 from agents_sdk.integrations._content import characters
 
 _CHARACTERS_A_TOKEN = 4

@@ -81,8 +81,26 @@ def _request_change(holder: Holder, report: Json) -> Change:
 
 def _final_head(kind: str, report: Json) -> Json:
     type = _FINAL_TYPES[kind]
-    extra = {"strayTasks": _workers(report, "strayTasks")} if kind == "aborted" else {}
-    return events.head(type, events.FINAL_SUMMARIES[type], **extra)
+    if kind != "aborted":
+        return events.head(type, events.FINAL_SUMMARIES[type])
+    left = _work(report, "leftRunning")
+    strays = _workers(report, "strayTasks") or [
+        {name: each[name] for name in ("name", "stuckAt", "stack")}
+        for each in left
+        if each["kind"] == "task"
+    ]
+    summary = events.FINAL_SUMMARIES[type]
+    if left:
+        summary = (
+            "The session was aborted. What it had started and was not waiting for may be shared,"
+            f" and was left running: {_names(left)}."
+        )
+    return events.head(type, summary, leftRunning=left, strayTasks=strays)
+
+
+def _names(work: list[Json]) -> str:
+    named = ", ".join(f"{each['kind']} {each['name']!r}" for each in work[:3])
+    return named if len(work) <= 3 else f"{named}, and more"
 
 
 def _failure_head(report: Json) -> Json:
@@ -94,8 +112,25 @@ def _failure_head(report: Json) -> Json:
         for each in leaked[:3]
         if each["stuckAt"]
     )
+    others = _work(report, "notStopped")
+    places += f" Not stopped: {_names(others)}." if others else ""
     summary = f"The session was not freed within its grace period: {what}.{places}"
-    return events.head("abort_failed", summary, blockExited=exited, leakedThreads=leaked)
+    return events.head(
+        "abort_failed", summary, blockExited=exited, leakedThreads=leaked, notStopped=others
+    )
+
+
+def _work(report: Json, name: str) -> list[Json]:
+    return [
+        {
+            "kind": records.required(each, "kind", str),
+            **worker,
+            "pid": records.optional(each, "pid", int),
+        }
+        for each, worker in zip(
+            records.each(report, name, dict), _workers(report, name), strict=False
+        )
+    ]
 
 
 def _workers(report: Json, name: str) -> list[Json]:

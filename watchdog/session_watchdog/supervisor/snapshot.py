@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 import psutil
 
 from agents_sdk._inspect.frames import origin
-from agents_sdk._inspect.processes import read_proc
+from agents_sdk._runtime.processes import read_proc
 from agents_sdk._snapshot.masking import shown, shown_name
 from agents_sdk._snapshot.trimming import encoded_within_limit, fold_frames
 from agents_sdk.wire import SNAPSHOT_VERSION, Json

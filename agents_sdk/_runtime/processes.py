@@ -1,8 +1,8 @@
-"""This process's descendants, from /proc. Where there is none, the list is empty."""
+"""Processes, from /proc. Where there is none, every list is empty."""
 
 import os
-import time
 from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -34,12 +34,30 @@ def process(pid: int) -> Process | None:
     return Process(pid, int(fields[1]), fields[0], fields[19]) if fields else None
 
 
-def thread_age(native_id: int | None) -> float | None:
-    """In seconds, and at most a hundredth of one too high."""
-    fields = read_proc(f"self/task/{native_id}/stat").rpartition(")")[2].split()
-    if not fields:
-        return None
-    return time.clock_gettime(time.CLOCK_BOOTTIME) - int(fields[19]) / os.sysconf("SC_CLK_TCK")
+def is_alive(seen: Process) -> bool:
+    now = process(seen.pid)
+    return now is not None and now.started == seen.started and now.state != "Z"
+
+
+def children_of_thread() -> list[int]:
+    """Those that the calling thread started, oldest first."""
+    return [int(each) for each in read_proc("thread-self/children").split()]
+
+
+def everyone() -> list[Process]:
+    found = (process(int(name)) for name in list_proc("") if name.isdigit())
+    return [each for each in found if each is not None]
+
+
+def below(pids: Iterable[int], among: Iterable[Process]) -> list[Process]:
+    """The descendants of these processes. Parents come before their children."""
+    children = defaultdict(list)
+    for each in among:
+        children[each.parent].append(each)
+    family = [child for pid in pids for child in children.pop(pid, ())]
+    for member in family:
+        family.extend(children.pop(member.pid, ()))
+    return family
 
 
 def _has_children() -> bool:
@@ -51,17 +69,8 @@ def _has_children() -> bool:
 
 
 def descendants(pid: int) -> list[Process]:
-    """Of this process or of one of its descendants. Parents come before their children."""
-    if not _has_children():
-        return []
-    children = defaultdict(list)
-    for name in list_proc(""):
-        if name.isdigit() and (found := process(int(name))):
-            children[found.parent].append(found)
-    family = children.pop(pid, [])
-    for member in family:
-        family.extend(children.pop(member.pid, ()))
-    return family
+    """Of this process or of one of its descendants."""
+    return below([pid], everyone()) if _has_children() else []
 
 
 def command_of(pid: int) -> list[str]:

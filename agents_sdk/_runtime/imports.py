@@ -1,4 +1,4 @@
-"""Calls back once a module has been imported, so that `instrument()` itself imports no library."""
+"""Calls back once a module has been imported, so that hooking a library never imports it."""
 
 import importlib.util
 import sys

@@ -4,6 +4,7 @@ import linecache
 from types import FrameType
 
 from agents_sdk._inspect.frames import collector_paused, module_of, origin
+from agents_sdk._runtime import bytecode, call_site
 
 # An exception between two lines of these can leave a lock taken or a loop wedged, for everyone.
 _DELICATE_PACKAGES = {
@@ -14,7 +15,8 @@ _DELICATE_FUNCTIONS = {
     "__aenter__", "__aexit__", "__del__", "__enter__", "__exit__", "_acquireLock", "_releaseLock",
     "_acquire_restore", "_release_save", "acquire", "release",
 }  # fmt: skip
-_OURS = "agents_sdk._", "agents_sdk.guard._", "agents_sdk.integrations."
+# The parts of the SDK that do a user's blocking work for them, and unwind as any library does.
+_INTERRUPTIBLE = call_site.__name__, "agents_sdk.wire.", "agents_sdk.workflow."
 
 
 @collector_paused()
@@ -25,7 +27,7 @@ def may_interrupt(top: FrameType, parked: bool) -> bool:
     while frame is not None and origin(frame.f_code.co_filename) == "stdlib":
         is_asyncios |= module_of(frame).startswith("asyncio.")
         frame = frame.f_back
-    if frame is not None and module_of(frame).startswith(_OURS):
+    if (frame is not None and _is_ours(frame)) or bytecode.enters_with_block(top):
         return False
     if is_condition_wait(top):
         return True
@@ -36,6 +38,11 @@ def may_interrupt(top: FrameType, parked: bool) -> bool:
         # Under contention a thread can wait long for logging's lock, and get it at any moment.
         return parked and package != "logging"
     return parked or not (is_asyncios or package in _DELICATE_PACKAGES)
+
+
+def _is_ours(frame: FrameType) -> bool:
+    is_sdks = origin(frame.f_code.co_filename) == "sdk"
+    return is_sdks and not module_of(frame).startswith(_INTERRUPTIBLE)
 
 
 def is_condition_wait(top: FrameType) -> bool:

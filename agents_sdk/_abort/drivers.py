@@ -1,0 +1,144 @@
+"""Ends the remote call that a thread waits for, through the client that made it.
+
+Ending the connection would not do. A database goes on with a query that waits for a lock, SQLite
+has no connection to end, and gRPC and HTTP/2 carry other callers' requests on theirs.
+"""
+
+import gc
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from types import FrameType
+from typing import Any, NamedTuple
+
+from agents_sdk._inspect.frames import locals_of, module_of, origin
+from agents_sdk._inspect.worker import Worker
+from agents_sdk._runtime import bytecode
+
+_CLIENT_FRAMES_MAX = 12
+_SECONDS_MAX = 2.0
+_HTTP2_CANCEL = 8
+
+
+class RemoteCall(NamedTuple):
+    cancel: Callable[[], object]
+    """It may block, and makes the call fail with the client's own error."""
+    is_in_c: bool = False
+    """An exception that is armed cannot be raised before the call is over."""
+
+
+def remote_call(thread: Worker, parked: bool) -> RemoteCall | None:
+    """`parked`: it has stood still for so long that a search of the heap is worth its cost."""
+    for frame in reversed(thread.frames[-_CLIENT_FRAMES_MAX:]):
+        package = module_of(frame).partition(".")[0]
+        if (find := _BY_PACKAGE.get(package)) and (found := find(frame)):
+            return found
+    return _psycopg2(thread) or _sqlite(thread, parked)
+
+
+def _psycopg(frame: FrameType) -> RemoteCall | None:
+    connection = locals_of(frame).get("self") if frame.f_code.co_name == "wait" else None
+    if not isinstance(connection, sys.modules["psycopg"].Connection):
+        return None
+    cancel = getattr(connection, "cancel_safe", None)
+    return RemoteCall(partial(cancel, timeout=_SECONDS_MAX) if cancel else connection.cancel)
+
+
+def _grpc(frame: FrameType) -> RemoteCall | None:
+    names, grpc = locals_of(frame), sys.modules["grpc"]
+    if frame.f_code.co_name in ("_blocking", "_consume") and "call" in names:
+        code = grpc.StatusCode.CANCELLED.value[0]
+        return RemoteCall(partial(names["call"].cancel, code, "The session was aborted."))
+    call: Any = names.get("self")
+    return RemoteCall(call.cancel) if isinstance(call, grpc.RpcContext) else None
+
+
+def _http2(frame: FrameType) -> RemoteCall | None:
+    names = locals_of(frame) if module_of(frame).endswith("._sync.http2") else {}
+    if names.get("stream_id") is None or "request" not in names:
+        return None
+    return RemoteCall(partial(_reset, names["self"], names["request"], names["stream_id"]))
+
+
+def _reset(connection: Any, request: Any, stream: int) -> None:
+    """httpcore cannot cancel one stream, so this tells both sides that the other has."""
+    events, state = connection._events.get(stream), connection._h2_state
+    if events is None:
+        return
+    reset = sys.modules["h2.events"].StreamReset
+    if not any(isinstance(each, reset) for each in events):
+        event = reset.__new__(reset)
+        event.stream_id, event.error_code, event.remote_reset = stream, _HTTP2_CANCEL, False
+        events.insert(0, event)
+        state.reset_stream(stream, _HTTP2_CANCEL)
+    # The answer wakes whichever thread is reading for them all.
+    state.ping(b"watchdog")
+    connection._write_outgoing_data(request)
+
+
+_BY_PACKAGE = {"psycopg": _psycopg, "grpc": _grpc, "httpcore": _http2, "httpcore2": _http2}
+
+
+def _named_by_call(thread: Worker) -> Iterator[Any]:
+    """A call into C has no frame, so its object is looked for in the line that makes it."""
+    top = thread.frames[-1]
+    line = bytecode.expression_at(top.f_code, top.f_lasti)
+    for value in bytecode.values_in(line, top, locals_of(top)):
+        yield value
+        # As `invoke` has it, when a pool's job is a method written in C.
+        while isinstance(value, partial):
+            value = value.args[0] if value.func.__name__ == "run" and value.args else value.func
+        if type(value).__name__ in ("builtin_function_or_method", "builtin_method"):
+            yield value.__self__
+
+
+def _instances(kind: type) -> list[Any]:
+    return [each for each in gc.get_objects() if issubclass(type(each), kind)]
+
+
+def _psycopg2(thread: Worker) -> RemoteCall | None:
+    module = sys.modules.get("psycopg2.extensions")
+    if module is None or origin(thread.frames[-1].f_code.co_filename) == "stdlib":
+        return None
+    call = thread.system_call()
+    watched = set(call.descriptors()) if call and call.kind == "poll" else set()
+    if call is not None and not watched:
+        return None
+    named = (
+        each.connection if issubclass(type(each), module.cursor) else each
+        for each in _named_by_call(thread)
+    )
+    found = [each for each in named if issubclass(type(each), module.connection)]
+    for connection in found or (_instances(module.connection) if watched else ()):
+        if not connection.closed and (call is None or connection.fileno() in watched):
+            return RemoteCall(connection.cancel, is_in_c=True)
+    return None
+
+
+def _sqlite(thread: Worker, parked: bool) -> RemoteCall | None:
+    module = sys.modules.get("_sqlite3")
+    if module is None or not parked:
+        return None
+    named = (
+        each.connection if issubclass(type(each), module.Cursor) else each
+        for each in _named_by_call(thread)
+    )
+    found = [each for each in named if issubclass(type(each), module.Connection)]
+    top = thread.frames[-1]
+    methods = bytecode.attributes_in(bytecode.expression_at(top.f_code, top.f_lasti))
+    if not found and any(each.startswith(("execute", "fetch")) for each in methods):
+        every = _instances(module.Connection)
+        found = [each for each in every if _thread_of(each, module) == thread.strand]
+        found = found or (every if len(every) == 1 else [])
+    if not found:
+        return None
+    return RemoteCall(lambda: [each.interrupt() for each in found], is_in_c=True)
+
+
+def _thread_of(connection: Any, module: Any) -> int | None:
+    """The one thread that may use the connection. Only its refusal of another tells which."""
+    try:
+        module.Connection.cursor(connection).close()
+    except module.ProgrammingError as error:
+        return next((int(word) for word in str(error).split() if word.isdecimal()), None)
+    return None

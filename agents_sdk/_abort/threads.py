@@ -1,0 +1,211 @@
+"""Raises the abort in one thread or greenlet, by the gentlest means that works where it stands."""
+
+import sys
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from types import FrameType
+
+from agents_sdk._abort import inject, main_thread, waiters
+from agents_sdk._abort.drivers import RemoteCall, remote_call
+from agents_sdk._abort.safe_points import is_condition_wait, may_interrupt, takes_lock
+from agents_sdk._abort.stop import Stop
+from agents_sdk._abort.unblock import fails_when_ended, unblock
+from agents_sdk._errands import Errands
+from agents_sdk._errors import Abort
+from agents_sdk._inspect import frames
+from agents_sdk._inspect.worker import Worker
+from agents_sdk._runtime import bytecode, greenlets
+from agents_sdk._state import Run, Scope, Strand
+
+# An armed exception that has not landed in this time is waiting for a call to return.
+LANDING_SECONDS = 0.02
+# A thread that stands at one instruction for this long is blocked, not just waiting for the GIL.
+_PARKED_SECONDS = 0.25
+_UNBLOCK_EVERY_SECONDS = 0.25
+_CANCEL_EVERY_SECONDS = 0.1
+
+
+@dataclass
+class _Sighting:
+    top: FrameType
+    instruction: int
+    since: float
+    unblock_at: float = 0.0
+    tries: int = 0
+    will_fail: bool = False
+
+
+@dataclass
+class _Cancel:
+    """Of a remote call."""
+
+    began: float
+    sent: Future[None]
+    again_at: float
+
+
+class ThreadStopper:
+    def __init__(self, run: Run, stop: Stop, errands: Errands) -> None:
+        self._run = run
+        self._stop = stop
+        self._errands = errands
+        self._seen: _Sighting | None = None
+        self._cancel: _Cancel | None = None
+        self._handled: object = None
+        """The error that the thread was handling when its call was cancelled."""
+        self._has_clients_error = False
+
+    def interrupt(self, thread: Worker, strand: Strand, block: Scope | None, now: float) -> None:
+        """`strand` is the task that blocks the thread, or else the thread."""
+        if thread.greenlet is not None:
+            self._throw(thread, thread.greenlet, block, now)
+            return
+        run, stop, ident, top = self._run, self._stop, thread.thread, thread.frames[-1]
+        seen = self._seen
+        if seen is None or seen.top is not top or seen.instruction != thread.instruction:
+            seen = self._seen = _Sighting(top, thread.instruction, now)
+        still = now - seen.since
+        parked = still >= _PARKED_SECONDS
+
+        if self._cancels_remote_call(thread, strand, block, parked, now):
+            return
+        if ident in inject.armed and (still >= LANDING_SECONDS or not stop.due(strand, now)):
+            # The time to clean up counts from when the exception lands.
+            stop.told[strand] = now
+            if still >= LANDING_SECONDS:
+                self._unblock(thread, seen, now)
+        elif not stop.due(strand, now):
+            seen.since = now
+        elif (wait := waiters.hooked_wait(thread)) is not None:
+            stop.told[strand] = now
+            wait.end()
+        elif main_thread.can_signal(ident):
+            main_thread.interrupt(ident, run, stop, strand, top if parked else None)
+            # A signal frees most calls at once. One that resists has its connection ended.
+            if still >= 2 * _PARKED_SECONDS and may_interrupt(top, parked):
+                self._unblock(thread, seen, now)
+        elif may_interrupt(top, parked) and not takes_lock(top):
+            self._inject(thread, strand, block, seen, now)
+
+    def _inject(
+        self, thread: Worker, strand: Strand, block: Scope | None, seen: _Sighting, now: float
+    ) -> None:
+        run, stop = self._run, self._stop
+        arm = partial(inject.arm, thread, run, stop, strand, block)
+        if is_condition_wait(thread.frames[-1]):
+            waiters.wake_from_condition(thread, arm)
+            return
+        is_gated = strand in (thread.strand, run.task) if block else thread.work is not None
+        seen.will_fail |= not is_gated and fails_when_ended(thread)
+        if seen.will_fail:
+            # Its own error will unwind it. Ours would land in whatever handles that one.
+            self._unblock(thread, seen, now)
+            return
+        # Ours would land as the next `__exit__` or `release` starts, and skip it. So the call's own
+        # error goes first, and ours follows only if that is swallowed.
+        is_first = strand not in stop.told
+        if is_first and fails_when_ended(thread) and self._unblock(thread, seen, now):
+            stop.told[strand] = now
+            return
+        arm()
+
+    def _unblock(self, thread: Worker, seen: _Sighting, now: float) -> bool:
+        if now < seen.unblock_at:
+            return False
+        if thread.thread in inject.armed and is_condition_wait(thread.frames[-1]):
+            waiters.wake_from_condition(thread, lambda: True)
+        ended = unblock(thread, seen.tries)
+        seen.tries += 1
+        soon = min(LANDING_SECONDS * 2**seen.tries, _UNBLOCK_EVERY_SECONDS * seen.tries)
+        seen.unblock_at = now + (self._stop.cleanup if ended else soon)
+        return ended
+
+    def _cancels_remote_call(
+        self, thread: Worker, strand: Strand, block: Scope | None, parked: bool, now: float
+    ) -> bool:
+        """Returns whether the thread is to be left to that for now."""
+        stop, cancel = self._stop, self._cancel
+        if self._has_clients_error and not _handles_an_error(thread):
+            self._has_clients_error = False
+            stop.told.pop(strand, None)  # It has swallowed that error, and carries on.
+        is_waiting = thread.thread in inject.armed or stop.due(strand, now)
+        if cancel is None and not is_waiting:
+            return False
+        if cancel is not None and now >= cancel.began + stop.cleanup:
+            return False  # The server does not answer, so its connection has to go.
+        call = remote_call(thread, parked)
+        if call is None or (cancel is not None and _handles_new_error(thread, self._handled)):
+            if cancel is not None and stop.due(strand, now):
+                stop.told[strand], self._has_clients_error = now, True
+            self._cancel = None
+            return cancel is not None
+        if cancel is None:
+            self._handled = _error_handled_by(thread)
+            if call.is_in_c and not _cleans_up_first(thread) and stop.due(strand, now):
+                self._raise_on_return(thread, strand, block)
+        if cancel is None or (cancel.sent.done() and now >= cancel.again_at):
+            sent = self._errands.call(partial(_quietly, call), None, stop.cleanup)
+            began = cancel.began if cancel else now
+            again_at = now + max(_CANCEL_EVERY_SECONDS, now - began)
+            self._cancel = _Cancel(began, sent, again_at)
+        return True
+
+    def _raise_on_return(self, thread: Worker, strand: Strand, block: Scope | None) -> None:
+        if main_thread.can_signal(thread.thread):
+            main_thread.interrupt(thread.thread, self._run, self._stop, strand, None)
+        else:
+            inject.arm(thread, self._run, self._stop, strand, block)
+
+    def _throw(
+        self, thread: Worker, greenlet: greenlets.Seen, block: Scope | None, now: float
+    ) -> None:
+        run, stop, strand, work = self._run, self._stop, thread.strand, thread.work
+
+        def may_throw(top: FrameType) -> bool:
+            is_open = block is None or not block.closed
+            is_there = is_open and (run.is_in_block if block is run.root else True)
+            is_there &= work is None or not work.is_over()
+            if not is_there or run.shields or not stop.due(strand, now := run.clock()):
+                return False
+            if may_interrupt(top, parked=True):
+                stop.told[strand] = now
+            return stop.told.get(strand) == now
+
+        if stop.due(strand, now):
+            # gevent prints whatever else ends a greenlet.
+            is_whole = block is None and work is not None and work.kind == "greenlet"
+            greenlets.throw(greenlet, _greenlet_exit() if is_whole else Abort, may_throw)
+
+
+def _greenlet_exit() -> type[BaseException]:
+    return type("Abort", (Abort, sys.modules["greenlet"].GreenletExit), {})
+
+
+def _quietly(call: RemoteCall) -> None:
+    with suppress(Exception):  # The call may be over, and its connection closed.
+        call.cancel()
+
+
+def _cleans_up_first(thread: Worker) -> bool:
+    """Whether an error would first meet clean-up, which an exception that is pending would skip."""
+    for frame in reversed(thread.frames):
+        for kind in bytecode.handlers_at(frame.f_code, frame.f_lasti):
+            is_gated = frames.origin(frame.f_code.co_filename) == "sdk"
+            return kind == "clean-up" and not is_gated
+    return False
+
+
+def _error_handled_by(thread: Worker) -> object:
+    with frames.collector_paused():
+        found: object = sys._current_exceptions().get(thread.thread)
+    return found[1] if isinstance(found, tuple) else found
+
+
+def _handles_an_error(thread: Worker) -> bool:
+    return _error_handled_by(thread) is not None
+
+
+def _handles_new_error(thread: Worker, before: object) -> bool:
+    return _error_handled_by(thread) not in (None, before)

@@ -1,0 +1,114 @@
+"""Puts the hooks in for the first who needs them, and takes them out after the last."""
+
+import asyncio
+import os
+import pkgutil
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+
+from agents_sdk._hooks import children, process_jobs, tasks, threads, waits
+from agents_sdk._model.work import running
+from agents_sdk._runtime import imports
+from agents_sdk._runtime.patches import Patches, Wrap
+
+_METHODS: list[tuple[type, str, Wrap]] = [
+    (threading.Thread, "start", threads.thread_start),
+    (threading.Thread, "join", waits.join),
+    (ThreadPoolExecutor, "submit", threads.thread_pool_submit),
+    (asyncio.BaseEventLoop, "create_task", tasks.create_task),
+    (asyncio.subprocess.Process, "__init__", children.with_pid),
+    (subprocess.Popen, "__init__", children.with_pid),
+]
+_ONCE_IMPORTED: list[tuple[str, str, Wrap]] = [
+    (
+        "anyio._backends._asyncio:AsyncIOBackend",
+        "run_sync_in_worker_thread",
+        threads.anyio_run_sync,
+    ),
+    ("concurrent.futures.process:ProcessPoolExecutor", "submit", process_jobs.submit),
+    ("gevent.subprocess:Popen", "__init__", children.with_pid),
+    ("multiprocessing.process:BaseProcess", "start", children.with_pid),
+    ("uvloop:Loop", "create_task", tasks.create_task),
+]
+_BUILTINS: list[tuple[object, str, Wrap]] = [
+    (time, "sleep", waits.sleep),
+    (os, "waitpid", waits.waitpid),
+    (os, "system", children.system),
+    (os, "posix_spawn", children.spawn),
+    (os, "posix_spawnp", children.spawn),
+]
+
+TIMED_CALLS = object()
+"""The user that guarded calls share, since they need no `Watchdog`."""
+
+_patches = Patches()
+_users: set[object] = set()
+_lock = threading.RLock()
+
+
+def turn_on(user: object) -> None:
+    if user in _users:
+        return
+    with _lock:
+        if not _users:
+            _install()
+        _users.add(user)
+
+
+def turn_off(*users: object) -> None:
+    with _lock:
+        was_on = bool(_users)
+        _users.difference_update(users)
+        if was_on and not _users:
+            imports.forget(_patches)
+            _patches.undo()
+            if (greenlet := _gevents_greenlet()) is not None:
+                greenlet.remove_spawn_callback(threads.greenlet_spawned)  # type: ignore[attr-defined]
+
+
+def _install() -> None:
+    for owner, name, wrap in _METHODS:
+        _patches.method(owner, name, wrap)
+    found = ((getattr(module, name, None), wrap) for module, name, wrap in _BUILTINS)
+    _patches.builtins({function: wrap for function, wrap in found if function is not None})
+    for target, name, wrap in _ONCE_IMPORTED:
+        imports.once_imported(
+            target.partition(":")[0], _patches, partial(_hook, target, name, wrap)
+        )
+    imports.once_imported("gevent", _patches, _hook_gevent)
+
+
+def _hook(target: str, name: str, wrap: Wrap) -> None:
+    # A version that lacks it must still import.
+    with suppress(AttributeError, TypeError):
+        _patches.method(pkgutil.resolve_name(target), name, wrap)
+
+
+def _gevents_greenlet() -> type | None:
+    return getattr(sys.modules.get("gevent"), "Greenlet", None)
+
+
+def _hook_gevent() -> None:
+    if (greenlet := _gevents_greenlet()) is not None:
+        greenlet.add_spawn_callback(threads.greenlet_spawned)  # type: ignore[attr-defined]
+
+
+def _after_fork_in_parent() -> None:
+    if _users:
+        children.after_fork_in_parent()
+
+
+def _after_fork_in_child() -> None:
+    global _lock
+    _lock = threading.RLock()
+    running.clear()
+    children.after_fork_in_child()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child)

@@ -1,0 +1,51 @@
+"""Tasks, on asyncio's loops and on uvloop's."""
+
+import functools
+import weakref
+from typing import Any
+
+from agents_sdk._model.owner import calling_owner, carried_owner
+from agents_sdk._model.work import Owner, carried
+from agents_sdk._roaming import open_generators
+from agents_sdk._runtime.patches import Function
+from agents_sdk._state import NOWHERE, current_scope
+
+_reference = weakref.ref
+
+
+def create_task(create: Function) -> Function:
+    @functools.wraps(create)
+    def hooked(self: Any, coro: Any, **options: Any) -> Any:
+        scope = current_scope()
+        if carried_owner() is None and not open_generators:
+            if scope is NOWHERE:
+                return create(self, coro, **options) if options else create(self, coro)
+            if scope.run.parent is None and not scope.closed:
+                task = create(self, coro, **options) if options else create(self, coro)
+                tasks = scope.run.tasks
+                tasks[_reference(task, tasks.pop)] = None
+                return task
+        return _create_for_owner(create, self, coro, options)
+
+    return hooked
+
+
+def _create_for_owner(create: Function, loop: Any, coro: Any, options: dict[str, Any]) -> Any:
+    in_context = current_scope()
+    scope, runs = calling_owner()
+    context = options.get("context")
+    if (
+        runs
+        and context is not None
+        and scope.run is not in_context.run
+        and not context.get(carried)
+    ):
+        # Its creator copied that context before the generator's scope was back in it.
+        try:
+            context.run(carried.set, Owner(scope, runs))
+        except RuntimeError:  # It is the running one.
+            carried.set(Owner(scope, runs))
+    task = create(loop, coro, **options)
+    for run in runs:
+        run.tasks[_reference(task, run.tasks.pop)] = None
+    return task

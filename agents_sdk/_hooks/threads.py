@@ -1,0 +1,174 @@
+"""Threads, greenlets and the jobs of thread pools."""
+
+import functools
+import sys
+import threading
+import weakref
+from typing import Any
+
+from agents_sdk._errands import THREAD_PREFIX
+from agents_sdk._errors import Abort
+from agents_sdk._model.owner import NOBODY, carried_owner, new_work
+from agents_sdk._model.work import Job, Pool, Thread, Work, carried
+from agents_sdk._roaming import open_generators
+from agents_sdk._runtime import greenlets
+from agents_sdk._runtime.call_site import invoke
+from agents_sdk._runtime.greenlets import running_thread
+from agents_sdk._runtime.patches import Function
+from agents_sdk._state import NOWHERE, current_scope
+
+# Their threads serve a pool, a queue or a loop, and only happen to start in a session.
+_SERVING_MODULES = ("anyio._backends.", "asyncio.", "concurrent.", "multiprocessing.queues")
+_frame = sys._getframe
+
+
+def _run(work: Work, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    token = carried.set(work)
+    work.begin(running_thread(), _frame())
+    try:
+        return invoke(function, args, kwargs)
+    finally:
+        # If the call failed while an abort was pending, that is raised by the next call.
+        try:
+            work.end()
+        except Abort:
+            work.end()
+            raise
+        finally:
+            carried.reset(token)
+
+
+def _run_job(job: Job, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    try:
+        job.take_place()
+        if job.is_dropped:
+            job.end()
+            raise Abort
+        return _run(job, function, args, kwargs)
+    except Abort as error:
+        run = next((each for each in job.runs if each.stop is not None), None)
+        if run is None or run.stop is None or not (run.closed or run.root.strand in run.stop.told):
+            raise
+        # The block has heard already. Whoever else asks for the result can catch this one.
+        raise run.stop.error(run) from error
+
+
+def queue(job: Job, executor: object) -> None:
+    run = job.scope.run
+    if job.scope is not NOWHERE:
+        pools = run.holder.pools
+        job.pool = pool = pools.get(executor) or pools.setdefault(executor, Pool(executor))
+        job.queued_at = run.clock()
+        pool.jobs[job] = None
+    job.record()
+
+
+def thread_pool_submit(submit: Function) -> Function:
+    @functools.wraps(submit)
+    def hooked(self: Any, fn: Function, /, *args: Any, **kwargs: Any) -> Any:
+        if current_scope() is NOWHERE and carried_owner() is None and not open_generators:
+            return submit(self, fn, *args, **kwargs)
+        job = new_work(Job)
+        if job is None or _pickles_jobs(self):
+            return submit(self, fn, *args, **kwargs)
+        queue(job, self)
+        try:
+            # One callable, since a wrapper further in may add arguments or read its name.
+            future = submit(self, functools.partial(_run_job, job, fn), *args, **kwargs)
+        except BaseException:
+            job.end()
+            raise
+        job.future = future
+        if job.has_ended:
+            job.future = None
+        return future
+
+    return hooked
+
+
+def _pickles_jobs(executor: object) -> bool:
+    module = sys.modules.get("concurrent.futures.interpreter")
+    return module is not None and isinstance(executor, module.InterpreterPoolExecutor)
+
+
+def anyio_run_sync(run_sync: Function) -> Function:
+    async def recorded(job: Job, backend: Any, func: Function, *args: Any, **kwargs: Any) -> Any:
+        limiter = kwargs.get("limiter") or (args[2:] and args[2])
+        queue(job, limiter or backend.current_default_thread_limiter())
+        try:
+            return await run_sync(backend, functools.partial(_run_job, job, func), *args, **kwargs)
+        finally:
+            job.is_given_up = True
+            if job.began_at is None:
+                # anyio drops a job whose caller has gone, unless a thread is just taking it.
+                job.is_dropped = True
+                job.end()
+
+    @functools.wraps(run_sync)
+    def hooked(backend: Any, func: Function, *args: Any, **kwargs: Any) -> Any:
+        job = new_work(Job)
+        if job is None:
+            return run_sync(backend, func, *args, **kwargs)
+        return recorded(job, backend, func, *args, **kwargs)
+
+    return hooked
+
+
+def thread_start(start: Function) -> Function:
+    @functools.wraps(start)
+    def hooked(self: threading.Thread, *args: Any, **kwargs: Any) -> Any:
+        if current_scope() is NOWHERE and carried_owner() is None and not open_generators:
+            return start(self, *args, **kwargs)
+        work = None if _serves_everyone(self) or self.ident is not None else new_work(Thread)
+        if work is not None:
+            _wrap_run(self, work)
+        # Under gevent, starting the thread spawns a greenlet, which is not more work.
+        token = carried.set(NOBODY)
+        try:
+            return start(self, *args, **kwargs)
+        except Exception:
+            if work is not None:
+                work.end()
+            raise
+        finally:
+            carried.reset(token)
+
+    return hooked
+
+
+def _serves_everyone(thread: threading.Thread) -> bool:
+    code = getattr(thread, "_target", None) or type(thread)
+    module = str(getattr(code, "__module__", ""))
+    return module.startswith(_SERVING_MODULES) or thread.name.startswith(THREAD_PREFIX)
+
+
+def _wrap_run(thread: threading.Thread, work: Thread) -> None:
+    original, names = thread.run, vars(thread)
+    was_set = "run" in names
+
+    # Sentry's wrapper passes the thread to what it takes for an unbound method.
+    def run(*_: object) -> None:
+        if names.get("run") is run:
+            del names["run"]
+            if was_set:
+                names["run"] = original
+        try:
+            _run(work, original, (), {})
+        except Abort:
+            # A thread that an abort has ended is no failure for `threading.excepthook`.
+            if not any(each.stop for each in work.runs):
+                raise
+
+    names["run"] = run
+    work.reference = weakref.ref(thread)
+    work.record()
+
+
+def greenlet_spawned(greenlet: Any) -> None:
+    if current_scope() is NOWHERE and carried_owner() is None and not open_generators:
+        return
+    if (work := new_work(Thread)) is not None:
+        work.kind, work.reference = "greenlet", weakref.ref(greenlet)
+        work.strand = greenlets.note_gevents(greenlet)
+        greenlets.context_of(greenlet).run(carried.set, work)
+        work.record()

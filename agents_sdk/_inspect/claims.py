@@ -1,0 +1,172 @@
+"""Divides a run's recorded work into what is its own to stop, and what may be shared."""
+
+import asyncio
+import weakref
+from collections.abc import Iterable, Iterator
+
+from agents_sdk._inspect import tasks
+from agents_sdk._inspect.census import Census
+from agents_sdk._inspect.waiting import Links
+from agents_sdk._inspect.worker import Worker
+from agents_sdk._model.work import Job, Started, Work, is_over, running, tasks_of
+from agents_sdk._runtime import futures
+from agents_sdk._state import Run, Strand, Task, enclosing
+
+
+class Claims:
+    """Its own are its pool jobs, and whatever its block waits for, directly or through those.
+
+    Stopping the block breaks the waits that show this, so a claim is never taken back.
+    """
+
+    def __init__(self, run: Run, census: Census) -> None:
+        self._run = run
+        self._census = census
+        self.own: dict[Started, Strand | None] = {}
+        """With the task or thread that waited for it."""
+        self.handed_over: list[Job] = []
+        """Jobs that a block which ended well left to run, and that nobody has given up on."""
+        self._shared: set[Started] = set()
+
+    def survey(self) -> None:
+        run, census = self._run, self._census
+        if not (run.work or run.tasks or run.scopes):
+            return
+        links = Links(run)
+        threads = {each.strand: each for each in census.threads_of(run, with_children=True)}
+        todo = [*self._blocks(), *(each for each in threads.values() if each.block)]
+        seen: set[Strand] = set()
+
+        def follow(found: Iterable[Started]) -> None:
+            for each in found:
+                if not isinstance(each, Work):
+                    todo.append(census.task_worker(each))
+                elif (thread := threads.get(each.strand or 0)) and thread.work is each:
+                    todo.append(thread)
+
+        self._claim(run.waited_for, None)
+        follow(self.live())
+        while True:
+            while todo:
+                worker = todo.pop()
+                if worker.strand not in seen:
+                    seen.add(worker.strand)
+                    follow(self._claim(self._awaited_by(worker, links), worker.strand))
+            unawaited = self._claim([*self._jobs(), *self._tasks_in_calls()], None)
+            if not unawaited:
+                return
+            follow(unawaited)
+
+    def live(self) -> list[Started]:
+        return [each for each in list(self.own) if not is_over(each)]
+
+    def is_own(self, task: Task) -> bool:
+        """For a task that the run's own code turns out to await, even since the last survey."""
+        is_started_here = weakref.ref(task) in self._run.tasks or self._works_here(task)
+        return task in self.own or (
+            is_started_here and task not in self._shared and not self._serves_others(task)
+        )
+
+    def left(self) -> list[Started]:
+        """What it started and did not claim, as far as that still runs."""
+        started = [*tasks_of(self._run), *list(self._run.work)]
+        return [each for each in started if each not in self.own and not is_over(each)]
+
+    def _blocks(self) -> Iterator[Worker]:
+        """Whoever runs the block, or that of a child session which is aborted with it."""
+        family = [self._run]
+        for run in family:
+            family += (each for each in run.children() if self.reaches(each))
+            if task := self._census.task_in_block(run):
+                yield self._census.task_worker(task)
+            elif run is not self._run:
+                yield from (each for each in self._census.threads_of(run) if each.block)
+        # A timed call may be blocking code inside a task.
+        thread = self._census.thread(self._run.thread) if self._run.is_timed_call else None
+        if thread is not None and self._run.task is not None and self._run.is_in_block:
+            yield thread
+
+    def reaches(self, child: Run) -> bool:
+        """Not a session in a thread that may be shared, and that only happened to start here."""
+        return child.in_thread is None or child.in_thread in self.own
+
+    def _awaited_by(self, worker: Worker, links: Links) -> list[Started]:
+        waiting = links.of(worker)
+        self._share(waiting.shielded, links)
+        if worker.inner_task is not None:
+            return waiting.work
+        entry = worker.work.frame if worker.work else self._run.root.frame
+        frames = worker.frames[worker.frames.index(entry) :] if entry in worker.frames else []
+        polled = links.asked_about((each, each.f_lasti) for each in frames or worker.frames)
+        return [*waiting.work, *polled, *links.children_blocking(worker, self._census.children.get)]
+
+    def _share(self, shielded: list[Started], links: Links) -> None:
+        """With all that those wait for in turn."""
+        for each in shielded:
+            if each not in self._shared:
+                self._shared.add(each)
+                if not isinstance(each, Work):
+                    self._share(links.of(self._census.task_worker(each)).work, links)
+
+    def _claim(self, found: Iterable[Started], waiter: Strand | None) -> list[Started]:
+        new = [each for each in dict.fromkeys(found) if each not in self.own]
+        new = [each for each in new if each not in self._shared and not self._serves_others(each)]
+        self.own.update(dict.fromkeys(new, waiter))
+        return new
+
+    def _serves_others(self, started: Started) -> bool:
+        run = self._run
+        if isinstance(started, Work):
+            return started.other_session is not None and not started.other_session.closed
+        inside = enclosing(tasks.scope_of(started)).run
+        if inside.task is started and not inside.within(run) and not run.within(inside):
+            return True
+        return not run.is_timed_call and self.is_awaited_elsewhere(started)
+
+    def is_awaited_elsewhere(self, future: asyncio.Future[object]) -> bool:
+        """Whether a task outside this run awaits it too."""
+        linked = (each for each, _ in futures.set_off_by(future))
+        for source in (future, *(each for each in linked if isinstance(each, asyncio.Future))):
+            for callback, _ in futures.callbacks_of(source):
+                if (task := futures.wakes(callback)) is not None and not self._works_here(task):
+                    return True
+        return False
+
+    def _works_here(self, task: Task) -> bool:
+        run = self._run
+        return task in self.own or task is run.task or tasks.scope_of(task).run.within(run)
+
+    def _jobs(self) -> Iterator[Job]:
+        """All but those of a task or thread that is left, which go with it."""
+        run = self._run
+        self.handed_over = []
+        for job in list(run.work):
+            if isinstance(job, Job) and not job.is_over():
+                starter = job.starter
+                if isinstance(starter, Work):
+                    stray: Started | None = starter if starter in run.work else None
+                else:
+                    stray = starter() if starter is not None and starter in run.tasks else None
+                if stray is not None and stray not in self.own and not is_over(stray):
+                    continue
+                if run.has_left and not (run.failed or stray in self.own or _is_given_up(job)):
+                    self.handed_over.append(job)
+                else:
+                    yield job
+
+    def _tasks_in_calls(self) -> Iterator[Started]:
+        """A framework's model call or tool is the session's work, whichever task runs it."""
+        for scope in list(self._run.scopes):
+            strand = scope.strand if scope.is_call else None
+            if isinstance(strand, int):
+                if isinstance(job := running.get(strand), Job) and self._run in job.runs:
+                    yield job
+            elif strand is not None and strand is not self._run.task and not strand.done():
+                yield strand
+
+
+def _is_given_up(job: Job) -> bool:
+    """Whoever awaited it was cancelled, or ran out of time."""
+    linked = futures.set_off_by(job.future) if job.future is not None else ()
+    awaited = (each for each, _ in linked if isinstance(each, asyncio.Future))
+    return job.is_given_up or any(each.cancelled() for each in awaited)

@@ -1,0 +1,60 @@
+"""Who reads a session's generator while that is parked at a `yield`, and for which connection."""
+
+import asyncio
+import socket
+import struct
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from agents_sdk._inspect import frames, tasks
+from agents_sdk._inspect.census import Census
+from agents_sdk._runtime import generators
+from agents_sdk._runtime.descriptors import borrowed, link_of
+from agents_sdk._state import Run, Task
+
+_SENDING_FRAMES_MAX = 4
+# Linux's `struct tcp_info`, as far as the milliseconds since data was last sent.
+_TCP_INFO = struct.Struct("44xI")
+
+
+class Reader(NamedTuple):
+    task: Task | None
+    connection: int | None
+    """The descriptor of the socket that it is blocked writing to."""
+
+    def seconds_since_sent(self) -> float | None:
+        """Buffers hide a slow client's reads from the server's code, but not from the kernel."""
+        if self.connection is not None and hasattr(socket, "TCP_INFO"):
+            with suppress(OSError, struct.error), borrowed(self.connection) as found:
+                facts = found.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
+                return float(_TCP_INFO.unpack(facts)[0] / 1000)
+        return None
+
+
+def reader_of(run: Run, generator: object, census: Census) -> Reader:
+    loops = [run.loop] if run.loop else _running_loops(census)
+    first = [run.task] if run.task and not run.task.done() else []
+    for candidates in (lambda: first, lambda: [t for e in loops for t in tasks.live_tasks(e)]):
+        for task in candidates():
+            if generators.is_read_by(task.get_coro(), generator):
+                return Reader(task, _connection_of(task))
+    thread = census.thread(run.thread) if run.task is None else None
+    call = thread and thread.system_call()
+    written = call.descriptors() if call and call.writes() else ()
+    return Reader(None, next((e for e in written if link_of(e).startswith("socket:")), None))
+
+
+def _running_loops(census: Census) -> list[asyncio.AbstractEventLoop]:
+    main_tasks = (census.main_task(each) for each in census.threads.get().values())
+    return [each.get_loop() for each in main_tasks if each is not None]
+
+
+def _connection_of(task: Task) -> int | None:
+    for frame in reversed(frames.await_chain(task)[-_SENDING_FRAMES_MAX:]):
+        if frames.origin(frame.f_code.co_filename) in ("stdlib", "library"):
+            names = getattr(frames.locals_of(frame).get("self"), "__dict__", {})
+            transport: Any = names.get("transport") or names.get("_transport")
+            with suppress(Exception):  # It is no transport, or it has closed.
+                if transport.get_write_buffer_size():
+                    return int(transport.get_extra_info("socket").fileno())
+    return None

@@ -1,0 +1,103 @@
+"""Whom the calling code works for."""
+
+import asyncio
+import sys
+import weakref
+from types import FrameType
+from typing import TypeVar
+
+from agents_sdk._model.work import Owner, Work, carried, running
+from agents_sdk._roaming import open_generators, rejoin
+from agents_sdk._runtime.greenlets import running_thread
+from agents_sdk._state import NOWHERE, Run, Scope, Task, current_scope, running_task
+
+_W = TypeVar("_W", bound=Work)
+
+NOBODY = Owner(NOWHERE, ())
+"""Carried while a pool starts its own workers, which are no session's."""
+
+carried_owner = carried.get
+
+
+def calling_scope() -> Scope:
+    """The innermost open scope that the calling code works in."""
+    scope = open_scope(rejoin() if open_generators else current_scope())
+    owner = _recorded_owner()
+    if owner is not None and owner.scope.run is not scope.run:
+        recorded = open_scope(owner.scope)
+        if scope is NOWHERE or (recorded.run is not scope.run and recorded.run.within(scope.run)):
+            return recorded
+    return scope
+
+
+def _recorded_owner() -> Owner | None:
+    # A library may run a job in a context that it copied before the generator's scope was in it.
+    if open_generators and asyncio._get_running_loop() is None:
+        work = running.get(running_thread())
+        if work is not None and work.scope.run.may_roam:
+            return work
+    return carried_owner()
+
+
+def open_scope(scope: Scope) -> Scope:
+    """From `scope` outwards. A generator's scope leaks to its consumer, who is not its work."""
+    while scope is not NOWHERE:
+        run = scope.run
+        if not (scope.closed or run.closed) and (run.generator is None or _works_for(run)):
+            break
+        scope = scope.outer
+    return scope
+
+
+def _works_for(run: Run) -> bool:
+    task = running_task()
+    if task is None:
+        owner = running.get(running_thread()) or carried_owner()
+        return not run.suspended or (owner is not None and run in owner.runs)
+    if weakref.ref(task) in run.tasks:
+        return True
+    return not run.suspended and (task is run.task or is_called_by(run.generator))
+
+
+def is_called_by(generator: FrameType | None) -> bool:
+    frame = sys._getframe().f_back
+    while frame is not None and frame is not generator:
+        frame = frame.f_back
+    return frame is not None
+
+
+def calling_owner() -> tuple[Scope, tuple[Run, ...]]:
+    """The scope, and the runs that work started now is recorded in. There may be none."""
+    owner, scope = carried_owner(), current_scope()
+    if owner is NOBODY:
+        return NOWHERE, ()
+    if owner is not None or open_generators or scope.closed or scope.run.closed:
+        scope = calling_scope()
+    run = scope.run
+    runs = () if scope is NOWHERE else (run,) if run.parent is None else _still_open(run)
+    if owner is not None:
+        runs += tuple(each for each in owner.runs if each.is_timed_call and not each.closed)
+    return scope, runs
+
+
+def _still_open(run: Run) -> tuple[Run, ...]:
+    return tuple(each for each in run.lineage() if not each.closed)
+
+
+def new_work(kind: type[_W]) -> _W | None:
+    """Not yet recorded. None if the caller works for nobody."""
+    scope, runs = calling_owner()
+    if not runs:
+        return None
+    work, task = kind(scope, runs), running_task()
+    strand: Task | int
+    if task is not None:
+        strand, work.starter = task, weakref.ref(task)
+    elif running:
+        work.starter = running.get(strand := running_thread())
+    else:
+        strand = 0
+    for run in runs:
+        if run.stop is not None and (strand or running_thread()) in run.stop.told:
+            work.is_clean_up = True
+    return work

@@ -1,0 +1,207 @@
+"""Work that a session has started, written down at the moment that it starts.
+
+A run lists its tasks in `Run.tasks` and all else in `Run.work`, those of its child sessions too.
+The record keeps nothing alive: it knows a task, a thread or a child by a weak reference.
+"""
+
+from __future__ import annotations
+
+import math
+import weakref
+from concurrent.futures import Future
+from contextvars import ContextVar
+from types import FrameType
+from typing import Any, Literal
+
+from agents_sdk._runtime.processes import Process, is_alive
+from agents_sdk._state import Run, Scope, Task
+
+# A wait for a place in a pool that is shorter than this is only the cost of handing a job over.
+_QUEUED_SECONDS_MIN = 0.02
+
+
+class Owner:
+    """Whom some code works for."""
+
+    __slots__ = ("runs", "scope")
+
+    def __init__(self, scope: Scope, runs: tuple[Run, ...]) -> None:
+        self.scope = scope
+        self.runs = runs
+        """The scope's run and its parents, and those of the timed calls that are under way."""
+
+
+class Work(Owner):
+    """A pool's job, a thread, a greenlet or a child process."""
+
+    kind: Literal["job", "thread", "greenlet", "process"]
+    starter: Work | weakref.ref[Task] | None = None
+    """None if the block's own thread started it."""
+    is_clean_up = False
+    """It was started by code that had already got an abort."""
+    strand: int | None = None
+    """The thread or greenlet that runs it, while one does."""
+    frame: FrameType | None = None
+    """Its outermost frame there."""
+    other_session: Run | None = None
+    """A session that was opened in it, and is no child of its owner."""
+    has_ended = False
+
+    def handles(self) -> list[Any]:
+        """The objects through which one waits for it."""
+        raise NotImplementedError
+
+    def is_over(self) -> bool:
+        return self.has_ended
+
+    def can_be_forgotten(self) -> bool:
+        return self.is_over()
+
+    def record(self) -> None:
+        for run in self.runs:
+            work = run.work
+            work[self] = None
+            if len(work) >= run.prune_at:
+                for each in [each for each in list(work) if each.can_be_forgotten()]:
+                    work.pop(each, None)
+                run.prune_at = 2 * len(work) + Run.prune_at
+
+    def begin(self, strand: int, frame: FrameType) -> None:
+        self.frame, self.strand = frame, strand
+        running[strand] = self
+
+    def end(self) -> None:
+        """It may be called twice."""
+        self.has_ended = True
+        if self.strand is not None and running.get(self.strand) is self:
+            del running[self.strand]
+        self.strand = self.frame = self.other_session = None
+        for run in self.runs:
+            run.work.pop(self, None)
+            if run.has_left:
+                run.mark_urgent()
+
+
+class Pool:
+    """The jobs that one holder's sessions have in one executor, and when that last moved on."""
+
+    def __init__(self, executor: object) -> None:
+        self.executor = weakref.ref(executor)
+        self.jobs: dict[Job, None] = {}
+        self.moved_at = -math.inf
+        self.has_lost_a_job = False
+        """An abort has ended a job since the keeper last looked."""
+
+
+class Job(Work):
+    kind = "job"
+    future: Future[Any] | None = None
+    """anyio's jobs have none. The task that started one waits for it."""
+    pool: Pool | None = None
+    queued_at = 0.0
+    began_at: float | None = None
+    is_dropped = False
+    is_given_up = False
+    token: str | None = None
+    """Names it to the workers of a process pool."""
+    executor: object = None
+    """That pool."""
+
+    def handles(self) -> list[Any]:
+        return [] if self.future is None else [self.future]
+
+    def is_over(self) -> bool:
+        # `Future.done` takes a lock, which a thread may keep as it is interrupted.
+        state = getattr(self.future, "_state", "PENDING")
+        return self.has_ended or state not in ("PENDING", "RUNNING")
+
+    def take_place(self) -> None:
+        """The time that it spent in the queue was not its session's idleness."""
+        scope = self.scope
+        now = self.began_at = scope.run.clock()
+        if now - self.queued_at >= _QUEUED_SECONDS_MIN:
+            scope = scope.open_ancestor() if scope.closed else scope
+            scope.last += now - max(self.queued_at, scope.last)
+            scope.run.mark_urgent()
+
+    def end(self) -> None:
+        super().end()
+        if (pool := self.pool) is not None:
+            pool.jobs.pop(self, None)
+            pool.has_lost_a_job |= self.scope.run.stop is not None
+        self.future = self.executor = None
+
+
+class Thread(Work):
+    """A plain thread, or one of gevent's greenlets."""
+
+    kind = "thread"
+    reference: weakref.ref[Any]
+
+    def handles(self) -> list[Any]:
+        return [each for each in [self.reference()] if each is not None]
+
+    def is_over(self) -> bool:
+        thread = self.reference()
+        return self.has_ended or thread is None or (self.kind == "greenlet" and bool(thread.dead))
+
+
+class Child(Work):
+    kind = "process"
+    pid: int | None = None
+    """`os.system` does not tell."""
+    seen: Process | None = None
+    """None without /proc."""
+    system_thread: int | None = None
+    """The thread that waits for it in `os.system`."""
+    references: tuple[weakref.ref[Any], ...] = ()
+
+    def handles(self) -> list[Any]:
+        return [each for reference in self.references if (each := reference()) is not None]
+
+    def is_over(self) -> bool:
+        if self.has_ended or self.seen is not None:
+            return self.has_ended or not is_alive(self.seen)  # type: ignore[arg-type]
+        return self.system_thread is None and not any(map(_has_no_exit_code, self.handles()))
+
+    def can_be_forgotten(self) -> bool:
+        """Not while a process that it left behind may hold its pipes."""
+        return self.is_over() and not self.descriptors()
+
+    def descriptors(self) -> list[int]:
+        """Our ends of its pipes."""
+        found = []
+        for handle in self.handles():
+            for name in ("stdin", "stdout", "stderr"):
+                stream = vars(handle).get(name)
+                transport = getattr(stream, "_transport", None)
+                try:
+                    pipe = transport.get_extra_info("pipe") if transport else stream
+                    found.append(pipe.fileno())  # type: ignore[union-attr]
+                except (AttributeError, ValueError):  # There is none, or it is closed.
+                    continue
+        return found
+
+
+def _has_no_exit_code(handle: Any) -> bool:
+    return getattr(getattr(handle, "_popen", handle), "returncode", 0) is None
+
+
+Started = Task | Work
+
+running: dict[int, Work] = {}
+"""What each thread or greenlet is doing for a session."""
+
+carried: ContextVar[Owner | None] = ContextVar("agents_sdk.owner", default=None)
+"""Goes where a session's own context would not: into plain threads, plain jobs and timed calls."""
+
+
+def tasks_of(run: Run) -> list[Task]:
+    """Finished ones too, as long as something else refers to them."""
+    return [task for reference in list(run.tasks) if (task := reference()) is not None]
+
+
+def is_over(started: Started) -> bool:
+    if isinstance(started, Work):
+        return started.is_over()
+    return started.done() or started.get_loop().is_closed()

@@ -1,0 +1,1 @@
+"""Private names and version-bound behaviour of CPython, its libraries and /proc."""

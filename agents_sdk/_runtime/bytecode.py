@@ -1,0 +1,109 @@
+"""What the code around a frame's current instruction does. No user's code is run to find out."""
+
+import dis
+import functools
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
+from types import CodeType, FrameType
+from typing import Any, Literal
+
+_NOTHING = object()
+_LOADS_A_NAME = ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_NAME", "STORE_FAST_LOAD_FAST")
+_LOADS_AN_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
+
+Handler = Literal["except", "clean-up"]
+
+
+@functools.lru_cache(maxsize=64)
+def _instructions(code: CodeType) -> list[dis.Instruction]:
+    return list(dis.get_instructions(code))
+
+
+def _at(code: CodeType, offset: int) -> int:
+    """An offset may point into the cache that follows its instruction."""
+    return max(sum(each.offset <= offset for each in _instructions(code)) - 1, 0)
+
+
+def loop_around(code: CodeType, offset: int) -> list[dis.Instruction]:
+    """The outermost loop that the instruction is in, from the start of its first line."""
+    every = _instructions(code)
+    jumps = [
+        (each.argval, each.offset)
+        for each in every
+        if "JUMP_BACKWARD" in each.opname and each.opname != "JUMP_BACKWARD_NO_INTERRUPT"
+        if each.argval <= offset <= each.offset
+    ]
+    if not jumps:
+        return []
+    first, last = _at(code, min(jumps)[0]), _at(code, max(end for _, end in jumps))
+    while first and _line(every[first - 1]) == _line(every[first]):
+        first -= 1
+    return every[first : last + 1]
+
+
+def expression_at(code: CodeType, offset: int) -> list[dis.Instruction]:
+    """The instructions that stand on the same lines as this one."""
+    every = _instructions(code)
+    place = every[_at(code, offset)].positions
+    if place is None or place.lineno is None or place.end_lineno is None:
+        return []
+    return [each for each in every if place.lineno <= _line(each) <= place.end_lineno]
+
+
+def _line(instruction: dis.Instruction) -> int:
+    return (instruction.positions and instruction.positions.lineno) or 0
+
+
+def attributes_in(instructions: Sequence[dis.Instruction]) -> set[str]:
+    """Also those in a comprehension or generator expression among them."""
+    inner = (each.argval for each in instructions if isinstance(each.argval, CodeType))
+    names = {each.argval for each in instructions if each.opname in _LOADS_AN_ATTRIBUTE}
+    return names.union(*(each.co_names for each in inner))
+
+
+def values_in(
+    instructions: Sequence[dis.Instruction], frame: FrameType, variables: Mapping[str, Any]
+) -> Iterator[object]:
+    """What the variables that they name hold now, and the plain attributes named after those."""
+    value: object = _NOTHING
+    for each in instructions:
+        if each.opname.startswith(_LOADS_A_NAME):
+            for name in each.argval if isinstance(each.argval, tuple) else [each.argval]:
+                # `super()` is a call on the method's own object.
+                name = "self" if name == "super" else name
+                value = variables[name] if name in variables else frame.f_globals.get(name)
+                yield value
+        elif each.opname in _LOADS_AN_ATTRIBUTE and value is not _NOTHING:
+            yield (value := inspect.getattr_static(value, each.argval, _NOTHING))
+        else:
+            value = _NOTHING
+
+
+def handlers_at(code: CodeType, offset: int) -> Iterator[Handler]:
+    """What an exception raised there passes in this frame, innermost first.
+
+    A `with` block's exit and a `finally` are clean-up.
+    """
+    every, table = _instructions(code), dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
+    for _ in table:
+        entry = next((each for each in table if each.start <= offset < each.end), None)
+        if entry is None:
+            return
+        offset, body = entry.target, every[_at(code, entry.target) :]
+        if body[0].opname == "PUSH_EXC_INFO":
+            ends = ("CHECK_EXC_MATCH", "CHECK_EG_MATCH", "WITH_EXCEPT_START", "RERAISE", "POP_TOP")
+            end = next(each for each in body if each.opname in ends)
+            is_except = end.opname.startswith("CHECK") or end is body[1]
+            is_with = end.opname == "WITH_EXCEPT_START"
+            yield "except" if is_except and not is_with else "clean-up"
+
+
+def enters_with_block(frame: FrameType) -> bool:
+    """From Python 3.14 an exception raised as this call returns skips the block's `__exit__`.
+
+    See python/cpython#148874.
+    """
+    if "LOAD_SPECIAL" not in dis.opmap:
+        return False
+    every, at = _instructions(frame.f_code), _at(frame.f_code, frame.f_lasti)
+    return every[at].opname == "CALL" and every[at - 1].opname == "LOAD_SPECIAL"

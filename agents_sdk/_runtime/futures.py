@@ -1,0 +1,114 @@
+"""What the end of a task or a future sets off, read from its callbacks."""
+
+import asyncio
+import concurrent.futures
+import functools
+import gc
+from collections.abc import Iterator
+from contextlib import suppress
+from contextvars import Context
+from types import BuiltinMethodType, FunctionType, MethodType
+from typing import Any
+
+_CALLBACKS_MAX = 1_000
+_LINKS_MAX = 64
+_WAITABLE_PACKAGES = {"_asyncio", "anyio", "asyncio", "concurrent", "queue", "threading"}
+
+AnyFuture = asyncio.Future[Any] | concurrent.futures.Future[Any]
+_FUTURES = asyncio.Future, concurrent.futures.Future
+
+
+def waiter_of(task: asyncio.Task[Any]) -> asyncio.Future[Any] | None:
+    return getattr(task, "_fut_waiter", None)
+
+
+def callbacks_of(future: AnyFuture) -> list[tuple[Any, Context | None]]:
+    if isinstance(future, asyncio.Future):
+        return list(getattr(future, "_callbacks", None) or ())[:_CALLBACKS_MAX]
+    return [(each, None) for each in list(getattr(future, "_done_callbacks", ()))]
+
+
+def wakes(callback: object) -> asyncio.Task[Any] | None:
+    """The task that awaits a future directly, if this is its callback."""
+    task = callback.__self__ if isinstance(callback, BuiltinMethodType | MethodType) else None
+    return task if isinstance(task, asyncio.Task) else None
+
+
+def set_off_by(future: AnyFuture) -> Iterator[tuple[object, bool]]:
+    """The futures, queues, events and task groups that hear of its end, however they were linked.
+
+    With each comes whether `asyncio.shield` stands between.
+    """
+    seen, todo = {id(future)}, [(future, False)]
+    while todo and len(seen) < _LINKS_MAX:
+        source, was_shielded = todo.pop()
+        for callback, _ in callbacks_of(source):
+            is_shielded = was_shielded or _name(callback).startswith("shield.")
+            for each in _bound_to(callback):
+                if id(each) not in seen and _is_waitable(each):
+                    seen.add(id(each))
+                    yield each, is_shielded
+                    if isinstance(each, _FUTURES):
+                        todo.append((each, is_shielded))
+
+
+def _name(callback: object) -> str:
+    return callback.__qualname__ if isinstance(callback, FunctionType) else ""
+
+
+def _bound_to(callback: object, depth: int = 3) -> Iterator[object]:
+    parts: list[object] = []
+    if isinstance(callback, functools.partial):
+        parts = [callback.func, *callback.args, *callback.keywords.values()]
+    elif isinstance(callback, BuiltinMethodType | MethodType):
+        parts = [callback.__self__]
+    elif isinstance(callback, FunctionType):
+        parts = gc.get_referents(*callback.__closure__ or ())
+    for part in parts:
+        yield part
+        if depth:
+            yield from _bound_to(part, depth - 1)
+
+
+def _is_waitable(thing: object) -> bool:
+    kind = type(thing)
+    if issubclass(kind, asyncio.Task | asyncio.AbstractEventLoop | asyncio.Handle):
+        return False
+    package = str(kind.__module__).partition(".")[0]
+    return issubclass(kind, _FUTURES) or package in _WAITABLE_PACKAGES
+
+
+def cancelled_with(future: asyncio.Future[Any]) -> Iterator[AnyFuture]:
+    """The future, and all that its `cancel` would pass the cancel on to, short of other tasks'."""
+    if future.done():
+        return
+    yield future
+    for child in list(getattr(future, "_children", None) or ())[:_CALLBACKS_MAX]:
+        yield from cancelled_with(child)
+    for callback, _ in callbacks_of(future):
+        if _name(callback).endswith("._call_check_cancel"):
+            linked = _bound_to(callback, depth=0)
+            yield from (each for each in linked if isinstance(each, concurrent.futures.Future))
+
+
+def cancel_alone(task: asyncio.Task[Any], message: str) -> bool:
+    """Cancels the task, and not the future that it awaits. Call it from the task's loop."""
+    waiter: Any = waiter_of(task)
+    wake_ups = [each for each in callbacks_of(waiter) if wakes(each[0]) is task]
+
+    def detach(msg: object = None) -> bool:
+        stand_in = task.get_loop().create_future()
+        for callback, context in wake_ups:
+            waiter.remove_done_callback(callback)
+            stand_in.add_done_callback(callback, context=context)
+        return stand_in.cancel(msg)
+
+    if not wake_ups:
+        return task.cancel(message)
+    # `Task.cancel` must run, since it alone counts the cancel. It looks the method up by name.
+    waiter.cancel = detach
+    try:
+        return task.cancel(message)
+    finally:
+        with suppress(AttributeError):
+            del waiter.cancel

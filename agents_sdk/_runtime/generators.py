@@ -1,0 +1,89 @@
+"""Reaches into generators in ways that Python itself does not offer."""
+
+import ctypes
+import gc
+import sys
+import types
+from collections.abc import AsyncGenerator, Callable, Generator
+from types import FrameType
+from typing import Any
+
+_LINKS_MAX = 256
+_DRIVERS = types.CoroutineType, types.GeneratorType, types.AsyncGeneratorType
+_DRIVERS_HELPERS = {
+    "anext_awaitable", "async_generator_asend", "async_generator_athrow", "cell",
+    "coroutine_wrapper", "enumerate", "map",
+}  # fmt: skip
+
+# Prototypes of our own leave alone the `argtypes` that the host may have set on the shared ones.
+_generator_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object)(
+    ("PyFrame_GetGenerator", ctypes.pythonapi)
+)
+_release = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("Py_DecRef", ctypes.pythonapi))
+_send = ctypes.PYFUNCTYPE(
+    ctypes.c_int, ctypes.py_object, ctypes.py_object, ctypes.POINTER(ctypes.c_void_p)
+)(("PyIter_Send", ctypes.pythonapi))
+
+
+def _taken(address: int | None) -> Any:
+    """The object behind a new reference, which may be null."""
+    if address is None:
+        return None
+    found = ctypes.cast(address, ctypes.py_object).value
+    _release(address)
+    return found
+
+
+def generator_of(frame: FrameType) -> Any:
+    return _taken(_generator_of(frame))
+
+
+def is_read_by(coroutine: object, generator: object) -> bool:
+    """Whether a suspended coroutine holds the generator, itself or through others."""
+    seen, todo = {id(coroutine)}, [coroutine]
+    while todo and len(seen) < _LINKS_MAX:
+        for each in gc.get_referents(todo.pop()):
+            if each is generator:
+                return True
+            is_link = type(each) in _DRIVERS or type(each).__name__ in _DRIVERS_HELPERS
+            if is_link and id(each) not in seen:
+                seen.add(id(each))
+                todo.append(each)
+    return False
+
+
+@types.coroutine
+def yield_from_exit() -> Generator[Any, Any, None]:
+    """Makes the async generator that awaits this yield None, as `__aexit__` otherwise cannot."""
+
+    async def one_item() -> AsyncGenerator[None, None]:
+        yield None
+
+    # Sending to it directly gives the item in the wrapper that marks a `yield`.
+    source, item = one_item(), ctypes.c_void_p()
+    _send(source, None, ctypes.byref(item))
+    yield _taken(item.value)
+
+
+def is_held_elsewhere(holder: list[Any]) -> bool:
+    """Inside `throw_and_hold`, whose call is the one other reference that is ours."""
+    return sys.getrefcount(holder[0]) > 3
+
+
+def throw_and_hold(holder: list[Any], error: BaseException, hold: Callable[[], None]) -> None:
+    """Calls `hold` once the generator in `holder` has unwound, while it still counts as running.
+
+    Until `hold` returns, `next` raises `ValueError`, and not the `StopIteration` of a good end.
+    """
+    frame = holder[0].gi_frame
+
+    def profile(where: FrameType, event: str, _: object) -> None:
+        if where is frame and event == "return":
+            sys.setprofile(None)
+            hold()
+
+    sys.setprofile(profile)
+    try:
+        holder[0].throw(error)
+    finally:
+        sys.setprofile(None)
