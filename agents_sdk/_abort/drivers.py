@@ -7,8 +7,9 @@ has no connection to end, and gRPC and HTTP/2 carry other callers' requests on t
 import gc
 import sys
 from collections.abc import Callable, Iterator
+from contextvars import Context
 from functools import partial
-from types import FrameType
+from types import BuiltinMethodType, FrameType
 from typing import Any, NamedTuple
 
 from agents_sdk._inspect.frames import locals_of, module_of, origin
@@ -87,9 +88,13 @@ def _named_by_call(thread: Worker) -> Iterator[Any]:
         yield value
         # As `invoke` has it, when a pool's job is a method written in C.
         while isinstance(value, partial):
-            value = value.args[0] if value.func.__name__ == "run" and value.args else value.func
-        if type(value).__name__ in ("builtin_function_or_method", "builtin_method"):
+            value = value.args[0] if _runs_context(value) else value.func
+        if isinstance(value, BuiltinMethodType):
             yield value.__self__
+
+
+def _runs_context(call: partial[Any]) -> bool:
+    return bool(call.args) and isinstance(getattr(call.func, "__self__", None), Context)
 
 
 def _instances(kind: type) -> list[Any]:

@@ -16,21 +16,21 @@ _TERM_SECONDS_MAX = 1.0
 _POLL_SECONDS = 0.005
 
 
-def listens(connection: socket.socket) -> bool:
+def _listens(connection: socket.socket) -> bool:
     return bool(connection.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN))
 
 
 def shut_down(descriptor: int) -> None:
     """Unlike `close`, this wakes a blocked reader, and frees no descriptor for reuse under it."""
     with suppress(OSError), borrowed(descriptor) as connection:
-        if not listens(connection):
+        if not _listens(connection):
             connection.shutdown(socket.SHUT_RDWR)
 
 
 def knock(descriptor: int) -> None:
     """Wakes an `accept` with an empty connection. Shutting a listener down would cost everyone."""
     with suppress(OSError), borrowed(descriptor) as listener:
-        if listens(listener):
+        if _listens(listener):
             with socket.socket(listener.family) as caller:
                 caller.setblocking(False)
                 caller.connect(listener.getsockname())

@@ -113,9 +113,7 @@ class Ladder:
     def not_stopped(self) -> list[Started]:
         """Its own work that runs on, but for threads."""
         children = [child for child, family in self._families.items() if not family.is_over()]
-        others = (
-            each for each in self.claims.live() if not isinstance(each, Work) or not each.strand
-        )
+        others = (each for each in self.claims.live() if not getattr(each, "strand", None))
         return list(dict.fromkeys([*others, *children]))
 
     def _survey(self, now: float) -> None:

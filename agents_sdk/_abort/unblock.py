@@ -10,7 +10,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 
-from agents_sdk._abort.ending import knock, listens, shut_down
+from agents_sdk._abort.ending import knock, shut_down
 from agents_sdk._errands import rest
 from agents_sdk._inspect.frames import locals_of, module_of
 from agents_sdk._inspect.worker import Worker
@@ -45,7 +45,8 @@ def unblock(thread: Worker, tries: int) -> bool:
         if len(descriptors) <= _DESCRIPTORS_MAX:
             # Copies first: were the call to return, its descriptors could soon be someone else's.
             copies = _copied([each for each in sockets if each], opened)
-            ended = [each for each in copies if tries >= _GENTLE_TRIES or _is_connection(each)]
+            is_last_resort = tries >= _GENTLE_TRIES
+            ended = [each for each in copies if is_last_resort or _is_connection(each, thread)]
             if ended and is_still_blocked():
                 for descriptor in ended:
                     shut_down(descriptor)
@@ -69,13 +70,12 @@ def _copied(descriptors: list[int], opened: ExitStack) -> Iterator[int]:
         yield copy
 
 
-def _is_connection(descriptor: int) -> bool:
-    """Or a listener. Not a datagram socket, and not a pair that serves as a pipe."""
+def _is_connection(descriptor: int, thread: Worker) -> bool:
+    """Or a listener. Not a datagram socket, and not the pair behind a `multiprocessing.Pipe`."""
     with borrowed(descriptor) as found:
-        kind = found.getsockopt(socket.SOL_SOCKET, socket.SO_TYPE)
-        if found.family == socket.AF_UNIX and not listens(found):
-            return bool(found.getsockname() or found.getpeername())
-        return kind == socket.SOCK_STREAM
+        if found.family == socket.AF_UNIX and not (found.getsockname() or found.getpeername()):
+            return not any(module_of(e).startswith("multiprocessing.") for e in thread.frames[-3:])
+        return found.getsockopt(socket.SOL_SOCKET, socket.SO_TYPE) == socket.SOCK_STREAM
 
 
 def _ready_socket(opened: ExitStack) -> int:
@@ -106,7 +106,7 @@ def fails_when_ended(thread: Worker) -> bool:
     if call is None or not call.writes():
         return False
     with suppress(OSError):
-        return any(map(_is_connection, call.descriptors()))
+        return any(_is_connection(each, thread) for each in call.descriptors())
     return False
 
 

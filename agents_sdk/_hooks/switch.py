@@ -28,7 +28,7 @@ _ONCE_IMPORTED: list[tuple[str, str, Wrap]] = [
     (
         "anyio._backends._asyncio:AsyncIOBackend",
         "run_sync_in_worker_thread",
-        threads.anyio_run_sync,
+        threads.anyio_job,
     ),
     ("concurrent.futures.process:ProcessPoolExecutor", "submit", process_jobs.submit),
     ("gevent.subprocess:Popen", "__init__", children.with_pid),

@@ -34,12 +34,8 @@ def _create_for_owner(create: Function, loop: Any, coro: Any, options: dict[str,
     in_context = current_scope()
     scope, runs = calling_owner()
     context = options.get("context")
-    if (
-        runs
-        and context is not None
-        and scope.run is not in_context.run
-        and not context.get(carried)
-    ):
+    is_rejoined = runs and scope.run is not in_context.run
+    if is_rejoined and context is not None and context.get(carried) is None:
         # Its creator copied that context before the generator's scope was back in it.
         try:
             context.run(carried.set, Owner(scope, runs))

@@ -91,7 +91,7 @@ def _pickles_jobs(executor: object) -> bool:
     return module is not None and isinstance(executor, module.InterpreterPoolExecutor)
 
 
-def anyio_run_sync(run_sync: Function) -> Function:
+def anyio_job(run_sync: Function) -> Function:
     async def recorded(job: Job, backend: Any, func: Function, *args: Any, **kwargs: Any) -> Any:
         limiter = kwargs.get("limiter") or (args[2:] and args[2])
         queue(job, limiter or backend.current_default_thread_limiter())

@@ -66,7 +66,7 @@ def waitpid(original: Function) -> Function:
         def is_over() -> bool:
             nonlocal status
             status = original(pid, options | os.WNOHANG)
-            return status[0] != 0
+            return bool(status[0])
 
         retry(Wait(), is_over, _REAP_EVERY_SECONDS)
         return status

@@ -17,7 +17,7 @@ from agents_sdk._inspect.waiting import Links
 from agents_sdk._inspect.worker import Worker
 from agents_sdk._model.work import Job, tasks_of
 from agents_sdk._runtime import greenlets, pools, processes
-from agents_sdk._state import NOWHERE, Run, Scope, Task
+from agents_sdk._state import NOWHERE, Run, Scope, Strand, Task
 
 _T = TypeVar("_T")
 
@@ -116,7 +116,7 @@ class Census:
 
     def threads_of(self, run: Run, with_children: bool = False) -> list[Worker]:
         """The threads that run the block, one of its steps, or its recorded work."""
-        found: dict[int, Worker] = {}
+        found: dict[Strand, Worker] = {}
         scopes = [each for each in list(run.scopes) if each.run is run]
         by_frame = {each.frame: each for each in scopes}
         for work in list(run.work):
@@ -138,7 +138,6 @@ class Census:
                 found[ident] = thread = _inside(thread, scope, scope.frame)
                 thread.block = scope
         if (thread := self._thread_in_block(run)) is not None:
-            assert isinstance(thread.strand, int)
             found[thread.strand] = thread = _inside(thread, run.root, run.root.frame)
             thread.block = run.root
         return list(found.values())

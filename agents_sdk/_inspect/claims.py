@@ -69,7 +69,7 @@ class Claims:
 
     def left(self) -> list[Started]:
         """What it started and did not claim, as far as that still runs."""
-        started = [*tasks_of(self._run), *list(self._run.work)]
+        started: list[Started] = [*tasks_of(self._run), *list(self._run.work)]
         return [each for each in started if each not in self.own and not is_over(each)]
 
     def _blocks(self) -> Iterator[Worker]:

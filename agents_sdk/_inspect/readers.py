@@ -1,8 +1,8 @@
 """Who reads a session's generator while that is parked at a `yield`, and for which connection."""
 
-import asyncio
 import socket
 import struct
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -32,21 +32,22 @@ class Reader(NamedTuple):
 
 
 def reader_of(run: Run, generator: object, census: Census) -> Reader:
-    loops = [run.loop] if run.loop else _running_loops(census)
-    first = [run.task] if run.task and not run.task.done() else []
-    for candidates in (lambda: first, lambda: [t for e in loops for t in tasks.live_tasks(e)]):
-        for task in candidates():
-            if generators.is_read_by(task.get_coro(), generator):
-                return Reader(task, _connection_of(task))
+    for task in _candidates(run, census):
+        if generators.is_read_by(task.get_coro(), generator):
+            return Reader(task, _connection_of(task))
     thread = census.thread(run.thread) if run.task is None else None
     call = thread and thread.system_call()
     written = call.descriptors() if call and call.writes() else ()
     return Reader(None, next((e for e in written if link_of(e).startswith("socket:")), None))
 
 
-def _running_loops(census: Census) -> list[asyncio.AbstractEventLoop]:
+def _candidates(run: Run, census: Census) -> Iterator[Task]:
+    if run.task is not None:
+        yield run.task
     main_tasks = (census.main_task(each) for each in census.threads.get().values())
-    return [each.get_loop() for each in main_tasks if each is not None]
+    loops = [run.loop] if run.loop else [each.get_loop() for each in main_tasks if each]
+    for loop in loops:
+        yield from tasks.live_tasks(loop)
 
 
 def _connection_of(task: Task) -> int | None:

@@ -1,6 +1,7 @@
 """A run whose block has ended stays open, and watched, for as long as work of its own goes on."""
 
 import math
+from collections.abc import Sequence
 
 from agents_sdk._inspect.census import Census
 from agents_sdk._inspect.claims import Claims
@@ -39,7 +40,7 @@ def _is_worth_watching(started: Started, run: Run) -> bool:
     return in_call or any(is_users(frame, run.package) for frame in await_chain(started))
 
 
-def _keep_limits(run: Run, watched: list[Started]) -> None:
+def _keep_limits(run: Run, watched: Sequence[Started]) -> None:
     """Work keeps the time that its step allowed it, though the step has ended with the block."""
     root = run.root
     for scope in (each.scope for each in watched if isinstance(each, Work)):

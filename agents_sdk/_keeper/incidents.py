@@ -191,7 +191,9 @@ class Incidents:
         again_at = ladder.climb(now)
         case.children = {each for each in case.children if each.number in run.holder.runs}
         if ladder.finished and not case.children:
-            self._finish(run, "aborted", now, leftRunning=self._listed(ladder.claims.left(), run))
+            left = self._listed(ladder.claims.left(), run)
+            strays = [each for each in left if each["kind"] == "task"]
+            self._finish(run, "aborted", now, leftRunning=left, strayTasks=strays)
             return None
         if case.failure is None and now >= case.fail_at:
             leaked = [

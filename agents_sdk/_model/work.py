@@ -135,7 +135,7 @@ class Job(Work):
 class Thread(Work):
     """A plain thread, or one of gevent's greenlets."""
 
-    kind = "thread"
+    kind: Literal["thread", "greenlet"] = "thread"
     reference: weakref.ref[Any]
 
     def handles(self) -> list[Any]:
@@ -177,7 +177,7 @@ class Child(Work):
                 transport = getattr(stream, "_transport", None)
                 try:
                     pipe = transport.get_extra_info("pipe") if transport else stream
-                    found.append(pipe.fileno())  # type: ignore[union-attr]
+                    found.append(pipe.fileno())
                 except (AttributeError, ValueError):  # There is none, or it is closed.
                     continue
         return found

@@ -14,6 +14,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
+from typing import Any
 
 # Room for any platform's `struct sigaction`.
 _ACTION_BYTES = 512
@@ -40,7 +41,7 @@ def restart(
             flags = 0 if os.get_inheritable(descriptor) else os.O_CLOEXEC
             swaps.append(partial(_libc.dup3, stand_in, descriptor, flags))
             restores.append(partial(_libc.dup3, copy, descriptor, flags))
-        steps = [
+        steps: list[Any] = [
             partial(_libc.sigaction, number, None, action),
             # C's `signal` asks for calls to be restarted, and `getpid` is a handler with no effect.
             partial(_libc.signal, number, _libc.getpid),
@@ -52,4 +53,4 @@ def restart(
         ]
         if is_still_blocked():
             # No bytecode runs between the steps, so no other thread can take the GIL.
-            list(map(operator.call, steps))
+            list(map(operator.methodcaller("__call__"), steps))

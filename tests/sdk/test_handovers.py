@@ -59,7 +59,7 @@ def done():
     event.set()
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+@pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
 @pytest.mark.parametrize("how", ["join", "map"])
 def test_aborted_means_that_the_threads_waited_for_have_stopped(wd, operator, done, how):
     running, pool = set(), ThreadPoolExecutor()
@@ -67,13 +67,14 @@ def test_aborted_means_that_the_threads_waited_for_have_stopped(wd, operator, do
     def work(name):
         spin(running, name, done)
 
-    def abort_once_waiting(s, count):
+    def abort_once_waiting(count):
         wait_for(lambda: len(running) == count, "the threads")
         wait_for(lambda: len(operator.snapshot(s)["threads"]) == count + 1, "the wait")
         operator.abort(s)
 
-    with pytest.raises(SessionAborted), wd.session() as s:
-        threading.Thread(target=abort_once_waiting, args=(s, 1 if how == "join" else 3)).start()
+    s = wd.session()
+    threading.Thread(target=abort_once_waiting, args=(1 if how == "join" else 3,)).start()
+    with pytest.raises(SessionAborted), s:
         if how == "join":
             (thread := threading.Thread(target=work, args="a")).start()
             thread.join()
@@ -104,10 +105,10 @@ async def test_a_job_that_two_sessions_await_outlives_one_of_them(wd, operator, 
 
 async def test_a_job_that_was_stopped_fails_with_an_ordinary_exception(wd, operator, done):
     running = set()
-    job = ThreadPoolExecutor().submit(spin, running, "model", done)
-    await until(lambda: running)
     with pytest.raises(SessionAborted):
         async with wd.session() as s:
+            job = ThreadPoolExecutor().submit(spin, running, "model", done)
+            await until(lambda: running)
             asyncio.get_running_loop().call_soon(operator.abort, s)
             await asyncio.wrap_future(job)
     await until(job.done)

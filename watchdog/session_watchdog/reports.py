@@ -83,12 +83,7 @@ def _final_head(kind: str, report: Json) -> Json:
     type = _FINAL_TYPES[kind]
     if kind != "aborted":
         return events.head(type, events.FINAL_SUMMARIES[type])
-    left = _work(report, "leftRunning")
-    strays = _workers(report, "strayTasks") or [
-        {name: each[name] for name in ("name", "stuckAt", "stack")}
-        for each in left
-        if each["kind"] == "task"
-    ]
+    left, strays = _work(report, "leftRunning"), _workers(report, "strayTasks")
     summary = events.FINAL_SUMMARIES[type]
     if left:
         summary = (
@@ -124,21 +119,20 @@ def _work(report: Json, name: str) -> list[Json]:
     return [
         {
             "kind": records.required(each, "kind", str),
-            **worker,
+            **_worker(each),
             "pid": records.optional(each, "pid", int),
         }
-        for each, worker in zip(
-            records.each(report, name, dict), _workers(report, name), strict=False
-        )
+        for each in records.each(report, name, dict)[:_LISTED_MAX]
     ]
 
 
 def _workers(report: Json, name: str) -> list[Json]:
-    return [
-        {
-            "name": records.required(worker, "name", str),
-            "stuckAt": records.optional(worker, "stuckAt", str),
-            "stack": records.each(worker, "stack", str),
-        }
-        for worker in records.each(report, name, dict)[:_LISTED_MAX]
-    ]
+    return [_worker(each) for each in records.each(report, name, dict)[:_LISTED_MAX]]
+
+
+def _worker(worker: Json) -> Json:
+    return {
+        "name": records.required(worker, "name", str),
+        "stuckAt": records.optional(worker, "stuckAt", str),
+        "stack": records.each(worker, "stack", str),
+    }

@@ -89,7 +89,9 @@ def _add_detail(lines: Lines, event: Json, indent: str) -> None:
         lines.add((shown(event.get("snapshotPath")), "dim"), lead=indent)
     elif event["type"] not in ("opened", "deadlock_detected", "session_aborted"):
         lines.add((event["summary"], "dim"), lead=indent)
-    for field, title in (("leakedThreads", "Leaked thread"), ("strayTasks", "Stray task")):
+    left = "leftRunning" if "leftRunning" in event else "strayTasks"
+    titles = {"leakedThreads": "Leaked thread", "notStopped": "Not stopped:", left: "Left running:"}
+    for field, title in titles.items():
         for worker in objects(event, field):
             where = f" at {worker['stuckAt']}" if worker.get("stuckAt") else ""
             lines.add((f"{title} {shown(worker.get('name'))}{where}", "yellow"), lead=indent)

@@ -63,6 +63,8 @@ class Event:
     block_exited: bool | None
     leaked_threads: tuple[Mapping[str, Any], ...] = field(hash=False)
     stray_tasks: tuple[Mapping[str, Any], ...] = field(hash=False)
+    left_running: tuple[Mapping[str, Any], ...] = field(hash=False)
+    not_stopped: tuple[Mapping[str, Any], ...] = field(hash=False)
     raw: dict[str, Any] = field(hash=False, repr=False)
     """The JSON object, with any fields that this release does not know."""
 
@@ -109,5 +111,7 @@ def typed(raw: Json) -> Event:
         block_exited=get("blockExited", bool),
         leaked_threads=each("leakedThreads", dict),
         stray_tasks=each("strayTasks", dict),
+        left_running=each("leftRunning", dict),
+        not_stopped=each("notStopped", dict),
         raw=raw,
     )

@@ -24,7 +24,8 @@ export function timeline(incident, events) {
       ),
       event.summary && !TOLD_ELSEWHERE.includes(event.type) && h("p", {}, event.summary),
       leftOver("Leaked thread", event.leakedThreads),
-      leftOver("Stray task", event.strayTasks),
+      leftOver("Not stopped:", event.notStopped),
+      leftOver("Left running:", event.leftRunning ?? event.strayTasks),
     );
   };
   return panel(
