@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("support")
 
+from support.postgres import PostgresServer  # noqa: E402
 from support.servers import Broker, RedisServer  # noqa: E402
 from support.stack import Stack  # noqa: E402
 
@@ -39,6 +40,21 @@ def shared_redis(tmp_path_factory):
 def shared_broker(tmp_path_factory):
     with Broker(tmp_path_factory.mktemp("broker")).start() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with PostgresServer() as server:
+        yield server.start()
+
+
+@pytest.fixture
+def postgres_url(postgres):
+    """An empty schema of the test's own."""
+    schema = f"test_{os.urandom(4).hex()}"
+    with postgres.connect() as connection:
+        connection.execute(f"CREATE SCHEMA {schema}")
+    return f"{postgres.url}?options=-csearch_path%3D{schema}"
 
 
 @pytest.fixture

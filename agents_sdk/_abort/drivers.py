@@ -10,22 +10,22 @@ from collections.abc import Callable, Iterator
 from contextvars import Context
 from functools import partial
 from types import BuiltinMethodType, FrameType
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from agents_sdk._inspect.frames import locals_of, module_of, origin
 from agents_sdk._inspect.worker import Worker
 from agents_sdk._runtime import bytecode
 
 _CLIENT_FRAMES_MAX = 12
-_SECONDS_MAX = 2.0
 _HTTP2_CANCEL = 8
 
 
 class RemoteCall(NamedTuple):
     cancel: Callable[[], object]
-    """It may block, and makes the call fail with the client's own error."""
-    is_in_c: bool = False
-    """An exception that is armed cannot be raised before the call is over."""
+    """It may block. It makes the call fail with the client's own error."""
+    ends_with: Literal["return", "error", "shared read"]
+    """How the innermost call ends then. An abort that is armed first is raised cleanly after a
+    return, skips the first handler of an error, and would lose others' data after a shared read."""
 
 
 def remote_call(thread: Worker, parked: bool) -> RemoteCall | None:
@@ -41,24 +41,28 @@ def _psycopg(frame: FrameType) -> RemoteCall | None:
     connection = locals_of(frame).get("self") if frame.f_code.co_name == "wait" else None
     if not isinstance(connection, sys.modules["psycopg"].Connection):
         return None
-    cancel = getattr(connection, "cancel_safe", None)
-    return RemoteCall(partial(cancel, timeout=_SECONDS_MAX) if cancel else connection.cancel)
+    # This handle still works if the thread closes the connection first.
+    return (
+        None if connection.closed else RemoteCall(connection.pgconn.get_cancel().cancel, "return")
+    )
 
 
 def _grpc(frame: FrameType) -> RemoteCall | None:
     names, grpc = locals_of(frame), sys.modules["grpc"]
     if frame.f_code.co_name in ("_blocking", "_consume") and "call" in names:
         code = grpc.StatusCode.CANCELLED.value[0]
-        return RemoteCall(partial(names["call"].cancel, code, "The session was aborted."))
+        return RemoteCall(partial(names["call"].cancel, code, "The session was aborted."), "return")
     call: Any = names.get("self")
-    return RemoteCall(call.cancel) if isinstance(call, grpc.RpcContext) else None
+    return RemoteCall(call.cancel, "return") if isinstance(call, grpc.RpcContext) else None
 
 
 def _http2(frame: FrameType) -> RemoteCall | None:
     names = locals_of(frame) if module_of(frame).endswith("._sync.http2") else {}
     if names.get("stream_id") is None or "request" not in names:
         return None
-    return RemoteCall(partial(_reset, names["self"], names["request"], names["stream_id"]))
+    return RemoteCall(
+        partial(_reset, names["self"], names["request"], names["stream_id"]), "shared read"
+    )
 
 
 def _reset(connection: Any, request: Any, stream: int) -> None:
@@ -116,7 +120,7 @@ def _psycopg2(thread: Worker) -> RemoteCall | None:
     found = [each for each in named if issubclass(type(each), module.connection)]
     for connection in found or (_instances(module.connection) if watched else ()):
         if not connection.closed and (call is None or connection.fileno() in watched):
-            return RemoteCall(connection.cancel, is_in_c=True)
+            return RemoteCall(connection.cancel, "error")
     return None
 
 
@@ -137,7 +141,7 @@ def _sqlite(thread: Worker, parked: bool) -> RemoteCall | None:
         found = found or (every if len(every) == 1 else [])
     if not found:
         return None
-    return RemoteCall(lambda: [each.interrupt() for each in found], is_in_c=True)
+    return RemoteCall(lambda: [each.interrupt() for each in found], "error")
 
 
 def _thread_of(connection: Any, module: Any) -> int | None:

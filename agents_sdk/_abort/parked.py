@@ -6,6 +6,7 @@ told: its connection is cut, its next read raises, or its task is cancelled.
 
 import asyncio
 import inspect
+import sys
 import threading
 from contextlib import suppress
 from contextvars import Context
@@ -87,11 +88,12 @@ class ParkedGenerator:
     def _unwind_in_thread(self, holder: list[Any]) -> None:
         """The thread stays in the generator for as long as anyone could read from it."""
         self._stop.told[threading.get_ident()] = self._run.clock()
+        ours = generators.references_of_throw()
 
         def hold() -> None:
             self._unwound()
             seconds = _HOLD_SECONDS
-            while not self._is_cut and generators.is_held_elsewhere(holder):
+            while not self._is_cut and sys.getrefcount(holder[0]) > ours:
                 rest(seconds := min(2 * seconds, _HOLD_SECONDS_MAX))
 
         with suppress(BaseException):

@@ -141,22 +141,22 @@ class ThreadStopper:
                 stop.told[strand], self._has_clients_error = now, True
             self._cancel = None
             return cancel is not None
+        if cancel is not None and not (cancel.sent.done() and now >= cancel.again_at):
+            return True
         if cancel is None:
             self._handled = _error_handled_by(thread)
-            if call.is_in_c and not _cleans_up_first(thread) and stop.due(strand, now):
-                self._raise_on_return(thread, strand, block)
-        if cancel is None or (cancel.sent.done() and now >= cancel.again_at):
-            sent = self._errands.call(partial(_quietly, call), None, stop.cleanup)
-            began = cancel.began if cancel else now
-            again_at = now + max(_CANCEL_EVERY_SECONDS, now - began)
-            self._cancel = _Cancel(began, sent, again_at)
+        # A second time, the code may have swallowed the client's error and called again.
+        arms = call.ends_with == "return" or (
+            call.ends_with == "error" and (cancel is not None or not _cleans_up_first(thread))
+        )
+        if arms and thread.thread not in inject.armed:
+            is_safe = may_interrupt(thread.frames[-1], parked)
+            if not (is_safe and inject.arm(thread, self._run, stop, strand, block)):
+                return True
+        sent = self._errands.call(partial(_quietly, call), None, stop.cleanup)
+        began = cancel.began if cancel else now
+        self._cancel = _Cancel(began, sent, now + max(_CANCEL_EVERY_SECONDS, now - began))
         return True
-
-    def _raise_on_return(self, thread: Worker, strand: Strand, block: Scope | None) -> None:
-        if main_thread.can_signal(thread.thread):
-            main_thread.interrupt(thread.thread, self._run, self._stop, strand, None)
-        else:
-            inject.arm(thread, self._run, self._stop, strand, block)
 
     def _throw(
         self, thread: Worker, greenlet: greenlets.Seen, block: Scope | None, now: float

@@ -190,8 +190,9 @@ def _loop_task(frames: list[FrameType]) -> Task | None:
     """The task that `asyncio.run` or `run_until_complete` is driving in these frames."""
     for frame in frames:
         is_runner = frame.f_code.co_name in ("run", "run_until_complete")
-        if is_runner and _frames.module_of(frame).startswith("asyncio."):
-            return _task_in(frame)
+        is_asyncios = is_runner and _frames.module_of(frame).startswith("asyncio.")
+        if is_asyncios and (task := _task_in(frame)):
+            return task
     return None
 
 

@@ -101,6 +101,9 @@ def cancel_alone(task: asyncio.Task[Any], message: str) -> bool:
         for callback, context in wake_ups:
             waiter.remove_done_callback(callback)
             stand_in.add_done_callback(callback, context=context)
+        if not isinstance(waiter, asyncio.Task):
+            # Or asyncio would log the error of a `gather` that nobody awaits any more.
+            waiter.add_done_callback(lambda _: waiter.cancelled() or waiter.exception())
         return stand_in.cancel(msg)
 
     if not wake_ups:

@@ -5,6 +5,7 @@ import gc
 import sys
 import types
 from collections.abc import AsyncGenerator, Callable, Generator
+from contextlib import suppress
 from types import FrameType
 from typing import Any
 
@@ -65,9 +66,13 @@ def yield_from_exit() -> Generator[Any, Any, None]:
     yield _taken(item.value)
 
 
-def is_held_elsewhere(holder: list[Any]) -> bool:
-    """Inside `throw_and_hold`, whose call is the one other reference that is ours."""
-    return sys.getrefcount(holder[0]) > 3
+def references_of_throw() -> int:
+    """What `sys.getrefcount(holder[0])` gives in `hold` if nobody else has the generator."""
+    holder, counts = [(each for each in "ab")], []
+    next(holder[0])
+    with suppress(LookupError):
+        throw_and_hold(holder, LookupError(), lambda: counts.append(sys.getrefcount(holder[0])))
+    return counts[0]
 
 
 def throw_and_hold(holder: list[Any], error: BaseException, hold: Callable[[], None]) -> None:

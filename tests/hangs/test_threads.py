@@ -99,18 +99,16 @@ def test_a_listener_and_a_queue_that_others_use_survive_the_abort(stack, stage):
         import multiprocessing
         listener, jobs = socket.create_server(("127.0.0.1", 0)), multiprocessing.SimpleQueue()
         in_thread("accepts", lambda s: listener.accept()).join()
-        reader = in_thread("reads", lambda s: jobs.get())
-        input()
-        jobs.put("first"), reader.join(), jobs.put("second")
+        in_thread("reads", lambda s: jobs.get()).join()
+        jobs.put("next")
         with socket.create_connection(listener.getsockname()):
-            say("fine", readable=not jobs.empty())
+            say("fine", read=jobs.get())
         """,
         GRACE=1,
     )
     stack.alerts.wait("session_aborted", sessionId="accepts")
-    stack.alerts.wait("abort_failed", sessionId="reads")
-    agent.tell()
-    agent.wait("fine", readable=True)
+    stack.alerts.wait("session_aborted", sessionId="reads")
+    agent.wait("fine", read="next")
 
 
 HANDOVERS = {
@@ -175,10 +173,10 @@ def test_executor_exhausted(stack, stage):
     agent = stage(
         """
         from concurrent.futures import ThreadPoolExecutor
-        gate = threading.Event()
+        gate = queue.SimpleQueue()
 
         def tool():
-            gate.wait()  # hangs
+            gate.get()  # hangs
             say("side effect")
 
         async def main():
@@ -190,7 +188,7 @@ def test_executor_exhausted(stack, stage):
                     await asyncio.sleep(0.01)
                 say("leaked", count=leaked)
                 input()
-                gate.set()
+                for _ in range(3): gate.put(None)
 
         asyncio.run(main())
         """,

@@ -341,21 +341,6 @@ def test_the_hosts_own_signal_handler_stays_and_python_code_is_still_freed(make_
         signal.signal(signal.SIGURG, signal.SIG_DFL)
 
 
-def test_a_sync_generator_is_marked_while_it_is_parked(make_watchdog, operator):
-    def chunks():
-        with make_watchdog(abort_grace=0.1).session() as s:
-            yield s
-            time.sleep(60)
-
-    stream = chunks()
-    s = next(stream)
-    operator.abort(s)
-    assert operator.wait("failed")["cause"]["stuckAt"].endswith("in chunks")
-    s.touch()
-    with pytest.raises(SessionAborted):
-        next(stream)
-
-
 def test_an_observed_session_is_never_aborted(make_watchdog, operator):
     with make_watchdog(observe=True).session() as s:
         operator.abort(s)

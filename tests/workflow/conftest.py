@@ -1,24 +1,6 @@
-import os
-
 import pytest
 
 from sdk.conftest import make_watchdog, operator  # noqa: F401
-from workflow.postgres import PostgresServer
-
-
-@pytest.fixture(scope="session")
-def postgres():
-    with PostgresServer() as server:
-        yield server.start()
-
-
-@pytest.fixture
-def postgres_url(postgres):
-    """An empty schema of the test's own."""
-    schema = f"test_{os.urandom(4).hex()}"
-    with postgres.connect() as connection:
-        connection.execute(f"CREATE SCHEMA {schema}")
-    return f"{postgres.url}?options=-csearch_path%3D{schema}"
 
 
 @pytest.fixture
