@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Mapping, Set
 
 from agents_sdk._snapshot.masking import MASK, is_secret_key, shown, shown_name
+from agents_sdk._snapshot.secrets.names import is_plain
 
 NOTES_MAX = 128
 _TEXT_MAX = 4_096
@@ -18,7 +19,8 @@ _DEPTH_MAX = 8
 _CHARACTERS_MAX = 32_768
 _VALUE_COST = 16
 _KEY_MAX = 64
-_LABEL_KEYS = ("name", "Name", "key", "Key")
+_LABEL_KEYS = ("name", "Name", "key", "Key", "ParameterKey")
+_VALUE_KEYS = ("value", "parametervalue")
 
 
 def add_notes(notes: dict[str, object], context: Mapping[str, object]) -> None:
@@ -44,6 +46,8 @@ class _Copier:
 
     def entry(self, key: str, value: object, depth: int) -> object:
         if is_secret_key(key) and value is not None and not isinstance(value, bool):
+            return MASK
+        if key.lower() == "key" and type(value) is str and not is_plain(value):
             return MASK
         try:
             return self._copy(value, depth)
@@ -89,14 +93,14 @@ class _Copier:
         copy: dict[str, object] = {}
         # Headers and environment variables often come as {"name": ..., "value": ...}.
         entries = itertools.islice(value.items(), self._items_max)
-        label = next((item for key, item in entries if key in _LABEL_KEYS), None)
-        hides_value = isinstance(label, str) and is_secret_key(label[:_KEY_MAX])
+        labels = (item for key, item in entries if key in _LABEL_KEYS and isinstance(item, str))
+        hides_value = any(is_secret_key(label[-_KEY_MAX:]) for label in labels)
         for count, (key, item) in enumerate(value.items()):
             if count >= self._items_max or self._left <= 0:
                 copy["…"] = f"[cut: {len(value) - count} more]"
                 break
             name = self._text(_as_key(key))
-            is_hidden = hides_value and name.lower() == "value"
+            is_hidden = hides_value and name.lower() in _VALUE_KEYS
             copy[name] = MASK if is_hidden else self.entry(name, item, depth)
         return copy
 

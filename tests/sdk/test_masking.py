@@ -1,14 +1,17 @@
 """Secrets are masked by name and by shape. The made-up ones here are joined at run time."""
 
+import html
 import json
 from collections import namedtuple
+from urllib.parse import quote
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agents_sdk._snapshot.masking import is_secret_key, masked, shown
+from agents_sdk._snapshot.masking import is_secret_key, masked, shown, shown_name
 from agents_sdk._snapshot.notes import add_notes
+from agents_sdk._snapshot.secrets import environment
 
 SECRET = "Zx9" + "q7Lm2" * 7
 
@@ -78,6 +81,149 @@ def test_a_secret_is_masked(template):
     assert "[masked]" in result
 
 
+EXACT = [
+    "KEY=§",
+    "key=§ other=1",
+    "next=%2Fv1%3Fapi_key%3D§%26x%3D1",
+    "next=%252Fv1%253Fapi_key%253D§%2526x%253D1",
+    "db=postgres%3A%2F%2Fann%3A§%40db",
+    "header=Bearer%20§",
+    '{"key": "§"}',
+    "{'Key': '§', 'size': 1}",
+    '{"name": "API_TOKEN", "value": "§"}',
+    '[{"name": "API_TOKEN", "value": "§"}, {"name": "HOME", "value": "/root"}]',
+    '[{"value": "§", "name": "API_TOKEN"}, {"value": "/root", "name": "HOME"}]',
+    '{\n  "Name": "/prod/db/password",\n  "Type": "SecureString",\n  "Value": "§"\n}',
+    '{"key": "DB_PASSWORD", "value": "§"}',
+    "V1EnvVar(name='DB_PASSWORD', value='§')",
+    "ParameterKey=DBPassword,ParameterValue=§ ParameterKey=Size,ParameterValue=2",
+    "az keyvault secret set --name db-password --value §",
+    '<add key="ApiKey" value="§"/>',
+    "<name>db.password</name><value>§</value>",
+    '<wsse:Password Type="text">§</wsse:Password>',
+    "<td>{&quot;token&quot;: &quot;§&quot;}</td>",
+    "machine x login ann password §",
+    "machine x\n  login ann\n  password §\nmachine y",
+    "default login ann password §",
+    "ALTER USER ann WITH PASSWORD '§'",
+    "create role ann encrypted password '§' login;",
+    "CREATE USER ann IDENTIFIED WITH caching_sha2_password BY '§';",
+    "ENV API_KEY §\nENV PORT 8080",
+    "setenv DB_PASS §",
+    "aws configure set aws_secret_access_key §",
+    "requirepass §",
+    "docker login -u ann -p § registry",
+    "Incorrect API key provided: §",
+    "Incorrect API key provided: §. You can find your API key in the settings.",
+    "Invalid token '§' for this account",
+    "The password for user ann is §.",
+    "| password | § |",
+    'client.setPassword("§")',
+    "DB_PASSWORD:                  §",
+    "Authorization: Bearer §",
+    '{"api_keys": ["§"], "size": 1}',
+    "api_keys:\n  - §\nsize: 1",
+    "password: |\n§",
+    "password: |\n  §\nuser: ann",
+    "db:\r\n  password: >-\r\n    §\r\n  user: ann",
+    "- name: DB_PASSWORD\n  value: §\n- name: HOME\n  value: /root",
+    '- name: DB_PASSWORD\n  value: "§"',
+    "- name: DB_PASSWORD\n  value: |\n    §\n- name: HOME",
+    "- value: §\n  name: DB_PASSWORD\n- value: /root\n  name: HOME",
+    "client-key-data: §",
+    "\x1b[36mpassword\x1b[0m=\x1b[35m§\x1b[0m done",
+    "İ 接続 password\uff1a§ 失敗",
+]
+
+
+@pytest.mark.parametrize("secret", [SECRET, "hunter2", "s3cr3t-Value_42", "qzjxvkwbnmplrtgh"])
+def test_the_secret_is_masked_and_nothing_else(secret):
+    for template in EXACT:
+        expected = template.replace("§", "[masked]")
+        assert masked(template.replace("§", secret)) == expected
+        assert masked(expected) == expected
+
+
+@pytest.mark.parametrize(
+    "wrap", [json.dumps, repr, quote, html.escape, lambda text: json.dumps(json.dumps(text))]
+)
+def test_escaping_a_text_hides_no_secret_from_the_masking(wrap):
+    for template in EXACT:
+        if template.isascii() and "%25" not in template:
+            assert SECRET[-12:] not in masked(wrap(template.replace("§", SECRET))), template
+
+
+@pytest.mark.parametrize(
+    ("template", "secret"),
+    [
+        ("DB_PASSWORD=§ next", "a&b;c,d)e"),
+        ("db:\n  password: § # old\n", "correct horse battery"),
+        ("password: |\n  §\nuser: ann", "one\n\n  two\n    three"),
+        ('secret = """§"""', "one\ntwo"),
+        ("tool --password '§' next", "two words"),
+        ("ALTER USER ann PASSWORD '§';", "it''s plain"),
+        ("machine x login ann password §", "swordfish"),
+        ("ENV API_KEY §", "swordfish"),
+        ("Incorrect API key provided: §.", "swordfish"),
+        ('{"key": "§"}', "CorrectHorseBattery"),
+        ('{"passwords": ["§"]}', 'one", "two'),
+        ("Authorization: §", "SSWS abcdef"),
+    ],
+)
+def test_a_secret_of_words_or_punctuation_is_masked_whole(template, secret):
+    assert masked(template.replace("§", secret)) == template.replace("§", "[masked]")
+
+
+@pytest.fixture
+def environ(monkeypatch):
+    monkeypatch.setattr(environment, "_last", ({}, environment.Known()))
+    return monkeypatch
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("ACME_SERVICE_TOKEN", "{}"),
+        ("PGPASSWORD", "{}\n"),
+        ("stripe_key", "{}"),
+        ("DATABASE_URL", "postgresql://ann:{}@db/orders"),
+        ("STORAGE", "Server=db;Password={};Pooling=true"),
+    ],
+)
+def test_a_secret_of_the_environment_is_masked_wherever_it_stands(environ, name, value):
+    text, expected = f"401 for {SECRET} at the gateway", "401 for [masked] at the gateway"
+    assert shown_name(text) == text
+    environ.setenv(name, value.format(SECRET))
+    assert masked(text) == shown_name(text) == expected
+    environ.delenv(name)
+    add_notes(notes := {}, {"error": OSError(text)})
+    assert notes == {"error": expected}
+
+
+def test_a_secret_of_the_environment_is_found_when_escaped_or_cut(environ):
+    environ.setenv("ONE_TOKEN", odd := 'p@ss/"word"+1')
+    environ.setenv("LONG_TOKEN", long := "".join(f"{n}q" for n in range(2000)))
+    environ.setenv("DB_PASSWORD", "swordfish")
+    assert masked(f"/x/{quote(odd, safe='')} {json.dumps(odd)}") == '/x/[masked] "[masked]"'
+    assert shown(f"got {long}", 64).startswith("got [masked]")
+    assert masked("swordfish, swordfishes") == "[masked], swordfishes"
+
+
+def test_the_settings_of_the_environment_are_no_secrets(environ):
+    settings = {
+        "PWD": "/srv/app1x",
+        "GOOGLE_APPLICATION_CREDENTIALS": "/etc/app/account.json",
+        "TOKEN_URL": "https://login.example/oauth2",
+        "SECRET_NAME": "prod-db",
+        "POSTGRES_PASSWORD": "postgres",
+        "MAX_TOKENS": "1000000",
+        "USE_AUTH": "true",
+    }
+    for name, value in settings.items():
+        environ.setenv(name, value)
+    assert masked(text := " ".join(settings.values())) == text
+
+
 @pytest.mark.parametrize(
     "text",
     [
@@ -97,6 +243,24 @@ def test_a_secret_is_masked(template):
         "mkdir -p reports",
         "ssh://git@host/repo.git",
         "except KeyError:",
+        "max_tokens=1024",
+        "commit 9fceb02d0ae598e95dc970b74767f19372d61af8",
+        "723ae07 Fix the token refresh",
+        "The password is too short.",
+        "The API key provided is incorrect.",
+        "Failed password for root from 10.0.0.7 port 22",
+        "password authentication failed for user ann",
+        "Unexpected token 'export' in build/main2.js",
+        "token expires_in=3600",
+        "sorted(rows, key=lambda row: row.id)",
+        "max(rows, key=operator.itemgetter(1))",
+        "PRIMARY KEY (id), CONSTRAINT PK_CUSTOMER_ORDERS_TABLE",
+        '{"key": "PROJ-123"} {"Key": "photos/2024/IMG_4a.jpg"} key=user:42:profile',
+        '{"name": "HOME", "value": "/root"}',
+        "- name: DB_PASSWORD\n  valueFrom: {}\n- name: HOME\n  value: /root",
+        "def get(key: FieldT, sort_keys=True, token=None):",
+        "credentials:\n  user: ann",
+        "GET /search?q=caf%C3%A9%20menu&page=2 100%",
     ],
 )
 def test_plain_text_is_left_alone(text):
@@ -126,6 +290,9 @@ def test_a_plain_name_is_not(key):
         namedtuple("Login", "host user password")("db", "ann", SECRET),
         [{"name": "DB_PASSWORD", "value": SECRET}],
         {"Value": SECRET, "Key": "x-api-key"},
+        {"key": SECRET},
+        {"key": "first", "name": "API_TOKEN", "value": SECRET},
+        {"ParameterKey": "DBPassword", "ParameterValue": SECRET},
     ],
 )
 def test_a_note_is_masked_by_the_name_beside_the_secret(value):
@@ -155,7 +322,10 @@ def test_a_cut_never_shows_the_start_of_a_secret(padding):
 @pytest.mark.parametrize(
     "unit",
     ["a", "://a:", "sk-", "-", " -", "password", "password=", "eyJaaaaaa", "Basic ", "cookie:",
-     "-----BEGIN PRIVATE KEY-----", "password_", "('a", "mysql ", "token>", "auth=(", 'token="\\'],
+     "-----BEGIN PRIVATE KEY-----", "password_", "('a", "mysql ", "token>", "auth=(", 'token="\\',
+     "key=", "key=a ", "name: token\n", "password: |\n", "%25", "\\", "token is ", "machine ",
+     "password: a ", "<token>", "token=['", "value:name:token ", "token=a,", "%20\n\n", "token ", "token given: .",
+     "token(\"", "identified by ", "token:\n- "],
 )  # fmt: skip
 def test_no_pattern_backtracks_without_end(unit):
     """A quadratic pattern would need minutes for this, and so meet the test's timeout."""
