@@ -6,7 +6,8 @@ import reprlib
 from collections.abc import Callable, Iterable, Iterator
 
 from agents_sdk import _checks
-from agents_sdk._snapshot.masking import masked
+from agents_sdk._snapshot.masking import secrets_in, with_masks
+from agents_sdk._snapshot.secrets import merged
 from agents_sdk.wire import checked_name
 
 BYTES_DEFAULT = 4096
@@ -25,8 +26,17 @@ _Span = tuple[int, int]
 
 def mask_secrets(output: str | bytes) -> str:
     """Masks what a snapshot masks."""
-    text = _text_of(output)
-    return "".join(_masked_in_context(text, at, at + _CHUNK) for at in range(0, len(text), _CHUNK))
+    text, start, size = _text_of(output), 0, _CHUNK
+    secrets: list[_Span] = []
+    while start < len(text):
+        end = start + size
+        found = _secrets_around(text, start, end)
+        if found and end + SECRET_CHARACTERS_MAX <= found[-1][1] < len(text):
+            size *= 2  # The last one may go on past what was read.
+        else:
+            secrets += found
+            start, size = end, _CHUNK
+    return with_masks(text, merged(secrets))
 
 
 def trim_output(
@@ -103,15 +113,15 @@ def _spans(size: int, hits: list[_Span], room: int) -> list[_Span]:
     width = min(room // (2 * len(hits)), _WINDOW_CHARACTERS) if hits else 0
     edge = (room - width * len(hits)) // 2
     starts = (max((start + end - width) // 2, 0) for start, end in hits)
-    merged = [(0, edge)]
+    kept = [(0, edge)]
     for start, end in sorted(
         [*((at, min(at + width, size)) for at in starts), (size - edge, size)]
     ):
-        if start <= merged[-1][1]:
-            merged[-1] = merged[-1][0], max(merged[-1][1], end)
+        if start <= kept[-1][1]:
+            kept[-1] = kept[-1][0], max(kept[-1][1], end)
         else:
-            merged.append((start, end))
-    return merged
+            kept.append((start, end))
+    return kept
 
 
 def _joined(text: str, spans: list[_Span], read: Callable[[str, int, int], str]) -> bytes:
@@ -129,20 +139,12 @@ def _plain(text: str, start: int, end: int) -> str:
 
 
 def _masked_in_context(text: str, start: int, end: int) -> str:
-    """A cut may fall inside a secret, whose name or opening is then outside the part kept.
-
-    So the part is masked with what surrounds it, and the surroundings are taken off again.
-    """
-    if start == end:
-        return ""
-    far = end + SECRET_CHARACTERS_MAX
-    kept = _masked_from(text, start, far)
-    beyond = _masked_from(text, end, far) if end < len(text) else ""
-    return kept[: max(len(kept) - len(beyond), 0)]
+    found = _secrets_around(text, start, end) if start < end else []
+    return with_masks(text[start:end], ((max(at - start, 0), to - start) for at, to in found))
 
 
-def _masked_from(text: str, start: int, end: int) -> str:
-    before = text[max(start - SECRET_CHARACTERS_MAX, 0) : start]
-    whole = masked(before + text[start:end])
-    shared = sum(itertools.takewhile(bool, map(str.__eq__, whole, masked(before))))
-    return whole[shared:]
+def _secrets_around(text: str, start: int, end: int) -> list[_Span]:
+    """Those that reach into this part. A cut may fall inside one, or between it and its name."""
+    first = max(start - SECRET_CHARACTERS_MAX, 0)
+    found = secrets_in(text[first : end + SECRET_CHARACTERS_MAX])
+    return [(first + at, first + to) for at, to in found if first + at < end and first + to > start]

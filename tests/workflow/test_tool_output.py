@@ -28,6 +28,10 @@ def test_masking_in_pieces_loses_no_text_and_shows_no_secret(monkeypatch, gap):
         assert mask_secrets(text).replace("[masked]", "*") == expected
 
 
+def test_a_secret_longer_than_any_piece_is_masked_whole():
+    assert mask_secrets(f"one token={'Z' * 900_000} two") == "one token=[masked] two"
+
+
 def test_the_head_and_the_tail_fill_4_kb():
     kept = trim_output(LOG)
     head, _, tail = CUT.split(kept)
@@ -97,7 +101,7 @@ def test_masks_that_lengthen_the_text_still_fit():
 
 def test_masking_reads_no_more_of_a_long_output_than_of_a_short_one(monkeypatch):
     read = []
-    monkeypatch.setattr(_output, "masked", lambda text: read.append(len(text)) or text)
+    monkeypatch.setattr(_output, "secrets_in", lambda text: read.append(len(text)) or [])
     totals = []
     for copies in 10, 30:
         trim_output(LOG * copies, keywords=["line 777 ", "absent"])
