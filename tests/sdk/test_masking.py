@@ -108,6 +108,11 @@ EXACT = [
     "ALTER USER ann WITH PASSWORD '§'",
     "create role ann encrypted password '§' login;",
     "CREATE USER ann IDENTIFIED WITH caching_sha2_password BY '§';",
+    "SET PASSWORD FOR 'ann'@'%' = '§';",
+    "CREATE LOGIN ann WITH PASSWORD = N'§';",
+    "dsn ann:§@tcp(db:3306)/orders",
+    "jdbc:oracle:thin:ann/§@db:1521/orders",
+    '<input type="password" id="p" value="§">',
     "ENV API_KEY §\nENV PORT 8080",
     "setenv DB_PASS §",
     "aws configure set aws_secret_access_key §",
@@ -325,7 +330,8 @@ def test_a_cut_never_shows_the_start_of_a_secret(padding):
      "-----BEGIN PRIVATE KEY-----", "password_", "('a", "mysql ", "token>", "auth=(", 'token="\\',
      "key=", "key=a ", "name: token\n", "password: |\n", "%25", "\\", "token is ", "machine ",
      "password: a ", "<token>", "token=['", "value:name:token ", "token=a,", "%20\n\n", "token ", "token given: .",
-     "token(\"", "identified by ", "token:\n- "],
+     "token(\"", "identified by ", "token:\n- ", "set password for ", "type='password'",
+     "@tcp(:a", "identified by '"],
 )  # fmt: skip
 def test_no_pattern_backtracks_without_end(unit):
     """A quadratic pattern would need minutes for this, and so meet the test's timeout."""

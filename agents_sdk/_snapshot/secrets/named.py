@@ -46,7 +46,7 @@ _ITEMS = r"\r?\n[ \t]*+- (?![\w-]{1,64}+:\s)([^\r\n]++(?:\r?\n[ \t]*+- [^\r\n]++
 _GAP = r"[ \t]{0,64}+(?:\r?\n[ \t]{0,64}+(?![\w-]{1,64}+:\s|- ))?"
 _VALUE = (
     rf"(?:{_ITEMS}|{_GAP}(?:{_BLOCK}|{_LIST}"
-    rf"|(?:(?:[bfr]|(?:SecretStr)?[(\[]\s{{0,64}}+)(?=[\"']))?+(?:{_QUOTED}|(?![|>]\\n|\{{\s){_BARE})))"
+    rf"|(?:(?:[bfrN]|(?:SecretStr)?[(\[]\s{{0,64}}+)(?=[\"']))?+(?:{_QUOTED}|(?![|>]\\n|\{{\s){_BARE})))"
 )
 _IS = r"""\\?["']?\]?(?:: \w{1,16}(?= =))?+\s{0,64}+(?:=>|[:?]=|[:=\uff1a])"""
 _SCHEME = r"(?i:basic|bearer|token|digest|api-?key|key|bot|negotiate|ntlm|oauth)"

@@ -14,9 +14,24 @@ _PREFIXED_KEY = re.compile(
     r" (?=[^ ]{15})((?:[spr]k[-_]|gh[pousr]_|github_pat_|glpat-|hf_|gsk_|xai-|pplx-|r8_|npm_|pypi-"
     r"|lsv2_|whsec_|tvly-)[^ ]{16,}+|xox[abeprs]-[^ ]{10,}+|A[KS]IA[A-Z0-9]{16}|AIza[^ ]{30,}+)"
 )
-_IDENTIFIED_BY = re.compile(
-    rf"(?i)identified\s++(?:with\s++\w{{1,64}}+\s++)?by\s++(?:password\s++)?(?=[\"']){_ARGUMENT}"
-)
+# In any case. Each is tried only where its first word stands.
+_STATEMENTS = [
+    (word, re.compile(f"(?i){pattern}"))
+    for word, pattern in (
+        (
+            "identified",
+            rf"identified\s++(?:with\s++\w{{1,64}}+\s++)?by\s++(?:password\s++)?(?=[\"']){_ARGUMENT}",
+        ),
+        (
+            "set password",
+            rf"set password\s++for\s++[^\s=]{{1,256}}+\s*+=\s*+(?:password\()?(?=[\"']){_ARGUMENT}",
+        ),
+        (
+            "type  password",
+            r"""type=["']password["'][^<>]{0,256}?\svalue=(?:"([^"\n]++)|'([^'\n]++))""",
+        ),
+    )
+]
 # Each is tried only if the text has its first part.
 _SHAPES = [
     (part, re.compile(pattern))
@@ -27,6 +42,9 @@ _SHAPES = [
             r"(?s:.*?)(?:-----END [A-Z0-9 ]{0,48}-----|\Z))",
         ),
         ("@", r"://[^\s/:@]{0,256}+:(?!\d{1,5}(?:[/?#\s']|\Z))([^\s\"]{1,512})@"),
+        # The connection strings of Go's MySQL driver and of Oracle's.
+        ("@tcp(", r":([^\s\"':]{1,256})@tcp\("),
+        ("jdbc:oracle:", r"jdbc:oracle:\w{1,8}+:[\w$#]{1,128}+/([^\s@]{1,256}+)@"),
         # A token often stands in a URL as the user's name.
         ("@", r"://([\w-]{24,256}+)(?=(?::[^\s\"@]{0,512}+)?@)"),
         (
@@ -54,9 +72,12 @@ _SHAPES = [
 def spans(text: Text) -> Iterator[Span]:
     for found in _PREFIXED_KEY.finditer(f" {text.words}"):
         yield found.start(), found.end() - 1
-    patterns = [pattern for part, pattern in _SHAPES if part in text.whole]
-    if "identified" in text.lower:
-        patterns.append(_IDENTIFIED_BY)
-    for pattern in patterns:
-        for found in pattern.finditer(text.whole):
+    for part, pattern in _SHAPES:
+        for found in pattern.finditer(text.whole) if part in text.whole else ():
             yield found.span(found.lastindex or 0)
+    for word, pattern in _STATEMENTS:
+        at = text.lower.find(word)
+        while at >= 0:
+            if statement := pattern.match(text.whole, at):
+                yield statement.span(statement.lastindex or 0)
+            at = text.lower.find(word, statement.end() if statement else at + 1)
