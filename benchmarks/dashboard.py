@@ -54,10 +54,13 @@ def _serving():
         stack.daemon.popen.wait()
         command = [
             *(sys.executable, "-m", "session_watchdog", "serve", "--http", api.port),
-            *("--redis", stack.redis_url, "--mqtt", f"mqtt://127.0.0.1:{stack.mqtt_port}"),
             *("--namespace", NAMESPACE, "--snapshot-dir", stack.folder / "snapshots"),
         ]
-        env = {"SESSION_WATCHDOG_HTTP_TOKEN": api.token}
+        env = {
+            "SESSION_WATCHDOG_HTTP_TOKEN": api.token,
+            "SESSION_WATCHDOG_REDIS_URL": stack.redis_url,
+            "SESSION_WATCHDOG_MQTT_URL": stack.mqtt_url,
+        }
         with Child("daemon", command, stack.folder, env) as stack.daemon:
             wait_for(lambda: stack.redis.hexists(KEYS.meta, "leader"), "it led", stack.daemon)
             yield stack, api

@@ -8,7 +8,6 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import psutil
 import redis
@@ -51,7 +50,7 @@ class Stack:
         self._exits = exits
         self.folder = Path(exits.enter_context(tempfile.TemporaryDirectory(prefix="bench-")))
         servers = exits.enter_context(private_servers(self.folder / "servers"))
-        self.redis_url, self.mqtt_port = servers.redis_url, urlsplit(servers.mqtt_url).port
+        self.redis_url, self.mqtt_url = servers.redis_url, servers.mqtt_url
         self.redis = exits.enter_context(redis.Redis.from_url(self.redis_url, protocol=2))
         self.redis.config_set("save", "")
         self.redis.config_set("slowlog-log-slower-than", round(SLOWLOG_SECONDS_MIN * 1e6))
@@ -80,10 +79,10 @@ class Stack:
         )
 
     def _subscribe(self):
-        address = ["-h", "127.0.0.1", "-p", self.mqtt_port, "--nodelay"]
+        address = ["-h", "127.0.0.1", "--nodelay"]
         command = [program("mosquitto_sub"), *address, "-v", "-q", 1, "-t", "watchdog/#"]
-        # It would read more options, other brokers included, from the user's own file.
-        env = {"XDG_CONFIG_HOME": str(self.folder)}
+        # A file there gives it the port and the password.
+        env = {"XDG_CONFIG_HOME": str(self.folder / "servers")}
         return Child("subscriber", command, self.folder, env, listen=True)
 
     def start(self, function, **arguments):

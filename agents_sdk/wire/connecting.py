@@ -8,7 +8,12 @@ import redis
 from redis import exceptions
 
 from agents_sdk.wire.address import Node, RedisAddress
+from agents_sdk.wire.embedded import HOSTS, EmbeddedLogin
 from agents_sdk.wire.route import is_redirect
+
+EMBEDDED_MEND = (
+    "For `serve --embedded`, run as the user who started it, with the same HOME and XDG_STATE_HOME"
+)
 
 _PROBLEM_CHARACTERS_MAX = 240
 # Introducing itself costs a client two round trips, a right in the ACL, and some late imports.
@@ -50,6 +55,8 @@ def client_options(
         place: dict[str, Any] = {"unix_socket_path": address.name}
     else:
         place = (node or address.nodes[0])._asdict()
+    if _may_be_embedded(address):
+        place["credential_provider"] = EmbeddedLogin(*address.nodes[0])
     return {
         **place,
         **(address.sentinel_login if as_guide and address.kind == "sentinel" else address.login),
@@ -61,6 +68,11 @@ def client_options(
         # Each namespace keeps a few busy, and some releases stop at 100.
         "max_connections": 1 << 16,
     }
+
+
+def _may_be_embedded(address: RedisAddress) -> bool:
+    is_plain = address.kind == "server" and not (address.tls or address.login["password"])
+    return is_plain and address.nodes[0].host.lower() in HOSTS
 
 
 def problem_of(error: BaseException) -> str:
@@ -77,7 +89,8 @@ def mend_for(address: RedisAddress, error: BaseException) -> str | None:
     if isinstance(error, exceptions.AuthenticationError) or "WRONGPASS" in text:
         if text.startswith("No Sentinel"):
             return "Correct ?sentinel_username= and sentinel_password= in the URL"
-        return "Correct the user and password in the URL"
+        mend = "Correct the user and password in the URL"
+        return f"{mend}. {EMBEDDED_MEND}" if _may_be_embedded(address) else mend
     for pattern, mend in _MENDS.items():
         if re.search(pattern, text):
             return mend

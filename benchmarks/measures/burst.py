@@ -12,6 +12,7 @@ from benchmarks.processes import BenchError, wait_for
 from benchmarks.profiling import profiled
 from benchmarks.stack import NAMESPACE, running_stack
 from benchmarks.worker import hang, say, watched
+from session_watchdog.mqtt.address import BrokerAddress
 
 _VERDICT_BYTES = 600
 _IN_FLIGHT = 20
@@ -93,15 +94,17 @@ async def stall_together(count):
 
 def _floor(count):
     with running_stack() as stack:
-        began = stack.call(publish_bare, port=stack.mqtt_port, count=count)
+        began = stack.call(publish_bare, url=stack.mqtt_url, count=count)
         return max(stack.wait_for_events("deadlock_detected", "floor", count).values()) - began
 
 
-async def publish_bare(port, count):
+async def publish_bare(url, count):
     """As many in flight as Mosquitto takes by default. All at once is several times slower."""
     numbers, payload = iter(range(count)), b"x" * _VERDICT_BYTES
     no_delay = [(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)]
-    async with aiomqtt.Client("127.0.0.1", port, socket_options=no_delay) as client:
+    broker = BrokerAddress.parse(url)
+    login = {"username": broker.username, "password": broker.password}
+    async with aiomqtt.Client(broker.host, broker.port, socket_options=no_delay, **login) as client:
         # Past this it logs a warning for each message.
         client.pending_calls_threshold = count
 

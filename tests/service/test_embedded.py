@@ -1,6 +1,7 @@
 """`serve --embedded`, always on free ports."""
 
 import os
+import re
 import signal
 import socket
 import stat
@@ -9,17 +10,23 @@ import sys
 import tempfile
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
+from urllib.parse import quote, urlsplit
 
 import psutil
 import pytest
 import redis
 
-from session_watchdog.embedded import EmbeddedError, port_of, private_servers, servers
+from agents_sdk.wire.address import RedisAddress
+from agents_sdk.wire.embedded import embedded_login
+from session_watchdog.embedded import EmbeddedError, private_servers, servers
+from session_watchdog.mqtt.address import BrokerAddress
 from support.alerts import Alerts
 from support.dashboard import Dashboard
 from support.servers import Process, free_port, is_listening, program
 from support.stack import COMMAND, Agent
 from support.waiting import PATIENCE, wait_for
+
+ROOT = Path(__file__).parents[2]
 
 
 class Embedded(ExitStack):
@@ -32,6 +39,20 @@ class Embedded(ExitStack):
             "SESSION_WATCHDOG_MQTT_URL": f"mqtt://localhost:{self.mqtt_port}",
             "XDG_STATE_HOME": str(folder / "my state"),
         }
+
+        self.data = folder / "my state" / "session-watchdog" / "embedded"
+
+    def password(self, scheme):
+        port = self.redis_port if scheme == "redis" else self.mqtt_port
+        return (self.data / f"{scheme}-{port}.password").read_text().strip()
+
+    def run(self, *command, **env):
+        env = {**os.environ, **self.env, **env}
+        return subprocess.run(command, env=env, capture_output=True, text=True, timeout=PATIENCE)
+
+    def background(self, *command, **env):
+        process = self.enter_context(Process(Path(tempfile.mkdtemp(dir=self.folder)), "client"))
+        return process.spawn(list(command), self.env | env)
 
     def spawn(self):
         daemon = self.enter_context(Process(Path(tempfile.mkdtemp(dir=self.folder)), "daemon"))
@@ -70,7 +91,8 @@ def test_it_does_the_whole_job_on_loopback_and_keeps_its_data_over_ctrl_c(embedd
     ports = embedded.redis_port, embedded.mqtt_port, Dashboard(None, daemon).port
     assert listening == {("127.0.0.1", port) for port in ports}
 
-    with closing(Alerts(embedded.mqtt_port, "default")) as alerts:
+    login = "watchdog", embedded.password("mqtt")
+    with closing(Alerts(embedded.mqtt_port, "default", login)) as alerts:
         agent = Agent(embedded.folder, "with Watchdog().session('job', idle=0.2): time.sleep(600)")
         options = {"stdin": subprocess.PIPE, "start_new_session": True}
         embedded.enter_context(agent.spawn([sys.executable, agent.path], embedded.env, **options))
@@ -86,8 +108,67 @@ def test_it_does_the_whole_job_on_loopback_and_keeps_its_data_over_ctrl_c(embedd
     wait_until_gone(children)
 
     embedded.start()
-    with redis.Redis(port=embedded.redis_port, protocol=2) as client:
+    password = embedded.password("redis")
+    with redis.Redis(port=embedded.redis_port, password=password, protocol=2) as client:
         assert client.exists(f"watchdog:{{default}}:incident:{incident}")
+
+
+def test_the_first_example_of_the_readme_works_for_its_user_and_for_no_other(embedded):
+    example = embedded.folder / "agent.py"
+    example.write_text(re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1])
+    # It must find a password that does not exist yet.
+    agent = embedded.background(sys.executable, example)
+    daemon, children = embedded.start()
+    watch = embedded.background(*COMMAND, "watch", "--since", "0")
+    plain = embedded.background(
+        program("mosquitto_sub"), "-C", "1", "-t", "watchdog/#", XDG_CONFIG_HOME=str(embedded.data)
+    )
+    node = embedded.background(program("node"), ROOT / "examples/node/agent.mjs")
+    for each in (agent, plain, node):
+        assert each.popen.wait(PATIENCE) == 0, each.log
+    assert "no_progress agent.py:" in agent.log and "hung: aborted" in node.log
+    wait_for(lambda: "ticket-42" in watch.log, lambda: watch.log)
+    assert "ticket-42" in embedded.run(*COMMAND, "incidents").stdout
+
+    stranger = embedded.run(*COMMAND, "doctor", "--json", XDG_STATE_HOME=str(embedded.folder))
+    assert stranger.returncode == 1
+    assert stranger.stdout.count("run as the user who started it") == 2, stranger.stdout
+    refusal = pytest.raises(redis.AuthenticationError)
+    with refusal, redis.Redis(port=embedded.redis_port, protocol=2, retry=None) as client:
+        client.ping()
+
+    public = daemon.log + str([each.cmdline() for each in children])
+    for password in map(embedded.password, ("redis", "mqtt")):
+        assert len(password) >= 32 and password not in public
+        for file in embedded.data.iterdir():
+            assert password.encode() not in file.read_bytes() or file.stat().st_mode & 0o77 == 0
+
+
+def test_a_password_is_new_at_each_start_and_goes_to_no_other_server(embedded, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", embedded.env["XDG_STATE_HOME"])
+    port, (daemon, _) = embedded.redis_port, embedded.start()
+    first = embedded.password("redis")
+    assert embedded_login("redis", "localhost", port) == ("default", first)
+    assert embedded_login("redis", "db.invalid", port) is None
+    assert embedded_login("redis", "127.0.0.1", embedded.mqtt_port) is None
+    with pytest.raises(OSError):
+        socket.create_server(("::1", port), family=socket.AF_INET6)
+    daemon.kill()
+    assert embedded.password("redis") == first
+    assert embedded_login("redis", "localhost", port) is None
+    embedded.start()
+    assert embedded.password("redis") != first
+
+
+def test_a_password_in_the_url_lets_in_whoever_is_given_it(embedded):
+    password = quote('two "words" é\\#', safe="")
+    for name, user in (("REDIS", ""), ("MQTT", "watchdog")):
+        name = f"SESSION_WATCHDOG_{name}_URL"
+        embedded.env[name] = embedded.env[name].replace("//", f"//{user}:{password}@")
+    daemon, _ = embedded.start()
+    other = embedded.run(*COMMAND, "doctor", XDG_STATE_HOME=str(embedded.folder))
+    assert other.returncode == 0, other.stdout
+    assert "words" not in daemon.log and not list(embedded.data.glob("*.password"))
 
 
 def test_the_servers_end_after_kill_9_even_if_paused_and_a_new_start_works_at_once(embedded):
@@ -144,7 +225,7 @@ def test_a_missing_program_gets_its_package_and_valkey_will_do(tmp_path, monkeyp
             private_servers(tmp_path / "data").__enter__()
         (tmp_path / link).symlink_to(real[name])
     with private_servers(tmp_path / "data") as found:
-        assert is_listening(port_of(found.redis_url, "redis"))
+        assert is_listening(urlsplit(found.redis_url).port)
 
 
 def test_a_server_that_cannot_start_is_quoted(tmp_path):
@@ -178,18 +259,22 @@ def test_it_works_for_a_user_who_is_not_root():
             assert Path(folder, name).stat().st_uid != 0
 
 
+def wanted(url):
+    if url.startswith("mqtt"):
+        return servers.wanted_broker(BrokerAddress.parse(url))
+    return servers.wanted_redis(RedisAddress.parse(url))
+
+
 @pytest.mark.parametrize(
     "url",
-    ["redis://db.invalid:1", "rediss://127.0.0.1:1", "unix:///r", "redis://:hunter2@127.0.0.1:1"],
-)
+    ["redis://db.invalid:1", "rediss://127.0.0.1:1", "unix:///r", "redis://ann:hunter2@127.0.0.1:1",
+     "mqtt://db.invalid:1", "mqtts://127.0.0.1:1", "mqtt://ann:hunter2@127.0.0.1:1"],
+)  # fmt: skip
 def test_a_url_that_a_private_server_cannot_answer_is_refused(url):
     with pytest.raises(EmbeddedError, match="leave out --embedded") as refusal:
-        port_of(url, "redis")
+        wanted(url)
     assert "hunter2" not in str(refusal.value)
 
 
 def test_a_url_without_a_port_means_the_usual_one():
-    assert (port_of("redis://localhost", "redis"), port_of("mqtt://127.0.0.1", "mqtt")) == (
-        6379,
-        1883,
-    )
+    assert (wanted("redis://localhost").port, wanted("mqtt://127.0.0.1").port) == (6379, 1883)

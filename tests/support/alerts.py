@@ -10,7 +10,7 @@ from support.waiting import PATIENCE, until, wait_for
 
 
 class Alerts:
-    def __init__(self, port, namespace):
+    def __init__(self, port, namespace, login=None):
         self.events = []
         self.topics = []
         self.statuses = []
@@ -20,6 +20,8 @@ class Alerts:
         client.on_subscribe = lambda *_: subscribed.set()
         client.on_message = self._receive
         client.reconnect_delay_set(0.05, 0.05)
+        if login:
+            client.username_pw_set(*login)
         client.connect("127.0.0.1", port)
         client.loop_start()
         assert subscribed.wait(PATIENCE)

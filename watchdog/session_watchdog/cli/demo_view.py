@@ -8,6 +8,7 @@ from rich.segment import Segment
 from rich.text import Text
 
 from agents_sdk.wire import Json
+from agents_sdk.wire.address import without_password
 from session_watchdog.cli.event_line import event_line
 from session_watchdog.cli.layout import Lines, Part, display, shown, text
 from session_watchdog.cli.snapshot_view import render_snapshot
@@ -41,7 +42,8 @@ def _say(*parts: Part, lead: Part = "") -> None:
 def opening(servers: PrivateServers) -> None:
     _say(("Session Watchdog", "bold"), ": five agents hang, each in its own way, and one does not.")
     _say(("Each is a real process, as is the daemon. Alerts come from the broker.", "dim"))
-    _say((f"Private servers: {servers.redis_url} and {servers.mqtt_url}", "dim"))
+    redis, broker = map(without_password, (servers.redis_url, servers.mqtt_url))
+    _say((f"Private servers: {redis} and {broker}", "dim"))
 
 
 def heading(title: str, story: str) -> None:

@@ -12,10 +12,17 @@ from functools import partial
 import click
 import structlog
 
+from agents_sdk.wire.embedded import FOLDER
 from session_watchdog import logs
 from session_watchdog.cli.options import http_flag, load, with_sources
 from session_watchdog.daemon import Daemon, Part
-from session_watchdog.embedded import EmbeddedError, PrivateServers, port_of, private_servers
+from session_watchdog.embedded import (
+    EmbeddedError,
+    PrivateServers,
+    private_servers,
+    wanted_broker,
+    wanted_redis,
+)
 from session_watchdog.settings import Settings, Sources, state_folder
 
 _ALLOCATIONS_A_COLLECTION = 20_000
@@ -30,7 +37,7 @@ log = structlog.get_logger()
     "--embedded",
     is_flag=True,
     help="Start a private Redis and broker, on 127.0.0.1 and the ports of --redis and --mqtt,"
-    " and serve the dashboard.",
+    " and serve the dashboard. Only you can read their passwords.",
 )
 @click.option("--observe", is_flag=True, help="Alert and take snapshots, but never abort.")
 @http_flag
@@ -66,13 +73,13 @@ def serve(sources: Sources, embedded: bool, observe: bool) -> None:
 
 
 def _start_servers(settings: Settings, stack: ExitStack) -> PrivateServers:
-    folder = state_folder() / "embedded"
+    folder = state_folder() / FOLDER
     try:
-        ports = port_of(str(settings.redis), "redis"), port_of(str(settings.mqtt), "mqtt")
-        servers = stack.enter_context(private_servers(folder, *ports))
+        wanted = wanted_redis(settings.redis), wanted_broker(settings.mqtt)
+        servers = stack.enter_context(private_servers(folder, *wanted))
     except EmbeddedError as error:
         raise click.ClickException(str(error)) from None
-    log.info("embedded_started", redis=servers.redis_url, mqtt=servers.mqtt_url, folder=folder)
+    log.info("embedded_started", redis=str(settings.redis), mqtt=str(settings.mqtt), folder=folder)
     return servers
 
 

@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 from agents_sdk import wire
 from session_watchdog.embedded import PrivateServers, private_servers
 from session_watchdog.embedded.child import Child, claim_log
+from session_watchdog.mqtt.address import MQTT_URL_VARIABLE
 
 NAMESPACE = "demo"
 
@@ -38,7 +39,7 @@ class Stage:
         self.silent_port: int = silent_server.getsockname()[1]
         self.daemon = self._start(
             "daemon",
-            *("-m", "session_watchdog", "serve", "--mqtt", servers.mqtt_url),
+            *("-m", "session_watchdog", "serve"),
             *("--snapshot-dir", folder / "snapshots"),
         )
 
@@ -67,5 +68,6 @@ def open_stage() -> Iterator[Stage]:
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="watchdog-demo-"))).absolute()
         servers = stack.enter_context(private_servers(folder / "servers"))
         os.environ[wire.REDIS_URL_VARIABLE] = servers.redis_url
+        os.environ[MQTT_URL_VARIABLE] = servers.mqtt_url
         os.environ[wire.NAMESPACE_VARIABLE] = NAMESPACE
         yield Stage(folder, servers, stack)

@@ -2,21 +2,25 @@
 
 import errno
 import os
+import secrets
 import shutil
 import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import urlsplit
+from typing import NamedTuple
+from urllib.parse import quote
 
-from agents_sdk.wire.address import without_password
+from agents_sdk.wire.address import RedisAddress
+from agents_sdk.wire.embedded import HOSTS, USERS, Scheme
+from session_watchdog.embedded import passwords
 from session_watchdog.embedded.child import Child, EmbeddedError, claim_log, try_lock
+from session_watchdog.mqtt.address import BrokerAddress
 from session_watchdog.terminal import printable
 
 HOST = "127.0.0.1"
 SBIN_FOLDERS = ("/usr/local/sbin", "/usr/sbin", "/opt/homebrew/sbin")
-_DEFAULT_PORTS = {"redis": 6379, "mqtt": 1883}
 
 _REDIS_OPTIONS = (
     "--loglevel", "warning", "--save", "60", "1",
@@ -27,7 +31,8 @@ _REDIS_OPTIONS = (
 _MOSQUITTO_SETTINGS = """\
 # Written anew at each start.
 listener {port} {host}
-allow_anonymous true
+allow_anonymous false
+password_file mosquitto.passwd
 persistence true
 max_queued_messages 100000
 set_tcp_nodelay true
@@ -40,10 +45,21 @@ user root
 """
 
 
+class Wanted(NamedTuple):
+    """What a server is to listen on and ask for. None is a free port, and a random password."""
+
+    port: int | None = None
+    password: str | None = None
+
+
+_ANY = Wanted()
+
+
 @dataclass(frozen=True)
 class PrivateServers:
-    redis_url: str
-    mqtt_url: str
+    redis_url: str = field(repr=False)
+    """With its password, as is `mqtt_url`."""
+    mqtt_url: str = field(repr=False)
     _children: tuple[Child, ...]
 
     def problem(self) -> str | None:
@@ -51,39 +67,49 @@ class PrivateServers:
         return next(filter(None, (child.problem() for child in self._children)), None)
 
 
-def port_of(url: str, scheme: str) -> int:
-    """The port on which a private server would answer at `url`."""
-    with suppress(ValueError):
-        parts = urlsplit(url)
-        is_plain = parts.scheme == scheme and "@" not in parts.netloc and not parts.query
-        if is_plain and parts.hostname in (HOST, "localhost"):
-            return parts.port or _DEFAULT_PORTS[scheme]
-    raise EmbeddedError(
-        f"--embedded cannot serve {printable(without_password(url))}: its servers listen on {HOST}"
-        f" only, with no password, TLS or options. Pass --{scheme} {scheme}://{HOST}:PORT, or"
-        " leave out --embedded to use that server."
+def wanted_redis(address: RedisAddress) -> Wanted:
+    if address.kind != "server" or address.tls:
+        raise _cannot_serve("redis", address.shown)
+    (node,), login = address.nodes, address.login
+    if node.host.lower() not in HOSTS or login["username"] not in (None, USERS["redis"]):
+        raise _cannot_serve("redis", address.shown)
+    return Wanted(node.port, login["password"])
+
+
+def wanted_broker(address: BrokerAddress) -> Wanted:
+    user = USERS["mqtt"] if address.password else None
+    if address.uses_tls or address.host not in HOSTS or address.username != user:
+        raise _cannot_serve("mqtt", address.shown)
+    return Wanted(address.port, address.password)
+
+
+def _cannot_serve(scheme: Scheme, shown: str) -> EmbeddedError:
+    return EmbeddedError(
+        f"--embedded cannot serve {printable(shown)}: its servers listen on {HOST} only, with one"
+        f" user and no TLS. Give {scheme}://{HOST}:PORT or"
+        f" {scheme}://{USERS[scheme]}:PASSWORD@{HOST}:PORT, or leave out --embedded to use that"
+        " server."
     )
 
 
 @contextmanager
 def private_servers(
-    folder: Path, redis_port: int | None = None, mqtt_port: int | None = None
+    folder: Path, redis: Wanted = _ANY, mqtt: Wanted = _ANY
 ) -> Iterator[PrivateServers]:
-    """Yields once both answer. They keep their data in `folder`. None picks a free port."""
+    """Yields once both answer. They keep their data in `folder`."""
     redis_program, mqtt_program = _find("redis-server", "valkey-server"), _find("mosquitto")
     folder = folder.absolute()
     with ExitStack() as stack:
         try:
             _claim(folder, stack)
-            redis, redis_port = _start_redis(redis_program, folder, redis_port, stack)
-            broker, mqtt_port = _start_broker(mqtt_program, folder, mqtt_port, stack)
+            redis_child, redis_url = _start_redis(redis_program, folder, redis, stack)
+            broker_child, mqtt_url = _start_broker(mqtt_program, folder, mqtt, stack)
         except OSError as error:
             raise EmbeddedError(
                 f"The private servers cannot keep their data in {printable(folder)}"
                 f" ({error.strerror}). Make it writable, or set XDG_STATE_HOME to another folder."
             ) from None
-        urls = f"redis://{HOST}:{redis_port}", f"mqtt://{HOST}:{mqtt_port}"
-        yield PrivateServers(*urls, (redis, broker))
+        yield PrivateServers(redis_url, mqtt_url, (redis_child, broker_child))
 
 
 def _find(*names: str) -> str:
@@ -103,6 +129,7 @@ def _find(*names: str) -> str:
 
 def _claim(folder: Path, stack: ExitStack) -> None:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder.chmod(0o700)  # Redis's dump holds the snapshots.
     lock = stack.enter_context((folder / "lock").open("a+b", buffering=0))
     if not try_lock(lock):
         lock.seek(0)
@@ -115,12 +142,14 @@ def _claim(folder: Path, stack: ExitStack) -> None:
     lock.write(str(os.getpid()).encode())
 
 
-def _free_port(wanted: int | None, server: str, scheme: str) -> int:
+def _free_port(wanted: int | None, server: str, scheme: Scheme, stack: ExitStack) -> int:
     with socket.socket() as probe:
         # As the servers do, or the closed connections of the last run would count as a listener.
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, bool(wanted))
         try:
             probe.bind((HOST, wanted or 0))
+            if wanted:
+                _reserve_on_ipv6(wanted, stack)
         except OSError as error:
             is_taken = error.errno == errno.EADDRINUSE
             why = "is taken" if is_taken else f"cannot be used ({error.strerror})"
@@ -132,33 +161,64 @@ def _free_port(wanted: int | None, server: str, scheme: str) -> int:
         return int(probe.getsockname()[1])
 
 
-def _start_redis(
-    program: str, folder: Path, wanted: int | None, stack: ExitStack
-) -> tuple[Child, int]:
+def _reserve_on_ipv6(port: int, stack: ExitStack) -> None:
+    """A client of `localhost` tries ::1 first, and would tell its password to whoever is there."""
+    try:
+        reserved = stack.enter_context(socket.socket(socket.AF_INET6))
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, True)
+        reserved.bind(("::1", port))
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, False)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:  # Any other means that this host has no IPv6.
+            raise
+
+
+def _password(scheme: Scheme, port: int, wanted: Wanted, folder: Path, stack: ExitStack) -> str:
+    """One that the user chose is theirs to hand out."""
+    if wanted.password:
+        return wanted.password
+    password = secrets.token_hex(24)
+    stack.enter_context(passwords.offered(folder, scheme, port, password))
+    return password
+
+
+def _url(scheme: Scheme, port: int, password: str) -> str:
+    return f"{scheme}://{USERS[scheme]}:{quote(password, safe='')}@{HOST}:{port}"
+
+
+def _start_redis(program: str, folder: Path, wanted: Wanted, stack: ExitStack) -> tuple[Child, str]:
     with claim_log(folder / "redis.log") as log:
-        port = _free_port(wanted, "Redis", "redis")
-        child = Child("Redis", [program, "--bind", HOST, "--port", str(port), *_REDIS_OPTIONS], log)
+        port = _free_port(wanted.port, "Redis", "redis", stack)
+        password = _password("redis", port, wanted, folder, stack)
+        # In a file, since every local user can read an argument.
+        passwords.write_private(
+            folder / "redis.conf", f"requirepass {passwords.for_redis(password)}\n"
+        )
+        command = [program, "redis.conf", "--bind", HOST, "--port", str(port), *_REDIS_OPTIONS]
+        child = Child("Redis", command, log)
     stack.callback(child.stop)
-    child.wait_until(lambda: _redis_answers(port, child.pid))
-    return child, port
+    child.wait_until(lambda: _redis_answers(port, password, child.pid))
+    return child, _url("redis", port, password)
 
 
-def _redis_answers(port: int, pid: int) -> bool:
+def _redis_answers(port: int, password: str, pid: int) -> bool:
     """Our own process, and not one that took the port first, has loaded its data."""
     with suppress(OSError), socket.create_connection((HOST, port), timeout=1) as connection:
-        connection.sendall(b"INFO\r\nQUIT\r\n")
+        connection.sendall(f"AUTH {passwords.for_redis(password)}\r\nINFO\r\nQUIT\r\n".encode())
         with connection.makefile("rb") as reply:
             return {b"process_id:%d" % pid, b"loading:0"} <= set(reply.read(1 << 16).split())
     return False
 
 
 def _start_broker(
-    program: str, folder: Path, wanted: int | None, stack: ExitStack
-) -> tuple[Child, int]:
+    program: str, folder: Path, wanted: Wanted, stack: ExitStack
+) -> tuple[Child, str]:
     with claim_log(folder / "mosquitto.log") as log:
-        port = _free_port(wanted, "broker", "mqtt")
+        port = _free_port(wanted.port, "broker", "mqtt", stack)
+        password = _password("mqtt", port, wanted, folder, stack)
+        passwords.write_for_mosquitto(folder, port, password)
         (folder / "mosquitto.conf").write_text(_MOSQUITTO_SETTINGS.format(port=port, host=HOST))
         child = Child("broker", [program, "-c", "mosquitto.conf"], log)
     stack.callback(child.stop)
     child.wait_until(lambda: " running\n" in child.log)
-    return child, port
+    return child, _url("mqtt", port, password)

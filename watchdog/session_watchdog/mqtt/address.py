@@ -7,6 +7,7 @@ from typing import NoReturn
 from urllib.parse import unquote, urlsplit
 
 from agents_sdk.wire.address import without_password
+from agents_sdk.wire.embedded import embedded_login
 
 MQTT_URL_VARIABLE = "SESSION_WATCHDOG_MQTT_URL"
 DEFAULT_MQTT_URL = "mqtt://127.0.0.1:1883"
@@ -67,6 +68,12 @@ class BrokerAddress:
         if address.cafile or address.certfile:
             address.tls_context()
         return address
+
+    def login(self) -> tuple[str | None, str | None]:
+        """The URL's, or else that of a private broker which this user runs there now."""
+        if self.username is not None or self.uses_tls:
+            return self.username, self.password
+        return embedded_login("mqtt", self.host, self.port) or (None, None)
 
     def tls_context(self) -> ssl.SSLContext:
         """Reads the files anew, so a renewed certificate is used from the next connection on."""

@@ -43,11 +43,12 @@ class Connection(aiomqtt.Client):
         properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
         # What the broker may have on its way to us does not count against its queue limit.
         properties.ReceiveMaximum = 65_535
+        username, password = address.login()
         super().__init__(
             address.host,
             address.port,
-            username=address.username,
-            password=address.password,
+            username=username,
+            password=password,
             identifier=name,
             will=will,
             protocol=aiomqtt.ProtocolVersion.V311 if is_old else aiomqtt.ProtocolVersion.V5,

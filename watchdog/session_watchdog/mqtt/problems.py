@@ -5,6 +5,8 @@ import ssl
 
 import aiomqtt
 
+from agents_sdk.wire.connecting import EMBEDDED_MEND
+from agents_sdk.wire.embedded import HOSTS
 from session_watchdog.mqtt.address import BrokerAddress
 
 NOT_AUTHORIZED = 135
@@ -68,7 +70,8 @@ def _what_and_mend(address: BrokerAddress, error: BaseException) -> str:
         return "hung up. If that port uses TLS, use mqtts://; else check that it is an MQTT port"
     if _code(error) in (_BAD_CREDENTIALS, NOT_AUTHORIZED):
         if address.username is None:
-            return "admits no anonymous client. Put USER:PASSWORD@ before the host in the URL"
+            what = "admits no anonymous client. Put USER:PASSWORD@ before the host in the URL"
+            return f"{what}. {EMBEDDED_MEND}" if address.host in HOSTS else what
         return "refused the user name or password. Check both, and percent-encode any punctuation"
     if isinstance(error, aiomqtt.MqttCodeError):
         return (

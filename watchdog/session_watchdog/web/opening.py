@@ -13,7 +13,6 @@ import click
 import structlog
 
 from session_watchdog.config.values import LOOPBACK, HttpAddress
-from session_watchdog.embedded import port_of
 from session_watchdog.settings import VARIABLES, Settings, state_folder
 from session_watchdog.terminal import printable
 
@@ -42,7 +41,9 @@ def open_door(settings: Settings) -> Iterator[Door]:
     """Without `settings.http` it is for `--embedded`, which takes whatever port it can get."""
     with ExitStack() as stack:
         listener = stack.enter_context(
-            _listen(settings.http) if settings.http else _listen_beside(str(settings.redis))
+            _listen(settings.http)
+            if settings.http
+            else _listen_beside(settings.redis.nodes[0].port)
         )
         host, port = listener.getsockname()[:2]
         url = f"http://{HttpAddress(_EVERYWHERE.get(host, host), port)}/"
@@ -77,8 +78,8 @@ def _listen(address: HttpAddress) -> socket.socket:
         ) from None
 
 
-def _listen_beside(redis_url: str) -> socket.socket:
-    if port_of(redis_url, "redis") == _USUAL_REDIS_PORT:
+def _listen_beside(redis_port: int) -> socket.socket:
+    if redis_port == _USUAL_REDIS_PORT:
         with suppress(CannotServe):
             return _listen(HttpAddress(LOOPBACK, USUAL_PORT))
     return _listen(HttpAddress(LOOPBACK, 0))
