@@ -329,9 +329,9 @@ def test_a_cut_never_shows_the_start_of_a_secret(padding):
     ["a", "://a:", "sk-", "-", " -", "password", "password=", "eyJaaaaaa", "Basic ", "cookie:",
      "-----BEGIN PRIVATE KEY-----", "password_", "('a", "mysql ", "token>", "auth=(", 'token="\\',
      "key=", "key=a ", "name: token\n", "password: |\n", "%25", "\\", "token is ", "machine ",
-     "password: a ", "<token>", "token=['", "value:name:token ", "token=a,", "%20\n\n", "token ", "token given: .",
-     "token(\"", "identified by ", "token:\n- ", "set password for ", "type='password'",
-     "@tcp(:a", "identified by '"],
+     "password: a ", "<token>", "token=['", "value:name:token ", "token=a,", "%20\n\n",
+     "token ", "token given: .", "token(\"", "identified by ", "token:\n- ", "set password for ",
+     "type='password'", "@tcp(:a", "identified by '"],
 )  # fmt: skip
 def test_no_pattern_backtracks_without_end(unit):
     """A quadratic pattern would need minutes for this, and so meet the test's timeout."""
