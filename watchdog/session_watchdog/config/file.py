@@ -1,5 +1,6 @@
 """Reads the settings file. All of it is checked, even what a flag overrides."""
 
+import re
 import tomllib
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -14,6 +15,11 @@ from session_watchdog.terminal import printable
 VERSION = 1
 BYTES_MAX = 256 * 1024
 RULES_MAX = 256
+KEY_PARTS_MAX = 16
+
+# The parser's time and memory grow with the square of a key's parts.
+_KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
+_LONG_KEY = re.compile(rf"(?:\.[ \t]*+{_KEY_PART}[ \t]*+){{{KEY_PARTS_MAX}}}")
 
 _HOMES = {
     "at the top, above every [table]": (
@@ -61,7 +67,14 @@ def _parse(path: Path) -> dict[str, Any]:
                 f"It is larger than {BYTES_MAX // 1024} KiB, the limit for a settings file."
                 " Check that it is the right file, or shorten it."
             )
-        return tomllib.loads(raw.decode("utf-8-sig"))
+        text = raw.decode("utf-8-sig")
+        if long_key := _LONG_KEY.search(text):
+            line = text.count("\n", 0, long_key.start()) + 1
+            raise SettingsError(
+                f"Line {line} has more than {KEY_PARTS_MAX} names joined by dots, the limit for a"
+                " key. Check that it is the right file, or shorten that line."
+            )
+        return tomllib.loads(text)
     except OSError as error:
         raise SettingsError(
             f"The settings file cannot be read ({error.strerror}). Check the path in --config or"
