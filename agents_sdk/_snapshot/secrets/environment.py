@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from agents_sdk._snapshot.secrets import named, shapes
 from agents_sdk._snapshot.secrets.names import NAME_IN_TEXT, is_plain, is_secret_key
@@ -59,7 +60,7 @@ def _secrets_of(name: str, value: str) -> Iterator[str]:
     yield from (*parts, *(each for each in named_parts if not is_plain(each)))
 
 
-_last: tuple[Mapping[object, object], Known] = {}, Known()
+_last: tuple[Mapping[Any, Any], Known] = {}, Known()
 
 
 def known_secrets() -> Known:
