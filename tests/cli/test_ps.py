@@ -1,6 +1,9 @@
+import re
+
 import click
 
 from agents_sdk.wire.address import RedisAddress
+from session_watchdog.cli import main
 from session_watchdog.store.client import Namespace, close_client, make_client
 from session_watchdog.store.pages import PAGE_MAX
 from session_watchdog.store.sessions import sessions_page
@@ -80,6 +83,25 @@ def test_filters_combine(idle_stack, read_json, file_runs):
     assert runs("--session", "a") == ["other-1", "other-2"]
     assert runs("--status", "busy", "--label", "team=x=y", "--service", "other") == ["other-1"]
     assert runs("--service", "support") == []
+    assert len(runs("--service", "other", "--service", "support")) == 3
+    assert len(runs("--session", "a", "--session", "ab", "--session", "a")) == 3
+    assert runs("--label", "team=x=y", "--label", "team=z") == ["other-1", "other-2"]
+    assert runs("--label", "team=z", "--label", "tier=1") == []
+
+
+def test_no_filter_of_any_command_drops_a_repeated_value():
+    def commands(group):
+        for name in group.list_commands(None):
+            command = group.get_command(None, name)
+            yield from commands(command) if isinstance(command, click.Group) else [command]
+
+    filters = [
+        (command.name, option.name, option.multiple)
+        for command in commands(main)
+        for option in command.params
+        if re.match("Only (this|those (of|with))", getattr(option, "help", None) or "")
+    ]
+    assert len(filters) >= 20 and [each for each in filters if not each[2]] == []
 
 
 def test_with_no_daemon_it_says_so_apart_from_the_json(idle_stack):

@@ -208,7 +208,8 @@ def test_the_command_proposes_limits_for_a_real_agent_and_forgets_them(idle_stac
     table = idle_stack.cli("suggest").stdout
     assert "support[red]" in table
     assert "timeout=" in table
-    rows = json.loads(idle_stack.cli("suggest", "--json", "--service", "support[red]").stdout)
+    services = "--service", "support[red]", "--service", "other"
+    rows = json.loads(idle_stack.cli("suggest", "--json", *services).stdout)
     assert [(row["step"], row["limit"], row["samples"]) for row in rows] == [
         (None, "idle", 25),
         ("call_model", "idle", 25),

@@ -253,17 +253,19 @@ def test_urls_come_from_arguments_and_the_file_or_else_the_variable(tmp_path):
     (file := tmp_path / "urls").write_text(
         "# a://no\n b://x/#ops?to=1,2 \r\n\na://x  # was z://y\n"
     )
-    assert target_urls(["a://x"], str(file), "c://x") == ["a://x", "b://x/#ops?to=1,2"]
-    assert target_urls([], None, "a://x, b://y c://z\nd://w") == [
+    assert target_urls(["a://x"], [str(file)], "c://x") == ["a://x", "b://x/#ops?to=1,2"]
+    (second := tmp_path / "more").write_text("d://x")
+    assert target_urls([], [str(second), str(file)], "") == ["d://x", "b://x/#ops?to=1,2", "a://x"]
+    assert target_urls([], [], "a://x, b://y c://z\nd://w") == [
         "a://x", "b://y", "c://z", "d://w",
     ]  # fmt: skip
 
 
 @pytest.mark.parametrize(("read", "words"), [
-    (lambda: target_urls([], None, ""), "There is no URL"),
-    (lambda: target_urls([f"a://secret{n}" for n in range(33)], None, ""), "at most 32"),
-    (lambda: target_urls([], "a://secret", ""), "the name of a file"),
-    (lambda: target_urls([], "/dev/zero", ""), "over 256 KiB"),
+    (lambda: target_urls([], [], ""), "There is no URL"),
+    (lambda: target_urls([f"a://secret{n}" for n in range(33)], [], ""), "at most 32"),
+    (lambda: target_urls([], ["a://secret"], ""), "the name of a file"),
+    (lambda: target_urls([], ["/dev/zero"], ""), "over 256 KiB"),
     (lambda: dashboard_root("http://wd/#token=secret"), "no token"),
     (lambda: dashboard_root("http://me:secret@wd/"), "no token"),
     (lambda: dashboard_root("wd:8080"), "plain address"),

@@ -249,6 +249,8 @@ def test_the_command_lists_forgets_and_prunes(on_each, make_watchdog, url, names
     first, *rest = json.loads(run("list", "order", "--json"))
     assert first.items() >= {"service": "shop", "sessionId": "order", "done": True}.items()
     assert len(rest) == 3 and first["updatedAt"].endswith("Z")
+    both = json.loads(run("list", "--json", "--service", "mail", "--service", "shop"))
+    assert both == [first, *rest]
     assert "only the latest 3" in run("list", "--limit", "3")
 
     assert "'mail', 'shop' each have a session 'order'" in run("forget", "order", status=1)

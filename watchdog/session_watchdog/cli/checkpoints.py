@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import ExitStack
 from datetime import datetime
 from typing import Any
 
@@ -12,6 +13,7 @@ from agents_sdk.workflow import Checkpoint, CheckpointError, Checkpoints
 from agents_sdk.workflow._checkpoints import LISTED_DEFAULT
 from agents_sdk.workflow._location import URL_VARIABLE
 from session_watchdog.cli import common
+from session_watchdog.cli.filters import Names, any_of, either
 from session_watchdog.cli.options import DURATION, BadSettings, with_settings
 from session_watchdog.settings import Settings
 from session_watchdog.terminal import printable
@@ -23,7 +25,7 @@ def checkpoints() -> None:
 
 
 def _with_store(command: Callable[..., None]) -> Callable[..., None]:
-    """Passes the command the `store`, and words that say `where` it looks."""
+    """Passes the command `stores`, one for each service, and words that say `where` it looks."""
 
     @click.option(
         "--checkpoints",
@@ -31,19 +33,22 @@ def _with_store(command: Callable[..., None]) -> Callable[..., None]:
         metavar="URL",
         help=f"The agents' store.  [env: {URL_VARIABLE}; default: in your state folder]",
     )
-    @click.option("--service", metavar="NAME", help="Only this service's sessions.")
+    @any_of("service", "NAME", "Only this service's sessions.")
     @with_settings
     @functools.wraps(command)
-    def wrapper(settings: Settings, url: str | None, service: str | None, **rest: Any) -> None:
+    def wrapper(settings: Settings, url: str | None, services: Names, **rest: Any) -> None:
         try:
-            store = Checkpoints(url, namespace=settings.namespace, service=service)
+            stores = [
+                Checkpoints(url, namespace=settings.namespace, service=each)
+                for each in services or (None,)
+            ]
         except ValueError as error:
             raise BadSettings(printable(error)) from None
-        whose = f"service {service!r} in " if service else ""
-        where = printable(f"{whose}namespace {settings.namespace!r} at {store.location}")
+        whose = f"service {either(services)} in " if services else ""
+        where = printable(f"{whose}namespace {settings.namespace!r} at {stores[0].location}")
         try:
-            with store:
-                command(store=store, where=where, **rest)
+            with ExitStack() as stack:
+                command(stores=[stack.enter_context(each) for each in stores], where=where, **rest)
         except (CheckpointError, ValueError) as error:
             raise click.ClickException(printable(error)) from None
 
@@ -62,9 +67,12 @@ def _with_store(command: Callable[..., None]) -> Callable[..., None]:
 )
 @common.json_option
 @_with_store
-def list_(store: Checkpoints, where: str, session: str | None, limit: int, as_json: bool) -> None:
+def list_(
+    stores: list[Checkpoints], where: str, session: str | None, limit: int, as_json: bool
+) -> None:
     """List the stages of SESSION, or of every session, oldest first."""
-    found = store.list(session, limit=limit + 1)
+    found = [stage for each in stores for stage in each.list(session, limit=limit + 1)]
+    found.sort(key=lambda stage: stage.updated_at)
     if as_json:
         common.echo_array([_as_json(each) for each in found[-limit:]])
     elif found:
@@ -80,9 +88,9 @@ def list_(store: Checkpoints, where: str, session: str | None, limit: int, as_js
 @click.argument("session")
 @click.argument("key", required=False)
 @_with_store
-def forget(store: Checkpoints, where: str, session: str, key: str | None) -> None:
+def forget(stores: list[Checkpoints], where: str, session: str, key: str | None) -> None:
     """Remove the stages of SESSION, or only KEY, so that the next run does them again."""
-    if not (count := store.forget(session, key)):
+    if not (count := sum(each.forget(session, key) for each in stores)):
         which = "checkpoints" if key is None else f"stage {key!r}"
         raise click.ClickException(printable(f"Session {session!r} has no {which} for {where}."))
     click.echo(printable(f"Forgot {_counted(count, 'stage')} of session {session!r}."))
@@ -91,9 +99,10 @@ def forget(store: Checkpoints, where: str, session: str, key: str | None) -> Non
 @checkpoints.command()
 @click.option("--older-than", type=DURATION, required=True, help="Such as 30d.")
 @_with_store
-def prune(store: Checkpoints, where: str, older_than: float) -> None:
+def prune(stores: list[Checkpoints], where: str, older_than: float) -> None:
     """Forget every session that no run has used for a time."""
-    click.echo(f"Pruned {_counted(store.prune(older_than), 'session')} for {where}.")
+    count = sum(each.prune(older_than) for each in stores)
+    click.echo(f"Pruned {_counted(count, 'session')} for {where}.")
 
 
 def _counted(count: int, noun: str) -> str:

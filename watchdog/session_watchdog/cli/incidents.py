@@ -4,7 +4,7 @@ import click
 
 from agents_sdk.wire import Json
 from session_watchdog.cli import common
-from session_watchdog.cli.filters import Labels, filter_options, matches
+from session_watchdog.cli.filters import Labels, Names, any_of, filter_options, matches
 from session_watchdog.cli.options import with_settings
 from session_watchdog.settings import Settings
 from session_watchdog.store.client import Namespace
@@ -14,7 +14,7 @@ from session_watchdog.store.presence import is_watched
 
 @click.command()
 @click.option("--open", "only_open", is_flag=True, help="Only those that have not ended.")
-@click.option("--reason", metavar="REASON", help="Only those with this reason.")
+@any_of("reason", "REASON", "Only those with this reason.")
 @filter_options
 @click.option("--all", "unfold", is_flag=True, help="List every incident of every group.")
 @common.json_option
@@ -22,16 +22,16 @@ from session_watchdog.store.presence import is_watched
 def incidents(
     settings: Settings,
     only_open: bool,
-    reason: str | None,
-    session: str | None,
-    service: str | None,
+    reasons: Names,
+    sessions: Names,
+    services: Names,
     labels: Labels,
     unfold: bool,
     as_json: bool,
 ) -> None:
     """List open and past incidents, grouped by the line where they stuck."""
-    state = "open" if only_open else None
-    wanted = {"state": state, "reason": reason, "sessionId": session, "service": service}
+    state = ("open",) if only_open else ()
+    wanted = {"state": state, "reason": reasons, "sessionId": sessions, "service": services}
 
     async def read(namespace: Namespace) -> tuple[list[Json], bool]:
         found, skipped = [], []

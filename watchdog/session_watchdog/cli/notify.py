@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import click
 
 from session_watchdog import logs
-from session_watchdog.cli.filters import Labels, filter_options, matches
+from session_watchdog.cli.filters import Labels, Names, filter_options, matches
 from session_watchdog.cli.options import DURATION, BadSettings, with_settings
 from session_watchdog.mqtt.event import Event
 from session_watchdog.notify.message import Composer, Message
@@ -41,7 +41,9 @@ def _pause(ctx: click.Context, param: click.Parameter, seconds: float) -> float:
 
 @click.command()
 @click.argument("urls", metavar="[URL]...", nargs=-1)
-@click.option("--urls-file", metavar="FILE", help="A file with one URL a line.")
+@click.option(
+    "--urls-file", "urls_files", metavar="FILE", multiple=True, help="A file with one URL a line."
+)
 @click.option(
     "--dashboard",
     metavar="URL",
@@ -77,14 +79,14 @@ def _pause(ctx: click.Context, param: click.Parameter, seconds: float) -> float:
 def notify(
     settings: Settings,
     urls: tuple[str, ...],
-    urls_file: str | None,
+    urls_files: tuple[str, ...],
     dashboard: str | None,
     group_wait: float,
     group_interval: float,
     warnings: bool,
     labels: Labels,
-    service: str | None,
-    session: str | None,
+    services: Names,
+    sessions: Names,
     state: Path | None,
     test: bool,
 ) -> None:
@@ -107,17 +109,17 @@ def notify(
     def is_wanted(event: Event) -> bool:
         facts = {"service": event.service, "session": event.session_id, "labels": event.labels}
         is_kept = warnings or event.type != "stall_warning"
-        return is_kept and matches(facts, labels, service=service, session=session)
+        return is_kept and matches(facts, labels, service=services, session=sessions)
 
     with logs.to_standard_error():
         silence_libraries()
         try:
-            given = target_urls(urls, urls_file, os.environ.get(URLS_VARIABLE, ""))
+            given = target_urls(urls, urls_files, os.environ.get(URLS_VARIABLE, ""))
             composer = Composer(settings.namespace, dashboard and dashboard_root(dashboard))
             targets = [Target(number, url) for number, url in enumerate(given, start=1)]
             if test:
                 return asyncio.run(_try(targets, composer))
-            path = state or _default_state(settings, service, session, sorted(labels))
+            path = state or _default_state(settings, services, sessions, labels)
             with StateFile(path) as file:
                 pace = Pace(group_wait, group_interval)
                 asyncio.run(Forwarder(settings, targets, file, composer, pace, is_wanted).run())
@@ -125,9 +127,12 @@ def notify(
             raise BadSettings(printable(error)) from None
 
 
-def _default_state(settings: Settings, *filters: object) -> Path:
+def _default_state(settings: Settings, services: Names, sessions: Names, labels: Labels) -> Path:
     """Each selection of alerts has its own, so that one `notify` a team needs no flag."""
-    selection = json.dumps([str(settings.mqtt), settings.namespace, *filters]).encode()
+    # Existing files are named after this form, in which one value stands without a list.
+    names = [sorted(each) if each[1:] else next(iter(each), None) for each in (services, sessions)]
+    pairs = sorted((name, value) for name, values in labels.items() for value in values)
+    selection = json.dumps([str(settings.mqtt), settings.namespace, *names, pairs]).encode()
     return state_folder() / "notify" / f"{hashlib.sha256(selection).hexdigest()[:16]}.json"
 
 

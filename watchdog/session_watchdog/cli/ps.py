@@ -4,7 +4,7 @@ import click
 
 from agents_sdk.wire import Json
 from session_watchdog.cli import common
-from session_watchdog.cli.filters import Labels, filter_options, matches
+from session_watchdog.cli.filters import Labels, Names, filter_options, matches
 from session_watchdog.cli.options import with_settings
 from session_watchdog.settings import Settings
 from session_watchdog.store.client import Namespace
@@ -27,23 +27,24 @@ from session_watchdog.store.sessions import STATUSES, session_pages
 def ps(
     settings: Settings,
     statuses: tuple[str, ...],
-    session: str | None,
-    service: str | None,
+    sessions: Names,
+    services: Names,
     labels: Labels,
     unfold: bool,
     as_json: bool,
 ) -> None:
     """List the live sessions, blocked ones first."""
-    common.check_name("session id", session)
+    for session in sessions:
+        common.check_name("session id", session)
+    wanted = {"status": statuses, "service": services}
 
     async def read(namespace: Namespace) -> tuple[list[Json], bool]:
         found, skipped = [], []
-        async for page in session_pages(namespace, session_id=session):
-            skipped += page.skipped
-            runs = (
-                each.as_json() for each in page.items if not statuses or each.status in statuses
-            )
-            found += [each for each in runs if matches(each, labels, service=service)]
+        for session in sessions or (None,):
+            async for page in session_pages(namespace, session_id=session):
+                skipped += page.skipped
+                runs = (each.as_json() for each in page.items)
+                found += [each for each in runs if matches(each, labels, **wanted)]
         common.warn_skipped(skipped)
         return found, await is_watched(namespace)
 
@@ -56,7 +57,7 @@ def ps(
 
         print_sessions(runs, unfold)
     else:
-        which = " that match" if statuses or labels or session or service is not None else ""
+        which = " that match" if statuses or labels or sessions or services else ""
         click.echo(f"No live sessions{which} in namespace {settings.namespace!r}.")
     if not watched:
         common.warn_unwatched(settings, "hangs go unnoticed and dead processes stay listed")

@@ -7,7 +7,7 @@ import click
 from agents_sdk.wire import Json
 from session_watchdog.cli import common
 from session_watchdog.cli.answering import found
-from session_watchdog.cli.filters import Labels, filter_options, matches
+from session_watchdog.cli.filters import Labels, Names, filter_options, matches
 from session_watchdog.cli.options import with_settings
 from session_watchdog.cli.request_view import print_request, print_requests
 from session_watchdog.settings import Settings
@@ -25,8 +25,8 @@ def requests(
     settings: Settings,
     id: str | None,
     with_settled: bool,
-    session: str | None,
-    service: str | None,
+    sessions: Names,
+    services: Names,
     labels: Labels,
     as_json: bool,
 ) -> None:
@@ -48,9 +48,9 @@ def requests(
                 skipped += page.skipped
                 listed |= {each.id: each.as_json() for each in page.items}
         common.warn_skipped(skipped)
-        wanted = {"state": None if with_settled else "pending", "sessionId": session}
+        wanted = {"state": () if with_settled else ("pending",), "sessionId": sessions}
         return [
-            each for each in listed.values() if matches(each, labels, service=service, **wanted)
+            each for each in listed.values() if matches(each, labels, service=services, **wanted)
         ]
 
     items = common.with_redis(settings, read)
@@ -60,5 +60,5 @@ def requests(
         print_requests(items)
     else:
         kind = "requests" if with_settled else "pending requests"
-        which = " that match" if labels or session is not None or service is not None else ""
+        which = " that match" if labels or sessions or services else ""
         click.echo(f"No {kind}{which} in namespace {settings.namespace!r}.")

@@ -7,6 +7,7 @@ import click
 
 from agents_sdk.wire import Json
 from session_watchdog.cli import common
+from session_watchdog.cli.filters import Names, any_of, either
 from session_watchdog.cli.layout import Lines, display, shown, span, text
 from session_watchdog.cli.options import with_settings
 from session_watchdog.settings import Settings
@@ -19,11 +20,11 @@ _HEADINGS = "OF", "SAMPLES", "P50", "P99", "LONGEST", "SUGGESTED"
 
 
 @click.command()
-@click.option("--service", metavar="NAME", help="Only this service.")
+@any_of("service", "NAME", "Only this service.")
 @click.option("--reset", is_flag=True, help="Forget the samples, as after a change of model.")
 @common.json_option
 @with_settings
-def suggest(settings: Settings, service: str | None, reset: bool, as_json: bool) -> None:
+def suggest(settings: Settings, services: Names, reset: bool, as_json: bool) -> None:
     """Propose limits from what healthy runs needed.
 
     Each is a round number that is at least twice the longest sample. Run the daemon with --observe
@@ -33,7 +34,9 @@ def suggest(settings: Settings, service: str | None, reset: bool, as_json: bool)
     async def read(namespace: Namespace) -> list[Histogram]:
         found, skipped = await read_histograms(namespace)
         common.warn_skipped(skipped)
-        chosen = {name: each for name, each in found.items() if service in (None, each.service)}
+        chosen = {
+            name: each for name, each in found.items() if not services or each.service in services
+        }
         if reset:
             await forget_histograms(namespace, list(chosen))
         return list(chosen.values())
@@ -41,7 +44,7 @@ def suggest(settings: Settings, service: str | None, reset: bool, as_json: bool)
     histograms = common.with_redis(settings, read)
     rows = [_row(each) for each in histograms if each.measure in _LIMITS]
     rows.sort(key=lambda row: (row["service"] or "", row["step"] or "", row["limit"]))
-    which = "" if service is None else f" of service {service!r}"
+    which = f" of service {either(services)}" if services else ""
     if as_json:
         common.echo_array(rows)
     elif reset:

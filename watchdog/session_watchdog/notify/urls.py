@@ -21,9 +21,9 @@ class BadUrls(ValueError):
     pass
 
 
-def target_urls(arguments: Sequence[str], file: str | None, variable: str) -> list[str]:
-    texts = [*arguments, *(_lines_of(file) if file is not None else ())]
-    if not arguments and file is None:
+def target_urls(arguments: Sequence[str], files: Sequence[str], variable: str) -> list[str]:
+    texts = [*arguments, *(line for file in files for line in _lines_of(file))]
+    if not arguments and not files:
         texts = variable.splitlines()
     found = (url.strip() for text in texts for url in _GAP.split(text))
     urls = list(dict.fromkeys(url for url in found if url))

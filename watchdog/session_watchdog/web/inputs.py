@@ -15,6 +15,8 @@ ROWS_MAX = 1_000
 NUMBER_MAX = 10**9
 WORDS_MAX = 16
 
+_REPEATABLE = "q", "status", "state", "service", "reason", "place", "run"
+
 
 class Refusal(Exception):
     def __init__(self, status: int, message: str) -> None:
@@ -33,6 +35,8 @@ def only(request: web.Request, *names: str) -> None:
     for name in request.query:
         if name not in known:
             raise Refusal(400, f"{name!r} is not a parameter here. Use: {', '.join(known)}.")
+        if name not in _REPEATABLE and len(request.query.getall(name)) > 1:
+            raise Refusal(400, f"`{name}` takes one value. Give it once.")
 
 
 def number(request: web.Request, name: str, default: int, most: int = NUMBER_MAX) -> int:
@@ -47,16 +51,21 @@ def window(request: web.Request, rows: int = 100, rows_max: int = ROWS_MAX) -> W
     return Window(offset, offset + number(request, "limit", rows, rows_max))
 
 
-def choice(request: web.Request, name: str, known: Collection[str]) -> str | None:
-    given = request.query.get(name, "")
-    found = next((each for each in known if each.lower() == given.lower()), None)
-    if given and found is None:
-        raise Refusal(400, f"`{name}` is {given!r}. Use one of: {', '.join(known)}.")
-    return found
+def any_of(request: web.Request, name: str) -> set[str]:
+    """The values of a filter. With none, it matches anything."""
+    return set(request.query.getall(name, ())) - {""}
+
+
+def choices(request: web.Request, name: str, known: Collection[str]) -> set[str]:
+    by_lower = {each.lower(): each for each in known}
+    for given in (wanted := any_of(request, name)):
+        if given.lower() not in by_lower:
+            raise Refusal(400, f"`{name}` is {given!r}. Use one of: {', '.join(known)}.")
+    return {by_lower[each.lower()] for each in wanted}
 
 
 def words(request: web.Request) -> list[str]:
-    found = request.query.get("q", "").casefold().split()
+    found = " ".join(request.query.getall("q", ())).casefold().split()
     if len(found) > WORDS_MAX:
         raise Refusal(400, f"The search has {len(found)} words. Give {WORDS_MAX} at most.")
     return found

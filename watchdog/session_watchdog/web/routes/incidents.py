@@ -20,8 +20,8 @@ FILTERS = "q", "state", "reason", "service", "place", "since", "offset", "limit"
 
 async def matching(request: web.Request) -> list[Row]:
     inputs.only(request, *FILTERS)
-    index, words, query = watched(request).incidents, inputs.words(request), request.query
-    state = inputs.choice(request, "state", ("open", "closed"))
+    index, words = watched(request).incidents, inputs.words(request)
+    states = inputs.choices(request, "state", ("open", "closed"))
     seconds = inputs.number(request, "since", 0)
     await index.refresh()
     # The index may answer from memory, and an outage must not look like calm.
@@ -30,11 +30,11 @@ async def matching(request: web.Request) -> list[Row]:
     if seconds:
         start_ms = (time.time() - seconds) * 1000
         rows = [row for row in rows if row.is_open or row.at_ms >= start_ms]
-    if state:
-        rows = [row for row in rows if row.is_open == (state == "open")]
+    if states:
+        rows = [row for row in rows if ("open" if row.is_open else "closed") in states]
     for name in ("reason", "service", "place"):
-        if wanted := query.get(name):
-            rows = [row for row in rows if getattr(row, name) == wanted]
+        if wanted := inputs.any_of(request, name):
+            rows = [row for row in rows if getattr(row, name) in wanted]
     return rows
 
 

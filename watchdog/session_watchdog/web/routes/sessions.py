@@ -18,7 +18,8 @@ _ROUNDS_MAX = 3
 async def listed(request: web.Request) -> web.Response:
     inputs.only(request, "q", "status", "service", "offset", "limit")
     here, words, window = watched(request), inputs.words(request), inputs.window(request)
-    status, service = inputs.choice(request, "status", STATUSES), request.query.get("service")
+    status = inputs.choices(request, "status", STATUSES)
+    service = inputs.any_of(request, "service")
     index = here.sessions
     await index.refresh()
     await _read_ahead(here, request.query.get("q", "").strip())
@@ -26,16 +27,18 @@ async def listed(request: web.Request) -> web.Response:
     for _ in range(_ROUNDS_MAX):
         found = holding(index.rows.values(), words)
         services = Counter(row.service for row in found)
-        found = [row for row in found if row.service == service] if service else found
+        found = [row for row in found if row.service in service] if service else found
         statuses = Counter(row.status for row in found)
-        found = [row for row in found if row.status == status] if status else found
+        found = [row for row in found if row.status in status] if status else found
         chosen = sorted(found)[window.start : window.stop]
         runs = await index.read([row.entry for row in chosen])
         if [each.status for each in runs] == [row.status for row in chosen]:
             break
     return web.json_response(
         {
-            "sessions": [_as_json(here, each) for each in runs if status in (None, each.status)],
+            "sessions": [
+                _as_json(here, each) for each in runs if not status or each.status in status
+            ],
             "total": len(found),
             "statuses": {name: statuses[name] for name in STATUSES},
             "services": dict(services.most_common(SERVICES_MAX)),
