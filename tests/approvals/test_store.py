@@ -50,7 +50,7 @@ async def test_an_answer_is_late_once_the_agent_or_the_watch_clock_says_so(clien
     for clock in 1_000, 0:
         set_watch_clock(client, clock)
         for id in "closed", "gone":
-            is_taken, question = await approve(store, id)
+            is_taken, _, question = await approve(store, id)
             assert (is_taken, question.state, question.by) == (False, "expired", None)
     set_watch_clock(client, 10**12)
     assert (await approve(store, "endless")).is_taken

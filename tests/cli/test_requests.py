@@ -60,7 +60,9 @@ def test_abort_of_one_run_spares_the_other(stack, read_json):
     assert (outcome["result"], outcome["runId"]) == ("aborted", runs["second"])
     assert agent.wait("aborted")["incident"] == outcome["incidentId"]
     assert [each["step"] for each in stack.records()] == ["first"]
-    assert stack.cli("abort", "--run", runs["first"]).returncode == 0
+    both = read_json(stack, "abort", "--run", runs["first"], "--run", runs["second"])
+    assert [each["result"] for each in both] == ["aborted"] * 2 and outcome in both
+    assert stack.cli("abort", "another", "--run", runs["first"]).returncode == 1
 
 
 def test_both_work_with_no_daemon_and_their_alerts_follow_later(idle_stack):
@@ -76,14 +78,24 @@ def test_both_work_with_no_daemon_and_their_alerts_follow_later(idle_stack):
     idle_stack.alerts.wait("session_aborted", incidentId=incident)
 
 
-def test_an_abort_that_does_not_free_the_session_fails(stack, read_json):
-    stack.agent("""
-        def work():
-            with Watchdog(abort_grace=0.3).session("job") as s, s.step("sleep"):
-                time.sleep(600)
+SLEEPER = """
+    def work():
+        with Watchdog(abort_grace=0.3).session("job") as s, s.step("sleep"):
+            time.sleep(600)
 
-        threading.Thread(target=work, name="sleeper").start()
-    """)
+    threading.Thread(target=work, name="sleeper").start()
+"""
+
+
+def test_aborts_that_no_daemon_has_recorded_yet_share_an_incident(idle_stack, read_json):
+    idle_stack.agent(SLEEPER)
+    idle_stack.wait_for_step("sleep")
+    first, again = (read_json(idle_stack, "abort", "job", status=1)[0] for _ in range(2))
+    assert (again["result"], again["incidentId"]) == ("abort_failed", first["incidentId"])
+
+
+def test_an_abort_that_does_not_free_the_session_fails(stack, read_json):
+    stack.agent(SLEEPER)
     stack.wait_for_step("sleep")
     done = stack.cli("abort", "job")
     assert (done.returncode, done.stdout) == (1, "")
@@ -91,6 +103,7 @@ def test_an_abort_that_does_not_free_the_session_fails(stack, read_json):
 
     (again,) = read_json(stack, "abort", "job", status=1)
     assert (again["result"], again["mayFollow"]) == ("abort_failed", True)
+    assert [each["incidentId"] for each in read_json(stack, "incidents")] == [again["incidentId"]]
     shown = stack.cli("show", again["incidentId"]).stdout
     assert "abort failed" in shown and "Leaked thread sleeper" in shown
 

@@ -99,6 +99,7 @@ def test_another_site_is_refused_even_with_the_token_but_a_proxy_is_not(site, he
         ("POST", "/api/sessions/a/abort?runId=1", None, 400, "not a parameter"),
         ("POST", f"/api/sessions/{'a' * 257}/abort", None, 400, "256"),
         ("POST", "/api/abort", None, 400, "session id"),
+        ("POST", "/api/abort?session=a&session=b", None, 400, "Give it once"),
         ("POST", "/api/requests/unknown/deny", None, 404, "no request unknown"),
         ("POST", "/api/requests/a/deny", b"[" * 9000, 400, "JSON object"),
         ("POST", "/api/requests/a/deny", {"by": 7}, 400, "not text"),
@@ -130,6 +131,9 @@ def test_sessions_are_sorted_filtered_searched_and_paged(site):
     rest = site.get("/api/sessions", service="fleet", offset=100, limit=1000)
     assert sorted(ids(first) + ids(rest)) == [*(each["id"] for each in busy), "zz"]
     assert ids(site.get("/api/sessions", service="fleet", status="waiting")) == ["zz"]
+    several = "/api/sessions?service=fleet&service=none&status=waiting&status=busy"
+    assert site.get(several)["total"] == 231
+    assert ids(site.get(f"{several}&q=007&q=job")) == ["job-007"]
     for words in ("GRÖSSE", "b-007 verif", "team=billing far"):
         (found,) = site.get("/api/sessions", q=words)["sessions"]
         assert (found["sessionId"], found["phase"], found["step"]) == (
@@ -174,6 +178,23 @@ def test_one_run_of_several_is_aborted_and_an_observed_one_is_not(site, watchdog
     assert (answer.status, answer.json["results"][0]["result"]) == (409, "observe_only")
 
 
+def test_an_action_that_is_sent_again_has_one_effect_and_the_same_answer(site, watchdog):
+    hold(site.stack, watchdog, "again")
+    (run,) = site.get("/api/sessions", q="again")["sessions"]
+
+    def send(action, key):
+        headers = BEARER | {"Idempotency-Key": key}
+        target = {"session": "again", "run": run["runId"]}
+        answer = site.send("POST", f"/api/{action}", headers=headers, **target)
+        assert answer.status == 200, answer.text
+        return answer.json["results"][0]
+
+    first, same, other = (send("snapshot", key)["snapshot"] for key in "aab")
+    assert first == same and first["id"] != other["id"]
+    assert send("abort", "a") == send("abort", "b")
+    assert site.get("/api/incidents", q=run["runId"])["total"] == 1
+
+
 def test_a_snapshot_is_taken_and_outlives_redis_in_its_file(site, watchdog):
     reasons = hold(site.stack, watchdog, "looked-at")
     (result,) = site.send("POST", "/api/sessions/looked-at/snapshot").json["results"]
@@ -198,6 +219,8 @@ def test_an_outage_is_one_group_which_follows_its_incidents(site):
     counts = {"db.py:1 in get": 1, "llm.py:7 in ask": 130}
     assert [(each["place"], each["count"]) for each in got["groups"]] == list(counts.items())
     assert [sum(each) for each in zip(*got["plot"]["bars"], strict=True)] == [1, 130, 0]
+    several = "service=outage&service=none&reason=no_progress&reason=x&state=open&state=closed"
+    assert site.get(f"/api/incidents?{several}")["total"] == 131
     listed = site.get("/api/incidents", place="llm.py:7 in ask", offset=100)
     assert (listed["total"], len(listed["incidents"])) == (130, 30)
 
@@ -223,7 +246,10 @@ def test_a_request_is_answered_once(site):
     assert (card["requestId"], card["details"]) == ("once", {"ratio": "NaN"})
     answer = site.send("POST", "/api/requests/once/deny", {"by": "Zoë", "reason": "Too much."})
     assert (answer.status, answer.json["state"]) == (200, "denied")
-    late = site.send("POST", "/api/requests/once/approve")
+    again = site.send("POST", "/api/requests/once/deny", {"by": "Zoë"})
+    assert (again.status, again.json) == (200, answer.json)
+    assert site.send("POST", "/api/requests/once/deny", {"by": "Ann"}).status == 409
+    late = site.send("POST", "/api/requests/once/approve", {"by": "Zoë"})
     assert late.status == 409 and re.search("denied by Zoë at .*: Too much", late.json["error"])
     listed = site.get("/api/requests")
     assert (listed["total"], listed["settled"][0]["state"]) == (0, "denied")

@@ -1,35 +1,92 @@
 """An operator's aborts and snapshots: which runs they go to, and their outcomes in words."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Collection
 
-from agents_sdk.wire import Json
-from session_watchdog.records import BadRecord, Run
+from agents_sdk.wire import Json, derived_id
+from session_watchdog.records import BadRecord, Holder, Run
 from session_watchdog.store.client import Namespace
+from session_watchdog.store.incidents import Incident, read_incidents
 from session_watchdog.store.outcomes import Outcome
 from session_watchdog.store.pages import Skipped
 from session_watchdog.store.requests import Action, Request
 from session_watchdog.store.sessions import session_pages
-from session_watchdog.store.snapshots import read_snapshot
+from session_watchdog.store.snapshots import has_snapshot, read_snapshot
 
 _SUMMARIES = {"abort": "An operator aborted it.", "snapshot": "An operator asked for a snapshot."}
 
 
 async def requests_for(
-    namespace: Namespace, action: Action, session: str | None, run_id: str | None
+    namespace: Namespace,
+    action: Action,
+    session: str | None,
+    run_ids: Collection[str],
+    key: str | None = None,
 ) -> tuple[list[Request], list[Skipped]]:
-    """One for each live run that matches. None matches any."""
-    runs, skipped = [], []
+    """One for each live run that matches, and for each named one that an operator has aborted.
+
+    No session and no ids match any. Requests for a snapshot that share a `key` share the snapshot.
+    """
+    runs: dict[str, Run] = {}
+    skipped = []
     async for page in session_pages(namespace, session_id=session):
         skipped += page.skipped
-        runs += [each.run for each in page.items if run_id in (None, each.run.id)]
-        if runs and run_id is not None:
+        runs |= {
+            each.run.id: each.run for each in page.items if not run_ids or each.run.id in run_ids
+        }
+        if run_ids and len(runs) == len(run_ids):
             break
-    return [Request(run, action, _SUMMARIES[action]) for run in runs], skipped
+    if action == "abort":
+        found = await _abort_incidents(namespace, {*runs, *run_ids})
+        for id, (_, incident) in found.items():
+            if id not in runs and incident and session in (None, incident.base["sessionId"]):
+                runs[id] = _run_of(id, incident)
+        subjects = {id: (subject, bool(incident)) for id, (subject, incident) in found.items()}
+    else:
+        subjects = {}
+        for id in runs:
+            subject = derived_id(id, action, key or _random())
+            subjects[id] = subject, bool(key) and await has_snapshot(namespace, subject)
+    wanted = [
+        Request(run, action, _SUMMARIES[action], *subjects[id], attempt=_random())
+        for id, run in runs.items()
+    ]
+    return wanted, skipped
 
 
-def none_live(namespace: Namespace, session: str | None, run_id: str | None) -> str:
-    named = (f"run {run_id!r}", run_id), (f"session {session!r}", session)
-    what = " of ".join(words for words, given in named if given is not None)
+async def _abort_incidents(
+    namespace: Namespace, run_ids: set[str]
+) -> dict[str, tuple[str, Incident | None]]:
+    """For each run, the id that all its operators' aborts share, and that incident if it exists.
+
+    The id changes only after an incident has ended without an abort.
+    """
+    found: dict[str, tuple[str, Incident | None]] = {}
+    number = 0
+    while subjects := {derived_id(id, "operator", number): id for id in run_ids - found.keys()}:
+        incidents = {each.id: each for each in await read_incidents(namespace, list(subjects))}
+        for subject, id in subjects.items():
+            incident = incidents.get(subject)
+            if incident is None or incident.outcome in (None, "session_aborted"):
+                found[id] = subject, incident
+        number += 1
+    return found
+
+
+def _run_of(id: str, incident: Incident) -> Run:
+    holder_id, _, number = id.partition("-")
+    facts = incident.base
+    holder = Holder(holder_id, facts["service"], facts["host"], facts["pid"])
+    return Run(holder, number, facts["sessionId"])
+
+
+def _random() -> str:
+    return os.urandom(8).hex()
+
+
+def none_live(namespace: Namespace, session: str | None, run_ids: Collection[str]) -> str:
+    runs = [f"run {' or '.join(map(repr, sorted(run_ids)))}"] if run_ids else []
+    what = " of ".join(runs if session is None else [*runs, f"session {session!r}"])
     return f"There is no live {what} in namespace {namespace.name!r}."
 
 

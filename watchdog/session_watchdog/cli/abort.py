@@ -6,6 +6,7 @@ import click
 
 from session_watchdog import orders
 from session_watchdog.cli import asking, common
+from session_watchdog.cli.filters import Names
 from session_watchdog.cli.options import with_settings
 from session_watchdog.settings import Settings
 from session_watchdog.store.client import Namespace
@@ -18,16 +19,16 @@ from session_watchdog.terminal import printable
 @asking.target_options
 @with_settings
 def abort(
-    settings: Settings, session: str | None, run_id: str | None, timeout: float, as_json: bool
+    settings: Settings, session: str | None, runs: Names, timeout: float, as_json: bool
 ) -> None:
     """Abort every live run of a session, and wait until its work has stopped.
 
     Put -- before a SESSION that starts with a dash.
     """
-    asking.check_target(session, run_id)
+    asking.check_target(session, runs)
 
     async def work(namespace: Namespace) -> tuple[list[Outcome], bool]:
-        outcomes = await asking.ask(namespace, "abort", session, run_id, timeout)
+        outcomes = await asking.ask(namespace, "abort", session, runs, timeout)
         return outcomes, await is_watched(namespace)
 
     outcomes, watched = common.with_redis(settings, work)

@@ -50,7 +50,7 @@ def answering_command(name: str, help: str, *, approves: bool) -> click.Command:
     def command(settings: Settings, id: str, reason: str, by: str | None, as_json: bool) -> None:
         who = _login() if by is None else by
         try:
-            is_taken, question = found(
+            is_taken, _, question = found(
                 settings,
                 id,
                 lambda namespace: answer_question(

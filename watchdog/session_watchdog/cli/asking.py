@@ -9,6 +9,7 @@ import click
 
 from session_watchdog import orders
 from session_watchdog.cli import common
+from session_watchdog.cli.filters import Names, any_of
 from session_watchdog.cli.options import DURATION
 from session_watchdog.settings import Settings
 from session_watchdog.store.client import REDIS_ERRORS, Namespace
@@ -30,9 +31,7 @@ def target_options(command: _Command) -> _Command:
             show_default=True,
             help="How long to wait for the outcome.",
         ),
-        click.option(
-            "--run", "run_id", metavar="ID", help="Only this run. SESSION is then optional."
-        ),
+        any_of("run", "ID", "Only this run. SESSION is then optional."),
         click.argument("session", required=False),
     )
     for option in options:
@@ -40,20 +39,22 @@ def target_options(command: _Command) -> _Command:
     return command
 
 
-def check_target(session: str | None, run_id: str | None) -> None:
-    if session is None and run_id is None:
+def check_target(session: str | None, runs: Names) -> None:
+    if session is None and not runs:
         raise click.UsageError("Name a session, or pass --run. `session-watchdog ps` lists both.")
     common.check_name("session id", session)
 
 
 async def ask(
-    namespace: Namespace, action: Action, session: str | None, run_id: str | None, timeout: float
+    namespace: Namespace, action: Action, session: str | None, runs: Names, timeout: float
 ) -> list[Outcome]:
-    wanted, skipped = await orders.requests_for(namespace, action, session, run_id)
+    wanted, skipped = await orders.requests_for(namespace, action, session, runs)
     common.warn_skipped(skipped)
     if not wanted:
-        why = orders.none_live(namespace, session, run_id)
+        why = orders.none_live(namespace, session, runs)
         raise click.ClickException(f"{why} `session-watchdog ps` lists them.")
+    if missing := set(runs).difference(each.run.id for each in wanted):
+        common.warn(orders.none_live(namespace, session, missing))
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
     # Dying here would leave a command behind, to be obeyed at some later time.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):

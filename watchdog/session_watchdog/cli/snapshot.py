@@ -7,6 +7,7 @@ import click
 from agents_sdk.wire import Json
 from session_watchdog import orders
 from session_watchdog.cli import asking, common
+from session_watchdog.cli.filters import Names
 from session_watchdog.cli.incident_view import snapshot_heading
 from session_watchdog.cli.layout import Lines, display
 from session_watchdog.cli.options import with_settings
@@ -24,7 +25,7 @@ from session_watchdog.terminal import printable
 def snapshot(
     settings: Settings,
     session: str | None,
-    run_id: str | None,
+    runs: Names,
     timeout: float,
     as_json: bool,
     unfold: bool,
@@ -33,10 +34,10 @@ def snapshot(
 
     Put -- before a SESSION that starts with a dash.
     """
-    asking.check_target(session, run_id)
+    asking.check_target(session, runs)
 
     async def work(namespace: Namespace) -> tuple[list[Json], bool]:
-        outcomes = await asking.ask(namespace, "snapshot", session, run_id, timeout)
+        outcomes = await asking.ask(namespace, "snapshot", session, runs, timeout)
         results = [await orders.snapshot_result(namespace, each, common.warn) for each in outcomes]
         return results, await is_watched(namespace)
 

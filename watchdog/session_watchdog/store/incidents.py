@@ -98,10 +98,11 @@ async def incidents_page(
 
 
 async def read_incidents(namespace: Namespace, ids: Sequence[str]) -> list[Incident]:
-    """Those of a page's worth of ids that still exist and can be read."""
+    """Those that still exist and can be read."""
     found: list[Incident] = []
     while ids:
-        _, rows = await namespace.run(_INCIDENTS, NO_TOKEN, "", len(ids), *ids)
+        batch = ids[:PAGE_MAX]
+        _, rows = await namespace.run(_INCIDENTS, NO_TOKEN, "", len(batch), *batch)
         found += _page(False, rows).items
         ids = ids[len(rows) :]
     return found

@@ -12,6 +12,7 @@ from session_watchdog import records, reports
 from session_watchdog.records import BadRecord, Holder
 from session_watchdog.store import requests
 from session_watchdog.store.client import Namespace
+from session_watchdog.store.incidents import read_incidents
 from session_watchdog.store.requests import Progress, Request, Sent
 
 _POLL_SECONDS_MIN, _POLL_SECONDS_MAX = 0.005, 0.1
@@ -70,16 +71,33 @@ async def carry_out(
         if each.action == "abort" and each.run.observe
     }
     if allowed := [each for each in wanted if each not in found]:
-        sent = await requests.send(namespace, allowed)
-        for request, result in zip(allowed, sent.results, strict=True):
+        fresh = [each for each in allowed if not each.is_repeat]
+        sent = await requests.send(namespace, fresh)
+        for request, result in zip(fresh, sent.results, strict=True):
             if result != "sent":
                 found[request] = Outcome(request, result)
+        found |= await _recorded(namespace, allowed)
         follower = _Follower(
             namespace, sent, [each for each in allowed if each not in found], clock
         )
         await follower.follow(timeout, stop or asyncio.Event())
         found.update((each.request, each) for each in follower.outcomes)
     return [found[each] for each in wanted]
+
+
+async def _recorded(namespace: Namespace, wanted: list[Request]) -> dict[Request, Outcome]:
+    """The outcomes that an earlier request with the same subject has had already."""
+    found = {
+        each: Outcome(each, "taken", was_heard=True)
+        for each in wanted
+        if each.action == "snapshot" and each.is_repeat
+    }
+    aborts = {each.subject: each for each in wanted if each.action == "abort"}
+    for incident in await read_incidents(namespace, list(aborts)):
+        request, event = aborts[incident.id], incident.event(incident.outcome or "abort_failed")
+        if result := _RESULTS["abort"].get(event.get("type", "")):
+            found[request] = Outcome(request, result, incident.base | event, was_heard=True)
+    return found
 
 
 class _Follower:
@@ -90,7 +108,7 @@ class _Follower:
     ) -> None:
         self._namespace = namespace
         self._sent = sent
-        self._pending = {each.subject: _Pending(each) for each in waiting}
+        self._pending = {each.subject: _Pending(each, each.is_repeat) for each in waiting}
         self._clock = clock
         self._began = clock()
         self.outcomes: list[Outcome] = []
@@ -123,7 +141,11 @@ class _Follower:
                 result = _RESULTS[request.action].get(event.get("type", ""))
                 if request.action == "snapshot" and change.wants_export:
                     result = "taken"
-                if result is not None:
+                # A second command for a run that the first has aborted is answered with `ended`.
+                is_late = (
+                    result == "ended" and pending.likely and pending.likely.result == "aborted"
+                )
+                if result is not None and not is_late:
                     pending.likely = Outcome(request, result, event, pending.was_heard)
                     # A command that came too late opens no incident, so no event will follow.
                     pending.settle_at = self._clock() + (settle_seconds if change.base else 0)

@@ -72,7 +72,9 @@ class Question:
 
 class Answered(NamedTuple):
     is_taken: bool
-    """False if an earlier answer stands, or the time had run out."""
+    """False if another answer stands, or the time had run out."""
+    is_repeat: bool
+    """The same person had given this answer already. Their first reason stands."""
     question: Question
 
 
@@ -156,7 +158,11 @@ async def answer_question(
         return None
     outcome = "approved" if approves else "denied"
     is_taken, row = await _run(namespace, "answer", id, outcome, by, reason)
-    return Answered(bool(is_taken), _parsed(*row)) if row else None
+    if not row:
+        return None
+    question = _parsed(*row)
+    is_repeat = not is_taken and (question.state, question.by) == (outcome, by)
+    return Answered(bool(is_taken) or is_repeat, is_repeat, question)
 
 
 async def _run(namespace: Namespace, *arguments: str | bytes | int) -> Any:

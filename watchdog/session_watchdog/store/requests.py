@@ -24,11 +24,15 @@ class Request:
     summary: str
     subject: str = field(default_factory=lambda: os.urandom(10).hex())
     """The id of the incident that an abort opens, and of the snapshot."""
+    is_repeat: bool = False
+    """The agent has acted on an earlier request with this subject, so this one is not sent."""
+    attempt: str = ""
+    """Tells apart the commands of one subject, so that each sender withdraws only its own."""
     beat_before: str = ""
     """The number of the holder's last beat before this was sent."""
 
     def for_script(self) -> Json:
-        id = f"{self.subject}.{self.action}"
+        id = f"{self.subject}.{self.action}{self.attempt}"
         command = {
             "id": id,
             "incident": self.subject,
@@ -88,8 +92,9 @@ async def _in_batches(
 
 
 async def send(namespace: Namespace, requests: Sequence[Request]) -> Sent:
-    """There must be at least one."""
-    replies = await _in_batches(namespace, _REQUEST, requests)
+    replies = await _in_batches(namespace, _REQUEST, requests) or [
+        await namespace.run(_REQUEST, NO_TOKEN, "[]")
+    ]
     results = [each for _, _, batch in replies for each in batch]
     for request, (_, *beat) in zip(requests, results, strict=True):
         request.beat_before = b"".join(beat).decode(errors="replace")

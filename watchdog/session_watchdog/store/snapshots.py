@@ -21,3 +21,7 @@ async def snapshot_ids(namespace: Namespace, prefix: str) -> set[str]:
         found.update(id.decode(errors="replace") for id in ids if id.startswith(prefix.encode()))
         start += _IDS_A_PAGE
     return found
+
+
+async def has_snapshot(namespace: Namespace, id: str) -> bool:
+    return bool(await namespace.client.hexists(namespace.keys("snapshots"), id))

@@ -22,12 +22,15 @@ async def carry(request: web.Request) -> web.Response:
     site, here = request.app[SITE], watched(request)
     action: Action = "abort" if request.match_info["action"] == "abort" else "snapshot"
     session = inputs.session_id(named or request.query.get("session", ""))
-    run = request.query.get("run")
+    runs = set(request.query.getall("run", ()))
+    key = request.headers.get("Idempotency-Key", "").encode(errors="replace").hex()
     timeout = inputs.number(request, "timeout", WAIT_SECONDS, WAIT_SECONDS_MAX)
-    here.log_action(request, f"{action}_requested", session=session, run=run)
-    wanted, _ = await orders.requests_for(here.namespace, action, session, run)
+    here.log_action(
+        request, f"{action}_requested", session=session, run=", ".join(sorted(runs)) or None
+    )
+    wanted, _ = await orders.requests_for(here.namespace, action, session, runs, key)
     if not wanted:
-        raise inputs.Refusal(404, orders.none_live(here.namespace, session, run))
+        raise inputs.Refusal(404, orders.none_live(here.namespace, session, runs))
     try:
         outcomes = await carry_out(here.namespace, wanted, timeout, site.stopping)
     except REDIS_ERRORS as error:

@@ -52,9 +52,9 @@ async def answer(request: web.Request) -> web.Response:
         raise inputs.Refusal(400, str(error)) from None
     if answered is None:
         raise _missing(request)
-    is_taken, question = answered
+    is_taken, is_repeat, question = answered
     facts = {"request_id": id, "approves": approves, "by": by, "taken": is_taken}
-    here.log_action(request, "request_answered", **facts)
+    here.log_action(request, "request_answered", **facts, repeat=is_repeat)
     if not is_taken:
         raise inputs.Refusal(409, f"This answer was not taken. The request {question.standing}.")
     return reply(question.as_json())
