@@ -50,9 +50,20 @@ def is_users(frame: FrameType, package: str) -> bool:
     return whose == "user" or (whose == "library" and module_of(frame).partition(".")[0] == package)
 
 
+class Place(str):
+    """`agent.py:57 in answer`. Files can share a name, so it also keeps the whole path."""
+
+    file: str
+
+    @classmethod
+    def of(cls, file: str, line: int, function: str) -> "Place":
+        place = cls(f"{os.path.basename(file)}:{line} in {function}")
+        place.file = file
+        return place
+
+
 def place(frame: FrameType) -> str:
-    code = frame.f_code
-    return f"{os.path.basename(code.co_filename)}:{frame.f_lineno} in {code.co_name}"
+    return Place.of(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
 
 
 def users_place(frames: Sequence[FrameType], package: str) -> str | None:

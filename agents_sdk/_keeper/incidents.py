@@ -16,7 +16,7 @@ from agents_sdk._keeper.leases import Lease, identity
 from agents_sdk._keeper.outbox import Outbox
 from agents_sdk._keeper.settings import Settings
 from agents_sdk._snapshot.build import brief, snapshot_text, take_snapshot
-from agents_sdk._snapshot.masking import shown_name
+from agents_sdk._snapshot.place import place_fields
 from agents_sdk._state import Run
 from agents_sdk.wire import Json, derived_id
 
@@ -167,6 +167,7 @@ class Incidents:
             "summary": account.summary,
             "step": stop.step,
             "stuckAt": stop.stuck_at,
+            "stuckFile": (account.snapshot or {}).get("stuckFile"),
         }
         incident = _Incident(stop.incident_id, cause, None, None, taken=account.snapshot)
         case = self._cases.setdefault(run.number, _Case())
@@ -262,7 +263,8 @@ class Incidents:
             else:
                 blocker = self._blocker(lease)
                 snapshot, place = take_snapshot(run, scope, self._census, heading, blocker)
-            cause["stuckAt"] = cause.get("stuckAt") or (place and shown_name(place))
+            if not cause.get("stuckAt"):
+                cause |= place_fields(place)
             report = self._report_of("snapshot", run, incident, standalone=standalone)
             if self._outbox.upload(report, incident.id, snapshot):
                 return

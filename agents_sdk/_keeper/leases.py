@@ -11,6 +11,7 @@ from agents_sdk._keeper.loops import LoopWatch
 from agents_sdk._keeper.outbox import Outbox
 from agents_sdk._keeper.pauses import Freezes, credited_deadline, merged
 from agents_sdk._snapshot.masking import MASK, is_secret_key, shown_name
+from agents_sdk._snapshot.place import place_fields
 from agents_sdk._state import Run, Scope
 from agents_sdk.wire import Json, encode
 
@@ -138,7 +139,7 @@ class Leases:
         else:
             scope = limits.stalled_scope(limit.scope, scopes)
             place = self._blocking_place(lease) or self._census.place_of(scope)
-        return place and shown_name(place)
+        return place
 
     def _blocking_place(self, lease: Lease) -> str | None:
         """The task that blocks the loop need not be one that the session waits for."""
@@ -183,7 +184,7 @@ class Leases:
             optional["status"] = "BLOCKED"
             optional["limits"] = [_limit_facts(limit, scopes) for limit in overdue]
             optional["dueAt"], optional["seenAt"] = ceil_ms(run.deadline), floor_ms(now)
-            optional["stuckAt"] = lease.stuck_at
+            optional |= place_fields(lease.stuck_at)
             optional["blocksLoop"] = run.stands_in or (lease.loop and lease.loop.is_blocked_by(run))
         record.update((name, value) for name, value in optional.items() if value)
         return record

@@ -13,6 +13,7 @@ from agents_sdk._keeper.outbox import Outbox
 from agents_sdk._keeper.pauses import Freezes
 from agents_sdk._locks import Acquisition, UnsizedSemaphore
 from agents_sdk._snapshot.masking import shown_name
+from agents_sdk._snapshot.place import place_fields
 from agents_sdk._state import Hold, LockFacts, Run, Scope, Strand
 from agents_sdk.wire import Json, derived_id, encode
 
@@ -126,7 +127,7 @@ class Waits:
             "progressAt": floor_ms(run.progress_at()),
             # After a pause the entry differs, so a cycle must stand its second anew.
             "pausedUntil": floor_ms(max(froze_until, loop.last_pause_end if loop else 0.0)),
-            "stuckAt": place and shown_name(place),
+            **place_fields(place),
         }
 
     def _blocking_waits(self, lease: Lease, leaves: list[Scope]) -> list[Scope]:

@@ -12,6 +12,7 @@ from agents_sdk._keeper import limits
 from agents_sdk._keeper.leases import Lease, Leases, identity
 from agents_sdk._keeper.outbox import Outbox
 from agents_sdk._snapshot.masking import shown_name
+from agents_sdk._snapshot.place import place_fields
 from agents_sdk._state import Run, Task
 from agents_sdk.wire import derived_id
 
@@ -122,7 +123,7 @@ class Warnings:
         quiet: float,
         summary: str,
     ) -> None:
-        place = place and shown_name(place)
+        where = place_fields(place)
         self._outbox.report(
             {
                 "kind": "warning",
@@ -132,10 +133,10 @@ class Warnings:
                 "cause": {
                     "reason": reason,
                     "step": step,
-                    "stuckAt": place,
+                    **where,
                     "inactiveMs": max(limits.floor_ms(quiet), 0),
                     "summary": summary,
                 },
             }
         )
-        self.tell(run, StallWarning(reason, step, place, summary))
+        self.tell(run, StallWarning(reason, step, where["stuckAt"], summary))

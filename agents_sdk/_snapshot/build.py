@@ -15,6 +15,7 @@ from agents_sdk._inspect import frames, processes, tasks
 from agents_sdk._inspect.census import Census, Worker, stuck_at, stuck_worker
 from agents_sdk._snapshot.extras import budget_part, guards_part
 from agents_sdk._snapshot.masking import shown, shown_name
+from agents_sdk._snapshot.place import place_fields
 from agents_sdk._snapshot.trimming import encoded_within_limit, fold_frames
 from agents_sdk._state import DEAD_TASKS_MAX, Run, Scope, Task
 from agents_sdk.wire import SNAPSHOT_VERSION, Json
@@ -77,8 +78,10 @@ def snapshot_body(
         "time": datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z"),
         "python": _PYTHON,
         "ageMs": _ms(now - run.root.began),
-        "stuckAt": place and shown_name(place),
-        "openSteps": [_open_step(each, now) for each in scopes[:_ITEMS_MAX]],
+        **place_fields(place),
+        "openSteps": [
+            _open_step(each, now) | {"stalled": each is scope} for each in scopes[:_ITEMS_MAX]
+        ],
         "recentSteps": [
             {
                 "name": shown_name(name or ""),
