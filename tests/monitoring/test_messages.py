@@ -274,3 +274,12 @@ def test_bad_urls_are_refused_and_not_repeated(read, words):
     with pytest.raises(BadUrls, match=words) as caught:
         read()
     assert "secret" not in str(caught.value)
+
+
+def test_files_that_share_a_name_are_separate_places(desk):
+    desk.hear("deadlock_detected", 1, stuckFile="/srv/billing/agent.py")
+    assert desk.message().title == f"Watchdog: 1 session hung at {LINE}"
+    desk.hear("deadlock_detected", 2, stuckFile="/srv/search/agent.py")
+    message = desk.message()
+    assert message.title == f"Watchdog: 1 session hung at search/{LINE}"
+    assert "Still open elsewhere: 1 incident." in message.body

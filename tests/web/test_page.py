@@ -10,13 +10,25 @@ from urllib.parse import quote
 import psutil
 import pytest
 
-from support.dashboard import TOKEN, Dashboard, Foreign, hold
+from support.dashboard import TOKEN, Dashboard, Foreign, hold, logged
 from support.servers import program
 from support.waiting import PATIENCE
 
 MARKUP = '<img src=x onerror="document.title=1">'
 CHROME_ON_MACOS = "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome"
 ONLY_LOOPBACK = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
+
+# However slow the machine, no time then passes between two presses.
+NO_TIMERS = "() => { window.setTimeout = () => 0 }"
+LEFT_EDGES = """(element, words) => words.map((word) => {
+    const walker = document.createTreeWalker(element, NodeFilter.SHOW_TEXT);
+    const holds = (node) => node.data.includes(word) && !node.parentElement.closest(".about");
+    while (!holds(walker.nextNode()));
+    const [range, at] = [new Range(), walker.currentNode.data.indexOf(word)];
+    range.setStart(walker.currentNode, at);
+    range.setEnd(walker.currentNode, at + word.length);
+    return range.getBoundingClientRect().left;
+})"""
 
 AGENT = f"""
     wd, locks = Watchdog(service="shop"), {{name: asyncio.Lock() for name in "xyz"}}
@@ -297,8 +309,10 @@ def test_a_session_is_found_and_aborted_by_keyboard_alone(page, site, watchdog, 
     keys.press("Enter")
     expect(page.get_by_role("dialog")).to_have_count(0)
     assert "abort_requested" not in site.daemon.log, "Enter alone must cancel"
-    for key in ("Enter", "Tab", "Enter"):
+    for key in ("Enter", "Tab"):
         keys.press(key)
+    expect(page.locator("dialog button:focus")).to_be_enabled()
+    keys.press("Enter")
     expect(page.locator(".toast.good").last).to_contain_text("Aborted '..'")
     assert reasons.get(timeout=PATIENCE) == "operator"
     expect(rows).to_have_count(0)
@@ -423,3 +437,182 @@ def test_an_outage_shows_as_stale_data_and_never_as_an_empty_list(page, private_
     expect(banner.first).to_contain_text("No daemon is watching")
     site.daemon.kill()
     expect(banner.first).to_contain_text(re.compile("This data is stale.*does not answer"))
+
+
+def test_a_double_tap_or_a_held_enter_never_confirms(page, site, watchdog, expect):
+    Foreign(site.stack, "hasty").ask("hasty")
+    hold(site.stack, watchdog, "hasty")
+    page.evaluate("localStorage.setItem('session-watchdog 1 name', 'Ann')")
+    dialog = page.locator("dialog")
+    yes = dialog.locator("button[value=yes]")
+    for path, verb in (("requests/hasty", "Approve"), ("sessions?q=hasty", "Abort")):
+        page.goto(f"{site.url}#/{path}")
+        opener = page.locator("main").get_by_role("button", name=verb)
+        opener.focus()
+        page.keyboard.down("Enter")
+        page.keyboard.down("Enter")
+        expect(yes).to_be_enabled()
+        page.keyboard.down("Enter")
+        page.keyboard.up("Enter")
+        box = yes.bounding_box()
+        page.keyboard.press("Escape")
+
+        # As on a phone, where the confirmation can come up under the finger.
+        place = f"position: fixed; z-index: 9; left: {box['x']}px; top: {box['y']}px"
+        opener.evaluate("(button, place) => (button.style.cssText = place)", place)
+        page.evaluate(NO_TIMERS)
+        page.mouse.click(box["x"] + 9, box["y"] + 9, click_count=3)
+        page.keyboard.press("Enter" if verb == "Approve" else "Shift")
+        expect(yes).to_be_disabled()
+        page.reload()
+    assert site.get("/api/requests/hasty")["state"] == "pending"
+    assert not logged(site.daemon, "abort_requested", session="hasty")
+
+
+def losing_replies(page, pattern, count):
+    """Each of the first `count` requests reaches the daemon, and its reply does not come back."""
+    left = iter(range(count))
+
+    def lose(route):
+        if next(left, None) is None:
+            route.continue_()
+        else:
+            route.fetch()
+            route.abort()
+
+    return page.route(pattern, lose)
+
+
+def test_an_action_whose_reply_is_lost_is_done_once_and_told_truly(page, site, watchdog, expect):
+    def confirm(path, verb):
+        page.goto(f"{site.url}#/{path}")
+        page.locator("main").get_by_role("button", name=verb).click()
+        if verb == "Approve":
+            page.get_by_label("Your name").fill("Ann")
+        page.locator("dialog").get_by_role("button", name=verb).click()
+
+    page.reload()
+    foreign, toast = Foreign(site.stack, "lossy"), page.locator(".toast").last
+    for id, lost, tone, words in (
+        ("lost1", 1, "good", "The request of job is approved."),
+        ("lost3", 3, "warn", "The answer may have taken effect."),
+    ):
+        foreign.ask(id)
+        with losing_replies(page, "**/approve*", lost):
+            confirm(f"requests/{id}", "Approve")
+            expect(toast).to_contain_text(words)
+        expect(toast).to_have_class(f"toast {tone}")
+        expect(page.locator(".request .badge")).to_have_text("Approved")
+
+    hold(site.stack, watchdog, "lossy")
+    with losing_replies(page, "**/api/abort*", 1):
+        confirm("sessions?q=lossy", "Abort")
+        expect(toast).to_contain_text("Aborted 'lossy'")
+    assert len(site.logged("abort_requested", session="lossy")) == 2
+    assert site.get("/api/incidents", q="lossy")["total"] == 1
+
+
+def assert_in_order(element, *words):
+    lefts = element.evaluate(LEFT_EDGES, words)
+    assert lefts == sorted(lefts), list(zip(words, lefts, strict=True))
+
+
+def test_right_to_left_text_reorders_nothing_around_it(page, site, expect):
+    one, two, three = "שלום", "مرحبا", "עולם"
+    page.set_viewport_size({"width": 1400, "height": 700})
+    foreign = Foreign(site.stack, "bidi")
+    foreign.hello |= {"host": one, "pid": 4411}
+    foreign.file([{"id": three, "labels": {one: two}}])
+    page.goto(f"{site.url}#/sessions?service=bidi")
+    assert_in_order(page.locator("td[data-name=Service]"), one, "4411")
+    assert_in_order(page.locator(".label"), one, "=", two)
+
+    foreign.ask("bidi", f"Pay {one} 500 of 900?", {"to": [{two: three}], "note": f"{one} ok {two}"})
+    page.goto(f"{site.url}#/requests/bidi")
+    page.get_by_role("button", name="Approve").click()
+    for where in (page.locator(".request"), page.locator("dialog")):
+        assert_in_order(where, "Pay", one, "500", "900")
+        assert_in_order(where.locator("pre").first, two, ":", three)
+        assert_in_order(where.locator("pre").last, two, "ok", one)  # It reads from the right.
+    page.keyboard.press("Escape")
+    site.send("POST", "/api/requests/bidi/deny", {"by": one, "reason": two})
+    expect(footer := page.locator(".request footer")).to_contain_text(two)
+    assert_in_order(footer, "By", one, two)
+
+    summary = f"'{one}-7' waits for '{two}', 30 s."
+    report = {"kind": "opened", "incident": "bidi", "run": 1, "session": {"id": three}}
+    foreign.send(["report", json.dumps(report | {"cause": {"reason": "x", "summary": summary}})])
+    site.wait("/api/incidents", lambda got: got["total"], service="bidi")
+    page.goto(f"{site.url}#/incidents/bidi")
+    assert_in_order(page.locator(".hero p"), "7", one, "waits", two, "30")
+
+
+def test_a_session_has_no_more_time_left_than_its_request(page, site, expect):
+    site.stack.agent("""
+        from agents_sdk.workflow import ask
+
+        with Watchdog().session("patient") as s:
+            ask(s, "go", "Go on?", timeout=600)
+    """)
+    site.stack.alerts.wait("input_needed", sessionId="patient")
+    site.wait("/api/sessions", lambda got: got["total"], q="patient", status="waiting")
+    page.goto(f"{site.url}#/sessions?q=patient")
+    expect(cell := page.locator("td[data-name='Time left']")).to_be_visible()
+    assert cell.inner_text().startswith("9m")
+    (run,) = json.loads(site.stack.cli("ps", "--json", "--session", "patient").stdout)
+    assert 540_000 < run["timeLeftMs"] <= 600_000
+
+
+def test_quiet_for_goes_on_until_the_incident_ends(page, site, expect):
+    foreign = Foreign(site.stack, "quiet", clock=35_000)
+    limits = [{"kind": "idle", "limitMs": 30_000, "progressAt": 5_000}]
+    foreign.file([{"id": "quiet", "observe": True, "limits": limits}], 0)
+    id = site.stack.alerts.wait("deadlock_detected", service="quiet")["incidentId"]
+    page.goto(f"{site.url}#/incidents/{id}")
+    expect(facts := page.locator(".facts")).to_contain_text(
+        re.compile(r"Quiet for(3[1-9]|[45]\d)s")
+    )
+    foreign.send(["report", json.dumps({"kind": "recovered", "incident": id})])
+    expect(facts).to_contain_text("Was quiet for30s, when this opened")
+
+
+def test_files_and_steps_that_share_a_name_are_told_apart(page, site, expect):
+    site.stack.agent("""
+        import pathlib, runpy
+
+        wd = Watchdog(service="twins")
+
+        async def busy(s):
+            with s.step("fetch", idle=600):
+                await asyncio.Event().wait()
+
+        async def hang(team):
+            file = pathlib.Path(__file__).parent / team / "tools.py"
+            file.parent.mkdir()
+            file.write_text("async def run(event):\\n    await event.wait()")
+            run = runpy.run_path(str(file))["run"]
+            async with wd.session(team) as s, asyncio.TaskGroup() as tasks:
+                tasks.create_task(busy(s))
+                await asyncio.sleep(0.05)
+                with s.step("fetch", idle=0.2):
+                    await run(asyncio.Event())
+
+        async def main():
+            await asyncio.gather(hang("billing"), hang("search"), return_exceptions=True)
+
+        asyncio.run(main())
+    """).finish()
+    site.wait("/api/incidents", lambda got: got["total"] == 2, service="twins", state="closed")
+    names = ["billing/tools.py:2 in run", "search/tools.py:2 in run"]
+    page.goto(f"{site.url}#/incidents?service=twins")
+    expect(headings := page.locator(".group h2")).to_have_text([re.compile("/tools")] * 2)
+    assert sorted(headings.all_inner_texts()) == names
+    listed = site.stack.cli("incidents", "--service", "twins").stdout
+    assert all(f"{name}  1 incident" in listed for name in names)
+
+    page.get_by_role("link", name=names[0]).click()
+    expect(page.locator(".step .name")).to_have_text(["fetch", "fetch"])
+    expect(page.locator("li.stalled")).to_contain_text(["idle limit 200ms"])
+    expect(page.locator("li.stalled")).to_have_count(1)
+    page.get_by_role("link", name="All incidents at this line").click()
+    expect(page.locator("tbody tr")).to_have_text([re.compile("^billing")])

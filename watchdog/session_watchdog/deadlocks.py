@@ -34,6 +34,7 @@ class Entry:
     """Set only if the run does nothing but wait."""
     progress_at_ms: int | None
     stuck_at: str | None
+    stuck_file: str | None
 
     @classmethod
     def parse(cls, run_id: bytes, raw: bytes) -> "Entry":
@@ -61,6 +62,7 @@ class Entry:
             records.optional(facts, "key", str),
             records.optional(facts, "progressAt", int),
             records.optional(facts, "stuckAt", str),
+            records.optional(facts, "stuckFile", str),
         )
 
 
@@ -169,7 +171,12 @@ class DeadlockFinder:
             None if progress_at_ms is None else max(run.holder.clock_ms - progress_at_ms, 0)
         )
         cause = Cause(
-            "wait_cycle", "\n".join(lines), knot.cycle[0][1].what, entry.stuck_at, inactive_ms
+            "wait_cycle",
+            "\n".join(lines),
+            knot.cycle[0][1].what,
+            entry.stuck_at,
+            inactive_ms,
+            entry.stuck_file,
         )
         # A pause refiles the same waits, and must not make a second incident of them.
         conditions = sorted(f"{n.run_id} {self._entries[n.run_id].condition}" for n in knot.members)
@@ -190,7 +197,7 @@ def _warning(id: str, entry: Entry, edge: Edge, runs: dict[str, Run]) -> Guarded
     run = runs[entry.node.run_id]
     summary = f"{run.session_id!r} waits for {edge.what!r} from {edge.session!r}, which has ended."
     waited_ms = None if edge.since_ms is None else max(run.holder.clock_ms - edge.since_ms, 0)
-    cause = Cause("orphaned_wait", summary, edge.what, entry.stuck_at, waited_ms)
+    cause = Cause("orphaned_wait", summary, edge.what, entry.stuck_at, waited_ms, entry.stuck_file)
     command = Command(
         run.holder.id, {"action": "warn", "run": run.number, "cause": cause.as_json()}
     )

@@ -67,6 +67,7 @@ def base(
         "stagnantStep": cause and cause.step,
         "inactiveDurationMs": cause and cause.inactive_ms,
         "stuckAt": cause and cause.stuck_at,
+        "stuckFile": cause and cause.stuck_file,
     }
 
 

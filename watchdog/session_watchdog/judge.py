@@ -39,7 +39,14 @@ def judge(run: Run, deadline_ms: int) -> Verdict | None:
     )
     inactive_ms = None if limit.progress_at_ms is None else max(clock_ms - limit.progress_at_ms, 0)
     reason = "loop_blocked" if run.blocks_loop else _REASONS.get(limit.kind, "no_progress")
-    cause = Cause(reason, _summary(run, limit, inactive_ms), limit.step, run.stuck_at, inactive_ms)
+    cause = Cause(
+        reason,
+        _summary(run, limit, inactive_ms),
+        limit.step,
+        run.stuck_at,
+        inactive_ms,
+        run.stuck_file,
+    )
     return Verdict(run, derived_id(run.id, "stall", run.stall), cause, limit.key)
 
 
@@ -58,7 +65,7 @@ def judge_silence(run: Run, last_beat: int, silent_ms: int) -> Verdict:
     )
     if holder.death:
         summary = f"Process {holder.pid} on {holder.host} {holder.death}.{step}"
-    cause = Cause("process_silent", summary, run.step, run.stuck_at, silent_ms)
+    cause = Cause("process_silent", summary, run.step, run.stuck_at, silent_ms, run.stuck_file)
     return Verdict(run, derived_id(run.id, "silent", last_beat), cause, "silent")
 
 

@@ -1,16 +1,69 @@
 """Where a session stuck: the place that incidents are grouped by, and the code on that line."""
 
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
 from agents_sdk.wire import Json
 
 
-def place_of(incident: Json) -> str:
+class Place(NamedTuple):
     """Many sessions parked in one place are one problem."""
+
+    name: str
+    folder: str = ""
+    """That of its file, since `name` has only the file's own name."""
+
+    def __str__(self) -> str:
+        return f"{self.folder}/{self.name}" if self.folder else self.name
+
+
+def place_of(incident: Json) -> Place:
     if incident["stuckAt"]:
-        return str(incident["stuckAt"])
+        return Place(incident["stuckAt"], folder_of(incident["stuckFile"]))
     if incident["reason"] == "process_silent":
-        return f"Process {incident['pid']} on {incident['host']}"
+        return Place(f"Process {incident['pid']} on {incident['host']}")
     step = f", in {incident['stagnantStep']}" if incident["stagnantStep"] else ""
-    return f"No known line{step}"
+    return Place(f"No known line{step}")
+
+
+def folder_of(file: str | None) -> str:
+    return (file or "").replace("\\", "/").rpartition("/")[0]
+
+
+def short_names(places: Iterable[Place]) -> dict[Place, str]:
+    """Each with as few of its folders as tell it from the others."""
+    names: dict[Place, str] = {}
+    left, depth = set(places), 0
+    while left:
+        tried = {each: _with_folders(each, depth) for each in left}
+        counts = Counter(tried.values())
+        names |= {p: name for p, name in tried.items() if counts[name] == 1 or name == str(p)}
+        left, depth = left - names.keys(), depth + 1
+    return names
+
+
+def _with_folders(place: Place, depth: int) -> str:
+    folders = place.folder.split("/")[-depth:] if depth and place.folder else []
+    return "/".join([*folders, place.name])
+
+
+def stalled_step(snapshot: Json) -> int | None:
+    """Its index in `openSteps`. Of steps that share the name, and where the snapshot does not mark
+    one, it is the one past its limit, or else the innermost and quietest."""
+
+    def number(value: object) -> float:
+        return value if isinstance(value, int | float) else 0
+
+    def likelihood(step: Json) -> tuple[float, ...]:
+        quiet, age = number(step.get("inactiveMs")), number(step.get("ageMs"))
+        is_idle = 0 < number(step.get("idleMs")) <= quiet
+        is_late = 0 < number(step.get("timeoutMs")) <= age
+        return step.get("stalled") is True, is_idle or is_late, number(step.get("depth")), quiet
+
+    steps = objects(snapshot, "openSteps")
+    named = (n for n, step in enumerate(steps) if step.get("name") == snapshot.get("stagnantStep"))
+    return max(named, key=lambda n: likelihood(steps[n]), default=None)
 
 
 def objects(document: Json, name: str) -> list[Json]:

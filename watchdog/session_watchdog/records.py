@@ -175,6 +175,7 @@ class Run:
     due_at_ms: int | None = None
     seen_at_ms: int | None = None
     """When its limit ran out, and when its holder saw that."""
+    stuck_file: str | None = None
 
     @property
     def id(self) -> str:
@@ -207,6 +208,7 @@ class Run:
             _name(record, "traceId"),
             optional(record, "dueAt", int),
             optional(record, "seenAt", int),
+            optional(record, "stuckFile", str),
         )
 
 
@@ -219,6 +221,7 @@ class Cause:
     step: str | None = None
     stuck_at: str | None = None
     inactive_ms: int | None = None
+    stuck_file: str | None = None
 
     @classmethod
     def parse(cls, facts: Json) -> "Cause":
@@ -228,6 +231,7 @@ class Cause:
             optional(facts, "step", str),
             optional(facts, "stuckAt", str),
             optional(facts, "inactiveMs", int),
+            optional(facts, "stuckFile", str),
         )
 
     def as_json(self) -> Json:
@@ -236,5 +240,6 @@ class Cause:
             "summary": self.summary,
             "step": self.step,
             "stuckAt": self.stuck_at,
+            "stuckFile": self.stuck_file,
             "inactiveMs": self.inactive_ms,
         }

@@ -10,7 +10,7 @@ from agents_sdk.wire import Json
 from session_watchdog.cli.incident_view import outcome_of
 from session_watchdog.cli.layout import GAP, shown, span
 from session_watchdog.cli.stack_view import count
-from session_watchdog.places import place_of
+from session_watchdog.places import Place, place_of, short_names
 
 _GROUPS_MAX = 20
 _ROWS_A_GROUP_MAX = 3
@@ -18,10 +18,11 @@ _ROWS_A_GROUP_MAX = 3
 
 def print_groups(incidents: list[Json], unfold: bool) -> None:
     """`incidents` come latest first. That order stays, except that open ones go ahead."""
-    by_place: dict[str, list[Json]] = {}
+    by_place: dict[Place, list[Json]] = {}
     for each in sorted(incidents, key=lambda each: each["state"] != "open"):
-        by_place.setdefault(shown(place_of(each)), []).append(each)
-    groups = list(by_place.items())
+        by_place.setdefault(place_of(each), []).append(each)
+    names = short_names(by_place)
+    groups = [(shown(names[place]), members) for place, members in by_place.items()]
     lines: list[str] = []
     now = datetime.now(UTC)
     for place, members in groups if unfold else groups[:_GROUPS_MAX]:

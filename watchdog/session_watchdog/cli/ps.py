@@ -9,6 +9,12 @@ from session_watchdog.cli.options import with_settings
 from session_watchdog.settings import Settings
 from session_watchdog.store.client import Namespace
 from session_watchdog.store.presence import is_watched
+from session_watchdog.store.questions import (
+    left_by_run,
+    may_be_asking,
+    question_pages,
+    within_request,
+)
 from session_watchdog.store.sessions import STATUSES, session_pages
 
 
@@ -46,6 +52,11 @@ def ps(
                 runs = (each.as_json() for each in page.items)
                 found += [each for each in runs if matches(each, labels, **wanted)]
         common.warn_skipped(skipped)
+        if as_json and any(map(may_be_asking, found)):
+            left = left_by_run(
+                [each async for page in question_pages(namespace) for each in page.items]
+            )
+            found = [within_request(each, left.get(each["runId"])) for each in found]
         return found, await is_watched(namespace)
 
     runs, watched = common.with_redis(settings, read)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from agents_sdk.wire import SNAPSHOT_VERSION, Json
 from session_watchdog.cli.layout import Lines, Part, shown, span, text
 from session_watchdog.cli.stack_view import add_stack, count
-from session_watchdog.places import objects, stuck_code
+from session_watchdog.places import objects, stalled_step, stuck_code
 
 _STACKS_MAX = 8
 _ROWS_MAX = 10
@@ -140,6 +140,7 @@ def _open_steps(lines: Lines, snapshot: Json, unfold: bool) -> None:
     # With many open, the quietest are the likeliest to matter.
     quietest = sorted(steps, key=lambda step: -_number(step.get("inactiveMs")))[:_ROWS_MAX]
     kept = steps if unfold else [s for s in steps if any(s is each for each in quietest)]
+    stalled = stalled_step(snapshot)
     lines.heading(("Open steps", "bold"))
     for step in kept:
         facts = [f"open {span(step.get('ageMs'))}", f"quiet {span(step.get('inactiveMs'))}"]
@@ -147,7 +148,7 @@ def _open_steps(lines: Lines, snapshot: Json, unfold: bool) -> None:
             if step.get(field) is not None:
                 facts.append(f"{name} {span(step[field])}")
         kind = {"wait": "waiting for ", "session": "child session "}.get(str(step.get("kind")), "")
-        is_stalled = step.get("name") == snapshot.get("stagnantStep")
+        is_stalled = stalled is not None and step is steps[stalled]
         lines.add(
             kind,
             (shown(step.get("name")), "bold yellow" if is_stalled else ""),

@@ -55,6 +55,7 @@ class Event:
     stagnant_step: str | None
     inactive_duration_ms: int | None
     stuck_at: str | None
+    stuck_file: str | None
     cycle: tuple[str, ...]
     request_id: str | None
     approved: bool | None
@@ -101,6 +102,7 @@ def typed(raw: Json) -> Event:
         stagnant_step=get("stagnantStep", str),
         inactive_duration_ms=get("inactiveDurationMs", int),
         stuck_at=get("stuckAt", str),
+        stuck_file=get("stuckFile", str),
         cycle=each("cycle", str),
         request_id=get("requestId", str),
         approved=get("approved", bool),

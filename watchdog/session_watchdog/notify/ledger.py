@@ -1,6 +1,7 @@
 """Turns events and the status into news, and remembers what is still wrong. It does no I/O."""
 
 from collections import Counter, OrderedDict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -11,6 +12,7 @@ from session_watchdog.mqtt.event import Event
 from session_watchdog.mqtt.status import Status
 from session_watchdog.notify.digest import HUNG, LOSS, OVER_BUDGET, WARNED, News, Notice, Request
 from session_watchdog.notify.text import inert
+from session_watchdog.places import Place, folder_of, short_names
 from session_watchdog.records import BadRecord
 
 OPEN_MAX = 20_000
@@ -128,9 +130,18 @@ def _news(what: str, event: Event) -> News:
     )
 
 
+def shown_places(places: Iterable[str]) -> dict[str, str]:
+    """Each without its folder, unless that tells it from another."""
+    parsed = {each: Place(*each.removeprefix("at ").split("\n", 1)) for each in places}
+    names = short_names(parsed.values())
+    return {each: f"at {names[p]}" if p.folder else each for each, p in parsed.items()}
+
+
 def _place(event: Event) -> str:
+    """Its words, and on a second line the folder of its file."""
     if event.stuck_at:
-        return f"at {_inert(event.stuck_at, _PLACE_MAX)}"
+        folder = _inert(folder_of(event.stuck_file)[-_PLACE_MAX:], 2 * _PLACE_MAX)
+        return f"at {_inert(event.stuck_at, _PLACE_MAX)}" + (f"\n{folder}" if folder else "")
     if event.reason == "process_silent":
         return f"on host {_name(event.host)}"
     return f"in step {_name(event.stagnant_step)}" if event.stagnant_step else "at no known line"

@@ -18,7 +18,7 @@ from session_watchdog.notify.digest import (
     Group,
     Request,
 )
-from session_watchdog.notify.ledger import Ledger
+from session_watchdog.notify.ledger import Ledger, shown_places
 from session_watchdog.notify.text import cut, inert
 from session_watchdog.terminal import printable
 
@@ -55,16 +55,17 @@ class Composer:
 
     def compose(self, digest: Digest, ledger: Ledger, characters_max: int) -> Message:
         still_open = ledger.open_by_place()
-        title = self.title(_headline(digest))
+        names = shown_places([*digest.groups, *still_open])
+        title = self.title(_headline(digest, names))
         # Many services count the title in.
         room = max(min(characters_max - len(title) - 2, BODY_MAX), 1)
         blocks = [notice.text for notice in digest.notices]
-        blocks += self._groups(digest, still_open, urgent=True)
+        blocks += self._groups(digest, still_open, names, urgent=True)
         blocks += map(self._request, digest.requests)
         if digest.more_requests:
             more = _many("{} more request{} for a decision", digest.more_requests)
             blocks.append(f"{more}: {self._command('requests')}")
-        blocks += self._groups(digest, still_open, urgent=False)
+        blocks += self._groups(digest, still_open, names, urgent=False)
         blocks += (f"{_asker(each)}: {each.key} was {each.answer}." for each in digest.answered)
         if digest.more_answered:
             blocks.append(_many("{} more request{} ended.", digest.more_answered))
@@ -91,11 +92,13 @@ class Composer:
                 body += f"\n{line}"
         return body
 
-    def _groups(self, digest: Digest, still_open: Counter[str], urgent: bool) -> Iterator[str]:
+    def _groups(
+        self, digest: Digest, still_open: Counter[str], names: dict[str, str], urgent: bool
+    ) -> Iterator[str]:
         """What is still stuck is urgent. What is over comes after the requests."""
         for place, group in sorted(digest.groups.items(), key=lambda each: _rank(each[1])):
             if bool(still_open[place]) == urgent:
-                yield "\n".join(self._group(place, group, still_open[place]))
+                yield "\n".join(self._group(names[place], group, still_open[place]))
 
     def _group(self, place: str, group: Group, still_open: int) -> Iterator[str]:
         counts = group.counts
@@ -132,13 +135,13 @@ class Composer:
         return f"{self.dashboard}#/{page}?namespace={quote(self.namespace, safe='')}"
 
 
-def _headline(digest: Digest) -> str:
+def _headline(digest: Digest, names: dict[str, str]) -> str:
     titles = [notice.title for notice in digest.notices]
     parts = [title for title in titles if title != LOSS][-1:]
     if digest.groups:
         worst, heading = _heading(_totals(digest))
         places = [p for p, group in digest.groups.items() if not worst or worst in group.counts]
-        parts.append(f"{heading} {places[0] if len(places) == 1 else 'in several places'}")
+        parts.append(f"{heading} {names[places[0]] if len(places) == 1 else 'in several places'}")
     if count := len(digest.requests) + digest.more_requests:
         parts.append(_many("{} request{} for a decision", count))
     if count := len(digest.answered) + digest.more_answered:

@@ -14,7 +14,7 @@ _INCIDENTS = operator_script("incidents")
 _EVENT = b"event:"
 _TEXT_FIELDS = (
     "sessionId", "runId", "service", "host", "phase", "traceId", "reason", "stagnantStep",
-    "stuckAt",
+    "stuckAt", "stuckFile",
 )  # fmt: skip
 
 

@@ -1,6 +1,6 @@
 """Agents' requests for a person: listing them, reading one, and answering one."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -120,6 +120,27 @@ async def question_pages(
         yield page
         if (cursor := page.cursor) is None:
             return
+
+
+def left_by_run(questions: Iterable[Question]) -> dict[str, int]:
+    """For each run that waits for an answer, the milliseconds until its first request expires."""
+    found: dict[str, int] = {}
+    for each in questions:
+        if each.left_ms is not None:
+            found[each.run.id] = min(each.left_ms, found.get(each.run.id, each.left_ms))
+    return found
+
+
+def may_be_asking(run: Json) -> bool:
+    return bool(run["status"] == "WAITING" or run["phase"] == "BLOCKED_WAITING")
+
+
+def within_request(run: Json, left_ms: int | None) -> Json:
+    """A run as JSON, with no more time left than its request has. Its lease outlasts the request,
+    so that running out of time is an answer and not an abort."""
+    if left_ms is None or run["timeLeftMs"] is None or not may_be_asking(run):
+        return run
+    return run | {"timeLeftMs": min(left_ms, run["timeLeftMs"])}
 
 
 async def questions_page(

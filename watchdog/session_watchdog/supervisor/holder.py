@@ -14,6 +14,7 @@ from agents_sdk._keeper.keeper import Keeper
 from agents_sdk._keeper.leases import Lease, Leases
 from agents_sdk._keeper.runner import Runner
 from agents_sdk._keeper.settings import Settings
+from agents_sdk._snapshot.place import place_fields
 from agents_sdk._state import Holder, Options, Run, Scope
 from agents_sdk.wire import Json
 from agents_sdk.wire.address import RedisAddress
@@ -62,7 +63,8 @@ class _Incidents(Incidents):
         run, cause, settings = lease.run, incident.cause, cast(_Settings, self._settings)
         view, about = settings.views.get(), settings.hello
         cause.setdefault("inactiveMs", max(limits.floor_ms(now - run.progress_at()), 0))
-        cause["stuckAt"] = cause.get("stuckAt") or view.stuck_at
+        if not cause.get("stuckAt"):
+            cause |= place_fields(view.stuck_at)
         heading = {
             "id": incident.id,
             "incidentId": None if standalone else incident.id,

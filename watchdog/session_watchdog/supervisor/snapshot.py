@@ -8,9 +8,10 @@ from datetime import UTC, datetime
 
 import psutil
 
-from agents_sdk._inspect.frames import origin
+from agents_sdk._inspect.frames import Place, origin
 from agents_sdk._inspect.processes import read_proc
 from agents_sdk._snapshot.masking import shown, shown_name
+from agents_sdk._snapshot.place import place_fields
 from agents_sdk._snapshot.trimming import encoded_within_limit, fold_frames
 from agents_sdk.wire import SNAPSHOT_VERSION, Json
 from session_watchdog.supervisor.stacks import Stacks, read_stacks, runs_python
@@ -51,7 +52,7 @@ class View:
             "time": datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z"),
             "takenBy": "supervisor",
             "python": None,
-            "stuckAt": self.stuck_at,
+            **place_fields(self.stuck_at),
             "openSteps": [],
             "recentSteps": [],
             "tasks": [],
@@ -106,7 +107,7 @@ def _place(thread: Json) -> str | None:
         return None
     frame = next((each for each in reversed(frames) if each["user"]), frames[-1])
     function = frame["function"].rpartition(".")[2]
-    return f"{os.path.basename(frame['file'])}:{frame['line']} in {function}"
+    return Place.of(frame["file"], frame["line"], function)
 
 
 def _process(process: psutil.Process) -> Json | None:

@@ -7,7 +7,7 @@ from datetime import datetime
 from sys import intern
 from typing import NamedTuple
 
-from session_watchdog.places import place_of
+from session_watchdog.places import Place, place_of
 from session_watchdog.store.client import Namespace
 from session_watchdog.store.incidents import Incident, incident_ids, incidents_page, read_incidents
 from session_watchdog.web.indexes.index import PAGE_ROWS, Index, searched_text
@@ -16,7 +16,7 @@ from session_watchdog.web.indexes.index import PAGE_ROWS, Index, searched_text
 _PRUNE_SECONDS = 30
 _SEARCHED = (
     "incidentId", "sessionId", "service", "host", "reason", "phase", "stagnantStep", "stuckAt",
-    "traceId",
+    "traceId", "runId",
 )  # fmt: skip
 
 
@@ -27,6 +27,8 @@ class Row(NamedTuple):
     at_ms: int
     id: str
     place: str
+    """With its folder."""
+    where: Place
     stuck_at: str | None
     standing: str
     """Its outcome, or `open` or `abort_failed`."""
@@ -88,11 +90,13 @@ class IncidentIndex(Index[str, Row]):
     def _note(self, incidents: Iterable[Incident]) -> None:
         for incident in incidents:
             facts = incident.as_json()
+            where = place_of(facts)
             self.rows[incident.id] = Row(
                 incident.outcome is None,
-                _milliseconds(incident.time),
+                milliseconds(incident.time),
                 incident.id,
-                intern(place_of(facts)),
+                intern(str(where)),
+                Place(*map(intern, where)),
                 facts["stuckAt"] and intern(facts["stuckAt"]),
                 intern(incident.outcome or ("abort_failed" if facts["abortFailed"] else "open")),
                 intern(facts["reason"] or ""),
@@ -107,7 +111,7 @@ class IncidentIndex(Index[str, Row]):
             self.rows.pop(id, None)
 
 
-def _milliseconds(timestamp: str) -> int:
+def milliseconds(timestamp: str) -> int:
     try:
         return round(datetime.fromisoformat(timestamp).timestamp() * 1000)
     except (ValueError, OverflowError):

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from aiohttp import web
 
 from agents_sdk.wire import Json
+from session_watchdog.places import short_names
 from session_watchdog.web import inputs
 from session_watchdog.web.indexes.incidents import Row
 from session_watchdog.web.routes.incidents import matching
@@ -29,24 +30,29 @@ async def listed(request: web.Request) -> web.Response:
     chosen = heapq.nlargest(window.stop, by_place.values(), key=max)[window.start :]
     largest = heapq.nlargest(_SERIES_MAX, by_place, key=lambda name: len(by_place[name]))
     everything = here.incidents.rows.values()
+    # Among all incidents, so that a filter or a page does not change a name.
+    names = {str(p): name for p, name in short_names(row.where for row in everything).items()}
+    bars = plot(rows, sorted(largest), round(time.time() * 1000))
     return web.json_response(
         {
-            "plot": plot(rows, sorted(largest), round(time.time() * 1000)),
+            "plot": bars | {"names": [names[each] for each in bars["places"]]},
             "services": dict(Counter(row.service for row in everything).most_common(_NAMES_MAX)),
             "reasons": dict(Counter(row.reason for row in everything).most_common(_NAMES_MAX)),
             "total": len(by_place),
             "incidents": len(rows),
             "open": sum(row.is_open for row in rows),
-            "groups": [await _group(here, members) for members in chosen],
+            "groups": [await _group(here, members, names[members[0].place]) for members in chosen],
             "index": here.incidents.as_json(),
         }
     )
 
 
-async def _group(here: Watched, members: list[Row]) -> Json:
+async def _group(here: Watched, members: list[Row], name: str) -> Json:
     latest = heapq.nlargest(_MEMBERS_MAX, members)
     return {
         "place": latest[0].place,
+        "name": name,
+        "stuckAt": latest[0].stuck_at,
         "line": await here.stuck_line([row.id for row in latest]),
         "count": len(members),
         "standings": Counter(row.standing for row in members),

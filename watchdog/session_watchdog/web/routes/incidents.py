@@ -5,17 +5,18 @@ import time
 
 from aiohttp import web
 
-from session_watchdog.places import stuck_code
+from session_watchdog.places import place_of, stalled_step, stuck_code
 from session_watchdog.store.client import REDIS_ERRORS
-from session_watchdog.store.incidents import read_incident
+from session_watchdog.store.incidents import Incident, read_incident
 from session_watchdog.store.sessions import entry_of, read_runs
 from session_watchdog.web import inputs
-from session_watchdog.web.indexes.incidents import Row
+from session_watchdog.web.indexes.incidents import Row, milliseconds
 from session_watchdog.web.indexes.index import holding
 from session_watchdog.web.routes.replies import reply
 from session_watchdog.web.site import watched
 
 FILTERS = "q", "state", "reason", "service", "place", "since", "offset", "limit"
+_STANDSTILLS = "no_progress", "process_silent", "loop_blocked", "wait_cycle"
 
 
 async def matching(request: web.Request) -> list[Row]:
@@ -65,9 +66,20 @@ async def one(request: web.Request) -> web.Response:
             "timeline": incident.timeline if incident else [],
             "snapshot": snapshot,
             "stuckCode": snapshot and stuck_code(snapshot),
+            "stalledStep": snapshot and stalled_step(snapshot),
+            "place": incident and str(place_of(incident.base)),
+            "quietMs": incident and _quiet_ms(incident),
             "run": runs[0].as_json() if runs else None,
         }
     )
+
+
+def _quiet_ms(incident: Incident) -> int | None:
+    """Until now, if the incident's being open shows that there has been no progress since."""
+    before, opened_ms = incident.base["inactiveDurationMs"], milliseconds(incident.time)
+    if incident.outcome or incident.base["reason"] not in _STANDSTILLS or before is None:
+        return None
+    return int(before) + max(round(time.time() * 1000) - opened_ms, 0) if opened_ms else None
 
 
 async def snapshot(request: web.Request) -> web.Response:

@@ -6,6 +6,7 @@ from collections import Counter
 from aiohttp import web
 
 from agents_sdk.wire import Json
+from session_watchdog.store.questions import may_be_asking, within_request
 from session_watchdog.store.sessions import STATUSES, LiveRun, entry_of
 from session_watchdog.web import inputs
 from session_watchdog.web.indexes.index import PAGE_ROWS, holding
@@ -34,10 +35,13 @@ async def listed(request: web.Request) -> web.Response:
         runs = await index.read([row.entry for row in chosen])
         if [each.status for each in runs] == [row.status for row in chosen]:
             break
+    items = [_as_json(here, each) for each in runs if not status or each.status in status]
+    if any(map(may_be_asking, items)):
+        await here.questions.refresh()
     return web.json_response(
         {
             "sessions": [
-                _as_json(here, each) for each in runs if not status or each.status in status
+                within_request(each, here.questions.left_ms(each["runId"])) for each in items
             ],
             "total": len(found),
             "statuses": {name: statuses[name] for name in STATUSES},

@@ -1,13 +1,17 @@
 // What an operator can do: abort, take and download a snapshot, approve and deny.
 
 import { getText, post } from "./api.js";
-import { h } from "./dom.js";
+import { h, ltr } from "./dom.js";
 import { value } from "./parts/context.js";
 import { confirm } from "./parts/dialog.js";
 import { toast } from "./parts/toast.js";
 import { current, href } from "./route.js";
 
 const NAME = "session-watchdog 1 name";
+// Longer than the daemon waits for an agent.
+const ORDER_MS_MAX = 55_000;
+
+const underWay = new Set();
 
 const acted = () => dispatchEvent(new Event("acted"));
 
@@ -25,35 +29,43 @@ export function runButtons(run) {
 }
 
 async function abort(run) {
-  const where = `${run.service}, pid ${run.pid} on ${run.host}`;
+  const where = [run.service, ", pid ", run.pid, " on ", run.host];
   const isSure = await confirm(
     ["Abort ", h("code", {}, run.sessionId), "?"],
-    h("p", {}, `Its work in ${where} is stopped, after a snapshot. The process runs on.`),
+    h("p", {}, "Its work in ", where, " is stopped, after a snapshot. The process runs on."),
     h("button.danger.primary", { value: "yes" }, "Abort"),
   );
-  if (isSure) await order("abort", run, `Aborting ${run.sessionId}…`);
+  if (isSure) await order("abort", run, ["Aborting ", run.sessionId, "…"]);
 }
 
 async function snapshot(run) {
   const from = location.hash;
-  const result = await order("snapshot", run, `Taking a snapshot of ${run.sessionId}…`);
+  const result = await order("snapshot", run, ["Taking a snapshot of ", run.sessionId, "…"]);
   if (result?.snapshotId && location.hash === from) {
     location.assign(href(`incidents/${result.snapshotId}`));
   }
 }
 
 async function order(action, { sessionId, runId }, waiting) {
+  const key = `${action} ${runId}`;
+  if (underWay.has(key)) return null;
+  underWay.add(key);
   const [note, { namespace }] = [toast(waiting), current().parameters];
-  const { results, error } = await post(action, { session: sessionId, run: runId }).catch(
-    (error) => ({ ...error.body, error }),
-  );
+  const sent = post(action, { session: sessionId, run: runId }, {}, ORDER_MS_MAX);
+  const { results, error } = await sent.catch((error) => ({ ...error.body, error }));
+  underWay.delete(key);
   const result = results?.[0];
   const id = result?.incidentId ?? result?.snapshotId;
   const link = id && h("a", { href: href(`incidents/${id}`, { namespace }) }, "Open");
-  const unknown = error?.status === 0 ? ` The outcome of the ${action} is unknown.` : "";
-  note.finish(!error, result?.summary ?? error.message + unknown, " ", link);
+  if (result) note.finish(error ? "bad" : "good", ltr(result.summary), " ", link);
+  else fail(note, error, action);
   acted();
   return result;
+}
+
+function fail(note, { isUnknown, message }, what) {
+  if (!isUnknown) return note.finish("bad", ltr(message));
+  note.finish("warn", `The ${what} may have taken effect. It is safe to try again. `, ltr(message));
 }
 
 export async function download(id) {
@@ -63,7 +75,7 @@ export async function download(id) {
     h("a", { href: url, download: `snapshot-${id}.json` }).click();
     setTimeout(() => URL.revokeObjectURL(url), 60_000);
   } catch (error) {
-    toast().finish(false, error.message);
+    toast().finish("bad", ltr(error.message));
   }
 }
 
@@ -89,8 +101,8 @@ export async function answer(request, verb) {
   localStorage.setItem(NAME, given.by);
   const note = toast("Sending the answer…");
   await post(`requests/${request.requestId}/${verb}`, {}, given).then(
-    ({ state }) => note.finish(true, `The request of ${request.sessionId} is ${state}.`),
-    (error) => note.finish(false, error.message),
+    ({ state }) => note.finish("good", "The request of ", request.sessionId, ` is ${state}.`),
+    (error) => fail(note, error, "answer"),
   );
   acted();
 }

@@ -4,6 +4,7 @@ import { current, queryOf } from "./route.js";
 
 const STORED = `session-watchdog 1 key ${location.pathname}`;
 const READ_MS_MAX = 10_000;
+const RETRY_PAUSES_MS = [500, 2000];
 
 class ApiError extends Error {
   /** `status` is 0 if the daemon did not answer. */
@@ -28,8 +29,25 @@ export function get(path, parameters) {
 /** As the daemon wrote it. */
 export const getText = (path) => call(address(path), {}, true);
 
-export function post(path, parameters, body = {}) {
-  return call(address(path, parameters), { method: "POST", body: JSON.stringify(body) });
+/**
+ * Sends an action again while its reply is lost, which the daemon takes for the same action.
+ * An error has `isUnknown` if the action may have taken effect.
+ */
+export async function post(path, parameters, body = {}, waitMs = READ_MS_MAX) {
+  const url = address(path, parameters);
+  const headers = { "Idempotency-Key": crypto.getRandomValues(new Uint32Array(4)).join("-") };
+  const options = { method: "POST", body: JSON.stringify(body), headers };
+  for (let retries = 0; ; retries++) {
+    try {
+      return await call(url, { ...options, signal: AbortSignal.timeout(waitMs) });
+    } catch (error) {
+      // After a lost reply, only a conflict tells how things stand.
+      error.isUnknown = error.status === 0 || error.status >= 500;
+      error.isUnknown ||= retries > 0 && error.status !== 409;
+      if (!error.isUnknown || retries === RETRY_PAUSES_MS.length) throw error;
+      await new Promise((resolve) => setTimeout(resolve, RETRY_PAUSES_MS[retries]));
+    }
+  }
 }
 
 function address(path, parameters) {
@@ -44,7 +62,7 @@ function keepLongNumbers(_, value, context) {
 }
 
 async function call(url, options, asText = false) {
-  const headers = { Authorization: `Bearer ${localStorage.getItem(STORED)}` };
+  const headers = { ...options.headers, Authorization: `Bearer ${localStorage.getItem(STORED)}` };
   let response, text, body;
   try {
     response = await fetch(url, { ...options, headers });

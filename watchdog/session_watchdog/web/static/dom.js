@@ -1,6 +1,9 @@
 // Builds elements, and updates the page in place. Text only ever becomes a text node.
 
+import { hasRtl, isolateParts, startsRtl } from "./bidi.js";
+
 const SVG_TAGS = new Set(["svg", "g", "rect", "path", "circle", "text", "title", "defs", "marker"]);
+const TEXT_ONLY_TAGS = new Set(["text", "title", "option"]);
 const HANDLERS = ["onclick", "oninput", "onchange", "onsubmit", "onclose"];
 // What is invisible or reorders a line, except for the joiners that emoji and some scripts need.
 const UNSAFE = /(?!\r\n|[\t\n\u200c\u200d\ufe00-\ufe0f])[\p{Cc}\p{Cs}\p{Zl}\p{Zp}\p{DI}]/gu;
@@ -25,9 +28,31 @@ export function h(selector, attributes, ...children) {
   if (classes.length) element.setAttribute("class", classes.join(" "));
   for (const child of children.flat(Infinity)) {
     if (child == null || child === false) continue;
-    element.append(child instanceof Node ? child : textOf(child).replace(UNSAFE, escaped));
+    element.append(child instanceof Node ? child : isolated(child, TEXT_ONLY_TAGS.has(tag)));
   }
   return element;
+}
+
+const safe = (value) => textOf(value).replace(UNSAFE, escaped);
+
+function bdi(dir, ...content) {
+  const element = Object.assign(document.createElement("bdi"), { dir });
+  element.append(...content);
+  return element;
+}
+
+/** Each child keeps its own direction, so pass users' values as children, not inside a template. */
+function isolated(value, isTextOnly) {
+  const text = safe(value);
+  if (!hasRtl(text)) return text;
+  if (isTextOnly) return `\u2068${text}\u2069`;
+  return startsRtl(text) ? bdi("rtl", text) : ltr(text);
+}
+
+/** For code, JSON and the daemon's sentences: left to right, whichever value they begin with. */
+export function ltr(value) {
+  const text = safe(value);
+  return hasRtl(text) ? bdi("ltr", ...isolateParts(text, (part) => bdi("rtl", part))) : text;
 }
 
 export const textOf = (value) =>

@@ -47,9 +47,13 @@ export function commonest(counts, word = (name) => name) {
   const names = Object.keys(counts)
     .sort((a, b) => counts[b] - counts[a])
     .filter(Boolean);
+  if (names.length === 0) return null;
   const more = names.length > 3 ? ` and ${names.length - 3} more` : "";
-  return names.slice(0, 3).map(word).join(", ") + more;
+  return [joined(names.slice(0, 3).map(word), ", "), more];
 }
+
+/** As `join`, but for children of an element. */
+export const joined = (parts, between) => parts.map((part, n) => [n > 0 && between, part]);
 
 /** Any client may have written a snapshot, so what has the wrong shape is passed over. */
 export const isObject = (value) => typeof value === "object" && !!value && !Array.isArray(value);

@@ -18,7 +18,10 @@ const SHORTCUTS = new Map([
 
 addEventListener("keydown", (event) => {
   const isPlain = !(event.ctrlKey || event.metaKey || event.altKey);
-  if (event.key === "Escape" && event.target.type === "search") {
+  if (event.key === "Enter" && event.repeat) {
+    // Held down, it would go on to press whatever the first press has brought up.
+    event.preventDefault();
+  } else if (event.key === "Escape" && event.target.type === "search") {
     event.preventDefault();
     document.querySelector("main").focus({ preventScroll: true });
   } else if (

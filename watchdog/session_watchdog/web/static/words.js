@@ -1,6 +1,6 @@
 // The product's vocabulary as words and colours. What is unknown is shown as it came.
 
-import { h } from "./dom.js";
+import { h, ltr } from "./dom.js";
 
 const TONES = new Map(
   Object.entries({
@@ -32,5 +32,5 @@ export const standingOf = (incident) =>
 /** `agent.py:57 in answer`, with the file and line standing out. */
 export function place(text) {
   const [, line, inside] = /^(.+:\d+)( in .+)$/s.exec(text) ?? [];
-  return h("span.place", {}, line ? [h("b", {}, line), inside] : h("b", {}, text));
+  return h("span.place", {}, line ? [h("b", {}, ltr(line)), ltr(inside)] : h("b", {}, ltr(text)));
 }

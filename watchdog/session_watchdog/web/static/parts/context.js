@@ -1,6 +1,6 @@
 // The rest of a snapshot: spending, guarded calls, child processes and notes.
 
-import { h } from "../dom.js";
+import { h, ltr } from "../dom.js";
 import { isObject, number, objects } from "../format.js";
 import { badge, words } from "../words.js";
 import { facts, panel } from "./controls.js";
@@ -10,7 +10,7 @@ export const context = (snapshot) =>
 
 /** Any JSON: an object as named rows, and the rest as it would be written. */
 export function value(given) {
-  const leaf = (each) => (typeof each === "string" ? each : JSON.stringify(each, null, 2));
+  const leaf = (each) => (typeof each === "string" ? each : ltr(JSON.stringify(each, null, 2)));
   if (!isObject(given) || Object.keys(given).length === 0) return h("pre", {}, leaf(given));
   return facts(Object.entries(given).map(([name, each]) => [name, h("pre", {}, leaf(each))]));
 }
@@ -58,7 +58,7 @@ function children(snapshot) {
     h(
       "li",
       {},
-      h("code", {}, command),
+      h("code", {}, ltr(command)),
       h("p", {}, "pid ", pid, ", state ", state, waitsIn && [", in ", waitsIn]),
     ),
   );

@@ -1,6 +1,6 @@
 // A wait cycle as a ring of sessions. The first is the one that the incident is about.
 
-import { h } from "../dom.js";
+import { h, ltr } from "../dom.js";
 import { href } from "../route.js";
 import { panel } from "./controls.js";
 
@@ -61,7 +61,7 @@ export function cycle(ids, summary) {
     h(
       "li",
       {},
-      index < ids.length ? h("a", { href: href("sessions", { q: ids[index] }) }, text) : text,
+      index < ids.length ? h("a", { href: href("sessions", { q: ids[index] }) }, ltr(text)) : text,
     );
   return panel(
     "Wait cycle",

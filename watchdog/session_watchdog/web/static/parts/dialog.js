@@ -2,6 +2,28 @@
 
 import { h } from "../dom.js";
 
+// Longer than a double click may take, and than a held key waits before it repeats.
+const PAUSE_MS = 700;
+
+/** The button takes no answer until the press that opened it, and any that follow, have paused. */
+function holdBack(button) {
+  let timer;
+  const isHeld = () => button.ariaDisabled === "true";
+  function hold() {
+    button.ariaDisabled = "true";
+    clearTimeout(timer);
+    timer = setTimeout(() => (button.ariaDisabled = null), PAUSE_MS);
+  }
+  function refuse(event) {
+    if (!isHeld()) return;
+    event.preventDefault();
+    hold();
+  }
+  // Enter in a field clicks the button too.
+  for (const type of ["pointerdown", "click"]) button.addEventListener(type, refuse);
+  hold();
+}
+
 /** Resolves to the form's fields, or to null if it was cancelled. */
 export function confirm(heading, body, button) {
   return new Promise((resolve) => {
@@ -19,6 +41,7 @@ export function confirm(heading, body, button) {
     };
     const dialog = h("dialog.card", { onclose, "aria-labelledby": "dialog-heading" }, form);
     document.body.append(dialog);
+    holdBack(button);
     dialog.showModal();
   });
 }

@@ -14,7 +14,7 @@ export const seriesOf = ({ places }, place) =>
   places.includes(place) ? `series-${places.indexOf(place)}` : "series-rest";
 
 export function plot(data) {
-  const { startMs, stepMs, places, bars } = data;
+  const { startMs, stepMs, places, names, bars } = data;
   const peak = Math.max(...bars.map(sum), 1);
   const style = stepMs > HOUR_MS ? "day" : stepMs === HOUR_MS ? "weekday" : "minutes";
   const width = 100 / bars.length;
@@ -22,7 +22,7 @@ export function plot(data) {
   function bar(counts, index) {
     const x = `${(index + 0.12) * width}%`;
     const lines = counts.flatMap((each, n) =>
-      each ? `${each} × ${places[n] ?? "elsewhere"}` : [],
+      each ? `${each} × ${names[n] ?? "elsewhere"}` : [],
     );
     // One incident must still show beside a thousand.
     const scale = Math.max((sum(counts) / peak) * 100, 3) / (sum(counts) || 1);

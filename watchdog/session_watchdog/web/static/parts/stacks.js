@@ -1,6 +1,6 @@
 // A snapshot's stacks: the user's frames with their code, and the rest folded away.
 
-import { h, textOf } from "../dom.js";
+import { h, ltr, textOf } from "../dom.js";
 import { count, objects } from "../format.js";
 import { panel } from "./controls.js";
 
@@ -45,9 +45,9 @@ function stack(title, given, isMarked, open) {
     const last = run.at(-1);
     if ("cut" in last) return h("div.frame", {}, "… ", last.cut, " frames cut");
     if (last.user) return usersFrame(last, run.length, last === culprit);
-    const lines = run.map((frame) => h("div.frame", { title: textOf(frame.file) }, where(frame)));
+    const lines = run.map((frame) => h("div.frame", { title: textOf(frame.file) }, ltr(where(frame))));
     // Where a stack ends tells what it waits for: a read, a lock, a queue.
-    const end = last === frames.at(-1) && [", ending at ", where(last)];
+    const end = last === frames.at(-1) && [", ending at ", ltr(where(last))];
     const summary = h("summary.frame", {}, count(run.length, "library frame"), end);
     return run.length === 1 ? lines : h("details.library", {}, summary, lines);
   });
@@ -69,8 +69,8 @@ function usersFrame(frame, times, isCulprit) {
   return h(
     "div.frame.user",
     { class: isCulprit && "culprit", title: textOf(frame.file) },
-    h("span.where", {}, where(frame), times > 1 && ` (${times} times)`),
-    frame.code && h("code", {}, frame.code),
+    h("span.where", {}, ltr(where(frame)), times > 1 && ` (${times} times)`),
+    frame.code && h("code", {}, ltr(frame.code)),
   );
 }
 

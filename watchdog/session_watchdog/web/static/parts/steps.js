@@ -1,7 +1,7 @@
 // The run's recent and open steps, as bars on one axis of time.
 
 import { h } from "../dom.js";
-import { count, objects, span } from "../format.js";
+import { ago, count, objects, span } from "../format.js";
 import { panel } from "./controls.js";
 
 const RECENT_SHOWN = 12;
@@ -12,7 +12,8 @@ const KINDS = new Map([
 
 const ms = (value) => (Number.isFinite(value) ? value : 0);
 
-export function steps(snapshot, isStuck) {
+/** `stalled` is an index among the open steps, or null. */
+export function steps(snapshot, stalled) {
   const [recent, open] = [objects(snapshot.recentSteps), objects(snapshot.openSteps)];
   if (recent.length + open.length === 0) return null;
   const endMs = ms(snapshot.ageMs);
@@ -43,14 +44,14 @@ export function steps(snapshot, isStuck) {
     const bars = bar(failed ? "failed" : "ended", ms(startMs), ms(durationMs));
     return row(failed && "failed", [name, Boolean(failed) && " (failed)"], bars, durationMs);
   });
-  const running = open.map((step) => {
-    const isStalled = isStuck && step.name === snapshot.stagnantStep;
+  const running = open.map((step, index) => {
+    const isStalled = index === stalled;
     const bars = [
       bar("running", endMs - ms(step.ageMs), ms(step.ageMs)),
       bar(isStalled ? "stalled" : "quiet", endMs - ms(step.inactiveMs), ms(step.inactiveMs)),
     ];
     const detail = [
-      `quiet for ${span(step.inactiveMs)}`,
+      `had been quiet for ${span(step.inactiveMs)}`,
       step.idleMs != null && `idle limit ${span(step.idleMs)}`,
       step.timeoutMs != null && `timeout ${span(step.timeoutMs)}`,
     ];
@@ -61,6 +62,7 @@ export function steps(snapshot, isStuck) {
   const earlier = ended.slice(0, -RECENT_SHOWN);
   return panel(
     "Steps",
+    open.length > 0 && h("p.note", {}, "As of the snapshot, ", ago(snapshot.time), "."),
     earlier.length > 0 &&
       h(
         "details",

@@ -1,6 +1,6 @@
 // An incident's events, oldest first.
 
-import { h } from "../dom.js";
+import { h, ltr } from "../dom.js";
 import { clock, objects, span } from "../format.js";
 import { tone, words } from "../words.js";
 import { panel } from "./controls.js";
@@ -22,7 +22,7 @@ export function timeline(incident, events) {
         h("b", {}, words(event.type)),
         h("time", { title: clock(event.time, "full") }, when),
       ),
-      event.summary && !TOLD_ELSEWHERE.includes(event.type) && h("p", {}, event.summary),
+      event.summary && !TOLD_ELSEWHERE.includes(event.type) && h("p", {}, ltr(event.summary)),
       leftOver("Leaked thread", event.leakedThreads),
       leftOver("Stray task", event.strayTasks),
     );
@@ -40,5 +40,5 @@ export function timeline(incident, events) {
 
 const leftOver = (title, workers) =>
   objects(workers).map(({ name, stuckAt }) =>
-    h("p.error", {}, title, " ", name, stuckAt && [" at ", stuckAt]),
+    h("p.error", {}, title, " ", name, stuckAt && [" at ", ltr(stuckAt)]),
   );

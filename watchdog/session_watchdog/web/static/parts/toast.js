@@ -1,4 +1,4 @@
-// Tells how an action went. A failure stays until it is dismissed.
+// Tells how an action went. All but a success stays until it is dismissed.
 
 import { h } from "../dom.js";
 
@@ -9,11 +9,12 @@ export function toast(waiting) {
   const remove = () => element.remove();
   document.getElementById("toasts").append(element);
   return {
-    finish(isGood, ...content) {
-      element.classList.add(isGood ? "good" : "bad");
+    /** `tone` is "good", "bad", or "warn" if the outcome is unknown. */
+    finish(tone, ...content) {
+      element.classList.add(tone);
       const dismiss = h("button.icon", { onclick: remove, "aria-label": "Dismiss" }, "×");
       element.replaceChildren(h("p", {}, content), dismiss);
-      if (isGood) setTimeout(remove, SUCCESS_MS);
+      if (tone === "good") setTimeout(remove, SUCCESS_MS);
     },
   };
 }

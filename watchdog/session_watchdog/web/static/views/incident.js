@@ -2,7 +2,7 @@
 
 import { download, runButtons } from "../actions.js";
 import { get } from "../api.js";
-import { h, textOf } from "../dom.js";
+import { h, ltr, textOf } from "../dom.js";
 import { ago, clock, isObject, span } from "../format.js";
 import { context } from "../parts/context.js";
 import { facts, labels, panel } from "../parts/controls.js";
@@ -48,7 +48,7 @@ export function render(data, { id }) {
         {},
         Array.isArray(incident?.cycle) && cycle(incident.cycle, incident.summary),
         snapshot
-          ? [steps(snapshot, isStuck), stacks(snapshot), caveats(snapshot)]
+          ? [steps(snapshot, isStuck ? data.stalledStep : null), stacks(snapshot), caveats(snapshot)]
           : noSnapshot(data),
       ),
       h(
@@ -62,22 +62,23 @@ export function render(data, { id }) {
   ];
 }
 
-function culprit({ incident, snapshot, stuckCode }, isStuck) {
+function culprit({ incident, snapshot, stuckCode, place: group }, isStuck) {
   const stuckAt = snapshot?.stuckAt ?? incident?.stuckAt;
   const hasGroup = stuckAt && stuckAt === incident?.stuckAt;
-  const others = href("incidents", { place: stuckAt, since: 0 });
+  const others = href("incidents", { place: group, since: 0 });
   return h(
     "section.hero.card",
     { class: isStuck && "stuck" },
     stuckAt && [h("h2", {}, isStuck ? "Stuck at" : "It was at"), place(textOf(stuckAt))],
     !stuckAt && h("h2", {}, "No line of your own code is known"),
-    stuckCode && h("code.line", {}, stuckCode),
-    incident && !incident.cycle && h("p", {}, incident.summary),
+    stuckCode && h("code.line", {}, ltr(stuckCode)),
+    incident && !incident.cycle && h("p", {}, ltr(incident.summary)),
     hasGroup && h("a.all", { href: others }, "All incidents at this line →"),
   );
 }
 
-function details(about, { snapshot, run }, id) {
+function details(about, { snapshot, run, quietMs }, id) {
+  const before = about.inactiveDurationMs;
   const session = h("a", { href: href("sessions", { q: run?.runId }) }, badge(run?.status));
   return panel(
     "Details",
@@ -88,8 +89,13 @@ function details(about, { snapshot, run }, id) {
       ["Step", about.stagnantStep],
       ["Phase", about.phase && words(about.phase)],
       ["Unmet", Array.isArray(about.unmet) && about.unmet.map((check) => h("div", {}, check))],
-      ["Quiet for", about.inactiveDurationMs != null && span(about.inactiveDurationMs)],
-      ["Run's age", snapshot?.ageMs != null && span(snapshot.ageMs)],
+      ["File", about.stuckFile && h("code", {}, ltr(about.stuckFile))],
+      quietMs === null
+        ? ["Was quiet for", before != null && `${span(before)}, when this opened`]
+        : ["Quiet for", span(quietMs)],
+      run?.ageMs != null
+        ? ["Run's age", span(run.ageMs)]
+        : ["Run's age", snapshot?.ageMs != null && `${span(snapshot.ageMs)}, at the snapshot`],
       ["Time", clock(about.time, "full")],
       ["Labels", isObject(about.labels) && labels(about.labels)],
       ["Trace", about.traceId && h("code", {}, about.traceId)],

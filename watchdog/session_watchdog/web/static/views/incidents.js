@@ -1,8 +1,8 @@
 // Incidents by the line where they stuck, so that one outage reads as one problem.
 
 import { get } from "../api.js";
-import { h } from "../dom.js";
-import { ago, clock, commonest, count, number } from "../format.js";
+import { h, ltr } from "../dom.js";
+import { ago, clock, commonest, count, joined, number } from "../format.js";
 import { empty, heading, indexNote, pager } from "../parts/controls.js";
 import { filtersOf, incidentFilters } from "../parts/incident-filters.js";
 import { plot, seriesOf } from "../parts/plot.js";
@@ -43,10 +43,8 @@ export function render(data, { parameters }) {
   ];
 }
 
-function group(
-  { place: name, line, count: size, standings, reasons, services, firstAtMs, latest },
-  series,
-) {
+function group({ place: key, name, stuckAt, line, count: size, ...rest }, series) {
+  const { standings, reasons, services, firstAtMs, latest } = rest;
   const isOpen = standings.open || standings.abort_failed;
   const first = href(`incidents/${latest[0].incidentId}`);
   const urgency = ["abort_failed", "open"];
@@ -60,7 +58,7 @@ function group(
   ];
   return h(
     "article.group.card",
-    { "data-key": name, class: isOpen && "open" },
+    { "data-key": key, class: isOpen && "open" },
     h(
       "div.problem",
       {},
@@ -68,16 +66,16 @@ function group(
         "h2",
         {},
         h("span.swatch", { class: series }),
-        h("a", { href: first, "data-row": true }, place(name)),
+        h("a", { href: first, "data-row": true, title: key }, place(name)),
       ),
       // A snapshot may know better, as of a frozen process or of what blocked an event loop.
-      line && line.at !== name && h("p.note", {}, "Its latest snapshot shows ", place(line.at)),
-      line && h("code.line", {}, line.code),
+      line && line.at !== stuckAt && h("p.note", {}, "Its latest snapshot shows ", place(line.at)),
+      line && h("code.line", {}, ltr(line.code)),
       h(
         "p.about",
         {},
         names.map((each) => badge(each, number(standings[each]))),
-        h("span", {}, about.filter(Boolean).join(" · ")),
+        h("span", {}, joined(about.filter(Boolean), " · ")),
       ),
     ),
     h(
@@ -85,7 +83,7 @@ function group(
       {},
       latest.map(member),
       size > latest.length &&
-        h("a.all", { href: changed({ place: name }) }, `All ${number(size)} incidents →`),
+        h("a.all", { href: changed({ place: key }) }, `All ${number(size)} incidents →`),
     ),
   );
 }

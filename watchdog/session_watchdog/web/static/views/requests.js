@@ -80,7 +80,7 @@ function card(request) {
 
 function settlement({ state, by, reason, answeredAt }) {
   if (state === "expired") return "No answer reached it in time, which is no approval.";
-  return `By ${by}, ${ago(answeredAt)}${reason ? `: ${reason}` : ""}`;
+  return ["By ", by, ", ", ago(answeredAt), reason && [": ", reason]];
 }
 
 const line = (request) =>
