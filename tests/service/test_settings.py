@@ -167,6 +167,7 @@ MISTAKES = [
     ("#" * (BYTES_MAX + 1), "larger than 256 KiB", "shorten"),
     ("\na" + ".a" * 120_000 + "=1", "Line 2 has more than 16 names", "shorten"),
     ("[a" + """ . "\\"." .'b'""" * 8 + "]", "Line 1 has more than 16 names", "shorten"),
+    ("".join(f"[t{n}.a.a.a]\n" for n in range(6000)), "more than 16,384 dots", "shorten"),
     (FULL.encode("utf-16"), "Line 1 is not UTF-8", "Save the file as UTF-8"),
     (FULL.encode("cp1252"), "Line 4 is not UTF-8", "Save the file as UTF-8"),
 ]

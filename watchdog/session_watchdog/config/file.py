@@ -16,8 +16,9 @@ VERSION = 1
 BYTES_MAX = 256 * 1024
 RULES_MAX = 256
 KEY_PARTS_MAX = 16
+DOTS_MAX = 16_384
 
-# The parser's time and memory grow with the square of a key's parts.
+# The parser's time and memory grow with the square of a key's parts. Each part makes a table.
 _KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
 _LONG_KEY = re.compile(rf"(?:\.[ \t]*+{_KEY_PART}[ \t]*+){{{KEY_PARTS_MAX}}}")
 
@@ -68,12 +69,7 @@ def _parse(path: Path) -> dict[str, Any]:
                 " Check that it is the right file, or shorten it."
             )
         text = raw.decode("utf-8-sig")
-        if long_key := _LONG_KEY.search(text):
-            line = text.count("\n", 0, long_key.start()) + 1
-            raise SettingsError(
-                f"Line {line} has more than {KEY_PARTS_MAX} names joined by dots, the limit for a"
-                " key. Check that it is the right file, or shorten that line."
-            )
+        _check_dots(text)
         return tomllib.loads(text)
     except OSError as error:
         raise SettingsError(
@@ -91,6 +87,20 @@ def _parse(path: Path) -> dict[str, Any]:
         ) from None
     except (RecursionError, ValueError):
         raise SettingsError("A value is too deeply nested or too long. Remove it.") from None
+
+
+def _check_dots(text: str) -> None:
+    if long_key := _LONG_KEY.search(text):
+        line = text.count("\n", 0, long_key.start()) + 1
+        raise SettingsError(
+            f"Line {line} has more than {KEY_PARTS_MAX} names joined by dots, the limit for a"
+            " key. Check that it is the right file, or shorten that line."
+        )
+    if text.count(".") > DOTS_MAX:
+        raise SettingsError(
+            f"It has more than {DOTS_MAX:,} dots, the limit for a settings file."
+            " Check that it is the right file, or shorten it."
+        )
 
 
 def _table(table: dict[str, Any], checks: _Checks, place: str) -> dict[str, Any]:
