@@ -18,7 +18,7 @@ import pytest
 
 from session_watchdog.settings import SettingsError, Sources
 from session_watchdog.web import opening
-from session_watchdog.web.access import KEY_SECONDS, Access
+from session_watchdog.web.access import KEY_SECONDS, Access, TooManyGuesses
 from session_watchdog.web.process import WebProcess
 from support.dashboard import Client, Dashboard, Foreign, hold
 from support.servers import Process, free_port, is_listening
@@ -69,6 +69,20 @@ def test_a_key_expires_and_belongs_to_its_token():
     assert not access.allows(f"9{key}") and access.sign_in(key) is None, "it cannot be extended"
     now[0] += KEY_SECONDS
     assert not access.allows(key) and access.allows("token")
+
+
+def test_a_short_token_cannot_be_guessed_at_speed_and_a_long_one_is_never_locked():
+    now = [1000]
+    short, long = (Access(token, clock=lambda: now[0]) for token in ("hunter2", "x" * 16))
+    for access in (short, long):
+        for _ in range(5):
+            assert not (access.allows("guess") or access.sign_in("guess") or access.allows(""))
+    assert long.allows("x" * 16)
+    for attempt in (short.allows, short.sign_in):
+        with pytest.raises(TooManyGuesses, match="16 characters"):
+            attempt("hunter2")
+    now[0] += 60
+    assert short.allows("hunter2")
 
 
 def test_a_taken_port_is_named_unless_embedded_may_take_another(monkeypatch):

@@ -9,7 +9,7 @@ from aiohttp.typedefs import Handler, Middleware
 
 from session_watchdog.records import BadRecord
 from session_watchdog.store.client import REDIS_ERRORS, explain
-from session_watchdog.web.access import Access
+from session_watchdog.web.access import Access, TooManyGuesses
 from session_watchdog.web.inputs import BODY_BYTES_MAX, Refusal
 from session_watchdog.web.site import SITE, caller
 
@@ -54,6 +54,8 @@ def errors_as_json() -> Middleware:
             return await handler(request)
         except Refusal as error:
             status, message = error.status, str(error)
+        except TooManyGuesses as error:
+            status, message = 429, str(error)
         except web.HTTPRequestEntityTooLarge:
             status, message = 413, _TOO_LARGE
         except web.HTTPError as error:

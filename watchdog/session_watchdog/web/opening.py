@@ -15,10 +15,10 @@ import structlog
 from session_watchdog.config.values import LOOPBACK, HttpAddress
 from session_watchdog.settings import VARIABLES, Settings, state_folder
 from session_watchdog.terminal import printable
+from session_watchdog.web.access import STRONG_CHARACTERS_MIN
 
 USUAL_PORT = 7379
 _USUAL_REDIS_PORT = 6379
-_TOKEN_CHARACTERS_ADVISED = 16
 _EVERYWHERE = {"0.0.0.0": LOOPBACK, "::": "::1"}
 
 log = structlog.get_logger()
@@ -52,7 +52,7 @@ def open_door(settings: Settings) -> Iterator[Door]:
             token, token_file = secrets.token_urlsafe(32), state_folder() / f"http-token-{port}"
             _keep(token, token_file)
             stack.callback(token_file.unlink, missing_ok=True)
-        elif len(token) < _TOKEN_CHARACTERS_ADVISED:
+        elif len(token) < STRONG_CHARACTERS_MIN:
             log.warning("http_token_is_short", mend="Make one with `openssl rand -hex 24`.")
         log.info(
             "dashboard", url=url, listening=str(HttpAddress(host, port)), token_file=token_file
