@@ -8,7 +8,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
+from session_watchdog.cli import main
 from session_watchdog.policy import Policy
 from session_watchdog.sd_notify import Notifier
 from session_watchdog.settings import Sources
@@ -48,6 +50,14 @@ def test_the_example_settings_are_the_defaults_and_its_comments_load_too(tmp_pat
     enabled.write_text(re.sub(r"(?m)^#(?=\S)", "", (FOLDER / "config.toml").read_text()))
     policy = Sources({"config": str(enabled)}, {}).load().policy
     assert str(policy) == "2 rules, at most 10 aborts a second"
+
+
+@pytest.mark.parametrize(("text", "status"), [("[policy]\nobserve = true", 0), ("nonsense", 2)])
+def test_the_first_step_of_a_reload_fails_on_a_wrong_file(tmp_path, text, status):
+    (config := tmp_path / "config.toml").write_text(text)
+    first = re.search(r"ExecReload=\S+ session-watchdog (.*)", (FOLDER / UNITS[0]).read_text())
+    env = {"SESSION_WATCHDOG_CONFIG": str(config)}
+    assert CliRunner().invoke(main, first[1].split(), env=env).exit_code == status
 
 
 def test_with_the_drop_in_mosquitto_keeps_a_burst_for_a_subscriber_who_is_away(tmp_path):

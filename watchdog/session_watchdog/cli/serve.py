@@ -24,6 +24,7 @@ from session_watchdog.embedded import (
     wanted_redis,
 )
 from session_watchdog.settings import Settings, Sources, state_folder
+from session_watchdog.terminal import printable
 
 _ALLOCATIONS_A_COLLECTION = 20_000
 _SERVER_CHECK_SECONDS = 0.2
@@ -40,9 +41,10 @@ log = structlog.get_logger()
     " and serve the dashboard. Only you can read their passwords.",
 )
 @click.option("--observe", is_flag=True, help="Alert and take snapshots, but never abort.")
+@click.option("--check", is_flag=True, help="Check the settings, and exit.")
 @http_flag
 @with_sources("A namespace to watch. Repeat it for several.")
-def serve(sources: Sources, embedded: bool, observe: bool) -> None:
+def serve(sources: Sources, embedded: bool, observe: bool, check: bool) -> None:
     """Run the daemon.
 
     It finds hung sessions, publishes alerts, exports snapshots and orders aborts. Of several
@@ -51,6 +53,9 @@ def serve(sources: Sources, embedded: bool, observe: bool) -> None:
     """
     sources = replace(sources, observe=observe)
     settings = load(sources)
+    if check:
+        click.echo(printable(f"The settings are valid. Policy: {settings.policy}"))
+        return
     runner = asyncio.Runner()
     # In a burst the collector would go through every imported module again and again.
     gc.freeze()
