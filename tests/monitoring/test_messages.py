@@ -9,15 +9,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from session_watchdog import events
+from session_watchdog.cli.notify import _default_state
 from session_watchdog.mqtt.event import typed
 from session_watchdog.mqtt.status import Status
 from session_watchdog.notify import ledger
 from session_watchdog.notify.digest import Digest
-from session_watchdog.notify.message import BODY_MAX, TITLE_MAX, Composer
+from session_watchdog.notify.message import BODY_MAX, TITLE_MAX, Composer, Message
 from session_watchdog.notify.state import State
 from session_watchdog.notify.state_file import StateError, StateFile
+from session_watchdog.notify.target import Target
 from session_watchdog.notify.text import inert
 from session_watchdog.notify.urls import BadUrls, dashboard_root, target_urls
+from session_watchdog.settings import Sources
 
 LINE = "agent.py:57 in answer"
 NOW = datetime(2026, 1, 5, 3, 0, tzinfo=UTC)
@@ -283,3 +286,22 @@ def test_files_that_share_a_name_are_separate_places(desk):
     message = desk.message()
     assert message.title == f"Watchdog: 1 session hung at search/{LINE}"
     assert "Still open elsewhere: 1 incident." in message.body
+
+
+@pytest.mark.parametrize(
+    ("url", "count"),
+    [("pagerduty://a@b", 2), ("pagertree://int_abcdefgh1234", 2), ("pagerduty://a@b?action=map", 4),
+     ("json://127.0.0.1", 4)],
+)  # fmt: skip
+def test_good_news_raises_no_alarm_at_a_pager(url, count):
+    kinds, target = ["failure", "warning", "info", "success"], Target(1, url)
+    assert [kind for kind in kinds if target.wants(Message("", "", kind))] == kinds[:count]
+
+
+def test_one_value_of_a_filter_keeps_the_state_file_that_it_had():
+    settings = Sources({}, {}).load()
+    path = _default_state(settings, ("support",), (), {"team": ("a",)})
+    assert path.name == "4cb5f280cd32a9df.json"
+    assert _default_state(settings, ("a", "b"), (), {}) == _default_state(
+        settings, ("b", "a"), (), {}
+    )

@@ -71,11 +71,13 @@ class Courier:
         async with self.is_sending:
             message = self._compose(outbox.unsent, self._target.characters_max)
             outbox.newer = newer = Digest()
-            problem = await self._target.send(message)
+            is_wanted = self._target.wants(message)
+            problem = await self._target.send(message) if is_wanted else None
             outbox.newer = None
             if problem is None:
                 # Send, then record: a duplicate beats a loss.
                 outbox.unsent = newer
                 await self._save()
-                log.info("notified", target=self._target.name, title=message.title)
+                said = "notified" if is_wanted else "not_paged"
+                log.info(said, target=self._target.name, title=message.title)
             return problem

@@ -15,6 +15,8 @@ from session_watchdog.notify.message import Message
 SEND_SECONDS_MAX = 60.0
 _THREADS_MAX = 3
 _OWN_LOGGERS = "session_watchdog", "asyncio"
+_PAGERS = "Pager Duty", "PagerTree"
+_ACTION = re.compile(r"(?i)[?&;]action=")
 _HTTP_STATUS = re.compile(r"\berror=([1-5]\d\d)\b")
 
 _said: ContextVar[list[str]] = ContextVar("said")
@@ -61,6 +63,8 @@ class Target:
         # Room for the escapes that Apprise adds.
         is_plain = service.resolve_format(apprise.NotifyFormat.TEXT) == apprise.NotifyFormat.TEXT
         self.characters_max = int(service.body_maxlen * (1 if is_plain else 0.7))
+        # Unless told otherwise, these raise a new alarm for any message, even for a resolution.
+        self._always_pages = self.scheme in _PAGERS and not _ACTION.search(url)
         self._url = url
         self._apprise = apprise.Apprise(service, asset)
         self._threads: list[threading.Thread] = []
@@ -69,6 +73,9 @@ class Target:
         """Slow to make, since the URL's only secret may be a weak password."""
         url = self._url.encode(errors="surrogateescape")
         return hashlib.pbkdf2_hmac("sha256", url, salt.encode(), 20_000).hex()[:16]
+
+    def wants(self, message: Message) -> bool:
+        return not (self._always_pages and message.kind in ("success", "info"))
 
     async def send(self, message: Message) -> str | None:
         """Returns what went wrong, if anything did."""
