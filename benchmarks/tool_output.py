@@ -1,10 +1,11 @@
-"""Times the tool-output helpers on 1, 10 and 100 MB, in CPU seconds.
+"""Times the tool-output helpers on 1, 10 and 100 MB, in CPU seconds: the best of three.
 
 python benchmarks/tool_output.py
 """
 
 import json
 import time
+import timeit
 
 from agents_sdk.workflow import mask_secrets, trim_output
 
@@ -42,9 +43,7 @@ CASES = {
 
 def seconds(unit, work, megabytes):
     text = unit * (megabytes * 1_000_000 // len(unit.encode()))
-    began = time.process_time()
-    work(text)
-    return time.process_time() - began
+    return min(timeit.repeat(lambda: work(text), timer=time.process_time, number=1, repeat=3))
 
 
 def main():
