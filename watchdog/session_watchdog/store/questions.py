@@ -1,6 +1,6 @@
 """Agents' requests for a person: listing them, reading one, and answering one."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -72,7 +72,9 @@ class Question:
 
 class Answered(NamedTuple):
     is_taken: bool
-    """False if an earlier answer stands, or the time had run out."""
+    """False if another answer stands, or the time had run out."""
+    is_repeat: bool
+    """The same person had given this answer already. Their first reason stands."""
     question: Question
 
 
@@ -120,6 +122,27 @@ async def question_pages(
             return
 
 
+def left_by_run(questions: Iterable[Question]) -> dict[str, int]:
+    """For each run that waits for an answer, the milliseconds until its first request expires."""
+    found: dict[str, int] = {}
+    for each in questions:
+        if each.left_ms is not None:
+            found[each.run.id] = min(each.left_ms, found.get(each.run.id, each.left_ms))
+    return found
+
+
+def may_be_asking(run: Json) -> bool:
+    return bool(run["status"] == "WAITING" or run["phase"] == "BLOCKED_WAITING")
+
+
+def within_request(run: Json, left_ms: int | None) -> Json:
+    """A run as JSON, with no more time left than its request has. Its lease outlasts the request,
+    so that running out of time is an answer and not an abort."""
+    if left_ms is None or run["timeLeftMs"] is None or not may_be_asking(run):
+        return run
+    return run | {"timeLeftMs": min(left_ms, run["timeLeftMs"])}
+
+
 async def questions_page(
     namespace: Namespace, cursor: bytes | None = None, *, settled: bool = False
 ) -> Page[Question]:
@@ -156,7 +179,11 @@ async def answer_question(
         return None
     outcome = "approved" if approves else "denied"
     is_taken, row = await _run(namespace, "answer", id, outcome, by, reason)
-    return Answered(bool(is_taken), _parsed(*row)) if row else None
+    if not row:
+        return None
+    question = _parsed(*row)
+    is_repeat = not is_taken and (question.state, question.by) == (outcome, by)
+    return Answered(bool(is_taken) or is_repeat, is_repeat, question)
 
 
 async def _run(namespace: Namespace, *arguments: str | bytes | int) -> Any:
