@@ -25,6 +25,7 @@ from agents_sdk.wire import Json, derived_id
 OUTCOMES_KEPT_MAX = 1_000
 INCIDENTS_A_RUN_MAX = 64
 LISTED_MAX = 20
+_UNWINDING_LOOK_SECONDS = 0.25
 
 
 @dataclass
@@ -38,6 +39,8 @@ class _Incident:
     is_observed: bool = False
     is_put_off: bool = False
     """Its abort came during a reprieve, and waits for the limit to run out again."""
+    lapsed_at: float = math.inf
+    """When its condition was first seen to hold no more."""
     taken: Json | None = None
     """The snapshot, if the spender took it."""
 
@@ -124,10 +127,14 @@ class Incidents:
         if is_closed:
             self._finish(run, "recovered" if run.stands_in else "ended", now)
             return None
+        again_at = math.inf
         for incident in list(case.incidents.values()):
             if incident.is_observed and incident.cause["reason"] == "repetition":
                 _forget_broken_cycle(run)
-            if not _holds(incident, lease):
+            holds = _holds(incident, lease)
+            if not holds and incident.is_observed and self._is_giving_up(run, incident, now):
+                again_at = now + _UNWINDING_LOOK_SECONDS
+            elif not holds:
                 del case.incidents[incident.id]
                 self._remember(now, self._report("recovered", run, incident))
                 if incident.stall == lease.stall and (lease.overdue or lease.reprieved):
@@ -139,7 +146,16 @@ class Incidents:
                 run.mark_urgent()
         if not case.incidents:
             del self._cases[run.number]
-        return math.inf
+        return again_at
+
+    def _is_giving_up(self, run: Run, incident: _Incident, now: float) -> bool:
+        """A cancel or an error closes the stalled step too, and that is no recovery yet."""
+        steps, task = run.finished_steps()[-1:], run.task
+        has_failed = any(failed and ended >= run.progress_at() for _, _, ended, failed in steps)
+        is_cancelled = task is not None and task.cancelling() > run.cancelling_at_entry
+        incident.lapsed_at = min(incident.lapsed_at, now)
+        is_recent = now < incident.lapsed_at + self._settings.abort_grace
+        return (run.has_left and run.failed) or (is_recent and (has_failed or is_cancelled))
 
     def _mark(
         self, lease: Lease, case: _Case, incident: _Incident, now: float, told: Stop | None

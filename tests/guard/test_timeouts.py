@@ -3,6 +3,7 @@
 import asyncio
 import random
 import socket
+import sqlite3
 import subprocess
 import sys
 import threading
@@ -261,3 +262,41 @@ def test_many_workers_time_out_together():
     with ThreadPoolExecutor(12) as pool:
         outcomes = list(pool.map(lambda _: QUICK.outcome(poll), range(24), timeout=PATIENCE))
     assert {each.failure for each in outcomes} == {"transient"}
+
+
+@pytest.mark.parametrize("block", ["step", "shield"])
+def test_a_timeout_that_lands_as_a_block_exits_leaves_it_closed(wd, operator, tmp_path, block):
+    holder = sqlite3.connect(tmp_path / "db")
+    holder.execute("BEGIN EXCLUSIVE")
+
+    def work():
+        with wd.session() as s:
+
+            def write():
+                with s.step("write") if block == "step" else s.shield():
+                    sqlite3.connect(tmp_path / "db", timeout=0.8).execute("CREATE TABLE t (a)")
+
+            with pytest.raises(TimeoutError):
+                Guard("g", timeout=0.2).call(write)
+            assert operator.snapshot(s)["openSteps"] == []
+            operator.abort(s)
+            threading.Event().wait()
+
+    with pytest.raises(SessionAborted):
+        in_worker(work)
+
+
+@pytest.mark.parametrize("where", [lambda call: call(), in_worker])
+def test_a_timeout_ends_the_call_s_own_child_and_no_other(where):
+    children = []
+
+    def run():
+        children.append(subprocess.Popen(["sleep", "600"]))
+        children[0].wait()
+
+    with subprocess.Popen("cat", stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as cat:
+        for call in (run, cat.stdout.readline, lambda: time.sleep(600)):
+            with pytest.raises(TimeoutError):
+                where(lambda call=call: Guard("g", timeout=0.5).call(call))
+        assert children[0].wait() < 0
+        assert cat.communicate(b"alive")[0] == b"alive"

@@ -124,7 +124,8 @@ def test_with_a_daemon_waits_are_spared_and_hangs_and_overspending_are_told_of(s
 
         def stuck():
             with wd.session("stuck"):
-                Guard("nap", timeout=0.05).call(threading.Event().wait)
+                import queue
+                Guard("nap", timeout=0.05).call(queue.SimpleQueue().get)
 
         threading.Thread(target=stuck, daemon=True).start()
         try:

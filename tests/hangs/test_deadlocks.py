@@ -45,7 +45,15 @@ def test_parent_holds_the_childs_slot(stack, stage, call):
     assert agent.said("finished", id="parent")
 
 
-@pytest.mark.parametrize("block", ["waiting('it', on='child')", "waiting('it')", "step('join')"])
+@pytest.mark.parametrize(
+    "block",
+    [
+        "with s.waiting('it', on='child')",
+        "with s.waiting('it')",
+        "with s.step('join')",
+        "async with s.step('join')",
+    ],
+)
 def test_a_parent_that_awaits_its_child_in_a_later_block_is_spared_too(stack, stage, block):
     agent = stage(f"""
         slot = asyncio.Semaphore(1)
@@ -57,7 +65,7 @@ def test_a_parent_that_awaits_its_child_in_a_later_block_is_spared_too(stack, st
             async with s.acquire(slot, "slot"):
                 task = asyncio.create_task(awatched("child", child, idle=600))
                 await asyncio.sleep(0.1)
-                with s.{block}:
+                {block}:
                     await task
 
         async def queues_up():

@@ -207,3 +207,26 @@ def test_a_sync_session_around_asyncio_run_is_freed_by_a_cancel(stack, stage):
     for session in ("s", "worker"):
         assert_freed(stack, agent, "no_progress", "# hangs", "main", session)
     assert len(agent.said("cleaned up")) == 2
+
+
+def test_an_observed_hang_that_its_caller_cancels_has_not_recovered(stack, stage):
+    agent = stage("""
+        async def work(s):
+            try:
+                with s.step("model"):
+                    await forever()
+            finally:
+                await asyncio.sleep(0.3)
+
+        async def main():
+            task = asyncio.create_task(awatched("s", work, observe=True))
+            await asyncio.to_thread(input)
+            task.cancel()
+            await asyncio.wait([task])
+
+        asyncio.run(main())
+    """)
+    stack.alerts.wait("snapshot_exported")
+    agent.tell()
+    stack.alerts.wait("session_ended")
+    assert stack.alerts.types() == ["deadlock_detected", "session_ended"]

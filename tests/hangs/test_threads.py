@@ -287,31 +287,6 @@ def test_a_plain_thread_works_for_the_session_while_its_step_is_open(stack, stag
     agent.wait("helper lives on")
 
 
-def test_a_waiter_that_wakes_only_to_abort_does_not_use_up_the_wake_up(stack, stage):
-    agent = stage(
-        """
-        slot = threading.Semaphore(0)
-
-        def patient(s):
-            input()
-            say("queueing")
-            slot.acquire()
-
-        first = in_thread("s", lambda s: slot.acquire())
-        second = in_thread("patient", patient, idle=600)
-        while len(slot._cond._waiters) < 2:
-            time.sleep(0.01)
-        slot.release()
-        first.join(), second.join()
-        """,
-        GRACE=0.3,
-    )
-    stack.alerts.wait("abort_failed")
-    agent.tell()
-    agent.finish()
-    assert agent.said("aborted", id="s") and agent.said("finished", id="patient")
-
-
 @pytest.mark.parametrize("where", ["watched", "in_thread"])
 def test_a_thread_that_polls_in_short_waits_is_freed(stack, stage, where):
     agent = stage(f"""

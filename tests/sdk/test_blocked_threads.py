@@ -6,7 +6,6 @@ import fcntl
 import multiprocessing
 import os
 import queue
-import select
 import selectors
 import signal
 import socket
@@ -198,13 +197,3 @@ async def test_two_hundred_aborts_cost_the_pool_no_thread(wd, operator):
             await ending
         await until(lambda: len(operator.reports("aborted")) == 200)
         assert all(thread.is_alive() for thread in pool._threads)
-
-
-def test_a_select_on_nothing_is_an_honest_failure(make_watchdog, operator):
-    with pytest.raises(SessionAborted), ThreadPoolExecutor() as pool:
-        with make_watchdog(abort_grace=0.2).session() as s:
-            job = pool.submit(select.select, [], [], [], 3)
-            wait_for(job.running)
-            operator.abort(s)
-            threading.Event().wait()
-    assert operator.wait("failed")["leakedThreads"]

@@ -10,13 +10,11 @@ from urllib.parse import quote
 import psutil
 import pytest
 
+from support.browser import ONLY_LOOPBACK, chromium
 from support.dashboard import TOKEN, Dashboard, Foreign, hold, logged
-from support.servers import program
 from support.waiting import PATIENCE
 
 MARKUP = '<img src=x onerror="document.title=1">'
-CHROME_ON_MACOS = "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome"
-ONLY_LOOPBACK = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
 
 # However slow the machine, no time then passes between two presses.
 NO_TIMERS = "() => { window.setTimeout = () => 0 }"
@@ -91,9 +89,8 @@ def expect():
 def tab():
     from playwright.sync_api import sync_playwright
 
-    path = program("chromium", "chromium-browser", "google-chrome", CHROME_ON_MACOS)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=ONLY_LOOPBACK).new_page()
+        yield playwright.chromium.launch(executable_path=chromium(), args=ONLY_LOOPBACK).new_page()
 
 
 def sign_in(page, token=TOKEN):
