@@ -34,7 +34,7 @@ class Breaker(Shared):
         self._clock = clock
         self._term = 0
         """Counts changes of state. A call's result counts only in the term that admitted it."""
-        self._probes_at = 0.0
+        self._probes_at = self._probed_at = 0.0
         self._state: State = "closed"
         self._failed = self._succeeded = self._admitted = 0
         super().__init__()
@@ -54,8 +54,12 @@ class Breaker(Shared):
         now = self._clock()
         with self._lock:
             self._cool(now)
+            if self._state == "half_open" and now >= self._probed_at + self._cooldown:
+                # Probes that hang must not keep it shut. A slow one's result still counts.
+                self._admitted = self._failed + self._succeeded
             if self._state == "half_open" and self._admitted < self._probes:
                 self._admitted += 1
+                self._probed_at = now
             elif self._state != "closed":
                 return None
             return self._term

@@ -106,6 +106,17 @@ async def test_a_cancelled_probe_gives_its_place_to_exactly_one_other_task(clock
     assert all(await asyncio.gather(replacement, *probes)) and breaker.state == "closed"
 
 
+async def test_a_probe_that_hangs_loses_its_place_after_a_cooldown(clock):
+    guard, breaker = cooled(clock, 1)
+    hung = asyncio.create_task(guard.aoutcome(asyncio.Event().wait))
+    await asyncio.sleep(0)
+    clock.now += 29
+    assert isinstance(guard.outcome(int).error, BreakerOpen)
+    clock.now += 1
+    assert guard.outcome(int).ok and breaker.state == "closed"
+    hung.cancel()
+
+
 async def test_a_slow_call_from_before_it_opened_is_no_probe(clock):
     breaker, go_on = Breaker(1, 30, 1, clock=clock), asyncio.Event()
     guard = Guard("g", breaker=breaker)
