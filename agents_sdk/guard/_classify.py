@@ -5,8 +5,9 @@ import reprlib
 from collections.abc import Callable
 from contextlib import suppress
 
+from agents_sdk.guard._codes import codes_of, despite_status, in_stream, tells_of_spending_cap
 from agents_sdk.guard._failures import BreakerOpen, DeadlineExceeded, Failure, TransientError
-from agents_sdk.guard._http import causes, dig, status_of
+from agents_sdk.guard._http import causes, dig, retry_after, should_retry, status_of
 
 Classifier = Callable[[Exception], Failure | None]
 
@@ -14,6 +15,7 @@ Classifier = Callable[[Exception], Failure | None]
 _HTTPX = {"TimeoutException", "NetworkError", "RemoteProtocolError", "ProxyError"}
 _TRANSIENT_NAMES = {
     "aiohttp": {"ClientConnectionError", "ClientPayloadError"},
+    "anthropic": {"RetryableError"},
     "botocore": {"ConnectionError", "HTTPClientError", "IncompleteReadError"},
     "http": {"IncompleteRead", "BadStatusLine"},
     "httpcore": _HTTPX,
@@ -39,20 +41,8 @@ _GRPC_CODES = {
     "RESOURCE_EXHAUSTED": Failure.TRANSIENT,
     "INVALID_ARGUMENT": Failure.INVALID,
 }
-# A service's own word beats the status, which may be a 429 or a 400.
-_SERVICE_CODES = {
-    "insufficient_quota": Failure.PERMANENT,
-    "ThrottlingException": Failure.TRANSIENT,
-}
-# An error in the middle of a stream has no status of its own.
-_STREAM_CODES = {
-    "api_error": Failure.TRANSIENT,
-    "overloaded_error": Failure.TRANSIENT,
-    "rate_limit_error": Failure.TRANSIENT,
-    "server_error": Failure.TRANSIENT,
-    "invalid_request_error": Failure.INVALID,
-}
-_CODE_PATHS = "body.code", "body.type", "body.error.type", "response.Error.Code"
+# Their 409 is a lock that timed out, which they retry. Anyone else's is a true conflict.
+_MODEL_PACKAGES = "openai", "anthropic", "pydantic_ai"
 _DEFECTS = (
     ArithmeticError, AssertionError, AttributeError, ImportError, LookupError, NameError,
     RuntimeError, SyntaxError, TypeError,
@@ -97,25 +87,48 @@ def _known(error: BaseException) -> Failure | None:
         return Failure.TRANSIENT if error.limit == "timeout" else Failure.OUT_OF_TIME
     if isinstance(error, BreakerOpen):
         return Failure.PERMANENT
-    if failure := _by_code(error, _SERVICE_CODES):
+    if (status := status_of(error)) is None:
+        # The headers of a stream were sent before its error, so they say nothing of it.
+        return _by_reply([error], None)
+    # A framework's error may copy the status of its client's, and leave the rest behind.
+    alike = [each for each in causes(error) if each is error or status_of(each) == status]
+    advice = next((said for each in alike if (said := should_retry(each)) is not None), None)
+    if advice:
+        return Failure.TRANSIENT
+    failure = _by_reply(alike, status)
+    return Failure.PERMANENT if advice is False and failure is Failure.TRANSIENT else failure
+
+
+def _by_reply(alike: list[BaseException], status: int | None) -> Failure | None:
+    error, codes = alike[0], [code for each in alike for code in codes_of(each)]
+    if failure := despite_status(codes):
         return failure
     if _is_from(error, "grpc"):
         with suppress(Exception):
             return _GRPC_CODES.get(dig(error, "code")().name, Failure.PERMANENT)
-    if (status := status_of(error)) is not None:
-        if status in (408, 429) or status >= 500:
-            return Failure.TRANSIENT
-        return Failure.INVALID if status in _INVALID_STATUSES else Failure.PERMANENT
+    if status is not None:
+        return _by_status(alike, status)
     if _is_connection_error(error):
         return Failure.PERMANENT if _cannot_be_mended(error) else Failure.TRANSIENT
     if type(error).__name__ in _PERMANENT_NAMES:
         return Failure.PERMANENT
-    return _by_code(error, _STREAM_CODES)
+    told = in_stream(codes)
+    return _by_status(alike, told) if isinstance(told, int) else told
 
 
-def _by_code(error: BaseException, failures: dict[str, Failure]) -> Failure | None:
-    codes = (dig(error, path) for path in _CODE_PATHS)
-    return next((failures[c] for c in codes if isinstance(c, str) and c in failures), None)
+def _by_status(alike: list[BaseException], status: int) -> Failure:
+    if status == 429 and any(map(tells_of_spending_cap, alike)) and retry_after(alike[0]) is None:
+        return Failure.PERMANENT
+    if status in (408, 429) or status >= 500 or (status == 409 and any(map(_is_models, alike))):
+        return Failure.TRANSIENT
+    return Failure.INVALID if status in _INVALID_STATUSES else Failure.PERMANENT
+
+
+def _is_models(error: BaseException) -> bool:
+    return any(
+        kind.__name__ == "APIStatusError" or _package_of(kind) in _MODEL_PACKAGES
+        for kind in type(error).__mro__
+    )
 
 
 def _is_from(error: BaseException, package: str) -> bool:

@@ -1,4 +1,4 @@
-"""Reads the status and `Retry-After` off the errors of HTTP clients, without importing any."""
+"""Reads the status and the advice on retries off the errors of HTTP clients, importing none."""
 
 import math
 from collections.abc import Iterator
@@ -50,12 +50,22 @@ def retry_after(error: BaseException) -> float | None:
     for each in causes(error):
         if (seconds := _seconds(dig(each, "retry_after"))) is not None:
             return seconds
-        for path in _HEADERS_PATHS:
-            with suppress(Exception):  # No headers, or none that can be read.
-                headers = {name.lower(): value for name, value in dig(each, path).items()}
-                if (seconds := _asked_in(headers)) is not None:
-                    return seconds
+        if (seconds := _asked_in(_headers_of(each))) is not None:
+            return seconds
     return None
+
+
+def should_retry(error: BaseException) -> bool | None:
+    """The server's own verdict, which the OpenAI and Anthropic clients obey too."""
+    return {"true": True, "false": False}.get(_headers_of(error).get("x-should-retry", ""))
+
+
+def _headers_of(error: BaseException) -> dict[str, str]:
+    headers: dict[str, str] = {}
+    for path in reversed(_HEADERS_PATHS):
+        with suppress(Exception):  # No headers, or none that can be read.
+            headers |= {name.lower(): str(value) for name, value in dig(error, path).items()}
+    return headers
 
 
 def _asked_in(headers: dict[str, str]) -> float | None:
@@ -77,7 +87,7 @@ def _seconds(value: Any) -> float | None:
 
 
 def _moment(text: str | None) -> datetime | None:
-    with suppress(ValueError):
+    with suppress(ValueError, OverflowError):
         moment = parsedate_to_datetime(text or "")
         return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
     return None
