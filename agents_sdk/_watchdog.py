@@ -22,7 +22,7 @@ from agents_sdk._state import Holder
 from agents_sdk.integrations._blind_spots import blind_spots
 from agents_sdk.wire.address import RedisAddress
 from agents_sdk.wire.keys import Keys
-from agents_sdk.workflow._checkpoints import Checkpoints, Stages
+from agents_sdk.workflow._checkpoints import Checkpoints, ProgramCheckpoints, Stages
 
 LEASE_SECONDS_MIN = 0.1
 SECONDS_MAX = 86_400
@@ -64,8 +64,9 @@ class Watchdog:
             bool(interrupt),
         )
         self._observe = bool(observe)
+        kind = ProgramCheckpoints if service is None else Checkpoints
         self._stages = Stages(
-            Checkpoints(checkpoints, namespace=namespace, service=self._settings.service)
+            kind(checkpoints, namespace=namespace, service=self._settings.service)
         )
         # Whatever redis-py imports on first use is imported here, and not by the keeper.
         make_client(self._address, 1)

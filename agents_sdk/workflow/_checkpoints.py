@@ -4,7 +4,7 @@ import builtins
 import itertools
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Self, TypeVar
@@ -18,6 +18,7 @@ from agents_sdk.workflow._ledger import Claim, Ledger
 from agents_sdk.workflow._location import Location
 from agents_sdk.workflow._means import Awaiting, Blocking, refuse_async, run_blocking
 from agents_sdk.workflow._schema import (
+    NO_SESSION,
     ONE_SESSION,
     SESSIONS,
     STAGES,
@@ -25,6 +26,7 @@ from agents_sdk.workflow._schema import (
     escaped,
     unescaped,
 )
+from agents_sdk.workflow._services import Service
 from agents_sdk.workflow._stage import Call, Spec
 from agents_sdk.workflow._store import Store
 
@@ -51,13 +53,18 @@ class Checkpoint:
 class Checkpoints:
     """The stored stages of one namespace, and of one service if that is given. Its calls block."""
 
+    _is_service_given = True
+
     def __init__(
         self, url: str | None = None, *, namespace: str | None = None, service: str | None = None
     ) -> None:
         if namespace is None:
             namespace = os.environ.get(wire.NAMESPACE_VARIABLE) or wire.DEFAULT_NAMESPACE
         self._namespace = wire.checked_name("namespace", namespace, wire.NAMESPACE_BYTES_MAX)
-        self._service = None if service is None else wire.checked_name("service", service)
+        self._service = None
+        if service is not None:
+            name = wire.checked_name("service", service)
+            self._service = Service(self._namespace, name, self._is_service_given)
         self._store = Store(Location.parse(url))
 
     @property
@@ -69,13 +76,19 @@ class Checkpoints:
         self, session_id: str | None = None, *, limit: int = LISTED_DEFAULT
     ) -> builtins.list[Checkpoint]:
         """The latest `limit` stages, oldest first."""
-        where, values = self._where(session_id)
-        select = (
-            "SELECT service, session, stage, result IS NOT NULL, attempts, idempotency_key,"
-            f" updated_at FROM {STAGES} WHERE {where} ORDER BY updated_at DESC LIMIT ?"
-        )
+        if session_id is not None:
+            wire.checked_name("session id", session_id)
         most = int(min(_checks.count("limit", limit, 1), 2**62))
-        rows = self._transact(lambda sql: sql(select, *values, most), "Nothing was listed.")
+
+        def work(sql: Transaction) -> builtins.list[Any]:
+            where, values = self._where(self._services(sql, session_id), session_id)
+            select = (
+                "SELECT service, session, stage, result IS NOT NULL, attempts, idempotency_key,"
+                f" updated_at FROM {STAGES} WHERE {where} ORDER BY updated_at DESC LIMIT ?"
+            )
+            return sql(select, *values, most)
+
+        rows = self._transact(work, "Nothing was listed.")
         return [
             Checkpoint(
                 unescaped(service),
@@ -91,11 +104,12 @@ class Checkpoints:
 
     def forget(self, session_id: str, key: str | None = None) -> int:
         """Removes a session's stages, or one of them, so that they run again. Returns how many."""
-        where, values = self._where(wire.checked_name("session id", session_id))
+        wire.checked_name("session id", session_id)
         if key is not None:
             _checks.text("stage's key", key)
 
         def work(sql: Transaction) -> tuple[builtins.list[str], int]:
+            where, values = self._where(self._services(sql, session_id), session_id)
             sessions = sql(
                 f"SELECT namespace, service, session FROM {SESSIONS} WHERE {where}", *values
             )
@@ -113,7 +127,8 @@ class Checkpoints:
     def prune(self, older_than: float) -> int:
         """Forgets the sessions that no run has used for this many seconds. Returns how many."""
         age = _checks.seconds("older_than", older_than)
-        where, values = self._where(None)
+        # Only its own: another program may want its sessions kept for longer.
+        where, values = self._where([self._service.name] if self._service else [], None)
         # The age is tested again as each row goes, since a run may have come back meanwhile.
         delete = (
             f"DELETE FROM {SESSIONS} WHERE used_at < ? AND (namespace, service, session) IN"
@@ -139,12 +154,19 @@ class Checkpoints:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _where(self, session_id: str | None) -> tuple[str, builtins.list[str]]:
-        if session_id is not None:
-            wire.checked_name("session id", session_id)
-        names = {"namespace": self._namespace, "service": self._service, "session": session_id}
-        given = {column: escaped(name) for column, name in names.items() if name is not None}
-        return " AND ".join(f"{column} = ?" for column in given), [*given.values()]
+    def _services(self, sql: Transaction, session_id: str | None) -> Sequence[str]:
+        """Where `once` would look. None at all stands for every service."""
+        if self._service is None:
+            return []
+        if session_id is None:
+            return self._service.visible(sql)
+        return self._service.holding(sql, session_id) or [self._service.name]
+
+    def _where(self, services: Sequence[str], session_id: str | None) -> tuple[str, Sequence[str]]:
+        where = f"namespace = ? AND session {'=' if session_id else '<>'} ?"
+        if services:
+            where += f" AND service IN ({', '.join('?' * len(services))})"
+        return where, [*map(escaped, (self._namespace, session_id or NO_SESSION, *services))]
 
     def _transact(self, work: Callable[[Transaction], _T], otherwise: str) -> _T | None:
         """Looking into a file that is not there does not make one."""
@@ -156,6 +178,12 @@ class Checkpoints:
             except OSError:
                 pass  # The transaction fails too, and says why.
         return run_blocking(self._store.transact(Blocking(current_session()), work, otherwise))
+
+
+class ProgramCheckpoints(Checkpoints):
+    """Those of a `Watchdog` whose service is only the program's name."""
+
+    _is_service_given = False
 
 
 def _remove(sql: Transaction, session: tuple[str, ...], key: str | None) -> int:
@@ -208,8 +236,11 @@ def ledger_of(session: Session) -> Ledger:
         )
     assert isinstance(request.stages, Stages)
     checkpoints, clock, began = request.stages.checkpoints, run.clock, run.root.began
+    service = checkpoints._service
+    assert service is not None
     claim = Claim(
-        (checkpoints._namespace, checkpoints._service or "", request.id),
+        service,
+        (service.namespace, service.name, request.id),
         run.id,
         lambda: clock() - began,
         [ledgers[each].claim for each in above if each in ledgers],

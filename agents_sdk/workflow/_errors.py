@@ -12,6 +12,10 @@ class Superseded(CheckpointError):
     """A newer run of the session id has used the store, so this run must stop."""
 
 
+class AmbiguousSession(CheckpointError):
+    """Several programs have stored a session of this id, and this one names no service."""
+
+
 class IllegalMove(RuntimeError):
     """The state machine has no such move between phases."""
 

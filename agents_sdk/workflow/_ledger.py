@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
+from agents_sdk._errands import logger
 from agents_sdk.workflow._errors import CheckpointError, Superseded
 from agents_sdk.workflow._means import Means
 from agents_sdk.workflow._schema import (
@@ -16,6 +17,7 @@ from agents_sdk.workflow._schema import (
     escaped,
     shown_path,
 )
+from agents_sdk.workflow._services import Service
 from agents_sdk.workflow._store import Store
 
 _T = TypeVar("_T")
@@ -38,8 +40,9 @@ def new_entry() -> Entry:
 class Claim:
     """A run's right to the stages of its session id, taken when it first uses the store."""
 
+    service: Service
     names: tuple[str, str, str]
-    """The namespace, the service and the session id."""
+    """The namespace, the service and the session id. Taking it may find another service."""
     run: str
     age: Callable[[], float]
     ancestors: "list[Claim]"
@@ -52,7 +55,7 @@ class Claim:
     def prove(self, sql: Transaction) -> None:
         # A superseded run could otherwise go on through new child sessions, which look newest.
         for above in self.ancestors:
-            if above.is_taken and above.names != self.names:
+            if above.is_taken and above.names[2] != self.names[2]:
                 above._require(sql(f"SELECT run FROM {SESSIONS} WHERE {ONE_SESSION}", *above.row))
         if not self.is_taken:
             self._take(sql)
@@ -60,7 +63,21 @@ class Claim:
         renew = f"UPDATE {SESSIONS} SET used_at = ? WHERE {ONE_SESSION} RETURNING run"
         self._require(sql(renew, sql.now(), *self.row))
 
+    def confirm(self) -> None:
+        """A transaction that proved it has been committed."""
+        _, stored_by, session_id = self.names
+        if not self.is_taken and stored_by != self.service.name:
+            logger.warning(
+                "Session %r resumes from the checkpoints of the program %r. If %r is another"
+                " program, and not that one renamed, give each its own Watchdog(service=...).",
+                session_id,
+                stored_by,
+                self.service.name,
+            )
+        self.is_taken = True
+
     def _take(self, sql: Transaction) -> None:
+        self.names = self.service.locate(sql, self.names[2])
         ((owner, owner_opened_at, used_at),) = sql(
             f"INSERT INTO {SESSIONS} VALUES (?, ?, ?, '', 0, 0)"
             " ON CONFLICT (namespace, service, session) DO UPDATE SET session = excluded.session"
@@ -191,7 +208,7 @@ class Ledger:
         stage = shown_path((*self.path, key))
         otherwise = f"Stage {stage!r} {otherwise}. Mend the store, and run the session again."
         result = await self.store.transact(means, fenced, otherwise, must_land)
-        self.claim.is_taken = True
+        self.claim.confirm()
         return result
 
 

@@ -39,6 +39,9 @@ class _Transaction:
     def now(self) -> float:
         return float(self("SELECT extract(epoch FROM clock_timestamp())")[0][0])
 
+    def lock(self, name: str) -> None:
+        self("SELECT pg_advisory_xact_lock(hashtextextended(?, ?))", name, _SCHEMA_LOCK)
+
 
 class Postgres:
     def __init__(self, url: str) -> None:

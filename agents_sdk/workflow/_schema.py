@@ -11,6 +11,8 @@ VERSIONS = "session_watchdog_schema"
 SESSIONS = "session_watchdog_sessions"
 STAGES = "session_watchdog_stages"
 ONE_SESSION = "namespace = ? AND service = ? AND session = ?"
+NO_SESSION = ""
+"""No session has this id. A row with it says that its service was given, not a program's name."""
 
 _SESSION = "namespace TEXT NOT NULL, service TEXT NOT NULL, session TEXT NOT NULL"
 _CREATE = (
@@ -36,6 +38,9 @@ class Transaction(Protocol):
 
     def now(self) -> float:
         """By the store's clock, which all hosts share."""
+
+    def lock(self, name: str) -> None:
+        """Until it ends, no other transaction has this lock."""
 
 
 def prepare(sql: Transaction, exists: bool) -> None:

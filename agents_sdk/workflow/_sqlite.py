@@ -37,6 +37,9 @@ class _Transaction:
     def now(self) -> float:
         return time.time()
 
+    def lock(self, name: str) -> None:
+        """It has the whole file already."""
+
 
 class Sqlite:
     def __init__(self, path: str) -> None:

@@ -10,7 +10,7 @@ from contextlib import nullcontext
 from typing import Protocol, TypeVar
 
 from agents_sdk._errands import Errands
-from agents_sdk.workflow._errors import CheckpointError, Superseded
+from agents_sdk.workflow._errors import AmbiguousSession, CheckpointError, Superseded
 from agents_sdk.workflow._location import Location
 from agents_sdk.workflow._means import Means
 from agents_sdk.workflow._schema import Transaction
@@ -20,6 +20,7 @@ _T = TypeVar("_T")
 SILENCE_SECONDS_MAX = 30.0
 POSTGRES_CONNECTIONS_MAX = 4
 _PROMPT_SECONDS = 0.05
+_REFUSALS = Superseded, AmbiguousSession
 
 
 class _Database(Protocol):
@@ -71,7 +72,7 @@ class Store:
             raise cancel
         if outcome.cancelled() or not outcome.done():
             cause = f"it has not answered for {SILENCE_SECONDS_MAX:g} s"
-        elif (failure := outcome.exception()) is None or isinstance(failure, Superseded):
+        elif (failure := outcome.exception()) is None or isinstance(failure, _REFUSALS):
             return outcome.result()
         else:
             # The driver's error is not chained, since it may hold the password.
