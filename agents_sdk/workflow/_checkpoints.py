@@ -13,6 +13,7 @@ from weakref import WeakKeyDictionary
 from agents_sdk import _checks, wire
 from agents_sdk._session import Session, StageOptions, current_session
 from agents_sdk._state import Run
+from agents_sdk.workflow._accounts import Accounts
 from agents_sdk.workflow._errors import CheckpointError
 from agents_sdk.workflow._ledger import Claim, Ledger
 from agents_sdk.workflow._location import Location
@@ -21,6 +22,7 @@ from agents_sdk.workflow._schema import (
     NO_SESSION,
     ONE_SESSION,
     SESSIONS,
+    SPENDING,
     STAGES,
     Transaction,
     escaped,
@@ -66,6 +68,7 @@ class Checkpoints:
             name = wire.checked_name("service", service)
             self._service = Service(self._namespace, name, self._is_service_given)
         self._store = Store(Location.parse(url))
+        self._accounts = Accounts(self._store)
 
     @property
     def location(self) -> str:
@@ -84,9 +87,10 @@ class Checkpoints:
             where, values = self._where(self._services(sql, session_id), session_id)
             select = (
                 "SELECT service, session, stage, result IS NOT NULL, attempts, idempotency_key,"
-                f" updated_at FROM {STAGES} WHERE {where} ORDER BY updated_at DESC LIMIT ?"
+                f" updated_at FROM {STAGES} WHERE {where} AND stage <> ?"
+                " ORDER BY updated_at DESC LIMIT ?"
             )
-            return sql(select, *values, most)
+            return sql(select, *values, SPENDING, most)
 
         rows = self._transact(work, "Nothing was listed.")
         return [
@@ -146,6 +150,7 @@ class Checkpoints:
         return total
 
     def close(self) -> None:
+        self._accounts.close()
         self._store.close()
 
     def __enter__(self) -> Self:
@@ -190,12 +195,14 @@ def _remove(sql: Transaction, session: tuple[str, ...], key: str | None) -> int:
     stages = [row[0] for row in sql(f"SELECT stage FROM {STAGES} WHERE {ONE_SESSION}", *session)]
     if key is None:
         sql(f"DELETE FROM {SESSIONS} WHERE {ONE_SESSION}", *session)
-        return len(stages)
+        # Spending counts only alone, as a parent's may be, so that it is not "nothing".
+        return len([each for each in stages if each != SPENDING] or stages)
     # A key takes along all that was stored inside it.
     doomed = [
         stage
         for stage in stages
-        if key in map(unescaped, itertools.accumulate(stage.split("\t"), "{}\t{}".format))
+        if stage != SPENDING
+        and key in map(unescaped, itertools.accumulate(stage.split("\t"), "{}\t{}".format))
     ]
     for stage in doomed:
         sql(f"DELETE FROM {STAGES} WHERE {ONE_SESSION} AND stage = ?", *session, stage)
@@ -245,4 +252,4 @@ def ledger_of(session: Session) -> Ledger:
         lambda: clock() - began,
         [ledgers[each].claim for each in above if each in ledgers],
     )
-    return ledgers.setdefault(run, Ledger(checkpoints._store, claim))
+    return ledgers.setdefault(run, Ledger(checkpoints._store, claim, checkpoints._accounts))

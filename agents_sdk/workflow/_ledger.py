@@ -6,7 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
+from agents_sdk._budget import Amounts
 from agents_sdk._errands import logger
+from agents_sdk._spending import spend
+from agents_sdk.workflow._account import Account
+from agents_sdk.workflow._accounts import Accounts
 from agents_sdk.workflow._errors import CheckpointError, Superseded
 from agents_sdk.workflow._means import Means
 from agents_sdk.workflow._schema import (
@@ -116,6 +120,7 @@ class Claim:
 class Ledger:
     store: Store
     claim: Claim
+    accounts: Accounts
     path: tuple[str, ...] = ()
     """The stages of plans that this is inside. Their child sessions use the parent's claim."""
     busy: dict[tuple[str, ...], tuple[int, object]] = field(default_factory=dict)
@@ -129,6 +134,7 @@ class Ledger:
     async def read(self, means: Means, key: str) -> Entry:
         self.changing.pop((*self.path, key), None)
         found = await self._transact(means, key, self._select(key), "was not started")
+        self._check_budget(means)
         return found or new_entry()
 
     async def write(self, means: Means, key: str, entry: Entry) -> None:
@@ -160,7 +166,17 @@ class Ledger:
             self._upsert(key, new_entry()._replace(attempts=1, result=text))(sql)
             return text
 
-        return json.loads(await self._transact(means, key, work, "may not be stored", True))
+        kept = await self._transact(means, key, work, "may not be stored", True)
+        self._check_budget(means)
+        return json.loads(kept)
+
+    def _check_budget(self, means: Means) -> None:
+        """Earlier runs may have used it up, and then this one must start nothing."""
+        if any(each.is_resumed for each in self._accounts(means)):
+            spend(means.scope, Amounts())
+
+    def _accounts(self, means: Means) -> list[Account]:
+        return self.accounts.of(means.session._run, self.claim.service)
 
     def _row(self, key: str) -> list[str]:
         return [*self.claim.row, escaped(*self.path, key)]
@@ -201,13 +217,17 @@ class Ledger:
         otherwise: str,
         must_land: bool = False,
     ) -> _T:
-        def fenced(sql: Transaction) -> _T:
+        accounts = self._accounts(means)
+
+        def fenced(sql: Transaction) -> tuple[_T, list[Callable[[], None]]]:
             self.claim.prove(sql)
-            return work(sql)
+            return work(sql), [each.sync(sql, self.accounts.by_run) for each in accounts]
 
         stage = shown_path((*self.path, key))
         otherwise = f"Stage {stage!r} {otherwise}. Mend the store, and run the session again."
-        result = await self.store.transact(means, fenced, otherwise, must_land)
+        result, synced = await self.store.transact(means, fenced, otherwise, must_land)
+        for committed in synced:
+            committed()
         self.claim.confirm()
         return result
 

@@ -13,6 +13,8 @@ STAGES = "session_watchdog_stages"
 ONE_SESSION = "namespace = ? AND service = ? AND session = ?"
 NO_SESSION = ""
 """No session has this id. A row with it says that its service was given, not a program's name."""
+SPENDING = "\tspent"
+"""The stage that holds what a session's runs have spent. No key is written so."""
 
 _SESSION = "namespace TEXT NOT NULL, service TEXT NOT NULL, session TEXT NOT NULL"
 _CREATE = (

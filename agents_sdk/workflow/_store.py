@@ -75,15 +75,27 @@ class Store:
         elif (failure := outcome.exception()) is None or isinstance(failure, _REFUSALS):
             return outcome.result()
         else:
-            # The driver's error is not chained, since it may hold the password.
-            cause = self.location.scrubbed(str(failure) or repr(failure)).rstrip(".")
-        raise CheckpointError(
-            f"The checkpoint store at {self.location.shown} cannot be used: {cause}. {otherwise}"
-        )
+            cause = str(failure) or repr(failure)
+        raise self._unusable(cause, otherwise)
+
+    def transact_here(self, work: Callable[[Transaction], _T], otherwise: str) -> _T:
+        """For a thread of the SDK's own."""
+        outcome: Future[_T] = Future()
+        self._serve(work, outcome)
+        if failure := outcome.exception():
+            raise self._unusable(str(failure) or repr(failure), otherwise)
+        return outcome.result()
 
     def close(self) -> None:
         if self._database is not None and self._pid == os.getpid():
             self._database.close()
+
+    def _unusable(self, cause: str, otherwise: str) -> CheckpointError:
+        """The driver's error is not chained, since it may hold the password."""
+        cause = self.location.scrubbed(cause).rstrip(".")
+        return CheckpointError(
+            f"The checkpoint store at {self.location.shown} cannot be used: {cause}. {otherwise}"
+        )
 
     def _start_afresh(self) -> None:
         """A forked child has none of its parent's threads, and must not use its connections."""
