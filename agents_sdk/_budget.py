@@ -48,12 +48,26 @@ def exact(name: str, value: object) -> Decimal:
 
 @dataclass(frozen=True, init=False)
 class Price:
-    """What a model charges, in dollars for a million tokens."""
+    """What a model charges, in dollars for a million tokens.
+
+    `cache_read` and `cache_write` are for the cached part of a prompt, which `instrument` can tell.
+    """
 
     prompt: Decimal
     completion: Decimal
+    cache_read: Decimal | None
+    cache_write: Decimal | None
 
-    def __init__(self, prompt: Dollars, completion: Dollars) -> None:
+    def __init__(
+        self,
+        prompt: Dollars,
+        completion: Dollars,
+        *,
+        cache_read: Dollars | None = None,
+        cache_write: Dollars | None = None,
+    ) -> None:
+        for name, rate in ("cache_read", cache_read), ("cache_write", cache_write):
+            object.__setattr__(self, name, None if rate is None else exact(name, rate))
         object.__setattr__(self, "prompt", exact("prompt", prompt))
         object.__setattr__(self, "completion", exact("completion", completion))
 

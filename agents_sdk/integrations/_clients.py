@@ -1,5 +1,6 @@
 """What the `openai` and `anthropic` clients share: every call goes through `request`."""
 
+import re
 from typing import Any
 
 from agents_sdk.integrations._bodies import Body
@@ -12,6 +13,7 @@ from agents_sdk.integrations._watches import ModelCall, Watch
 from agents_sdk.integrations._wrappers import watched
 
 _PROMPT = "system", "instructions", "messages", "input", "prompt", "tools"
+_STORED_RESPONSE = re.compile(r"/responses/[^/]+(/cancel)?$")
 
 
 def client_hooks(name: str) -> list[Hook]:
@@ -27,10 +29,13 @@ def _request(
     place: Place, client: Any, cast_to: Any, options: Any, *_: Any, stream: bool = False, **__: Any
 ) -> Watch | None:
     body = options.json_data
+    is_poll = not body and bool(_STORED_RESPONSE.search(str(field(options, "url"))))
     # A stored prompt may name the model.
     if not (stream or field(body, "model") or field(body, "prompt", "id")):
-        return None
-    return _Request(place, body, stream, hasattr(client, "__aenter__"))
+        return _Poll(place, client) if is_poll else None
+    request = _Request(place, body, stream, hasattr(client, "__aenter__"))
+    request.provider, request.is_poll = _url(client), is_poll
+    return request
 
 
 def _parsing(place: Place, client: Any, *, options: Any, response: Any, **_: Any) -> Watch | None:
@@ -40,6 +45,10 @@ def _parsing(place: Place, client: Any, *, options: Any, response: Any, **_: Any
 
 def _backoff(place: Place, *_: Any, **__: Any) -> Watch | None:
     return Watch(place, Pause(place, "retry")) if isinstance(place.scope, ModelCall) else None
+
+
+def _url(client: Any) -> str:
+    return str(field(client, "base_url"))
 
 
 def _asked(body: Any) -> tuple[object, object]:
@@ -56,9 +65,34 @@ class _Parsing(Watch):
     def ended(self, error: BaseException | None) -> None:
         if error is not None and self._response.is_closed:
             watch = ReplyWatch(self.place, *_asked(self._body))
+            watch.provider = str(self._response.url.join("/"))
             watch.read_json(self._response.content)
             watch.call.payers += 1
             watch.settle(error)
+
+
+class _Poll(Watch):
+    """It is no step, and no progress until it brings the finished response."""
+
+    def __init__(self, place: Place, client: Any) -> None:
+        super().__init__(place, None)
+        self._client = client
+
+    def ended(self, error: BaseException | None) -> None:
+        if isinstance(self.place.scope, ModelCall):
+            self.place.scope.payers += 1
+        result, response = self.result, field(self.result, "http_response")
+        is_open = response is not None and not response.is_closed
+        if response is not None and not is_open:
+            result = response.json() if response.content else None
+        if is_open or field(result, "usage"):
+            watch = ReplyWatch(self.place, None, None)
+            watch.provider, watch.is_poll = _url(self._client), True
+            if is_open:
+                Body(watch, response, False, hasattr(self._client, "__aenter__"))
+            else:
+                watch.read_whole(result)
+                watch.settle(None)
 
 
 class _Request(ReplyWatch):

@@ -12,12 +12,12 @@ from agents_sdk._state import Run
 from agents_sdk.integrations._calls import Call, Pause, Place, await_human
 from agents_sdk.integrations._content import characters, field, items
 from agents_sdk.integrations._hooks import Hook, Integration, Library
+from agents_sdk.integrations._usage import Usage
 from agents_sdk.integrations._watches import (
     UNRECORDED,
     ModelCall,
     ModelWatch,
     ToolWatch,
-    Usage,
     Watch,
     watch_for_human,
 )
@@ -40,6 +40,7 @@ class _Model(ModelWatch):
         names = (vars(model).get(each) for each in ("model_name", "model", "model_id"))
         name = next((each for each in names if isinstance(each, str)), type(model).__name__)
         super().__init__(place, name, args[0] if args else kwargs.get("input"))
+        self.provider = type(model).__module__.partition(".")[0].removeprefix("langchain_")
 
     def saw(self, item: Any) -> None:
         self.heard(field(item, "delta") if isinstance(item, dict) else item)
@@ -56,12 +57,7 @@ class _Model(ModelWatch):
 
     def _add(self, usage: Any) -> None:
         if usage:
-            prompt = field(usage, "input_tokens") or field(usage, "prompt_tokens") or 0
-            completion = field(usage, "output_tokens") or field(usage, "completion_tokens") or 0
-            before = self.usage
-            self.usage = Usage.of(
-                (before.prompt or 0) + prompt, (before.completion or 0) + completion
-            )
+            self.usage = self.usage.plus(Usage.read(usage))
 
 
 def _token(place: Place, manager: Any, token: Any = None, *_: Any, **details: Any) -> None:

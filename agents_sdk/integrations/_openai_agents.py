@@ -10,11 +10,11 @@ from agents_sdk._inspect.threads import work_for
 from agents_sdk.integrations._calls import Place, await_human, place_of
 from agents_sdk.integrations._content import characters, field
 from agents_sdk.integrations._hooks import Hook, Integration, Library
+from agents_sdk.integrations._usage import Usage
 from agents_sdk.integrations._watches import (
     AfterWatch,
     ModelWatch,
     ToolWatch,
-    Usage,
     Watch,
     watch_for_human,
 )
@@ -47,7 +47,7 @@ class _Model(ModelWatch):
 
     def _read_usage(self, response: Any) -> None:
         if usage := field(response, "usage"):
-            self.usage = Usage.of(usage.input_tokens, usage.output_tokens)
+            self.usage = Usage.read(usage)
 
 
 def _function(place: Place, *, function_tool: Any, arguments: str, **_: Any) -> Watch:

@@ -10,10 +10,10 @@ from agents_sdk.integrations._blind_spots import Excused
 from agents_sdk.integrations._calls import Place, Visit
 from agents_sdk.integrations._content import characters, field
 from agents_sdk.integrations._hooks import Hook, Integration, Library
+from agents_sdk.integrations._usage import Usage
 from agents_sdk.integrations._watches import (
     ModelWatch,
     ToolWatch,
-    Usage,
     Watch,
     watch_for_human,
 )
@@ -25,8 +25,10 @@ _NAME = "pydantic-ai"
 class _Model(ModelWatch):
     def ended(self, error: BaseException | None) -> None:
         if self.result is not None:
-            usage = self.result.usage
-            self.usage = Usage.of(usage.input_tokens, usage.output_tokens)
+            self.usage = Usage.read(self.result.usage)
+            self.provider = field(self.result, "provider_url") or field(
+                self.result, "provider_name"
+            )
             self.said += characters(field(self.result, "parts"))
         super().ended(error)
 

@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from agents_sdk.integrations._background import job_of
 from agents_sdk.integrations._calls import Place
 from agents_sdk.integrations._content import characters, field, items
 from agents_sdk.integrations._tool_loops import TOOL_CALLS_MAX, remember_calls
-from agents_sdk.integrations._watches import ModelWatch, Usage
+from agents_sdk.integrations._usage import Meter
+from agents_sdk.integrations._watches import ModelWatch
 
 EVENT_BYTES_MAX = 64 << 20
 
@@ -18,7 +20,6 @@ _LAST_EVENTS = "message_stop", "response.completed", "response.incomplete", "res
 _PART_ENDS = "content_block_stop", ".done"
 _PING = re.compile(r"(\b|_)(ping|heartbeat|keep.?alive)$")
 _TOOL_CALLS = "function_call", "custom_tool_call", "tool_use"
-_CACHED = "cache_creation_input_tokens", "cache_read_input_tokens"
 
 
 class Events:
@@ -47,7 +48,7 @@ class Reply:
     def __init__(self, is_known: bool) -> None:
         """Unless its format `is_known`, all that is not a ping counts as content."""
         self._is_known = is_known
-        self.usage = Usage()
+        self.meter = Meter()
         self.is_complete = self.is_between_parts = False
         self._calls: dict[object, tuple[object, str, list[object]]] = {}
 
@@ -58,7 +59,7 @@ class Reply:
 
     def read_whole(self, reply: Any) -> object:
         """Returns its content."""
-        self._read_usage(field(reply, "usage"))
+        self.meter.read_whole(reply)
         choices = items(reply, "choices")
         blocks = items(reply, "output") + items(reply, "content")
         calls = [call for each in choices for call in items(each, "message", "tool_calls")]
@@ -79,12 +80,7 @@ class Reply:
             return None
         kind, index = event.get("type"), event.get("index")
         content = [event.get(each) for each in _CONTENT]
-        if kind == "message_start":
-            # Its count of output tokens is a placeholder.
-            self._read_usage(field(event, "message", "usage"))
-            self.usage = Usage(self.usage.prompt)
-        else:
-            self._read_usage(event.get("usage") or field(event, "response", "usage"))
+        self.meter.read_event(event)
         for choice in items(event, "choices"):
             content += field(choice, "delta"), field(choice, "text")
             for each in items(choice, "delta", "tool_calls"):
@@ -103,17 +99,6 @@ class Reply:
         elif self.is_between_parts and characters(event.get("delta")):
             self.is_between_parts = False
         return content if self._is_known or _PING.search(str(kind)) else event
-
-    def _read_usage(self, usage: Any) -> None:
-        if usage:
-            prompt = field(usage, "prompt_tokens") or field(usage, "input_tokens") or 0
-            told = Usage.of(
-                prompt + sum(field(usage, each) or 0 for each in _CACHED),
-                field(usage, "completion_tokens") or field(usage, "output_tokens"),
-            )
-            self.usage = Usage(
-                told.prompt or self.usage.prompt, told.completion or self.usage.completion
-            )
 
     def _read_function(self, key: object, call: Any) -> None:
         if key not in self._calls:
@@ -136,6 +121,9 @@ class Reply:
 class ReplyWatch(ModelWatch):
     """A model call as its client sees it."""
 
+    is_poll = False
+    """It fetches a response that an earlier call has asked for."""
+
     def __init__(self, place: Place, model: object, prompt: object) -> None:
         super().__init__(place, model, prompt)
         self.is_outermost = self.owns_call
@@ -156,8 +144,16 @@ class ReplyWatch(ModelWatch):
     def settle(self, error: BaseException | None) -> None:
         if self.is_outermost:
             remember_calls(self.call.run, self.reply.tool_calls)
-        self.usage = self.reply.usage
-        self.pay(error)
+        meter = self.reply.meter
+        self.usage = usage = meter.usage
+        if self.is_poll:
+            self.model = usage.model or self.model
+        self.job = job_of(meter.id, self.model, meter.is_background, self.is_poll)
+        if not self.is_poll:
+            self.pay(error)
+        elif self.job and (usage.prompt or usage.completion):
+            self.model = self.job.model
+            self.pay(error)
 
 
 def _joined(pieces: list[object]) -> object:

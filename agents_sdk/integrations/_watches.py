@@ -4,16 +4,20 @@ import json
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from types import TracebackType
-from typing import Any, NamedTuple
+from typing import Any
 
 from agents_sdk._budget import Amounts
 from agents_sdk._spending import spend
 from agents_sdk._state import NOWHERE, Scope
 from agents_sdk._steps import lower_shield
+from agents_sdk.integrations._background import Job
 from agents_sdk.integrations._blind_spots import Excused, report
 from agents_sdk.integrations._calls import Call, Place, await_human, open_scope
 from agents_sdk.integrations._content import characters
+from agents_sdk.integrations._prices import cost_of
+from agents_sdk.integrations._usage import Usage
 
 _CHARACTERS_A_TOKEN = 4
 UNRECORDED = object()
@@ -140,22 +144,11 @@ class ModelCall(Call):
             self.change_limit(limit)
 
 
-class Usage(NamedTuple):
-    """None is unknown."""
-
-    prompt: int | None = None
-    completion: int | None = None
-
-    @classmethod
-    def of(cls, prompt: object, completion: object) -> "Usage":
-        """Libraries give zero for what they were not told, and no real call has that."""
-        return cls(
-            *(each if type(each) is int and each > 0 else None for each in (prompt, completion))
-        )
-
-
 class ModelWatch(Watch):
     call: ModelCall
+    provider: str | None = None
+    """Its URL or its name, for the price."""
+    job: Job | None = None
 
     def __init__(self, place: Place, model: object, prompt: object) -> None:
         self.model = model if isinstance(model, str) else "unknown"
@@ -186,7 +179,7 @@ class ModelWatch(Watch):
             self.pay(error)
 
     def pay(self, error: BaseException | None) -> None:
-        terms, (prompt, completion) = self.place.terms, self.usage
+        terms, prompt, completion = self.place.terms, self.usage.prompt, self.usage.completion
         has_begun = self.has_begun or self.said
         # A call that read a stream may have moved to another session.
         scope = open_scope(self.call)
@@ -204,14 +197,17 @@ class ModelWatch(Watch):
         if has_begun:
             prompt = prompt or _tokens(characters(self._prompt))
             completion = completion or _tokens(self.said)
-        price = terms.price_of(self.model)
-        if price is None and any(each.usd is not None for each in budgets):
+        usage = replace(self.usage, prompt=prompt, completion=completion)
+        cost = cost_of(usage, self.model, self.provider, terms)
+        if cost is None and any(each.usd is not None for each in budgets):
             report(
                 ("price", self.model),
                 f"Model {self.model!r} has no price, so its calls do not count against a budget in"
                 f" dollars. Pass prices={{{self.model!r}: Price(...)}} to instrument().",
             )
-        amounts = Amounts.checked(None, prompt, completion, price=price)
+        amounts = Amounts.checked(None, prompt, completion, cost)
+        if self.job is not None:
+            amounts = self.job.still_due(amounts)
         if error is None:
             spend(scope, amounts)
         else:

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from integrations.staging import PATIENCE, PROGRAMS, PYTHON, environment
 
 
-def run_scripted(program, cases):
+def run_scripted(program, cases, *arguments):
     """Returns its result for each case, and its log. It starts its own server."""
     # botocore must find neither this machine's credentials nor its metadata service.
     aws = {
@@ -17,7 +17,7 @@ def run_scripted(program, cases):
         "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
     }
     done = subprocess.run(
-        [PYTHON, PROGRAMS / program],
+        [PYTHON, PROGRAMS / program, *arguments],
         input=json.dumps(cases),
         env={**os.environ, **environment(SimpleNamespace(url="")), **aws},
         capture_output=True,
