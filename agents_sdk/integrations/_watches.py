@@ -198,7 +198,9 @@ class ModelWatch(Watch):
             prompt = prompt or _tokens(characters(self._prompt))
             completion = completion or _tokens(self.said)
         usage = replace(self.usage, prompt=prompt, completion=completion)
-        cost = cost_of(usage, self.model, self.provider, terms)
+        # An abort that landed in the price list's code would lose the charge.
+        with _Shielded(scope):
+            cost = cost_of(usage, self.model, self.provider, terms)
         if cost is None and any(each.usd is not None for each in budgets):
             report(
                 ("price", self.model),
@@ -211,18 +213,23 @@ class ModelWatch(Watch):
         if error is None:
             spend(scope, amounts)
         else:
-            _spend_without_raising(scope, amounts)
+            # In clean-up or a finaliser an abort would be lost.
+            with _Shielded(scope):
+                spend(scope, amounts)
 
 
-def _spend_without_raising(scope: Scope, amounts: Amounts) -> None:
-    """In clean-up or a finaliser an abort would be lost. The keeper delivers it instead."""
-    shield, runs = object(), list(scope.run.lineage())
-    for run in runs:
-        run.shields[shield] = None
-    try:
-        spend(scope, amounts)
-    finally:
-        lower_shield(shield, runs)
+class _Shielded:
+    """Holds an abort back, and leaves it to the keeper to deliver."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._runs = list(scope.run.lineage())
+
+    def __enter__(self) -> None:
+        for run in self._runs:
+            run.shields[self] = None
+
+    def __exit__(self, *_: object) -> None:
+        lower_shield(self, self._runs)
 
 
 def _tokens(size: int) -> int:

@@ -4,11 +4,14 @@ import decimal
 import sys
 from decimal import Decimal
 
+import genai_prices
 import pytest
 
+from agents_sdk.integrations._calls import Place
 from agents_sdk.integrations._prices import cost_of
 from agents_sdk.integrations._terms import Terms
 from agents_sdk.integrations._usage import Usage
+from agents_sdk.integrations._watches import ModelWatch
 from integrations.scripting import run_scripted
 
 # List prices for a million tokens. gpt-4o: 2.5 in, 1.25 cached, 10 out. Sonnet: 3 in, 0.3 cached,
@@ -220,3 +223,18 @@ def test_parts_that_do_not_add_up_are_left_out():
 def test_without_the_price_list_there_is_no_price(monkeypatch):
     monkeypatch.setitem(sys.modules, "genai_prices", None)
     assert cost_of(Usage(1000), GPT, None, Terms()) is None
+
+
+def test_an_abort_waits_until_a_call_is_priced(idle_stack, monkeypatch):
+    calculate, shields = genai_prices.calc_price, []
+
+    def seen(*args, **kwargs):
+        shields.append(len(s._run.shields))
+        return calculate(*args, **kwargs)
+
+    monkeypatch.setattr(genai_prices, "calc_price", seen)
+    with idle_stack.watchdog().session() as s:
+        watch = ModelWatch(Place(s._run.root, "openai", Terms()), GPT, "Hello.")
+        watch.usage = Usage(1000)
+        watch.pay(None)
+        assert (shields, s._run.shields, s.budget.usd) == ([1], {}, Decimal("0.0025"))
