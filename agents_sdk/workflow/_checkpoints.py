@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Self, TypeVar
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
 from agents_sdk import _checks, wire
 from agents_sdk._session import Session, StageOptions, current_session
@@ -243,13 +243,14 @@ def ledger_of(session: Session) -> Ledger:
         )
     assert isinstance(request.stages, Stages)
     checkpoints, clock, began = request.stages.checkpoints, run.clock, run.root.began
-    service = checkpoints._service
+    service, parents = checkpoints._service, [*map(ref, above)]
     assert service is not None
     claim = Claim(
         service,
         (service.namespace, service.name, request.id),
         run.id,
         lambda: clock() - began,
-        [ledgers[each].claim for each in above if each in ledgers],
+        # Asked each time, since a parent may come to the store after its child.
+        lambda: [ledgers[each].claim for alive in parents if (each := alive()) and each in ledgers],
     )
     return ledgers.setdefault(run, Ledger(checkpoints._store, claim, checkpoints._accounts))

@@ -49,7 +49,7 @@ class Claim:
     """The namespace, the service and the session id. Taking it may find another service."""
     run: str
     age: Callable[[], float]
-    ancestors: "list[Claim]"
+    ancestors: "Callable[[], list[Claim]]"
     is_taken: bool = False
 
     @property
@@ -58,7 +58,7 @@ class Claim:
 
     def prove(self, sql: Transaction) -> None:
         # A superseded run could otherwise go on through new child sessions, which look newest.
-        for above in self.ancestors:
+        for above in self.ancestors():
             if above.is_taken and above.names[2] != self.names[2]:
                 above._require(sql(f"SELECT run FROM {SESSIONS} WHERE {ONE_SESSION}", *above.row))
         if not self.is_taken:

@@ -124,6 +124,16 @@ def test_a_clock_that_was_set_back_does_not_lock_new_runs_out(
         assert s.once("charge", never) == 1
 
 
+def test_a_child_that_used_the_store_first_is_superseded_with_its_parent(wd):
+    with wd.session("order") as older, wd.session("payment") as child:
+        child.once("quote", lambda: 1)
+        older.once("reserve", lambda: 1)
+        with wd.session("order", parent=False) as newer:
+            newer.once("reserve", never)
+        with pytest.raises(Superseded):
+            child.once("charge", never)
+
+
 def test_a_superseded_run_cannot_go_on_through_a_child(wd):
     with wd.session("order") as older:
         older.once("reserve", lambda: 1)
