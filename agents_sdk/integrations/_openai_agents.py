@@ -9,11 +9,11 @@ from agents_sdk._abort.release import Release, add_release
 from agents_sdk.integrations._calls import Place, await_human
 from agents_sdk.integrations._content import characters, field
 from agents_sdk.integrations._hooks import Hook, Integration, Library
+from agents_sdk.integrations._usage import Usage
 from agents_sdk.integrations._watches import (
     AfterWatch,
     ModelWatch,
     ToolWatch,
-    Usage,
     Watch,
     watch_for_human,
 )
@@ -46,7 +46,7 @@ class _Model(ModelWatch):
 
     def _read_usage(self, response: Any) -> None:
         if usage := field(response, "usage"):
-            self.usage = Usage.of(usage.input_tokens, usage.output_tokens)
+            self.usage = Usage.read(usage)
 
 
 def _function(place: Place, *, function_tool: Any, arguments: str, **_: Any) -> Watch:
