@@ -1,5 +1,6 @@
 """Ends the child processes that an abort has claimed, each with all its descendants."""
 
+import asyncio
 import os
 from concurrent.futures import Future
 from functools import partial
@@ -28,10 +29,15 @@ class Family:
 
     def end(self, errands: Errands, limit: float) -> None:
         if self._ending is None or self._ending.done():
-            end = partial(
-                end_process, self._pid, self._leads_group, self._is_running, limit, self.members
-            )
-            self._ending = errands.call(end, None, limit)
+            self._ending = errands.call(partial(self._end, limit), None, limit)
+
+    def _end(self, limit: float) -> None:
+        end_process(self._pid, self._leads_group, self._is_running, limit, self.members)
+        # Whoever would have collected it has been aborted. An event loop collects its own.
+        handles = self.child.handles()
+        if not any(isinstance(each, asyncio.subprocess.Process) for each in handles):
+            for handle in handles:
+                getattr(getattr(handle, "_popen", handle), "poll", int)()
 
     def _is_running(self) -> bool:
         return not self.child.is_over()

@@ -58,9 +58,12 @@ def join(original: Function) -> Function:
 def waitpid(original: Function) -> Function:
     @functools.wraps(original)
     def hooked(pid: int, options: int, /) -> Any:
-        # A session's own child is ended by the abort, and that ends the wait.
-        if options & os.WNOHANG or not _is_in_session() or _is_own(pid):
+        if options & os.WNOHANG or not _is_in_session():
             return invoke(original, (pid, options), {})
+        if options == 0 and hasattr(os, "waitid") and _is_own(pid):
+            # An abort ends this child, and is raised before its exit code could be read and lost.
+            invoke(os.waitid, (os.P_PID, pid, os.WEXITED | os.WNOWAIT), {})
+            return original(pid, options)
         status = 0, 0
 
         def is_over() -> bool:

@@ -1,5 +1,6 @@
 """Greenlets. One of gevent's counts as a thread, and any other as part of the thread it runs on."""
 
+import ctypes
 import gc
 import sys
 import threading
@@ -11,7 +12,13 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 _LINK_DEPTH_MAX = 5
+_TRAVERSE_SLOT = 71
 
+_Visit = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p)
+_Traverse = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, _Visit, ctypes.c_void_p)
+_slot_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_int)(
+    ("PyType_GetSlot", ctypes.pythonapi)
+)
 _modules = sys.modules
 
 
@@ -87,12 +94,24 @@ def throw(found: Seen, error: type[BaseException], may_throw: Callable[[FrameTyp
 def woken_by(greenlet: Any) -> list[object]:
     """The greenlets that gevent resumes when this one ends."""
     found: list[object] = []
-    level = [each for each in gc.get_referents(greenlet) if type(each) is list]
+    level = [each for each in _fields_of(greenlet) if type(each) is list]
     for _ in range(_LINK_DEPTH_MAX):
         things = gc.get_referents(*level)
         found += (each for each in things if isinstance(each, _modules["greenlet"].greenlet))
         level = [each for each in things if _is_link(each)]
     return found
+
+
+def _fields_of(greenlet: Any) -> list[object]:
+    """`gc.get_referents` skips a greenlet that has started, so this asks its type directly."""
+    fields: list[object] = []
+
+    def visit(field: object, _: int) -> int:
+        fields.append(field)
+        return 0
+
+    _Traverse(_slot_of(type(greenlet), _TRAVERSE_SLOT))(greenlet, _Visit(visit), None)
+    return fields
 
 
 def _is_link(thing: object) -> bool:

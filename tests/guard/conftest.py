@@ -7,6 +7,7 @@ import pytest
 
 from agents_sdk import Watchdog
 from agents_sdk.wire.keys import Keys
+from sdk.conftest import operator  # noqa: F401
 from support.waiting import wait_for
 
 

@@ -139,9 +139,11 @@ def test_a_playwright_script_that_spins_leaves_the_browser_usable(stack, stage, 
                     say("closed", pages=sum(len(each.pages) for each in browser.contexts))
 
             with sync_playwright() as playwright:
-                browser = playwright.chromium.launch(executable_path={chromium()!r}, args={ONLY_LOOPBACK})
+                path = {chromium()!r}
+                browser = playwright.chromium.launch(executable_path=path, args={ONLY_LOOPBACK})
+                add = lambda s: say("sum", of=browser.new_page().evaluate("1 + 1"))
                 watched("s", spin, idle=1)
-                watched("next", lambda s: say("sum", of=browser.new_page().evaluate("1 + 1")), idle=60)
+                watched("next", add, idle=60)
                 input()
 
         {where}

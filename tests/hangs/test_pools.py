@@ -21,7 +21,15 @@ def four_threads():
 
 
 def program(tool, main):
-    return f"{SET_UP}\ndef tool():\n    {tool}\n\nasync def main():\n    four_threads()\n{main}\nasyncio.run(main())"
+    return f"""{SET_UP}
+def tool():
+    {tool}
+
+async def main():
+    four_threads()
+{main}
+
+asyncio.run(main())"""
 
 
 @pytest.mark.parametrize("pool", POOLS)
@@ -59,7 +67,8 @@ def test_with_every_thread_stuck_all_are_caught(stack, stage, hang):
 def test_those_that_queue_behind_hung_sessions_get_their_threads(stack, stage):
     main = """    hung = lambda s: asyncio.to_thread(threading.Event().wait)
     healthy = lambda s: asyncio.to_thread(tool)
-    await asyncio.gather(*(awatched(f"s{n}", hung if n < 4 else healthy, idle=1) for n in range(12)))"""
+    works = [hung] * 4 + [healthy] * 8
+    await asyncio.gather(*(awatched(f"s{n}", work, idle=1) for n, work in enumerate(works)))"""
     agent = stage(program("time.sleep(0.1)", main))
     agent.finish()
     assert sorted(each["id"] for each in agent.said("aborted")) == ["s0", "s1", "s2", "s3"]
@@ -69,7 +78,7 @@ def test_those_that_queue_behind_hung_sessions_get_their_threads(stack, stage):
     "start",
     [
         "await asyncio.get_running_loop().run_in_executor(None, tool)",
-        "thread = threading.Thread(target=tool); thread.start(); await asyncio.to_thread(thread.join)",
+        "t = threading.Thread(target=tool); t.start(); await asyncio.to_thread(t.join)",
     ],
 )
 def test_a_touch_counts_from_any_thread_that_the_session_started(stack, stage, start):
