@@ -102,6 +102,11 @@ def _agent(figures):
     for key, title, share in (("touch", "`touch()`", 2), ("step", "`with step()`", 3)):
         ours, floor = _at(figures, "touch", key), _at(figures, "touch", f"{key}_floor")
         yield _row(title, duration, ours, floor, "floor", share=share)
+    for key, title in (("submit", "A pool's job"), ("task", "A task")):
+        floor = _at(figures, "touch", f"{key}_floor")
+        for where, share in (("inside", 1.5), ("outside", 1.1)):
+            ours = _at(figures, "touch", f"{key}_{where}")
+            yield _row(f"{title}, {where} a session", duration, ours, floor, "no SDK", share=share)
     title = f"Event loop lag, {_at(figures, 'loop', 'sessions') or 10_000:,} sessions, p99"
     ours, without = (_at(figures, "loop", key, "p99") for key in ("with", "without"))
     row = _row(title, duration, ours, without, "no SDK")._replace(target="+2 ms")

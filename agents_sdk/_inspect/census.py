@@ -212,16 +212,27 @@ def stuck_worker(run: Run, scope: Scope, workers: Collection[Worker]) -> Worker 
     def opened_it(worker: Worker) -> bool:
         return scope.frame in worker.frames or worker.strand == scope.strand
 
-    awaited = {each for worker in workers for each in worker.awaits}
+    by_strand = {each.strand: each for each in workers}
+    users = {w for w in workers if any(_frames.is_users(each, run.package) for each in w.frames)}
+
+    def behind(waiters: list[Worker]) -> set[Worker]:
+        found: set[Worker] = set()
+        while waiters:
+            awaited = (by_strand.get(each) for each in waiters.pop().awaits)
+            waiters += (new := [each for each in awaited if each and each not in found])
+            found.update(new)
+        return found
+
+    openers = list(filter(opened_it, workers))
+    reached = {*openers, *behind(list(openers))}
 
     def likelihood(worker: Worker) -> tuple[bool, ...]:
         return (
-            any(_frames.is_users(frame, run.package) for frame in worker.frames),
-            opened_it(worker) or worker.scope in (scope, NOWHERE) or worker.strand in awaited,
-            not worker.awaits,
-            opened_it(worker) or worker.scope is scope,
-            opened_it(worker),
-            worker.strand in awaited,
+            worker in users,
+            worker in reached,
+            not (users.intersection(behind([worker])) if worker in users else worker.awaits),
+            worker.scope is scope,
+            worker in openers,
             isinstance(worker.strand, int),
         )
 

@@ -1,15 +1,18 @@
 """What the SDK's calls cost their caller, each beside the least that Python could do."""
 
+import asyncio
 import subprocess
 import sys
 import time
 import timeit
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextvars import ContextVar
 
 from benchmarks.stack import running_stack
 from benchmarks.worker import watched
 
 _UNROLLED = 10
+_BATCH = 100
 _current = ContextVar("current", default=None)
 
 
@@ -36,6 +39,7 @@ class _Floor:
 def measure(options):
     with running_stack() as stack:
         calls = stack.call(time_calls, rounds=options.pick(200, 3))
+        calls |= stack.call(time_starts, rounds=options.pick(100, 2))
         imports = [
             (_import("agents_sdk", stack.folder), _import("redis", stack.folder))
             for _ in range(options.pick(8, 2))
@@ -70,6 +74,36 @@ def time_calls(rounds):
         taken = [{name: t.timeit(200) for name, t in timers.items()} for _ in range(rounds)]
     best = {name: min(each[name] for each in taken) / (200 * _UNROLLED) for name in timers}
     return best | _time_sessions(watchdog, rounds * 100)
+
+
+def time_starts(rounds):
+    """A batch is started and then waited for, with the hooks out, outside a session and in one."""
+    pool, loop = ThreadPoolExecutor(1), asyncio.new_event_loop()
+
+    def submit():
+        wait([pool.submit(int) for _ in range(_BATCH)])
+
+    async def nothing():
+        pass
+
+    async def tasks():
+        await asyncio.wait([asyncio.create_task(nothing()) for _ in range(_BATCH)])
+
+    starts = {"submit": submit, "task": lambda: loop.run_until_complete(tasks())}
+    best = {}
+
+    def time_each(where):
+        for name, start in starts.items():
+            seconds = min(timeit.repeat(start, number=1, repeat=3)) / _BATCH
+            best[f"{name}_{where}"] = min(seconds, best.get(f"{name}_{where}", seconds))
+
+    for _ in range(rounds):
+        time_each("floor")
+        with watched("starts") as watchdog:
+            time_each("outside")
+            with watchdog.session():
+                time_each("inside")
+    return best
 
 
 def _time_sessions(watchdog, count):
