@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 from agents_sdk._inspect.census import Census
 from agents_sdk._inspect.frames import users_place
 from agents_sdk._keeper import limits
+from agents_sdk._keeper.excuses import excused_until
 from agents_sdk._keeper.limits import Limit, ceil_ms, floor_ms
 from agents_sdk._keeper.loops import LoopWatch
 from agents_sdk._keeper.outbox import Outbox
 from agents_sdk._keeper.pauses import Freezes, credited_deadline, merged
 from agents_sdk._snapshot.masking import MASK, is_secret_key, shown_name
+from agents_sdk._snapshot.place import place_fields
 from agents_sdk._state import Run, Scope
 from agents_sdk.wire import Json, encode
 
@@ -106,6 +108,8 @@ class Leases:
                 deadline = min(deadline, now_ms / 1000 - 0.001)
             elif deadline <= now and limit.kind != "session":
                 deadline = self.credited(lease, limit.since, limit.seconds)
+                if deadline <= now and limit.kind == "idle":
+                    deadline = max(deadline, excused_until(limit, self._census, now))
                 if deadline > now and lease.loop is not None and lease.loop.is_paused:
                     deadline = max(deadline, now + _PAUSED_STRIDE_SECONDS)
             if ceil_ms(deadline) <= now_ms:
@@ -138,19 +142,19 @@ class Leases:
         else:
             scope = limits.stalled_scope(limit.scope, scopes)
             place = self._blocking_place(lease) or self._census.place_of(scope)
-        return place and shown_name(place)
+        return place
 
     def _blocking_place(self, lease: Lease) -> str | None:
         """The task that blocks the loop need not be one that the session waits for."""
         if lease.loop is None or not lease.loop.is_blocked_by(lease.run):
             return None
-        thread = self._census.threads.get().get(lease.loop.thread)
+        thread = self._census.thread(lease.loop.thread)
         return users_place(thread.frames, lease.run.package) if thread else None
 
     def _file(self, lease: Lease, scopes: list[Scope], deadline_ms: int | None, now: float) -> None:
         run = lease.run
         status, step = limits.status_and_step(run, scopes)
-        outline = status, step, lease.stall, tuple(lease.overdue), run.phase, run.unmet
+        outline = status, step, lease.stall, *lease.overdue, run.phase, run.unmet, run.is_observed
         is_nearer = deadline_ms is not None and (
             lease.deadline_ms is None or deadline_ms < lease.deadline_ms
         )
@@ -175,7 +179,7 @@ class Leases:
             "status": None if status == "BUSY" and step else status,
             "step": step,
             "parent": run.parent and run.parent.id,
-            "observe": run.options.observe,
+            "observe": run.is_observed,
             "stall": lease.stall,
         }
         if lease.overdue:
@@ -183,7 +187,7 @@ class Leases:
             optional["status"] = "BLOCKED"
             optional["limits"] = [_limit_facts(limit, scopes) for limit in overdue]
             optional["dueAt"], optional["seenAt"] = ceil_ms(run.deadline), floor_ms(now)
-            optional["stuckAt"] = lease.stuck_at
+            optional |= place_fields(lease.stuck_at)
             optional["blocksLoop"] = run.stands_in or (lease.loop and lease.loop.is_blocked_by(run))
         record.update((name, value) for name, value in optional.items() if value)
         return record

@@ -6,6 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
+from agents_sdk._budget import Amounts
+from agents_sdk._errands import logger
+from agents_sdk._spending import spend
+from agents_sdk.workflow._account import Account
+from agents_sdk.workflow._accounts import Accounts
 from agents_sdk.workflow._errors import CheckpointError, Superseded
 from agents_sdk.workflow._means import Means
 from agents_sdk.workflow._schema import (
@@ -16,6 +21,7 @@ from agents_sdk.workflow._schema import (
     escaped,
     shown_path,
 )
+from agents_sdk.workflow._services import Service
 from agents_sdk.workflow._store import Store
 
 _T = TypeVar("_T")
@@ -38,11 +44,12 @@ def new_entry() -> Entry:
 class Claim:
     """A run's right to the stages of its session id, taken when it first uses the store."""
 
+    service: Service
     names: tuple[str, str, str]
-    """The namespace, the service and the session id."""
+    """The namespace, the service and the session id. Taking it may find another service."""
     run: str
     age: Callable[[], float]
-    ancestors: "list[Claim]"
+    ancestors: "Callable[[], list[Claim]]"
     is_taken: bool = False
 
     @property
@@ -51,8 +58,8 @@ class Claim:
 
     def prove(self, sql: Transaction) -> None:
         # A superseded run could otherwise go on through new child sessions, which look newest.
-        for above in self.ancestors:
-            if above.is_taken and above.names != self.names:
+        for above in self.ancestors():
+            if above.is_taken and above.names[2] != self.names[2]:
                 above._require(sql(f"SELECT run FROM {SESSIONS} WHERE {ONE_SESSION}", *above.row))
         if not self.is_taken:
             self._take(sql)
@@ -60,7 +67,21 @@ class Claim:
         renew = f"UPDATE {SESSIONS} SET used_at = ? WHERE {ONE_SESSION} RETURNING run"
         self._require(sql(renew, sql.now(), *self.row))
 
+    def confirm(self) -> None:
+        """A transaction that proved it has been committed."""
+        _, stored_by, session_id = self.names
+        if not self.is_taken and stored_by != self.service.name:
+            logger.warning(
+                "Session %r resumes from the checkpoints of the program %r. If %r is another"
+                " program, and not that one renamed, give each its own Watchdog(service=...).",
+                session_id,
+                stored_by,
+                self.service.name,
+            )
+        self.is_taken = True
+
     def _take(self, sql: Transaction) -> None:
+        self.names = self.service.locate(sql, self.names[2])
         ((owner, owner_opened_at, used_at),) = sql(
             f"INSERT INTO {SESSIONS} VALUES (?, ?, ?, '', 0, 0)"
             " ON CONFLICT (namespace, service, session) DO UPDATE SET session = excluded.session"
@@ -99,6 +120,7 @@ class Claim:
 class Ledger:
     store: Store
     claim: Claim
+    accounts: Accounts
     path: tuple[str, ...] = ()
     """The stages of plans that this is inside. Their child sessions use the parent's claim."""
     busy: dict[tuple[str, ...], tuple[int, object]] = field(default_factory=dict)
@@ -112,6 +134,7 @@ class Ledger:
     async def read(self, means: Means, key: str) -> Entry:
         self.changing.pop((*self.path, key), None)
         found = await self._transact(means, key, self._select(key), "was not started")
+        self._check_budget(means)
         return found or new_entry()
 
     async def write(self, means: Means, key: str, entry: Entry) -> None:
@@ -143,7 +166,17 @@ class Ledger:
             self._upsert(key, new_entry()._replace(attempts=1, result=text))(sql)
             return text
 
-        return json.loads(await self._transact(means, key, work, "may not be stored", True))
+        kept = await self._transact(means, key, work, "may not be stored", True)
+        self._check_budget(means)
+        return json.loads(kept)
+
+    def _check_budget(self, means: Means) -> None:
+        """Earlier runs may have used it up, and then this one must start nothing."""
+        if any(each.is_resumed for each in self._accounts(means)):
+            spend(means.scope, Amounts())
+
+    def _accounts(self, means: Means) -> list[Account]:
+        return self.accounts.of(means.session._run, self.claim.service)
 
     def _row(self, key: str) -> list[str]:
         return [*self.claim.row, escaped(*self.path, key)]
@@ -184,14 +217,18 @@ class Ledger:
         otherwise: str,
         must_land: bool = False,
     ) -> _T:
-        def fenced(sql: Transaction) -> _T:
+        accounts = self._accounts(means)
+
+        def fenced(sql: Transaction) -> tuple[_T, list[Callable[[], None]]]:
             self.claim.prove(sql)
-            return work(sql)
+            return work(sql), [each.sync(sql, self.accounts.by_run) for each in accounts]
 
         stage = shown_path((*self.path, key))
         otherwise = f"Stage {stage!r} {otherwise}. Mend the store, and run the session again."
-        result = await self.store.transact(means, fenced, otherwise, must_land)
-        self.claim.is_taken = True
+        result, synced = await self.store.transact(means, fenced, otherwise, must_land)
+        for committed in synced:
+            committed()
+        self.claim.confirm()
         return result
 
 

@@ -55,6 +55,7 @@ class Event:
     stagnant_step: str | None
     inactive_duration_ms: int | None
     stuck_at: str | None
+    stuck_file: str | None
     cycle: tuple[str, ...]
     request_id: str | None
     approved: bool | None
@@ -63,6 +64,8 @@ class Event:
     block_exited: bool | None
     leaked_threads: tuple[Mapping[str, Any], ...] = field(hash=False)
     stray_tasks: tuple[Mapping[str, Any], ...] = field(hash=False)
+    left_running: tuple[Mapping[str, Any], ...] = field(hash=False)
+    not_stopped: tuple[Mapping[str, Any], ...] = field(hash=False)
     raw: dict[str, Any] = field(hash=False, repr=False)
     """The JSON object, with any fields that this release does not know."""
 
@@ -101,6 +104,7 @@ def typed(raw: Json) -> Event:
         stagnant_step=get("stagnantStep", str),
         inactive_duration_ms=get("inactiveDurationMs", int),
         stuck_at=get("stuckAt", str),
+        stuck_file=get("stuckFile", str),
         cycle=each("cycle", str),
         request_id=get("requestId", str),
         approved=get("approved", bool),
@@ -109,5 +113,7 @@ def typed(raw: Json) -> Event:
         block_exited=get("blockExited", bool),
         leaked_threads=each("leakedThreads", dict),
         stray_tasks=each("strayTasks", dict),
+        left_running=each("leftRunning", dict),
+        not_stopped=each("notStopped", dict),
         raw=raw,
     )
