@@ -40,8 +40,8 @@ class EndNotices:
         self._is_writing = False
 
     def ended(self, run: Run) -> None:
-        """From the thread that has just closed the run."""
-        if run.number in self._open and not self._holder.closed:
+        """From the thread that has just left the run's block. The run may stay open for its work."""
+        if run.closed and run.number in self._open and not self._holder.closed:
             self._ended[run.number] = run.stop is not None
             if run.number not in self._open and run.number not in self._holder.runs:
                 self._ended.pop(run.number, None)  # A beat has closed it meanwhile.
