@@ -7,7 +7,7 @@ import os
 import sys
 import sysconfig
 import types
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any, Literal
@@ -19,10 +19,12 @@ FRAMES_MAX = 2_000
 _SDK_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STDLIB_FOLDERS = (os.path.dirname(os.__file__) + os.sep, sysconfig.get_path("stdlib") + os.sep)
 _PACKAGE_FOLDERS = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
-_LINKS = {
-    types.CoroutineType: ("cr_frame", "cr_await"),
-    types.GeneratorType: ("gi_frame", "gi_yieldfrom"),
-    types.AsyncGeneratorType: ("ag_frame", "ag_await"),
+# Before Python 3.13, asking a running coroutine what it awaits can crash the interpreter. Only a
+# running one's frame has a caller, and with no call after that test, no other thread can resume it.
+_LINKS: dict[type, tuple[str, Callable[[Any, FrameType], object]]] = {
+    types.CoroutineType: ("cr_frame", lambda it, frame: None if frame.f_back else it.cr_await),
+    types.GeneratorType: ("gi_frame", lambda it, frame: None if frame.f_back else it.gi_yieldfrom),
+    types.AsyncGeneratorType: ("ag_frame", lambda it, frame: None if frame.f_back else it.ag_await),
 }
 _WRAPPERS = {
     "async_generator_asend",
@@ -132,10 +134,12 @@ def await_chain(task: Task) -> list[FrameType]:
     frames: list[FrameType] = []
     link: object = task.get_coro()
     while link is not None and len(frames) < FRAMES_MAX and not isinstance(link, asyncio.Future):
-        if names := _LINKS.get(type(link)):
-            if frame := getattr(link, names[0]):
-                frames.append(frame)
-            link = getattr(link, names[1])
+        if known := _LINKS.get(type(link)):
+            frame_name, awaited_by = known
+            if (frame := getattr(link, frame_name)) is None:
+                break
+            frames.append(frame)
+            link = awaited_by(link, frame)
         elif type(link).__name__ in _WRAPPERS:
             # These have no attribute that leads to the generator they drive.
             link = next(iter(gc.get_referents(link)), None)

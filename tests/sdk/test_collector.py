@@ -39,3 +39,25 @@ def test_the_collector_waits_for_the_last_of_overlapping_readers():
     with second:
         first.__exit__(None, None, None)
         assert gc.isenabled() == (sys.version_info >= (3, 12))
+
+
+def test_a_task_may_be_read_while_it_runs():
+    source = """if True:
+        import asyncio
+        from agents_sdk._inspect.frames import await_chain
+
+        def look(*_):
+            assert len(await_chain(asyncio.current_task())) == 1
+
+        class Looks:
+            __enter__ = __exit__ = __getitem__ = __add__ = look
+            value = property(look)
+
+        async def main():
+            for _ in range(3_000):
+                with Looks():
+                    look(), Looks()[0], Looks() + 1, Looks().value, list(map(look, [1]))
+
+        asyncio.run(main())
+    """
+    subprocess.run([sys.executable, "-c", source], check=True, timeout=PATIENCE)
