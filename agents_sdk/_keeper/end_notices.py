@@ -40,7 +40,7 @@ class EndNotices:
         self._is_writing = False
 
     def ended(self, run: Run) -> None:
-        """From the thread that has just left the run's block. The run may stay open for its work."""
+        """From the thread that has just left the block. The run may stay open for its work."""
         if run.closed and run.number in self._open and not self._holder.closed:
             self._ended[run.number] = run.stop is not None
             if run.number not in self._open and run.number not in self._holder.runs:
