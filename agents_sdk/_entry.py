@@ -7,7 +7,7 @@ from types import FrameType
 from agents_sdk import _roaming
 from agents_sdk._abort.stop import Stop, attend
 from agents_sdk._inspect.frames import module_of
-from agents_sdk._inspect.waiting import awaited_when_raised
+from agents_sdk._inspect.waiting import awaited_when_raised, is_callers_leaving
 from agents_sdk._model.owner import calling_scope
 from agents_sdk._model.work import Job, running
 from agents_sdk._runtime.greenlets import running_thread
@@ -101,6 +101,7 @@ def close_run(run: Run, error: BaseException | None = None) -> Stop | None:
         return None
     if error is not None and (run.work or run.tasks) and not run.closed:
         run.waited_for = awaited_when_raised(run, error)
+        run.was_abandoned = is_callers_leaving(error)
     stop = None
     if not _stays_open(run):
         stop = None if run.closed else run.settle(None)

@@ -67,7 +67,8 @@ class Holder:
         self.changed: deque[Run] = deque()
         self.instrumented: dict[str, Any] = {}
         """The terms of each integration that is on for its sessions."""
-        self.pools: weakref.WeakKeyDictionary[object, Pool] = weakref.WeakKeyDictionary()
+        self.pools: dict[int, Pool] = {}
+        """By the `id` of the executor."""
         self.spending = threading.RLock()
         """Held by a spender while it adds. The keeper reads `Run.spent` without it."""
 
@@ -213,6 +214,8 @@ class Run:
     """Its block has ended, and it stays open for work of its own that has not."""
     has_handed_over = False
     """All of that work was left to run on purpose, so a stall in it is only reported."""
+    was_abandoned = False
+    """Its caller went away, so nobody wants the results of its jobs."""
     waited_for: Sequence[Started] = ()
     """What the block was waiting for when an exception ended it."""
     in_thread: Work | None = None
@@ -357,8 +360,7 @@ class Run:
         """A task or thread that it started may keep the run for ever, but none of its objects."""
         self.root.frame = self.generator = self.in_thread = self.repeats = None
         self.session, self.notes, self.dead_tasks, self.waited_for = INERT.session, {}, [], ()
-        self.tasks.clear()
-        self.work.clear()
+        self.tasks, self.work = {}, {}
         if self.stop is None:
             self.task = self.root.strand = None
             self.releases, self.warning_callbacks = [], []

@@ -35,6 +35,7 @@ _T = TypeVar("_T")
 # A call that swallows the interruption gets it again after 40% of this.
 _GRACE_SECONDS = 5.0
 _LINGER_SECONDS = 5.0
+_ASK_EVERY_SECONDS = 0.1
 _OPTIONS = Options("timeout")
 
 
@@ -52,12 +53,22 @@ def call_within(seconds: float, call: Callable[[], _T], sessions: Iterable[Run] 
         return call()
 
 
+def call_until(is_late: Callable[[], bool], call: Callable[[], _T]) -> _T:
+    """As `call_within`, for a call whose time runs out when `is_late` says so."""
+    main_thread.take_signal()
+    with _Alarm(_ASK_EVERY_SECONDS, [], is_late):
+        return call()
+
+
 def is_timing() -> bool:
     return bool(_timer.alarms)
 
 
 class _Alarm:
-    def __init__(self, seconds: float, sessions: list[Run]) -> None:
+    def __init__(
+        self, seconds: float, sessions: list[Run], is_late: Callable[[], bool] = lambda: True
+    ) -> None:
+        self.is_late = is_late
         self._timer = _timer
         self._sessions = sessions
         self.run = run = Run(_timer.holder, _OPTIONS)
@@ -200,6 +211,9 @@ class _Timer:
             return alarm.due_at
         run = alarm.run
         if alarm.ladder is None:
+            if not alarm.is_late():
+                alarm.due_at = now + _ASK_EVERY_SECONDS
+                return alarm.due_at
             stop = Stop("timeout", None, None, "", _GRACE_SECONDS)
             ladder = Ladder(run, stop, self._census, self._errands, interrupt=True)
             if run.settle(stop) is not stop:

@@ -126,7 +126,9 @@ def _psycopg2(thread: Worker) -> RemoteCall | None:
 
 def _sqlite(thread: Worker, parked: bool) -> RemoteCall | None:
     module = sys.modules.get("_sqlite3")
-    if module is None or not parked:
+    call = thread.system_call() if module is not None and parked else None
+    # Blocked on a lock, it waits for a connection on which someone else's query runs.
+    if module is None or not parked or (call is not None and call.kind == "futex"):
         return None
     named = (
         each.connection if issubclass(type(each), module.Cursor) else each

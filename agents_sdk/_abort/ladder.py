@@ -1,6 +1,7 @@
 """Stops a marked run's block and its own work, and keeps at it until all of that has ended."""
 
 import asyncio
+import logging
 import math
 from typing import cast
 
@@ -24,7 +25,7 @@ _LOOP_PATIENCE_SECONDS = 0.04
 # A task's waiter has this long to pass the abort on in its own way.
 _PASS_ON_SECONDS = 0.1
 _SURVEY_EVERY_SECONDS = 0.25
-_SIGNAL_EVERY_SECONDS = 0.1
+_SIGNAL_EVERY_SECONDS = 0.25
 
 
 class Ladder:
@@ -51,7 +52,7 @@ class Ladder:
         self._first_seen: dict[Started, float] = {}
         """For work that the clean-up started, which has its time."""
         self._older = {id(each) for each in tasks_of(run)} if run.tasks else set()
-        self._was_closed = False
+        self._was_closed = self._has_complained = False
         self._tokens: set[str] = set()
         self.claims = Claims(run, census)
         stop.own = self.claims.own
@@ -222,4 +223,10 @@ class Ladder:
         if (self._may_interrupt or thread.greenlet) and thread.frames:
             if thread.strand not in self._stoppers:
                 self._stoppers[thread.strand] = ThreadStopper(self._run, self._stop, self._errands)
-            self._stoppers[thread.strand].interrupt(thread, strand, block, now)
+            try:
+                self._stoppers[thread.strand].interrupt(thread, strand, block, now)
+            except Exception as error:  # The rest of the work must still be stopped.
+                if not self._has_complained:
+                    self._has_complained = True
+                    message = "Session Watchdog could not interrupt a thread. Please report it."
+                    self._errands.log(logging.ERROR, message, error)

@@ -176,11 +176,7 @@ class ThreadStopper:
         if stop.due(strand, now):
             # gevent prints whatever else ends a greenlet.
             is_whole = block is None and work is not None and work.kind == "greenlet"
-            greenlets.throw(greenlet, _greenlet_exit() if is_whole else Abort, may_throw)
-
-
-def _greenlet_exit() -> type[BaseException]:
-    return type("Abort", (Abort, sys.modules["greenlet"].GreenletExit), {})
+            greenlets.throw(greenlet, greenlets.quiet(Abort) if is_whole else Abort, may_throw)
 
 
 def _quietly(call: RemoteCall) -> None:

@@ -59,7 +59,7 @@ def unblock(thread: Worker, tries: int) -> bool:
         elif not (call.kind == "lock" and any(map(holds_record_lock, descriptors))):
             stand_in = _ready_socket(opened) if sockets[:1] == descriptors[:1] != [] else None
             if stand_in is None:
-                opened.callback(os.close, stand_in := os.memfd_create("session-watchdog"))
+                opened.callback(os.close, stand_in := os.open(os.devnull, os.O_RDWR))
             restart(native_id, descriptors[:1], stand_in, seconds, is_still_blocked)
     return False
 
@@ -87,7 +87,7 @@ def _ready_socket(opened: ExitStack) -> int:
 
 
 def _wake_epoll(descriptor: int, seconds: float, opened: ExitStack) -> None:
-    opened.callback(os.close, ready := os.eventfd(1))
+    ready = _ready_socket(opened)
     poller = opened.enter_context(select.epoll.fromfd(os.dup(descriptor)))
     poller.register(ready, select.EPOLLIN | select.EPOLLONESHOT)
     rest(seconds)

@@ -1,31 +1,99 @@
-"""The jobs of process pools. Killing a worker would break its pool, so the job is interrupted."""
+"""The jobs of process pools, and of `multiprocessing`'s pools of processes and of threads."""
 
 import functools
 import os
+import sys
+from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
-from agents_sdk._abort.process_jobs import run_job
-from agents_sdk._hooks.threads import queue
+from agents_sdk._abort import alarm, main_thread
+from agents_sdk._abort.process_jobs import error_in, note_of
+from agents_sdk._errands import rest
+from agents_sdk._errors import Abort
+from agents_sdk._hooks.threads import aborted_error, queue, run_job
 from agents_sdk._model.owner import NOBODY, new_work
-from agents_sdk._model.work import Job, carried
+from agents_sdk._model.work import Batch, Job, carried
+from agents_sdk._runtime.call_site import invoke
 from agents_sdk._runtime.patches import Function
 
+_GIVE_WAY_SECONDS = 0.05
 
-def submit(original: Function) -> Function:
+TurnOn = Callable[[], None]
+"""Puts the hooks into a worker. It pickles by name."""
+
+
+def _in_worker(turn_on: TurnOn, token: str, function: Function, /, *args: Any, **kw: Any) -> Any:
+    note = note_of(token)
+    if note.exists():
+        raise error_in(note)
+
+    def give_way(_: FrameType) -> None:
+        if note.exists():
+            rest(_GIVE_WAY_SECONDS)
+
+    turn_on()
+    main_thread.listeners.append(give_way)
+    try:
+        return alarm.call_until(note.exists, functools.partial(invoke, function, args, kw))
+    except alarm.Interrupted:
+        raise error_in(note) from None
+    finally:
+        main_thread.listeners.remove(give_way)
+
+
+def submit(turn_on: TurnOn, original: Function) -> Function:
     @functools.wraps(original)
     def hooked(self: Any, fn: Function, /, *args: Any, **kwargs: Any) -> Any:
         if (job := new_work(Job)) is None:
             return original(self, fn, *args, **kwargs)
-        job.token = os.urandom(16).hex()
+        job.token, job.executor = os.urandom(16).hex(), self
+        call = functools.partial(_in_worker, turn_on, job.token, fn)
         token = carried.set(NOBODY)
         try:
-            future = original(self, functools.partial(run_job, job.token, fn), *args, **kwargs)
+            job.future = future = original(self, call, *args, **kwargs)
         finally:
             carried.reset(token)
-        job.future = future
-        job.executor = self
         queue(job, self)
         future.add_done_callback(lambda _: job.end())
         return future
 
     return hooked
+
+
+def pool_request(turn_on: TurnOn, original: Function) -> Function:
+    """For the methods through which `apply`, `map` and `imap` hand a function to a `Pool`."""
+
+    @functools.wraps(original)
+    def hooked(self: Any, func: Function, *args: Any, **kwargs: Any) -> Any:
+        if (batch := new_work(Batch)) is None:
+            return original(self, func, *args, **kwargs)
+        if isinstance(self, sys.modules["multiprocessing.pool"].ThreadPool):
+            call = functools.partial(_in_thread, batch, func)
+        else:
+            batch.token = os.urandom(16).hex()
+            call = functools.partial(_in_worker, turn_on, batch.token, func)
+        before = set(self._cache)
+        result = original(self, call, *args, **kwargs)
+        # `imap` may hide its request in a generator.
+        request = getattr(result, "_job", None)
+        batch.requests = set(self._cache) - before if request is None else {request}
+        batch.executor = self
+        batch.record()
+        return result
+
+    return hooked
+
+
+def _in_thread(batch: Batch, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    job = Job(batch.scope, batch.runs)
+    job.starter, job.is_dropped, job.is_clean_up = (
+        batch.starter,
+        batch.is_dropped,
+        batch.is_clean_up,
+    )
+    job.record()
+    try:
+        return run_job(job, function, *args, **kwargs)
+    except Abort as error:  # Any other kind of exception would end the pool's thread.
+        raise aborted_error(job) or error from error

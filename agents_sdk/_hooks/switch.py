@@ -16,6 +16,17 @@ from agents_sdk._model.work import running
 from agents_sdk._runtime import imports
 from agents_sdk._runtime.patches import Patches, Wrap
 
+TIMED_CALLS = object()
+"""The user that calls with a deadline share, since they need no `Watchdog`."""
+
+
+def turn_on_for_timed_calls() -> None:
+    turn_on(TIMED_CALLS)
+
+
+_submit = partial(process_jobs.submit, turn_on_for_timed_calls)
+_pool_request = partial(process_jobs.pool_request, turn_on_for_timed_calls)
+
 _METHODS: list[tuple[type, str, Wrap]] = [
     (threading.Thread, "start", threads.thread_start),
     (threading.Thread, "join", waits.join),
@@ -30,8 +41,13 @@ _ONCE_IMPORTED: list[tuple[str, str, Wrap]] = [
         "run_sync_in_worker_thread",
         threads.anyio_job,
     ),
-    ("concurrent.futures.process:ProcessPoolExecutor", "submit", process_jobs.submit),
+    ("concurrent.futures.process:ProcessPoolExecutor", "submit", _submit),
     ("gevent.subprocess:Popen", "__init__", children.with_pid),
+    ("gevent.threadpool:ThreadPool", "spawn", threads.gevent_pool_spawn),
+    ("multiprocessing.pool:Pool", "apply_async", _pool_request),
+    ("multiprocessing.pool:Pool", "_map_async", _pool_request),
+    ("multiprocessing.pool:Pool", "imap", _pool_request),
+    ("multiprocessing.pool:Pool", "imap_unordered", _pool_request),
     ("multiprocessing.process:BaseProcess", "start", children.with_pid),
     ("uvloop:Loop", "create_task", tasks.create_task),
 ]
@@ -42,9 +58,6 @@ _BUILTINS: list[tuple[object, str, Wrap]] = [
     (os, "posix_spawn", children.spawn),
     (os, "posix_spawnp", children.spawn),
 ]
-
-TIMED_CALLS = object()
-"""The user that guarded calls share, since they need no `Watchdog`."""
 
 _patches = Patches()
 _users: set[object] = set()
@@ -65,7 +78,8 @@ def turn_off(*users: object) -> None:
         was_on = bool(_users)
         _users.difference_update(users)
         if was_on and not _users:
-            imports.forget(_patches)
+            for owner in (_patches, *((target, name) for target, name, _ in _ONCE_IMPORTED)):
+                imports.forget(owner)
             _patches.undo()
             if (greenlet := _gevents_greenlet()) is not None:
                 greenlet.remove_spawn_callback(threads.greenlet_spawned)  # type: ignore[attr-defined]

@@ -7,9 +7,9 @@ import weakref
 from typing import Any
 
 from agents_sdk._errands import THREAD_PREFIX
-from agents_sdk._errors import Abort
+from agents_sdk._errors import Abort, SessionAborted
 from agents_sdk._model.owner import NOBODY, carried_owner, new_work
-from agents_sdk._model.work import Job, Pool, Thread, Work, carried
+from agents_sdk._model.work import Job, Pool, Thread, Work, carried, running
 from agents_sdk._roaming import open_generators
 from agents_sdk._runtime import greenlets
 from agents_sdk._runtime.call_site import invoke
@@ -22,9 +22,10 @@ _SERVING_MODULES = ("anyio._backends.", "asyncio.", "concurrent.", "multiprocess
 _frame = sys._getframe
 
 
-def _run(work: Work, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def run_work(work: Work, function: Function, /, *args: Any, **kwargs: Any) -> Any:
     token = carried.set(work)
-    work.begin(running_thread(), _frame())
+    work.frame, work.strand = _frame(), (strand := running_thread())
+    running[strand] = work
     try:
         return invoke(function, args, kwargs)
     finally:
@@ -38,27 +39,32 @@ def _run(work: Work, function: Function, args: tuple[Any, ...], kwargs: dict[str
             carried.reset(token)
 
 
-def _run_job(job: Job, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+def run_job(job: Job, function: Function, /, *args: Any, **kwargs: Any) -> Any:
     try:
         job.take_place()
         if job.is_dropped:
             job.end()
             raise Abort
-        return _run(job, function, args, kwargs)
+        return run_work(job, function, *args, **kwargs)
     except Abort as error:
-        run = next((each for each in job.runs if each.stop is not None), None)
-        if run is None or run.stop is None or not (run.closed or run.root.strand in run.stop.told):
+        told = (each for each in job.runs if each.stop is not None)
+        if not any(run.closed or run.root.strand in run.stop.told for run in told if run.stop):
             raise
         # The block has heard already. Whoever else asks for the result can catch this one.
-        raise run.stop.error(run) from error
+        raise aborted_error(job) or error from error
+
+
+def aborted_error(work: Work) -> SessionAborted | None:
+    return next((run.stop.error(run) for run in work.runs if run.stop is not None), None)
 
 
 def queue(job: Job, executor: object) -> None:
-    run = job.scope.run
     if job.scope is not NOWHERE:
-        pools = run.holder.pools
-        job.pool = pool = pools.get(executor) or pools.setdefault(executor, Pool(executor))
-        job.queued_at = run.clock()
+        run = job.scope.run
+        pool = run.holder.pools.get(id(executor))
+        if pool is None or pool.executor() is not executor:
+            pool = run.holder.pools[id(executor)] = Pool(executor)
+        job.pool, job.queued_at = pool, run.clock()
         pool.jobs[job] = None
     job.record()
 
@@ -69,16 +75,15 @@ def thread_pool_submit(submit: Function) -> Function:
         if current_scope() is NOWHERE and carried_owner() is None and not open_generators:
             return submit(self, fn, *args, **kwargs)
         job = new_work(Job)
-        if job is None or _pickles_jobs(self):
+        # Python 3.14's pool of interpreters pickles its jobs.
+        if job is None or type(self).__name__ == "InterpreterPoolExecutor":
             return submit(self, fn, *args, **kwargs)
         queue(job, self)
         try:
-            # One callable, since a wrapper further in may add arguments or read its name.
-            future = submit(self, functools.partial(_run_job, job, fn), *args, **kwargs)
+            job.future = future = submit(self, run_job, job, fn, *args, **kwargs)
         except BaseException:
             job.end()
             raise
-        job.future = future
         if job.has_ended:
             job.future = None
         return future
@@ -86,17 +91,40 @@ def thread_pool_submit(submit: Function) -> Function:
     return hooked
 
 
-def _pickles_jobs(executor: object) -> bool:
-    module = sys.modules.get("concurrent.futures.interpreter")
-    return module is not None and isinstance(executor, module.InterpreterPoolExecutor)
+def gevent_pool_spawn(spawn: Function) -> Function:
+    @functools.wraps(spawn)
+    def hooked(self: Any, func: Function, *args: Any, **kwargs: Any) -> Any:
+        if (job := new_work(Job)) is None:
+            return spawn(self, func, *args, **kwargs)
+        # The pool may start a thread, and a greenlet that minds it.
+        token = carried.set(NOBODY)
+        try:
+            result = spawn(self, functools.partial(_run_quietly, job, func), *args, **kwargs)
+        finally:
+            carried.reset(token)
+        job.record()
+        return result
+
+    return hooked
+
+
+def _run_quietly(job: Job, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    try:
+        return run_job(job, function, *args, **kwargs)
+    except (Abort, SessionAborted) as error:
+        # gevent prints any other exception that leaves a job.
+        raise greenlets.quiet(Abort)() if aborted_error(job) else error from None
 
 
 def anyio_job(run_sync: Function) -> Function:
     async def recorded(job: Job, backend: Any, func: Function, *args: Any, **kwargs: Any) -> Any:
         limiter = kwargs.get("limiter") or (args[2:] and args[2])
-        queue(job, limiter or backend.current_default_thread_limiter())
+        # One that was made outside an event loop is a shell around the real one.
+        queue(
+            job, getattr(limiter, "_limiter", limiter) or backend.current_default_thread_limiter()
+        )
         try:
-            return await run_sync(backend, functools.partial(_run_job, job, func), *args, **kwargs)
+            return await run_sync(backend, functools.partial(run_job, job, func), *args, **kwargs)
         finally:
             job.is_given_up = True
             if job.began_at is None:
@@ -153,7 +181,7 @@ def _wrap_run(thread: threading.Thread, work: Thread) -> None:
             if was_set:
                 names["run"] = original
         try:
-            _run(work, original, (), {})
+            run_work(work, original)
         except Abort:
             # A thread that an abort has ended is no failure for `threading.excepthook`.
             if not any(each.stop for each in work.runs):

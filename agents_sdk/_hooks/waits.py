@@ -28,7 +28,7 @@ def _is_in_session() -> bool:
 def sleep(original: Function) -> Function:
     @functools.wraps(original)
     def hooked(seconds: Any, /) -> None:
-        is_long = type(seconds) in (int, float) and seconds > _SLEEP_SECONDS_MIN
+        is_long = isinstance(seconds, int | float) and seconds > _SLEEP_SECONDS_MIN
         if is_long and seconds < threading.TIMEOUT_MAX and _is_in_session():
             pause(Wait(), seconds)
         else:
@@ -40,7 +40,7 @@ def sleep(original: Function) -> Function:
 def join(original: Function) -> Function:
     @functools.wraps(original)
     def hooked(self: threading.Thread, timeout: float | None = None) -> None:
-        if not (timeout is None or type(timeout) in (int, float)) or not _is_in_session():
+        if not (timeout is None or isinstance(timeout, int | float)) or not _is_in_session():
             invoke(original, (self, timeout), {})
             return
         until = time.monotonic() + (threading.TIMEOUT_MAX if timeout is None else timeout)

@@ -8,7 +8,7 @@ from agents_sdk._inspect import tasks
 from agents_sdk._inspect.census import Census
 from agents_sdk._inspect.waiting import Links
 from agents_sdk._inspect.worker import Worker
-from agents_sdk._model.work import Job, Started, Work, is_over, running, tasks_of
+from agents_sdk._model.work import Child, Job, Started, Work, is_over, running, tasks_of
 from agents_sdk._runtime import futures
 from agents_sdk._state import Run, Strand, Task, enclosing
 
@@ -41,10 +41,14 @@ class Claims:
             for each in found:
                 if not isinstance(each, Work):
                     todo.append(census.task_worker(each))
+                elif isinstance(each, Child):
+                    follow(self._claim(links.children_feeding(each), None))
                 elif (thread := threads.get(each.strand or 0)) and thread.work is each:
                     todo.append(thread)
 
         self._claim(run.waited_for, None)
+        if run.has_left:
+            self._claim(filter(_was_gathered_in_vain, tasks_of(run)), None)
         follow(self.live())
         while True:
             while todo:
@@ -146,10 +150,12 @@ class Claims:
                 if isinstance(starter, Work):
                     stray: Started | None = starter if starter in run.work else None
                 else:
-                    stray = starter() if starter is not None and starter in run.tasks else None
+                    task = starter and starter()
+                    stray = task if task is not None and starter in run.tasks else None
                 if stray is not None and stray not in self.own and not is_over(stray):
                     continue
-                if run.has_left and not (run.failed or stray in self.own or _is_given_up(job)):
+                is_unwanted = run.was_abandoned or stray in self.own or job in run.waited_for
+                if run.has_left and not (is_unwanted or _is_given_up(job)):
                     self.handed_over.append(job)
                 else:
                     yield job
@@ -163,6 +169,12 @@ class Claims:
                     yield job
             elif strand is not None and strand is not self._run.task and not strand.done():
                 yield strand
+
+
+def _was_gathered_in_vain(task: Task) -> bool:
+    """It goes on, though what would have collected its result has failed."""
+    linked = (each for each, is_shielded in futures.set_off_by(task) if not is_shielded)
+    return any(isinstance(each, asyncio.Future) and each.done() for each in linked)
 
 
 def _is_given_up(job: Job) -> bool:

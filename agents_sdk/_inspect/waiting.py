@@ -12,9 +12,10 @@ import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FrameType
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from agents_sdk._inspect.frames import await_chain, locals_of, module_of, origin
+from agents_sdk._inspect.tasks import scope_of
 from agents_sdk._inspect.worker import Worker
 from agents_sdk._model.work import Child, Job, Started, Work, tasks_of
 from agents_sdk._runtime import bytecode, call_site, descriptors, futures, greenlets, processes
@@ -44,6 +45,7 @@ class Links:
 
     def __init__(self, run: Run, through_pipes: bool = True) -> None:
         self._behind: dict[int, list[tuple[Started, bool, object]]] = defaultdict(list)
+        self._run = run
         self._children: list[Child] = []
         self._unhandled: dict[Task, list[Job]] = defaultdict(list)
         for task in tasks_of(run)[:_ITEMS_MAX]:
@@ -89,6 +91,7 @@ class Links:
         if not isinstance(worker.strand, int):
             work += self._unhandled.get(worker.strand, ())
         others = [each for each in held if isinstance(each, asyncio.Task | threading.Thread)]
+        work += (each for each in others if self._was_made_here(each) and each is not worker.strand)
         strands = (_strand_of(each) for each in (*work, *others, *shielded))
         return Waiting(
             work,
@@ -96,6 +99,19 @@ class Links:
             [each for each in dict.fromkeys(strands) if each and each != worker.strand],
             not any(map(_takes_the_first, frames)),
         )
+
+    def _was_made_here(self, task: object) -> TypeGuard[Task]:
+        """`asyncio.Task(...)` passes no hook, but its context is from where it was made."""
+        run = self._run
+        if not isinstance(task, asyncio.Task) or id(task) in self._behind or task is run.task:
+            return False
+        return run.generator is None and not task.done() and scope_of(task).run is run
+
+    def children_feeding(self, child: Child) -> list[Child]:
+        """Those before it in a pipeline."""
+        pipe = descriptors.link_of(0, child.pid) if child.pid else ""
+        others = (each for each in self._children if each.pid and pipe.startswith("pipe:"))
+        return [each for each in others if descriptors.link_of(1, each.pid or 0) == pipe]
 
     def children_blocking(
         self, thread: Worker, everyone: Callable[[], list[processes.Process]]
@@ -146,6 +162,13 @@ def awaited_when_raised(run: Run, error: BaseException | None) -> list[Started]:
     return found
 
 
+def is_callers_leaving(error: BaseException) -> bool:
+    """Whether the block ends because its caller has gone, and with nothing put behind a shield."""
+    if not isinstance(error, asyncio.CancelledError | GeneratorExit):
+        return False
+    return not any("shield" in frame.f_code.co_names for frame, _ in _places_in(error))
+
+
 def _places_in(error: BaseException) -> Iterator[tuple[FrameType, int]]:
     entry = error.__traceback__
     while entry is not None:
@@ -157,7 +180,7 @@ def _waiting_frames(frames: Sequence[FrameType]) -> Iterator[FrameType]:
     """From the innermost outwards, as far as the code that asked to wait."""
     for frame in reversed(frames):
         whose, module = origin(frame.f_code.co_filename), module_of(frame)
-        if whose == "sdk" and frame.f_code.co_name == "_run":
+        if whose == "sdk" and frame.f_code.co_name == "run_work":
             return  # Further out is the pool or the thread that runs this work.
         if whose == "stdlib" or module == call_site.__name__:
             if frame.f_code.co_name in ("_run", "_run_once"):

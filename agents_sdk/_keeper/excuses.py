@@ -2,6 +2,7 @@
 
 import math
 import weakref
+from contextlib import suppress
 from typing import Any
 
 from agents_sdk._inspect.census import Census
@@ -29,11 +30,13 @@ class PoolWatches:
             return
         self._look_at = now + _LOOK_EVERY_SECONDS
         before, self._occupants = self._occupants, {}
-        for reference in self._holder.pools.keyrefs():
-            executor = reference()
-            pool = None if executor is None else self._holder.pools.get(executor)
-            if pool is not None and _has_queue(pool):
-                self._look_at_pool(pool, executor, before.get(pool), now)
+        for key, pool in list(self._holder.pools.items()):
+            if (executor := pool.executor()) is None:
+                del self._holder.pools[key]
+            elif _has_queue(pool):
+                # A pool of some other make, or one that is changing, gives no excuse this time.
+                with suppress(AttributeError, RuntimeError):
+                    self._look_at_pool(pool, executor, before.get(pool), now)
 
     def _look_at_pool(
         self, pool: Pool, executor: object, before: list[weakref.ref[Any]] | None, now: float
@@ -66,12 +69,16 @@ def _has_queue(pool: Pool) -> bool:
 def excused_until(limit: Limit, census: Census, now: float) -> float:
     """For an idle limit that has run out: when it does so with these excuses."""
     scope, run, until = limit.scope, limit.scope.run, -math.inf
-    queues = {
-        each.pool
-        for each in list(run.work)
-        if isinstance(each, Job) and each.began_at is None and not each.is_over()
-        if each.scope.run is run and (each.scope.closed or is_under(scope, each.scope))
-    }
+    queues = set()
+    for work in list(run.work):
+        owner = work.scope.run
+        if owner is not run and owner.has_left and not owner.closed:
+            # A child session's block has ended, and the parent may be waiting for its work.
+            until = max(until, owner.progress_at() + limit.seconds)
+        if isinstance(work, Job) and work.began_at is None and not work.is_over():
+            is_here = owner is run and (work.scope.closed or is_under(scope, work.scope))
+            if is_here or owner.has_left:
+                queues.add(work.pool)
     for pool in queues:
         if pool is not None:
             until = max(until, _queue_limit(pool, limit))

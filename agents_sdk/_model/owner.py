@@ -9,7 +9,7 @@ from typing import TypeVar
 from agents_sdk._model.work import Owner, Work, carried, running
 from agents_sdk._roaming import open_generators, rejoin
 from agents_sdk._runtime.greenlets import running_thread
-from agents_sdk._state import NOWHERE, Run, Scope, Task, current_scope, running_task
+from agents_sdk._state import NOWHERE, Run, Scope, current_scope, running_task
 
 _W = TypeVar("_W", bound=Work)
 
@@ -90,14 +90,11 @@ def new_work(kind: type[_W]) -> _W | None:
     if not runs:
         return None
     work, task = kind(scope, runs), running_task()
-    strand: Task | int
     if task is not None:
-        strand, work.starter = task, weakref.ref(task)
+        work.starter = weakref.ref(task)
     elif running:
-        work.starter = running.get(strand := running_thread())
-    else:
-        strand = 0
+        work.starter = running.get(running_thread())
     for run in runs:
-        if run.stop is not None and (strand or running_thread()) in run.stop.told:
+        if run.stop is not None and (task or running_thread()) in run.stop.told:
             work.is_clean_up = True
     return work

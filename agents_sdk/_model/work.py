@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import weakref
+from collections.abc import Collection
 from concurrent.futures import Future
 from contextvars import ContextVar
 from types import FrameType
@@ -66,15 +67,11 @@ class Work(Owner):
                     work.pop(each, None)
                 run.prune_at = 2 * len(work) + Run.prune_at
 
-    def begin(self, strand: int, frame: FrameType) -> None:
-        self.frame, self.strand = frame, strand
-        running[strand] = self
-
     def end(self) -> None:
         """It may be called twice."""
         self.has_ended = True
-        if self.strand is not None and running.get(self.strand) is self:
-            del running[self.strand]
+        if self.strand is not None:
+            running.pop(self.strand, None)
         self.strand = self.frame = self.other_session = None
         for run in self.runs:
             run.work.pop(self, None)
@@ -119,17 +116,31 @@ class Job(Work):
         """The time that it spent in the queue was not its session's idleness."""
         scope = self.scope
         now = self.began_at = scope.run.clock()
-        if now - self.queued_at >= _QUEUED_SECONDS_MIN:
+        if now - self.queued_at >= _QUEUED_SECONDS_MIN and self.pool is not None:
             scope = scope.open_ancestor() if scope.closed else scope
             scope.last += now - max(self.queued_at, scope.last)
             scope.run.mark_urgent()
 
     def end(self) -> None:
-        super().end()
+        Work.end(self)
         if (pool := self.pool) is not None:
             pool.jobs.pop(self, None)
-            pool.has_lost_a_job |= self.scope.run.stop is not None
+            if self.scope.run.stop is not None:
+                pool.has_lost_a_job = True
         self.future = self.executor = None
+
+
+class Batch(Job):
+    """What one call asks of a `multiprocessing` pool, which may be many jobs."""
+
+    requests: Collection[int] = ()
+    executor: Any
+
+    def is_over(self) -> bool:
+        pool = self.executor
+        if pool is None or pool._state == "TERMINATE":
+            return True
+        return not any(each in pool._cache for each in self.requests)
 
 
 class Thread(Work):

@@ -91,6 +91,11 @@ def throw(found: Seen, error: type[BaseException], may_throw: Callable[[FrameTyp
     found.hub.loop.run_callback_threadsafe(in_hub)
 
 
+def quiet(kind: type[BaseException]) -> type[BaseException]:
+    """The same exception, as one that gevent does not print."""
+    return type(kind.__name__, (kind, _modules["greenlet"].GreenletExit), {})
+
+
 def woken_by(greenlet: Any) -> list[object]:
     """The greenlets that gevent resumes when this one ends."""
     found: list[object] = []

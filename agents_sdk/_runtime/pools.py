@@ -40,4 +40,6 @@ def occupants(pool: Any, frames_of: Frames, locals_of: Locals) -> list[object]:
 
 
 def worker_pids(pool: Any) -> list[int]:
+    if hasattr(pool, "_pool"):  # One of `multiprocessing`'s.
+        return [each.pid for each in list(pool._pool)]
     return list(getattr(pool, "_processes", None) or ())

@@ -85,7 +85,7 @@ class Blocking:
         call = partial(invoke, function, args, kwargs)
         try:
             if seconds < math.inf and self._may_interrupt:
-                switch.turn_on(switch.TIMED_CALLS)
+                switch.turn_on_for_timed_calls()
                 value = call_within(seconds, call, self._run.lineage())
             else:
                 value = call()

@@ -73,6 +73,7 @@ WAITS = {
     "joinall": "gevent.joinall([gevent.spawn(tool)])",
     "pool": "gevent.pool.Pool(2).map(lambda _: tool(), [1])",
     "thread": "thread = threading.Thread(target=tool); thread.start(); thread.join()",
+    "native job": "gevent.get_hub().threadpool.apply(tool)",
     "job": "ThreadPoolExecutor().submit(tool).result()",
 }
 

@@ -7,11 +7,13 @@ from support.waiting import wait_for
 POOLS = {
     "to_thread": "asyncio.to_thread(tool)",
     "anyio": "anyio.to_thread.run_sync(tool)",
+    "limiter": "anyio.to_thread.run_sync(tool, limiter=limiter)",
     "processes": "asyncio.get_running_loop().run_in_executor(processes, tool)",
 }
 SET_UP = """
 import anyio.to_thread, multiprocessing
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+limiter = anyio.CapacityLimiter(4)
 processes = ProcessPoolExecutor(4, multiprocessing.get_context("fork"))
 
 def four_threads():

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import subprocess
 import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -17,6 +18,10 @@ from support.waiting import until, wait_for
 WAYS = {
     "to_thread": asyncio.to_thread,
     "anyio": anyio.to_thread.run_sync,
+    "wait_for": lambda tool: asyncio.wait_for(asyncio.to_thread(tool), 600),
+    "feeds a queue": lambda tool: (
+        asyncio.get_running_loop().run_in_executor(None, tool) and asyncio.Queue().get()
+    ),
     "wait": lambda tool: asyncio.wait(
         map(asyncio.create_task, [asyncio.to_thread(tool), asyncio.Queue().get()])
     ),
@@ -41,9 +46,58 @@ async def test_a_cancelled_handler_s_thread_is_reported_and_freed(stack, way):
     task = asyncio.create_task(handler())
     await until(lambda: state)
     task.cancel()
+    await asyncio.wait([task])
+    assert task.cancelled()
+    del task
+    gc.collect()
     aborted = await stack.alerts.until("session_aborted")
     assert aborted["stuckAt"].endswith("in tool")
-    assert state == ["began", "freed"] and task.cancelled()
+    assert state == ["began", "freed"]
+
+
+async def fail():
+    raise LookupError
+
+
+async def test_a_job_whose_sibling_failed_the_gather_is_freed(stack):
+    with pytest.raises(LookupError):
+        async with stack.watchdog().session("s", idle=0.5):
+            await asyncio.gather(asyncio.to_thread(threading.Event().wait), fail())
+    await stack.alerts.until("session_aborted")
+
+
+@pytest.mark.parametrize("ending", ["an error", "a cancel, with the job behind a shield"])
+async def test_a_job_that_nobody_gave_up_on_is_left_to_finish(stack, ending):
+    release, jobs = threading.Event(), []
+
+    async def handler():
+        async with stack.watchdog().session("s", idle=0.3):
+            jobs.append(asyncio.get_running_loop().run_in_executor(None, release.wait))
+            await (fail() if ending == "an error" else asyncio.shield(jobs[0]))
+
+    task = asyncio.create_task(handler())
+    await until(lambda: jobs)
+    task.cancel()
+    await asyncio.gather(task, return_exceptions=True)
+    await stack.alerts.until("snapshot_exported")
+    release.set()
+    assert await jobs[0]
+    await stack.alerts.until("session_ended")
+
+
+def test_a_parent_that_waits_for_its_child_s_job_has_its_progress(stack):
+    wd = stack.watchdog()
+
+    def work():
+        for _ in range(30):
+            time.sleep(0.05)
+            current_session().touch()
+        return "done"
+
+    with ThreadPoolExecutor() as pool, wd.session("parent", idle=0.7):
+        with wd.session("child"):
+            job = pool.submit(work)
+        assert job.result() == "done"
 
 
 async def test_a_child_whose_caller_was_cancelled_is_ended(wd, operator):

@@ -59,6 +59,10 @@ def a_sleep_imported_early(_):
     yield lambda: imported_before_the_watchdog(3600)
 
 
+def a_sleep_for_a_subclass_of_float(_):
+    yield lambda: time.sleep(type("Seconds", (float,), {})(3600))
+
+
 def a_sleep_in_c(_):
     yield lambda: ctypes.CDLL(None).sleep(3600)
 

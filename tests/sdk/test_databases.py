@@ -1,8 +1,11 @@
 """An abort ends the query too: it keeps no lock, and its write never lands."""
 
 import asyncio
+import importlib
+import multiprocessing
 import sqlite3
 import threading
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import closing, suppress
 
 import asyncpg
@@ -78,6 +81,21 @@ def test_code_that_retries_the_cancelled_query_is_stopped(wd, operator, stock, d
                     connection.cursor().execute(BLOCKED)
 
         abort_job(wd, operator, retry, lambda: wait_for(stock.waiters), where)
+        stock.assert_untouched()
+
+
+def update_in_autocommit(driver, url):
+    with closing(importlib.import_module(driver).connect(url)) as connection:
+        connection.autocommit = True
+        connection.cursor().execute(BLOCKED)
+
+
+@pytest.mark.parametrize("driver", ["psycopg2", "psycopg"])
+@pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+def test_a_process_job_s_update_is_cancelled(wd, operator, stock, driver):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        update = lambda: pool.submit(update_in_autocommit, driver, stock.url).result()  # noqa: E731
+        abort_job(wd, operator, update, lambda: wait_for(stock.waiters), "main")
         stock.assert_untouched()
 
 
@@ -164,3 +182,21 @@ def test_an_endless_sqlite_query_is_interrupted(wd, operator, way, where):
         neighbour.join()
     if way != "through_sqlalchemy":  # It closes a connection that was interrupted.
         assert store.connection.execute("SELECT 1").fetchone() == (1,)
+
+
+def test_one_that_only_waits_for_a_connection_interrupts_nobody(make_watchdog, operator):
+    store, began = Store(), threading.Event()
+    store.connection.set_trace_callback(lambda _: began.set())
+    with ThreadPoolExecutor() as pool:
+        healthy = pool.submit(store.through_an_attribute)
+        began.wait()
+        try:
+            with pytest.raises(SessionAborted), make_watchdog(abort_grace=1).session() as s:
+                job = pool.submit(lambda: store.connection.execute("SELECT 1"))
+                wait_for(job.running)
+                operator.abort(s)
+                job.result()
+            operator.wait("failed")
+            assert not healthy.done()
+        finally:
+            store.connection.interrupt()

@@ -3,11 +3,14 @@
 import asyncio
 import concurrent.futures as futures
 import contextlib
+import operator as operator_module
 import os
+import re
 import subprocess
 import tempfile
 import threading
 import time
+from multiprocessing.pool import ThreadPool
 from types import SimpleNamespace
 
 import pytest
@@ -183,7 +186,13 @@ def in_a_process_pool(command):
         pool.submit(subprocess.run, command, shell=True).result()
 
 
+def in_a_pipeline(command):
+    first = subprocess.Popen(command, shell=True, stdout=subprocess.PIPE)
+    subprocess.run("cat", stdin=first.stdout)
+
+
 COMMANDS = {
+    "pipeline": in_a_pipeline,
     "run": lambda command: subprocess.run(command, shell=True, capture_output=True),
     "orphan": lambda command: subprocess.run(f"{command} &", shell=True, capture_output=True),
     "system": lambda command: os.system(command),
@@ -323,6 +332,49 @@ def swallow_everything(pulse):
     while not pulse.end.exists():
         with contextlib.suppress(BaseException):
             pulse.run()
+
+
+REQUESTS = {
+    "apply": lambda pool, run: pool.apply(run),
+    "map": lambda pool, run: pool.map(operator_module.call, [run] * 5),
+    "imap": lambda pool, run: list(pool.imap(operator_module.call, [run] * 5, chunksize=2)),
+}
+
+
+@pytest.mark.parametrize("request_", REQUESTS)
+@pytest.mark.parametrize("make", [FORK.Pool, ThreadPool], ids=["processes", "threads"])
+def test_a_multiprocessing_pool_s_jobs_are_stopped(wd, operator, pulse, make, request_):
+    with make(2) as pool:
+        abort_from_outside(operator, s := wd.session(), pulse)
+        with pytest.raises(SessionAborted), s:
+            REQUESTS[request_](pool, pulse.run)
+        assert_stopped(operator, pulse)
+        assert pool.map(int, "12") == [1, 2]
+
+
+def backtrack(pulse):
+    for _ in range(9):
+        pulse.beat()
+    re.match("(a+)+$", "a" * 99 + "b")
+
+
+def test_a_process_job_that_holds_the_gil_is_stopped(wd, operator, pools, pulse):
+    with pytest.raises(SessionAborted), wd.session() as s:
+        job = pools.processes.submit(backtrack, pulse)
+        wait_for(lambda: pulse.beats == 9)
+        operator.abort(s)
+        job.result()
+    assert isinstance(job.exception(), SessionAborted)
+
+
+async def test_a_task_that_passes_no_hook_is_stopped(wd, operator, pulse):
+    with pytest.raises(SessionAborted):
+        async with wd.session() as s:
+            task = asyncio.Task(pulse.arun())
+            asyncio.get_running_loop().call_soon(operator.abort, s)
+            await asyncio.wait([task])
+    await until(lambda: operator.reports("aborted"))
+    assert task.cancelled()
 
 
 @pytest.mark.parametrize("hand_over", HAND_OVERS)
