@@ -85,7 +85,7 @@ def test_an_end_does_not_wait_for_a_redis_that_reads_nothing(tmp_path):
 def test_an_abort_that_failed_is_not_passed_off_as_an_end(stack):
     agent = stack.agent("""
         import contextlib
-        wd = Watchdog(lease=1, abort_grace=0.2)
+        wd = Watchdog(lease=1, abort_grace=0.2, interrupt=False)
         async def main():
             async with wd.session("leaks", idle=0.2):
                 await asyncio.to_thread(time.sleep, 600)
