@@ -91,9 +91,8 @@ def _install() -> None:
     found = ((getattr(module, name, None), wrap) for module, name, wrap in _BUILTINS)
     _patches.builtins({function: wrap for function, wrap in found if function is not None})
     for target, name, wrap in _ONCE_IMPORTED:
-        imports.once_imported(
-            target.partition(":")[0], _patches, partial(_hook, target, name, wrap)
-        )
+        module = target.partition(":")[0]
+        imports.once_imported(module, (target, name), partial(_hook, target, name, wrap))
     imports.once_imported("gevent", _patches, _hook_gevent)
 
 

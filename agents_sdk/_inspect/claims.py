@@ -48,7 +48,7 @@ class Claims:
 
         self._claim(run.waited_for, None)
         if run.has_left:
-            self._claim(filter(_was_gathered_in_vain, tasks_of(run)), None)
+            self._claim((each for each in tasks_of(run) if _was_gathered_in_vain(each)), None)
         follow(self.live())
         while True:
             while todo:
@@ -150,7 +150,7 @@ class Claims:
                 if isinstance(starter, Work):
                     stray: Started | None = starter if starter in run.work else None
                 else:
-                    task = starter and starter()
+                    task = None if starter is None else starter()
                     stray = task if task is not None and starter in run.tasks else None
                 if stray is not None and stray not in self.own and not is_over(stray):
                     continue
