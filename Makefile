@@ -8,6 +8,7 @@ PY := $(VENV)/bin/python
 INSTALL := $(PY) -m pip install --quiet --quiet --disable-pip-version-check
 PINNED := $(if $(CONSTRAINTS),--constraint $(CONSTRAINTS))
 OLD_REDIS_PY := .tools/redis-py-5.0.1/redis/__init__.py
+OTEL_THREADING := .tools/opentelemetry/opentelemetry/instrumentation/threading/__init__.py
 FRAMEWORKS := .venv-frameworks/.has-frameworks
 
 # Debian and Homebrew put mosquitto in sbin, which is often not on a user's PATH.
@@ -28,7 +29,7 @@ demo: $(VENV)/.has-runtime ## Stage five hangs on private servers, and see each 
 	@sh scripts/install-programs.sh redis-server mosquitto
 	@$(VENV)/bin/session-watchdog demo
 
-test: $(VENV)/.has-dev $(OLD_REDIS_PY) $(FRAMEWORKS) ## Run the tests, or some: ARGS="tests/sdk -k shield"
+test: $(VENV)/.has-dev $(OLD_REDIS_PY) $(OTEL_THREADING) $(FRAMEWORKS) ## Run the tests, or some: ARGS="tests/sdk -k shield"
 	@sh scripts/install-programs.sh redis-server mosquitto mosquitto_sub mosquitto_pub \
 		faketime openssl node initdb chromium \
 		$(if $(filter Linux,$(shell uname -s)),systemd-analyze)
@@ -87,3 +88,8 @@ $(FRAMEWORKS): pyproject.toml tests/integrations/requirements.txt $(CONSTRAINTS)
 $(OLD_REDIS_PY): | $(VENV)/bin/pip
 	@echo "Installing redis-py 5.0.1 into .tools/"
 	@$(INSTALL) --no-deps --upgrade --target .tools/redis-py-5.0.1 redis==5.0.1 async-timeout
+
+# Apart from the virtualenvs, since it needs an older OpenTelemetry than the frameworks do.
+$(OTEL_THREADING): | $(VENV)/bin/pip
+	@echo "Installing OpenTelemetry's threading hooks into .tools/"
+	@$(INSTALL) --upgrade --target .tools/opentelemetry opentelemetry-instrumentation-threading==0.66b2

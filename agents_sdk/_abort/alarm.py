@@ -18,7 +18,7 @@ from contextvars import Context
 from types import TracebackType
 from typing import TypeVar
 
-from agents_sdk._abort import main_thread
+from agents_sdk._abort import edge, main_thread
 from agents_sdk._abort.inject import gated_method
 from agents_sdk._abort.ladder import Ladder
 from agents_sdk._abort.stop import Stop
@@ -104,6 +104,7 @@ class _Alarm:
             self._timer.alarms.pop(self, None)
             return
         self._close_what_was_skipped()
+        edge.wait_for_releases(run, stop)
         if run.task is not None:
             for _cancel in range(stop.cancels.pop(run.task, 0)):
                 run.task.uncancel()

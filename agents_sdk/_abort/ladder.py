@@ -51,7 +51,7 @@ class Ladder:
         self._survey_at = self._signal_at = -math.inf
         self._first_seen: dict[Started, float] = {}
         """For work that the clean-up started, which has its time."""
-        self._older = {id(each) for each in tasks_of(run)} if run.tasks else set()
+        stop.older_tasks = {id(run.task), *map(id, tasks_of(run))}
         self._was_closed = self._has_complained = False
         self._tokens: set[str] = set()
         self.claims = Claims(run, census)
@@ -125,13 +125,8 @@ class Ladder:
                 self._families[each] = Family(each, self._census)
                 self._stop.ends_children = True
 
-    def _is_clean_up(self, started: Started) -> bool:
-        if isinstance(started, Work):
-            return started.is_clean_up
-        return id(started) not in self._older and bool(self._stop.told)
-
     def _is_due(self, started: Started, now: float) -> bool:
-        if not self._is_clean_up(started):
+        if not self._stop.is_clean_up(started):
             return True
         return now >= self._first_seen.setdefault(started, now) + self._stop.cleanup
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from agents_sdk._errors import Abort, SessionAborted
 from agents_sdk._model.owner import is_called_by
-from agents_sdk._model.work import Job, Started, running
+from agents_sdk._model.work import Job, Started, Work, running
 from agents_sdk._state import Run, Strand, Task, current, running_strand
 from agents_sdk.wire import Json
 
@@ -44,6 +44,8 @@ class Stop:
     """The recorded work that it stops."""
     threads: Collection[Strand] = ()
     """The threads last seen in the run's block, or in a step of it."""
+    older_tasks: Collection[int] | None = None
+    """The `id` of each task that the run had when it was marked."""
     ends_children = False
     unwinder: Task | None = None
     """Unwinds the parked generator that the block is in, for a reader that may come back."""
@@ -58,6 +60,13 @@ class Stop:
 
     def due(self, strand: Strand, now: float) -> bool:
         return now >= self.told.get(strand, -math.inf) + self.cleanup
+
+    def is_clean_up(self, started: Started) -> bool:
+        """Whether it was started by code that had already got the abort."""
+        if isinstance(started, Work):
+            return started.is_clean_up
+        older = self.older_tasks
+        return bool(self.told) and older is not None and id(started) not in older
 
     def error(self, run: Run) -> SessionAborted:
         return SessionAborted(

@@ -73,12 +73,11 @@ def pool_request(turn_on: TurnOn, original: Function) -> Function:
         else:
             batch.token = os.urandom(16).hex()
             call = functools.partial(_in_worker, turn_on, batch.token, func)
-        before = set(self._cache)
+        before, batch.executor = set(self._cache), self
         result = original(self, call, *args, **kwargs)
         # `imap` may hide its request in a generator.
         request = getattr(result, "_job", None)
         batch.requests = set(self._cache) - before if request is None else {request}
-        batch.executor = self
         batch.record()
         return result
 
@@ -92,6 +91,7 @@ def _in_thread(batch: Batch, function: Function, /, *args: Any, **kwargs: Any) -
         batch.is_dropped,
         batch.is_clean_up,
     )
+    job.executor = batch.executor
     job.record()
     try:
         return run_job(job, function, *args, **kwargs)

@@ -102,6 +102,7 @@ def gevent_pool_spawn(spawn: Function) -> Function:
             result = spawn(self, functools.partial(_run_quietly, job, func), *args, **kwargs)
         finally:
             carried.reset(token)
+        job.executor = self
         job.record()
         return result
 

@@ -26,12 +26,14 @@ class Claims:
         """With the task or thread that waited for it."""
         self.handed_over: list[Job] = []
         """Jobs that a block which ended well left to run, and that nobody has given up on."""
+        self._has_surveyed = False
         self._shared: set[Started] = set()
 
     def survey(self) -> None:
         run, census = self._run, self._census
-        if not (run.work or run.tasks or run.scopes):
+        if self._has_surveyed and not (run.work or run.tasks or run.scopes or self.own):
             return
+        self._has_surveyed = True
         links = Links(run)
         threads = {each.strand: each for each in census.threads_of(run, with_children=True)}
         todo = [*self._blocks(), *(each for each in threads.values() if each.block)]

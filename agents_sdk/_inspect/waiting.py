@@ -56,7 +56,7 @@ class Links:
             if isinstance(work, Child):
                 self._children.append(work)
                 handles += _streams_of(handles) if through_pipes else ()
-            elif isinstance(work, Job) and work.future is None and not work.is_given_up:
+            elif isinstance(work, Job) and not handles and not work.is_given_up:
                 starter = work.starter() if callable(work.starter) else None
                 if starter is not None:
                     self._unhandled[starter].append(work)

@@ -95,6 +95,8 @@ def new_work(kind: type[_W]) -> _W | None:
     elif running:
         work.starter = running.get(running_thread())
     for run in runs:
-        if run.stop is not None and (task or running_thread()) in run.stop.told:
-            work.is_clean_up = True
+        if (stop := run.stop) is not None:
+            starter = task or running.get(running_thread())
+            is_told = (task or running_thread()) in stop.told
+            work.is_clean_up |= is_told or (starter is not None and stop.is_clean_up(starter))
     return work

@@ -102,10 +102,10 @@ class Job(Work):
     token: str | None = None
     """Names it to the workers of a process pool."""
     executor: object = None
-    """That pool."""
+    """That pool, or one that gives out no futures."""
 
     def handles(self) -> list[Any]:
-        return [] if self.future is None else [self.future]
+        return [each for each in [self.future or self.executor] if each is not None]
 
     def is_over(self) -> bool:
         # `Future.done` takes a lock, which a thread may keep as it is interrupted.

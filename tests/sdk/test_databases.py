@@ -186,6 +186,8 @@ def test_an_endless_sqlite_query_is_interrupted(wd, operator, way, where):
 
 def test_one_that_only_waits_for_a_connection_interrupts_nobody(make_watchdog, operator):
     store, began = Store(), threading.Event()
+    # Prepared beforehand, since Python may keep the GIL while it waits to prepare one.
+    store.connection.execute("SELECT 1").fetchall()
     store.connection.set_trace_callback(lambda _: began.set())
     with ThreadPoolExecutor() as pool:
         healthy = pool.submit(store.through_an_attribute)

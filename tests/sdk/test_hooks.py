@@ -3,9 +3,11 @@
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 
+OPENTELEMETRY = Path(__file__).parents[2] / ".tools/opentelemetry"
 SET_UP = """
 import asyncio, copyreg, multiprocessing.process, os, pickle, subprocess, sys, threading, time
 import anyio._backends._asyncio, uvloop
@@ -28,7 +30,7 @@ def in_new_threads(look):
 def run(shared_redis, namespace):
     def run(source):
         script = SET_UP + textwrap.dedent(source)
-        command = [sys.executable, "-c", script, shared_redis.url, namespace]
+        command = [sys.executable, "-c", script, shared_redis.url, namespace, OPENTELEMETRY]
         done = subprocess.run(command, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
 
@@ -103,6 +105,7 @@ OTHERS = {
             return sentry_sdk.get_isolation_scope()._tags.get("ticket")
     """,
     "opentelemetry": """
+        sys.path.append(sys.argv[3])
         from opentelemetry import context
         from opentelemetry.instrumentation.threading import ThreadingInstrumentor
 
