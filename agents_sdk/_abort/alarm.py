@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from contextvars import Context
 from types import TracebackType
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from agents_sdk._abort import edge, main_thread
 from agents_sdk._abort.inject import gated_method
@@ -25,7 +25,7 @@ from agents_sdk._abort.stop import Stop
 from agents_sdk._errands import THREAD_PREFIX, Errands
 from agents_sdk._errors import Abort
 from agents_sdk._inspect.census import Census
-from agents_sdk._inspect.waiting import awaited_when_raised
+from agents_sdk._inspect.waiting import awaited_when_raised, is_callers_leaving
 from agents_sdk._model.work import Owner, carried
 from agents_sdk._runtime.greenlets import running_thread
 from agents_sdk._state import NOWHERE, Holder, Options, Run, current, running_task
@@ -60,6 +60,25 @@ def call_until(is_late: Callable[[], bool], call: Callable[[], _T]) -> _T:
         return call()
 
 
+class AwaitedCall:
+    """Notes what an async call starts. A cancel ends the call itself, but not its jobs."""
+
+    def __enter__(self) -> Self:
+        self._alarm = alarm = _Alarm(0, [])
+        alarm.open()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._alarm.close()
+
+    def stop_its_work(self, timeout: BaseException) -> None:
+        run = self._alarm.run
+        if (run.work or run.tasks) and (cancel := timeout.__cause__) is not None:
+            run.waited_for = awaited_when_raised(run, cancel)
+            run.has_left, run.was_abandoned = True, is_callers_leaving(cancel)
+            _timer.add(self._alarm)
+
+
 def is_timing() -> bool:
     return bool(_timer.alarms)
 
@@ -79,14 +98,23 @@ class _Alarm:
         self.ladder: Ladder | None = None
         self.forget_at = math.inf
 
-    def __enter__(self) -> None:
+    def open(self) -> None:
         run = self.run
-        run.root.frame = sys._getframe(1)
         run.root.closed = run.closed = False
         outer, self._scope = carried.get(), current.get()
         self._shields = {shield for each in self._sessions for shield in list(each.shields)}
         scope, runs = (outer.scope, outer.runs) if outer else (NOWHERE, ())
         self._token = carried.set(Owner(scope, (*runs, run)))
+
+    def close(self) -> None:
+        self.run.root.closed = self.run.closed = True
+        self.run.root.frame = None
+        with suppress(ValueError):  # A coroutine may be finalised in another context.
+            carried.reset(self._token)
+
+    def __enter__(self) -> None:
+        self.run.root.frame = sys._getframe(1)
+        self.open()
         self._timer.add(self)
 
     @gated_method
@@ -94,12 +122,10 @@ class _Alarm:
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
         run = self.run
-        carried.reset(self._token)
         if run.fate is not None and error is not None:
             run.waited_for = awaited_when_raised(run, error)
         stop = None if run.closed else run.settle(None)
-        run.root.closed = run.closed = True
-        run.root.frame = None
+        self.close()
         if stop is None:
             self._timer.alarms.pop(self, None)
             return

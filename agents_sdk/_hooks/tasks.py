@@ -1,5 +1,6 @@
 """Tasks, on asyncio's loops and on uvloop's."""
 
+import asyncio
 import functools
 import weakref
 from typing import Any
@@ -20,7 +21,7 @@ def create_task(create: Function) -> Function:
         if carried_owner() is None and not open_generators:
             if scope is NOWHERE:
                 return create(self, coro, **options) if options else create(self, coro)
-            if scope.run.parent is None and not scope.closed:
+            if scope.run.parent is None and not (scope.closed or "context" in options):
                 task = create(self, coro, **options) if options else create(self, coro)
                 tasks = scope.run.tasks
                 tasks[_reference(task, tasks.pop)] = None
@@ -34,9 +35,9 @@ def _create_for_owner(create: Function, loop: Any, coro: Any, options: dict[str,
     in_context = current_scope()
     scope, runs = calling_owner()
     context = options.get("context")
-    is_rejoined = runs and scope.run is not in_context.run
-    if is_rejoined and context is not None and context.get(carried) is None:
-        # Its creator copied that context before the generator's scope was back in it.
+    # The context may be older than the scope: a `Runner` keeps one, and a generator loses its own.
+    may_lack_scope = scope.run is not in_context.run or asyncio._get_running_loop() is None
+    if runs and context is not None and may_lack_scope:
         try:
             context.run(carried.set, Owner(scope, runs))
         except RuntimeError:  # It is the running one.

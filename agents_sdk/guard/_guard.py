@@ -142,7 +142,7 @@ class Guard:
         self, function: Callable[_P, Awaitable[_T]], /, *args: _P.args, **kwargs: _P.kwargs
     ) -> Outcome[_T]:
         _check_function(function)
-        means = Awaiting(self._sleep)
+        means = Awaiting(self._sleep, session._run, self._interrupt)
         return await Call(self._policy, means, current_session(), function, args, kwargs).run()
 
 

@@ -5,10 +5,11 @@ import inspect
 import math
 import time
 from collections.abc import Callable, Coroutine, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from agents_sdk._abort.alarm import Interrupted, call_within
+from agents_sdk._abort.alarm import AwaitedCall, Interrupted, call_within
 from agents_sdk._abort.stop import attend
 from agents_sdk._hooks import switch
 from agents_sdk._runtime.call_site import invoke
@@ -42,7 +43,8 @@ class Means(Protocol):
 
 
 class Awaiting:
-    def __init__(self, sleep: Sleep | None) -> None:
+    def __init__(self, sleep: Sleep | None, run: Run, may_interrupt: bool) -> None:
+        self._may_interrupt = may_interrupt and run.holder.may_interrupt
         self._sleep = sleep or asyncio.sleep
 
     async def call(
@@ -53,11 +55,17 @@ class Awaiting:
         seconds: float,
     ) -> Ending:
         timeout = asyncio.timeout(None if seconds == math.inf else seconds)
+        noted = AwaitedCall() if seconds < math.inf and self._may_interrupt else None
+        if noted is not None:
+            switch.turn_on_for_timed_calls()
         try:
-            async with timeout:
-                value = invoke(function, args, kwargs)
-                return Ending(await value if inspect.isawaitable(value) else value)
+            with noted or nullcontext():
+                async with timeout:
+                    value = invoke(function, args, kwargs)
+                    return Ending(await value if inspect.isawaitable(value) else value)
         except Exception as error:
+            if noted is not None and timeout.expired():
+                noted.stop_its_work(error)
             return Ending(None, error, timeout.expired())
 
     async def sleep(self, seconds: float) -> None:

@@ -300,3 +300,17 @@ def test_a_timeout_ends_the_call_s_own_child_and_no_other(where):
                 where(lambda call=call: Guard("g", timeout=0.5).call(call))
         assert children[0].wait() < 0
         assert cat.communicate(b"alive")[0] == b"alive"
+
+
+async def test_an_async_timeout_stops_the_thread_that_the_call_awaited():
+    freed = threading.Event()
+
+    def tool():
+        try:
+            threading.Event().wait()
+        finally:
+            freed.set()
+
+    with pytest.raises(TimeoutError):
+        await Guard("g", timeout=0.3).acall(asyncio.to_thread, tool)
+    await until(freed.is_set)

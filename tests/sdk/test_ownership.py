@@ -388,3 +388,15 @@ async def test_every_thread_that_it_starts_knows_the_session(wd, hand_over):
     async with wd.session() as s:
         assert await HAND_OVERS[hand_over](in_a_thread_of_a_job) == [s, s]
     assert [each.id for each in await HAND_OVERS[hand_over](in_a_thread_of_a_job)] == [None, None]
+
+
+def test_a_runner_from_before_the_session_works_for_each_in_turn(wd):
+    async def look():
+        return current_session().id
+
+    with asyncio.Runner() as runner:
+        seen = [runner.run(look())]
+        for id in ("first", "second"):
+            with wd.session(id):
+                seen.append(runner.run(look()))
+        assert [*seen, runner.run(look())] == [None, "first", "second", None]
