@@ -3,7 +3,7 @@
 import linecache
 from types import FrameType
 
-from agents_sdk._inspect.frames import collector_paused, module_of, origin
+from agents_sdk._inspect.frames import collector_paused, module_of, origin, stack
 from agents_sdk._runtime import bytecode, call_site
 
 # An exception between two lines of these can leave a lock taken or a loop wedged, for everyone.
@@ -31,6 +31,9 @@ def may_interrupt(top: FrameType, parked: bool) -> bool:
         return False
     if is_condition_wait(top):
         return True
+    # A finalizer swallows whatever is raised in it.
+    if not parked and any(each.f_code.co_name == "__del__" for each in stack(top)):
+        return False
     if module_of(top) == "selectors" and top.f_back is not None:
         top = top.f_back
     package = module_of(top).partition(".")[0]

@@ -4,6 +4,7 @@ import functools
 import sys
 import threading
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
 from agents_sdk._errands import THREAD_PREFIX
@@ -15,19 +16,29 @@ from agents_sdk._runtime import greenlets
 from agents_sdk._runtime.call_site import invoke
 from agents_sdk._runtime.greenlets import running_thread
 from agents_sdk._runtime.patches import Function
-from agents_sdk._state import NOWHERE, current_scope
+from agents_sdk._state import NOWHERE, Run, current_scope
 
 # Their threads serve a pool, a queue or a loop, and only happen to start in a session.
 _SERVING_MODULES = ("anyio._backends.", "asyncio.", "concurrent.", "multiprocessing.queues")
+_HAS_INTERPRETERS = sys.version_info >= (3, 14)
 _frame = sys._getframe
 
 
-def run_work(work: Work, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+def run_work(work: Work, function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     token = carried.set(work)
     work.frame, work.strand = _frame(), (strand := running_thread())
     running[strand] = work
     try:
+        if isinstance(work, Job):
+            work.take_place()
+            if work.is_dropped:
+                raise Abort
         return invoke(function, args, kwargs)
+    except Abort as error:
+        if isinstance(work, Job) and any(map(_block_has_heard, work.runs)):
+            # Whoever else asks for the result can catch this one.
+            raise aborted_error(work) or error from error
+        raise
     finally:
         # If the call failed while an abort was pending, that is raised by the next call.
         try:
@@ -40,18 +51,11 @@ def run_work(work: Work, function: Function, /, *args: Any, **kwargs: Any) -> An
 
 
 def run_job(job: Job, function: Function, /, *args: Any, **kwargs: Any) -> Any:
-    try:
-        job.take_place()
-        if job.is_dropped:
-            job.end()
-            raise Abort
-        return run_work(job, function, *args, **kwargs)
-    except Abort as error:
-        told = (each for each in job.runs if each.stop is not None)
-        if not any(run.closed or run.root.strand in run.stop.told for run in told if run.stop):
-            raise
-        # The block has heard already. Whoever else asks for the result can catch this one.
-        raise aborted_error(job) or error from error
+    return run_work(job, function, args, kwargs)
+
+
+def _block_has_heard(run: Run) -> bool:
+    return run.stop is not None and (run.closed or run.root.strand in run.stop.told)
 
 
 def aborted_error(work: Work) -> SessionAborted | None:
@@ -76,11 +80,11 @@ def thread_pool_submit(submit: Function) -> Function:
             return submit(self, fn, *args, **kwargs)
         job = new_work(Job)
         # Python 3.14's pool of interpreters pickles its jobs.
-        if job is None or type(self).__name__ == "InterpreterPoolExecutor":
+        if job is None or (_HAS_INTERPRETERS and type(self).__name__ == "InterpreterPoolExecutor"):
             return submit(self, fn, *args, **kwargs)
         queue(job, self)
         try:
-            job.future = future = submit(self, run_job, job, fn, *args, **kwargs)
+            job.future = future = submit(self, run_work, job, fn, args, kwargs)
         except BaseException:
             job.end()
             raise
@@ -182,7 +186,7 @@ def _wrap_run(thread: threading.Thread, work: Thread) -> None:
             if was_set:
                 names["run"] = original
         try:
-            run_work(work, original)
+            run_work(work, original, (), {})
         except Abort:
             # A thread that an abort has ended is no failure for `threading.excepthook`.
             if not any(each.stop for each in work.runs):

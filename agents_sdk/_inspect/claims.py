@@ -49,7 +49,7 @@ class Claims:
                     todo.append(thread)
 
         self._claim(run.waited_for, None)
-        if run.has_left:
+        if run.has_left or run.failed:
             self._claim((each for each in tasks_of(run) if _was_gathered_in_vain(each)), None)
         follow(self.live())
         while True:

@@ -17,6 +17,7 @@ NOBODY = Owner(NOWHERE, ())
 """Carried while a pool starts its own workers, which are no session's."""
 
 carried_owner = carried.get
+_running_loop, _current_task = asyncio._get_running_loop, asyncio.current_task
 
 
 def calling_scope() -> Scope:
@@ -86,6 +87,15 @@ def _still_open(run: Run) -> tuple[Run, ...]:
 
 def new_work(kind: type[_W]) -> _W | None:
     """Not yet recorded. None if the caller works for nobody."""
+    scope = current_scope()
+    run = scope.run
+    # Nearly every case, which skips the general rules.
+    is_plain = not (open_generators or scope.closed or run.closed or run.parent or run.stop)
+    if is_plain and carried_owner() is None:
+        work = kind(scope, (run,))
+        if (loop := _running_loop()) is not None and (task := _current_task(loop)) is not None:
+            work.starter = weakref.ref(task)
+        return work
     scope, runs = calling_owner()
     if not runs:
         return None

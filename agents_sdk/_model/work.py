@@ -33,20 +33,27 @@ class Owner:
 
 
 class Work(Owner):
-    """A pool's job, a thread, a greenlet or a child process."""
+    """A pool's job, a thread, a greenlet or a child process.
+
+    What each job writes is in slots, and the rest has its default on the class: that is fastest.
+    """
+
+    __slots__ = ("__dict__", "__weakref__", "frame", "has_ended", "starter", "strand")
 
     kind: Literal["job", "thread", "greenlet", "process"]
-    starter: Work | weakref.ref[Task] | None = None
-    """None if the block's own thread started it."""
     is_clean_up = False
     """It was started by code that had already got an abort."""
-    strand: int | None = None
-    """The thread or greenlet that runs it, while one does."""
-    frame: FrameType | None = None
-    """Its outermost frame there."""
     other_session: Run | None = None
     """A session that was opened in it, and is no child of its owner."""
-    has_ended = False
+
+    def __init__(self, scope: Scope, runs: tuple[Run, ...]) -> None:
+        self.scope, self.runs, self.has_ended = scope, runs, False
+        self.starter: Work | weakref.ref[Task] | None = None
+        """None if the block's own thread started it."""
+        self.strand: int | None = None
+        """The thread or greenlet that runs it, while one does."""
+        self.frame: FrameType | None = None
+        """Its outermost frame there."""
 
     def handles(self) -> list[Any]:
         """The objects through which one waits for it."""
@@ -72,7 +79,7 @@ class Work(Owner):
         self.has_ended = True
         if self.strand is not None:
             running.pop(self.strand, None)
-        self.strand = self.frame = self.other_session = None
+        self.strand = self.frame = None
         for run in self.runs:
             run.work.pop(self, None)
             if run.has_left:
@@ -91,18 +98,24 @@ class Pool:
 
 
 class Job(Work):
+    __slots__ = ("began_at", "future", "pool", "queued_at")
+
     kind = "job"
-    future: Future[Any] | None = None
-    """anyio's jobs have none. The task that started one waits for it."""
-    pool: Pool | None = None
-    queued_at = 0.0
-    began_at: float | None = None
     is_dropped = False
     is_given_up = False
     token: str | None = None
     """Names it to the workers of a process pool."""
     executor: object = None
     """That pool, or one that gives out no futures."""
+
+    def __init__(self, scope: Scope, runs: tuple[Run, ...]) -> None:
+        # All of `Work.__init__`, without the call.
+        self.scope, self.runs, self.has_ended, self.queued_at = scope, runs, False, 0.0
+        self.starter = self.strand = self.frame = None
+        self.future: Future[Any] | None = None
+        """anyio's jobs have none. The task that started one waits for it."""
+        self.pool: Pool | None = None
+        self.began_at: float | None = None
 
     def handles(self) -> list[Any]:
         return [each for each in [self.future or self.executor] if each is not None]
@@ -127,7 +140,7 @@ class Job(Work):
             pool.jobs.pop(self, None)
             if self.scope.run.stop is not None:
                 pool.has_lost_a_job = True
-        self.future = self.executor = None
+        self.future = None
 
 
 class Batch(Job):

@@ -36,8 +36,10 @@ _seen: dict[int, Seen] = {}
 def running_thread() -> int:
     """Names the calling thread or gevent greenlet, so that `seen` can find it from elsewhere."""
     ident = threading.get_ident()
-    getcurrent = getattr(_modules.get("greenlet"), "getcurrent", None)
-    if getcurrent is None:
+    # The module lacks it while it is being imported.
+    if "greenlet" not in _modules or not (
+        getcurrent := getattr(_modules["greenlet"], "getcurrent", None)
+    ):
         return ident
     this = getcurrent()
     # Once gevent has patched threading, a thread's identifier is its greenlet's.

@@ -142,8 +142,9 @@ class Guard:
         self, function: Callable[_P, Awaitable[_T]], /, *args: _P.args, **kwargs: _P.kwargs
     ) -> Outcome[_T]:
         _check_function(function)
+        session = current_session()
         means = Awaiting(self._sleep, session._run, self._interrupt)
-        return await Call(self._policy, means, current_session(), function, args, kwargs).run()
+        return await Call(self._policy, means, session, function, args, kwargs).run()
 
 
 def _check_function(function: object) -> None:
