@@ -27,6 +27,7 @@ from agents_sdk._steps import GuestStep, Shield, Step, Wait
 from agents_sdk.wire import checked_name
 
 IDLE_DEFAULT = 300.0
+"""Scopes inherit this very object, so `is` tells it from a 300 that the user chose."""
 WAIT_TIMEOUT_DEFAULT = 3600.0
 WARNING_CALLBACKS_MAX = 100
 

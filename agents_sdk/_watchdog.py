@@ -17,7 +17,7 @@ from agents_sdk._keeper.client import make_client
 from agents_sdk._keeper.health import Health
 from agents_sdk._keeper.runner import Runner
 from agents_sdk._keeper.settings import Settings
-from agents_sdk._session import IDLE_DEFAULT, Request, Session
+from agents_sdk._session import Request, Session
 from agents_sdk._state import Holder
 from agents_sdk.integrations._blind_spots import blind_spots
 from agents_sdk.wire.address import RedisAddress
@@ -82,7 +82,7 @@ class Watchdog:
         self,
         id: str | None = None,
         *,
-        idle: float | None = IDLE_DEFAULT,
+        idle: float | None = None,
         timeout: float | None = None,
         warn_after: float | None = None,
         max_task_age: float | None = None,
@@ -94,9 +94,10 @@ class Watchdog:
     ) -> Session:
         """One piece of work, for `with` or `async with`. For a limit, None inherits.
 
-        `idle` is the longest time without progress, and `timeout` a cap that progress cannot
-        extend. `warn_after` and `max_task_age` are the ages at which a step and a task are warned
-        of. Opened inside another session it is that one's child, unless `parent=False`.
+        `idle` is the longest time without progress, 300 s if none is inherited. `timeout` is a cap
+        that progress cannot extend. `warn_after` and `max_task_age` are the ages at which a step
+        and a task are warned of. Opened inside another session it is that one's child, unless
+        `parent=False`.
         """
         if parent is not None and not isinstance(parent, Session | bool):
             raise TypeError(f"parent={parent!r} is not a session. Pass a Session, or False.")

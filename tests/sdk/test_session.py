@@ -66,6 +66,21 @@ def test_remaining_is_the_nearest_enclosing_timeout(wd):
         assert 500 < parent.remaining() <= 1000
 
 
+@pytest.mark.parametrize(
+    ("outer", "inner", "seconds"),
+    [
+        ({}, {}, 300),
+        ({"idle": 1800}, {}, 1800),
+        ({"idle": math.inf}, {}, math.inf),
+        ({"idle": 1800}, {"idle": 300}, 300),
+        ({"idle": 1800}, {"parent": False}, 300),
+    ],
+)
+def test_a_child_that_leaves_out_idle_has_its_parents(wd, outer, inner, seconds):
+    with wd.session(**outer), wd.session(**inner), wd.session() as grandchild:
+        assert grandchild._run.root.idle == seconds
+
+
 def test_interleaved_generators_are_not_each_others_children(wd):
     def chunks(name):
         with wd.session(name) as s:
