@@ -14,11 +14,12 @@ from agents_sdk._abort.inject import gated_method
 from agents_sdk._abort.release import Release, add_release, release_of
 from agents_sdk._abort.stop import attend
 from agents_sdk._budget import Amounts, Budget, Dollars, Price, Tally
+from agents_sdk._digest import digest_of
 from agents_sdk._entry import close_run, open_run, parent_scope
 from agents_sdk._errors import StallWarning
 from agents_sdk._inspect.frames import stack, users_place
 from agents_sdk._locks import Acquisition
-from agents_sdk._repeats import WARN_AT_TURN, Repeats, Repetition, digest_of
+from agents_sdk._repeats import WARN_AT_TURN, Repeats, Repetition
 from agents_sdk._roaming import rejoin
 from agents_sdk._snapshot.notes import add_notes
 from agents_sdk._spending import spend, tally_of
@@ -188,7 +189,8 @@ class Session:
         scope = self._run.scope_in(current.get()) or self._run.root
         run = scope.run
         if not run.closed and not scope.in_wait:
-            _record(run, tool, digest_of(tool, args, result))
+            is_limited = run.options.max_repeats != _INFINITY
+            _record(run, tool, digest_of(tool, args, result, is_limited))
         if run.stop is not None:
             attend(run)
 

@@ -11,7 +11,8 @@ import time
 
 import click
 
-from agents_sdk._repeats import WARN_AT_TURN, Repeats, digest_of
+from agents_sdk._digest import digest_of
+from agents_sdk._repeats import WARN_AT_TURN, Repeats
 
 
 def most_turns(steps):
