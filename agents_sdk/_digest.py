@@ -26,6 +26,7 @@ BYTES_A_VALUE = 400
 """So much of a text or a buffer counts as one more value."""
 
 _VIEWS: Any = type({}.keys()), type({}.values()), type({}.items())
+_TIME_FIELDS = "hour", "minute", "second", "microsecond", "tzinfo"
 _TIMES: dict[Any, Callable[[Any], object]] = {
     datetime: lambda at: (datetime.date(at), datetime.timetz(at)),
     date: date.toordinal,
@@ -33,7 +34,6 @@ _TIMES: dict[Any, Callable[[Any], object]] = {
     timedelta: timedelta.total_seconds,
     timezone: lambda zone: zone.utcoffset(None),
 }
-_TIME_FIELDS = "hour", "minute", "second", "microsecond", "tzinfo"
 
 _Read = Callable[[Any], bytes]
 
@@ -55,11 +55,16 @@ class _Digester:
         # By id, since hashing a class runs its metaclass.
         self._readers: dict[int, tuple[bytes, _Read]] = {}
 
-    def digest(self, value: object) -> bytes:
+    def digest(self, value: Any) -> bytes:
         self._left -= 1
         if self._left < 0 or len(self._path) > DEPTH_MAX:
             raise _Incomparable
         kind = type(value)
+        # Most values are small, and stand for themselves sooner than they could be hashed.
+        if kind is str and len(value) < BYTES_A_VALUE:
+            return b"%a" % value
+        if value is None or kind is float or (kind is int and value.bit_length() <= 64):
+            return b"(%a)" % value
         if (reader := self._readers.get(id(kind))) is None:
             name, read = self._reader_of(kind)
             reader = self._readers[id(kind)] = name.encode(errors="replace") + b"\0", read
@@ -69,7 +74,7 @@ class _Digester:
             self._path.append(id(value))
             content = reader[0] + reader[1](value)
             self._path.pop()
-        return hashlib.blake2b(content, digest_size=16).digest()
+        return b"#" + hashlib.blake2b(content, digest_size=16).digest()
 
     def close(self) -> None:
         """The readers refer back to it, and a cycle for each call would wake the collector."""
@@ -98,7 +103,6 @@ class _Digester:
 
     def _content_reader(self, kind: type) -> tuple[str, _Read] | None:
         """By the methods of the built-in class, which a subclass may have replaced."""
-        base: Any
         if issubclass(kind, Enum):
             return None
         if issubclass(kind, str):
@@ -111,20 +115,16 @@ class _Digester:
             return "plain", lambda value: repr(value).encode()
         if issubclass(kind, int):
             return "int", self._integer
-        for base in (float, Decimal):
-            if issubclass(kind, base):
-                return base.__name__, lambda number: base.__repr__(number).encode()
+        if base := _first_base(kind, float, Decimal):
+            return base.__name__, lambda number: base.__repr__(number).encode()
         if issubclass(kind, dict):
             return "mapping", lambda mapping: self._pairs(dict.items(mapping))
-        for base in (set, frozenset):
-            if issubclass(kind, base):
-                return "set", lambda members: b"".join(sorted(self._members(base, members)))
-        for base in (list, tuple, deque, *_VIEWS):
-            if issubclass(kind, base):
-                return "list", lambda members: b"".join(self._members(base, members))
-        for base, parts in _TIMES.items():
-            if issubclass(kind, base):
-                return base.__name__, lambda value: self.digest(parts(value))
+        if base := _first_base(kind, set, frozenset):
+            return "set", lambda members: b"".join(sorted(self._members(base, members)))
+        if base := _first_base(kind, list, tuple, deque, *_VIEWS):
+            return "list", lambda members: b"".join(self._members(base, members))
+        if base := _first_base(kind, *_TIMES):
+            return base.__name__, lambda value: self.digest(_TIMES[base](value))
         if kind is MappingProxyType or kind is MethodType:
             return "wrapper", lambda wrapper: self.digest(gc.get_referents(wrapper))
         return None
@@ -191,8 +191,12 @@ class _Digester:
             raise _Incomparable
 
 
+def _first_base(kind: type, *bases: type) -> Any:
+    return next((each for each in bases if issubclass(kind, each)), None)
+
+
 def _may_be_lazy(kind: type) -> bool:
-    """A container of the host's own may fetch its items, so equal attributes would prove nothing."""
+    """The host's own container may fetch its items, so equal attributes would prove nothing."""
     bases = about(kind, "__mro__")
     return any(each is Collection for each in bases) and not any(
         each is UserDict or each is UserList or each is ChainMap for each in bases

@@ -11,6 +11,7 @@ from typing import Any
 
 _POINTER = struct.calcsize("P")
 _IMMUTABLE_TYPE = 1 << 8
+_LAYOUTS_MAX = 256
 _OF_TYPES = vars(type)
 
 
@@ -69,8 +70,17 @@ class Layout:
         return found
 
 
+# By the id of a class, which is kept so that no other can take that id.
+_layouts: dict[int, tuple[type, Layout]] = {}
+
+
 def attributes_of(thing: object) -> dict[str, Any]:
-    return Layout(type(thing)).attributes(thing)
+    kind = type(thing)
+    if (known := _layouts.get(id(kind))) is None:
+        if len(_layouts) >= _LAYOUTS_MAX:
+            _layouts.clear()
+        known = _layouts[id(kind)] = kind, Layout(kind)
+    return known[1].attributes(thing)
 
 
 def _namespaces(kind: type) -> list[Mapping[str, Any]]:

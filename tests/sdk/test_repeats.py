@@ -154,10 +154,11 @@ def test_fresh_opaque_results_never_match_though_they_reuse_an_address(make):
     assert digest_of("tool", same, None) == digest_of("tool", same, None)
 
 
-HOOKS = """
-    __getattribute__ __getattr__ __reduce__ __reduce_ex__ __getstate__ __repr__ __str__ __iter__
-    __len__ __getitem__ __bool__ __eq__ __hash__ __index__ __bytes__ __buffer__ items keys encode
-""".split()
+HOOKS = [
+    "__getattribute__", "__getattr__", "__reduce__", "__reduce_ex__", "__getstate__", "__repr__",
+    "__str__", "__iter__", "__len__", "__getitem__", "__bool__", "__eq__", "__hash__", "__index__",
+    "__bytes__", "__buffer__", "items", "keys", "encode",
+]  # fmt: skip
 
 
 @pytest.mark.parametrize(
