@@ -17,12 +17,14 @@ from pathlib import Path
 from agents_sdk._abort.release import Release, add_release
 from agents_sdk._entry import close_run
 from agents_sdk._errors import SessionAborted
+from agents_sdk._session import IDLE_DEFAULT
 from agents_sdk._state import NOWHERE, Options, Run, Scope, current
 from agents_sdk._tracing import TRACE_MODULE, join_trace
 from agents_sdk._watchdog import Watchdog
 from agents_sdk.integrations._calls import Call, Program
 from agents_sdk.integrations._switch import refresh
 from agents_sdk.integrations._terms import Terms
+from agents_sdk.wire.supervision import DEFAULT_IDLE_VARIABLE
 
 
 class _Session:
@@ -106,8 +108,7 @@ class _Session:
 
 def start(folder: str) -> None:
     session = _Session(Path(folder))
-    Call.program = Program(
-        session.root, Terms.checked(**session.plan["terms"]), session.plan["idle"]
-    )
+    idle = IDLE_DEFAULT if DEFAULT_IDLE_VARIABLE in os.environ else session.plan["idle"]
+    Call.program = Program(session.root, Terms.checked(**session.plan["terms"]), idle)
     session.prepare()
     refresh()

@@ -11,6 +11,8 @@ import sys
 from dataclasses import dataclass
 
 SOCKET_VARIABLE = "SESSION_WATCHDOG_SUPERVISOR"
+DEFAULT_IDLE_VARIABLE = "SESSION_WATCHDOG_DEFAULT_IDLE"
+"""Set if `run` was given no `--idle`, so that a model call may outlast the default."""
 VERSION = 1
 
 LOOK = b"l"

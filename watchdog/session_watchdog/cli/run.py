@@ -42,12 +42,7 @@ def _tool_limits(
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.option(
-    "--idle",
-    type=DURATION,
-    default=IDLE_DEFAULT,
-    help="The longest time without progress.  [default: 5m]",
-)
+@click.option("--idle", type=DURATION, help="The longest time without progress.  [default: 5m]")
 @click.option("--timeout", type=DURATION, help="A cap that progress cannot extend.")
 @click.option(
     "--kill-after",
@@ -94,7 +89,7 @@ def _tool_limits(
 @with_settings
 def run(
     settings: Settings,
-    idle: float,
+    idle: float | None,
     timeout: float | None,
     kill_after: float | None,
     session: str | None,
@@ -126,7 +121,7 @@ def run(
         settings.namespace,
         service or program or "command",
         session,
-        idle,
+        IDLE_DEFAULT if idle is None else idle,
         timeout or math.inf,
         kill_after or math.inf,
         pty=not no_pty,

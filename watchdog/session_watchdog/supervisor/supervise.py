@@ -16,11 +16,12 @@ from pathlib import Path
 
 from agents_sdk import wire
 from agents_sdk._keeper.pauses import PAUSE_SECONDS_MIN
+from agents_sdk._session import IDLE_DEFAULT
 from agents_sdk._state import Options
 from agents_sdk.wire import Json
 from agents_sdk.wire.address import RedisAddress
 from agents_sdk.wire.keys import Keys
-from agents_sdk.wire.supervision import SOCKET_VARIABLE
+from agents_sdk.wire.supervision import DEFAULT_IDLE_VARIABLE, SOCKET_VARIABLE
 from session_watchdog.store.client import REDIS_ERRORS
 from session_watchdog.supervisor import family, signals
 from session_watchdog.supervisor.holder import GRACE_SECONDS, CommandSession
@@ -83,6 +84,9 @@ def _environment(plan: Plan, folder: Path) -> dict[str, str]:
     if plan.pty and not os.isatty(1):
         # The command will see a terminal where there is none, and a pager would wait for ever.
         environment |= {"NO_COLOR": "1", "PAGER": "cat", "GIT_PAGER": "cat"}
+    environment.pop(DEFAULT_IDLE_VARIABLE, None)
+    if plan.idle is IDLE_DEFAULT:
+        environment[DEFAULT_IDLE_VARIABLE] = "1"
     if plan.idle != math.inf:
         environment["WATCHDOG_USEC"] = str(math.ceil(plan.idle * 1e6))
     return environment
