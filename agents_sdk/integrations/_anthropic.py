@@ -5,11 +5,13 @@ from typing import Any
 from agents_sdk.integrations._calls import Place
 from agents_sdk.integrations._clients import client_hooks
 from agents_sdk.integrations._hooks import Hook, Integration, Library
+from agents_sdk.integrations._pauses import sleep_hook
 from agents_sdk.integrations._watches import ToolWatch, Watch
 from agents_sdk.integrations._wrappers import watched
 
 _NAME = "anthropic"
 _TOOLS = "anthropic.lib.tools._beta_functions"
+_RESUMED = "anthropic.lib.middleware._resumed_turn"
 
 
 def _tool(place: Place, tool: Any, input: object) -> Watch:
@@ -22,5 +24,9 @@ _HOOKS = {
         Hook(f"{_TOOLS}:Beta{kind}FunctionTool.call", watched(_NAME, _tool), "tools")
         for kind in ("", "Async")
     ],
+    _RESUMED: [
+        sleep_hook(_NAME, f"{_RESUMED}:time", "ResumedTurn.send_resume", since="2.25.0"),
+        sleep_hook(_NAME, f"{_RESUMED}:anyio", "ResumedTurn.async_send_resume", since="2.25.0"),
+    ],
 }
-ANTHROPIC = Integration(_NAME, [Library("anthropic", 2, _HOOKS)])
+ANTHROPIC = Integration(_NAME, [Library("anthropic", "2.0.0", _HOOKS)])

@@ -4,25 +4,39 @@ So every helper above them is covered, and an event counts even if the client th
 """
 
 import asyncio
+import inspect
 import time
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from agents_sdk._abort.release import Release, add_release
 from agents_sdk._errands import rest
 from agents_sdk.integrations._blind_spots import Excused
 from agents_sdk.integrations._content import field
-from agents_sdk.integrations._replies import EVENT_BYTES_MAX, Events, ReplyWatch
-from agents_sdk.integrations._watches import Watch
-from agents_sdk.integrations._wrappers import around_async_items, around_items
+from agents_sdk.integrations._events import EVENT_BYTES_MAX, Events
+from agents_sdk.integrations._hooks import Integration
+from agents_sdk.integrations._replies import ReplyWatch
+from agents_sdk.integrations._watches import AfterWatch, Watch
+from agents_sdk.integrations._wrappers import (
+    Function,
+    around_async_items,
+    around_items,
+    diverted,
+    watched_anywhere,
+)
 
 _POLL_SECONDS = 0.005
 
+RESPONSES = Integration("the HTTP client", [])
+"""Wraps the responses' class. Anything put on a response itself would be pickled with it."""
+_bodies: weakref.WeakKeyDictionary[Any, "Body"] = weakref.WeakKeyDictionary()
+
 
 class Body(Watch):
-    """Takes the call over from the request. The response holds it, and is not held by it."""
+    """Takes the call over from the request. It lasts as long as the response, held weakly."""
 
     def __init__(
         self, request: ReplyWatch, response: Any, wants_events: bool, is_async: bool
@@ -34,12 +48,12 @@ class Body(Watch):
         self._reader: Callable[[], object] = lambda: None
         self._is_over = False
         kind = response.headers.get("content-type", "text/")
-        is_events = "event-stream" in kind or (wants_events and kind.startswith("text/"))
+        is_events = "event-stream" in kind or (wants_events and "json" not in kind)
         self._events = Events() if is_events else None
         self._json = bytearray() if "json" in kind else None
         request.has_begun = is_events
         request.call.payers += is_events or self._json is not None
-        self._tap(response, is_async)
+        _tap(response, self)
         self._release = Release(
             self._disconnect_async if is_async else self._disconnect,
             asyncio._get_running_loop(),
@@ -47,33 +61,18 @@ class Body(Watch):
         )
         add_release(self.place.scope.run, self._release)
 
-    def _tap(self, response: Any, is_async: bool) -> None:
-        read = response.aiter_bytes if is_async else response.iter_bytes
-        close = response.aclose if is_async else response.close
-        relay = (around_async_items if is_async else around_items)(read, lambda *_, **__: self)
-
-        def chunks(*args: Any, **kwargs: Any) -> Any:
-            self._reader = weakref.ref(generator := relay(*args, **kwargs))
-            return generator
-
-        def close_sync() -> None:
-            close()
-            self._closed()
-
-        async def close_async() -> None:
-            await close()
-            self._closed()
-
-        if is_async:
-            response.aiter_bytes, response.aclose = chunks, close_async
-        else:
-            response.iter_bytes, response.close = chunks, close_sync
+    def read(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+        relay = around_async_items if inspect.isasyncgenfunction(original) else around_items
+        generator = relay(original, lambda *_, **__: self)(*args, **kwargs)
+        generator.__name__, generator.__qualname__ = original.__name__, original.__qualname__
+        self._reader = weakref.ref(generator)
+        return generator
 
     @property
     def _is_reading(self) -> bool:
         return any(field(self._reader(), each) for each in ("gi_running", "ag_running"))
 
-    def _closed(self) -> None:
+    def closed(self, _: object) -> None:
         with suppress(ValueError):
             self.place.scope.run.releases.remove(self._release)
         # During a read the response closes itself, maybe before its last bytes are handed on.
@@ -118,3 +117,25 @@ class Body(Watch):
         """A task that is reading closes it as it is cancelled."""
         if not self._is_reading and (response := self._response()) is not None:
             await response.aclose()
+
+
+def _reading(original: Function, response: Any, /, *args: Any, **kwargs: Any) -> Function | None:
+    body = _bodies.get(response)
+    return None if body is None else partial(body.read, original, response, *args, **kwargs)
+
+
+def _closing(response: Any) -> Watch | None:
+    body = _bodies.get(response)
+    return body and AfterWatch(body.place, body.closed)
+
+
+_READ, _CLOSE = diverted(RESPONSES.name, _reading), watched_anywhere(RESPONSES.name, _closing)
+_WRAPS = {"iter_bytes": _READ, "aiter_bytes": _READ, "close": _CLOSE, "aclose": _CLOSE}
+
+
+def _tap(response: Any, body: Body) -> None:
+    """Its class is found here, since a client may be given either of two HTTP libraries."""
+    base = [each for each in type(response).__mro__ if "iter_bytes" in vars(each)][-1]
+    for name, wrap in _WRAPS.items():
+        RESPONSES.patch(base, name, wrap)
+    _bodies[response] = body

@@ -5,6 +5,7 @@ reads it is parked, so the time that its consumer takes is judged as the consume
 """
 
 import math
+import os
 import sys
 from collections.abc import Callable
 from types import TracebackType
@@ -12,13 +13,19 @@ from typing import ClassVar, NamedTuple
 
 from agents_sdk._abort.stop import attend
 from agents_sdk._roaming import rejoin
+from agents_sdk._session import IDLE_DEFAULT
 from agents_sdk._state import NOWHERE, OPEN_STEPS_MAX, Run, Scope, current, running_strand
 from agents_sdk.integrations._terms import Terms
+from agents_sdk.wire.supervision import DEFAULT_IDLE_VARIABLE
 
 CLIENTS = "openai", "anthropic", "mcp"
 # Time parked after an empty item still counts, up to this share of the limit. Otherwise a flood of
 # them, which never makes its reader wait, would never be found.
 _PARKED_SHARE = 0.1
+CLIENT_TIMEOUT_DEFAULT = 600.0
+"""What the OpenAI and Anthropic clients wait. It stands for a timeout that is unknown, or none."""
+# The client's clock starts once it has connected, and its own error should come first.
+_CONNECT_SECONDS = 5.0
 
 
 class Program(NamedTuple):
@@ -146,6 +153,39 @@ class Call(Scope):
             run.mark_changed()
 
 
+class Request(Call):
+    """A call that its client times out by itself. The default idle limit does not come before."""
+
+    _client_timeout = CLIENT_TIMEOUT_DEFAULT
+
+    def allow(self, timeout: object) -> None:
+        """Takes a number of seconds, or an `httpx.Timeout`."""
+        seconds = getattr(timeout, "read", timeout)
+        is_set = isinstance(seconds, int | float) and 0 < seconds < math.inf
+        self._client_timeout = seconds if is_set else CLIENT_TIMEOUT_DEFAULT  # type: ignore[assignment]
+        if self.is_entered:
+            self._inherit()
+            self.run.mark_urgent()
+
+    @property
+    def has_default_limit(self) -> bool:
+        return self._is_default(self._limit)
+
+    def _is_default(self, limit: float | None) -> bool:
+        return (super()._own(limit) or self.open_ancestor().idle) is IDLE_DEFAULT
+
+    def _own(self, limit: float | None) -> float | None:
+        if self._is_default(limit):
+            return max(IDLE_DEFAULT, self._client_timeout + _CONNECT_SECONDS)
+        return super()._own(limit)
+
+    def _inherit(self) -> None:
+        super()._inherit()
+        # A limit of its own excuses it to `run`, but not from an `--idle` that the user gave.
+        if self.has_default_limit and DEFAULT_IDLE_VARIABLE not in os.environ:
+            self._idle = None
+
+
 class Visit:
     """While it is open, the call is judged and is the context's scope."""
 
@@ -176,14 +216,23 @@ class Pause(Call):
     kind = "wait"
 
     def __init__(self, place: Place, name: str) -> None:
-        self._silence = place.scope.run.clock() - place.scope.last
+        scope = place.scope
+        # Unless the user has set a limit, each attempt gets the whole of its client's timeout.
+        starts_afresh = isinstance(scope, Request) and scope.has_default_limit
+        self._silence = 0.0 if starts_afresh else scope.run.clock() - scope.last
         super().__init__(place, name, math.inf)
         self.timeout = place.terms.human
 
     def _park(self) -> None:
-        super()._park()
         parent = self.parent
-        if isinstance(parent, Call) and not parent.closed and self._silence < parent.idle:
+        is_silent = parent.last <= self.began
+        super()._park()
+        if (
+            is_silent
+            and isinstance(parent, Call)
+            and not parent.closed
+            and self._silence < parent.idle
+        ):
             parent.last -= self._silence
             parent.run.mark_urgent()
 

@@ -18,8 +18,16 @@ def client_hooks(name: str) -> list[Hook]:
     clients = [f"{name}._base_client:{kind}APIClient" for kind in ("Sync", "Async")]
     return [
         *(Hook(f"{each}.request", watched(name, _request), "model calls") for each in clients),
-        *(Hook(f"{each}._sleep_for_retry", watched(name, _backoff)) for each in clients),
-        *(Hook(f"{each}._process_response", watched(name, _parsing)) for each in clients),
+        *(
+            Hook(f"{each}._sleep_for_retry", watched(name, _backoff), "pauses between retries")
+            for each in clients
+        ),
+        *(
+            Hook(
+                f"{each}._process_response", watched(name, _parsing), "the usage of refused replies"
+            )
+            for each in clients
+        ),
     ]
 
 
@@ -30,7 +38,10 @@ def _request(
     # A stored prompt may name the model.
     if not (stream or field(body, "model") or field(body, "prompt", "id")):
         return None
-    return _Request(place, body, stream, hasattr(client, "__aenter__"))
+    request = _Request(place, body, stream, hasattr(client, "__aenter__"))
+    is_given = type(options.timeout).__name__ != "NotGiven"
+    request.call.allow(options.timeout if is_given else client.timeout)
+    return request
 
 
 def _parsing(place: Place, client: Any, *, options: Any, response: Any, **_: Any) -> Watch | None:
@@ -63,8 +74,7 @@ class _Parsing(Watch):
 
 class _Request(ReplyWatch):
     def __init__(self, place: Place, body: Any, wants_events: bool, is_async: bool) -> None:
-        if not isinstance(place.scope, ModelCall):
-            record_results(place, body)
+        record_results(place, body, is_by_hand=not isinstance(place.scope, ModelCall))
         super().__init__(place, *_asked(body))
         self._wants_events, self._is_async = wants_events, is_async
 

@@ -1,35 +1,43 @@
-"""Puts wrappers into a library, and takes them out again."""
+"""Puts wrappers into a library, and takes them out again. A hook that is missing is reported."""
 
 import importlib
 import importlib.metadata
 import inspect
+import re
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial, reduce
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from agents_sdk.integrations import _imports
-from agents_sdk.integrations._blind_spots import Excused, report
-from agents_sdk.integrations._wrappers import Wrap
+from agents_sdk.integrations._blind_spots import report
+from agents_sdk.integrations._wrappers import Function, Wrap, followed_by
 
 _INHERITED = object()
+_MEND = "Use a tested version, upgrade session-watchdog, or wrap its calls in steps."
 
 
 class Hook(NamedTuple):
     target: str
     """Such as `package.module:Class.method`."""
     wrap: Wrap
-    sees: str | None = None
-    """What goes unseen without it. None if that is a feature which some versions lack."""
+    sees: str
+    """What goes unseen without it."""
+    since: str = ""
+    """The library's first version that has this to see."""
     in_subclasses: bool = False
+    in_importers: bool = False
+    """Also in the library's other modules, which have imported the function by its name."""
 
 
 class Library(NamedTuple):
     distribution: str
-    major: int
-    """The version that is tested."""
+    oldest: str
+    """The oldest version that is tested. The newest has the same major number."""
     hooks: Mapping[str, Sequence[Hook]]
-    """By the public module whose import makes them due."""
+    """By the public module whose import makes them due. Every user imports the first."""
 
 
 def version_of(distribution: str) -> str | None:
@@ -50,8 +58,8 @@ class Integration:
         if not self.is_on:
             self.is_on = True
             for library in self.libraries:
-                for module, hooks in library.hooks.items():
-                    _imports.once_imported(module, self, partial(self._install, library, hooks))
+                for module in library.hooks:
+                    _imports.once_imported(module, self, partial(self._install, library, module))
 
     def turn_off(self) -> None:
         """A wrapper that someone has wrapped in turn stays, and passes every call through."""
@@ -66,66 +74,103 @@ class Integration:
                 else:
                     setattr(owner, name, original)
 
-    def _install(self, library: Library, hooks: Sequence[Hook]) -> None:
-        unseen = []
-        for hook in hooks:
-            try:
-                self._hook(hook)
-            except Exception:
-                unseen += [hook.sees] if hook.sees else []
-        # Without a version it is some other module of the same name, such as the user's `agents`.
-        if (version := version_of(library.distribution)) is None:
+    def patch(self, owner: Any, name: str, wrap: Wrap) -> None:
+        """Once, however often it is asked."""
+        if (owner, name, wrap) in self._patched:
             return
-        named = f"{library.distribution} {version}"
-        mend = "Use a tested version, upgrade session-watchdog, or wrap its calls in steps."
-        if what := ", ".join(dict.fromkeys(unseen)):
-            report((named, what), f"In {named}, instrument() cannot see {what}. {mend}")
-        elif not version.startswith(f"{library.major}."):
-            doubt = f"instrument() is tested with {library.major}.x, and may miss calls in {named}."
-            report(named, f"{doubt} {mend}")
-
-    def _hook(self, hook: Hook) -> None:
-        module, _, path = hook.target.partition(":")
-        *owners, name = path.split(".")
-        owner: Any = reduce(getattr, owners, importlib.import_module(module))
-        getattr(owner, name)
-        if hook.in_subclasses:
-            self._patch_subclasses(owner, name, hook.wrap)
-        else:
-            self._patch(owner, name, hook.wrap)
-
-    def _patch(self, owner: Any, name: str, wrap: Wrap) -> None:
         found = inspect.getattr_static(owner, name)
         if isinstance(found, classmethod):
             self._replace(owner, name, wrap, classmethod(wrap(found.__func__)))
-        elif inspect.isfunction(found):
+        elif inspect.isfunction(found) or isinstance(found, ModuleType):
             self._replace(owner, name, wrap, wrap(found))
         else:
             raise TypeError(name)
+
+    def _install(self, library: Library, module: str) -> None:
+        hooks = library.hooks[module]
+        missing = [each for each in hooks if not self._hook(each)]
+        version = version_of(library.distribution)
+        # That is some other module of the same name, such as the user's `agents`.
+        if version is None and len(missing) == len(hooks):
+            return
+        if module == next(iter(library.hooks)):
+            # The hooks of a module that has moved would wait for its import for ever.
+            for other, awaited in library.hooks.items():
+                missing += () if _imports.exists(other) else awaited
+            _report_if_untested(library, version)
+        due = (each for each in missing if not version or _numbers(version) >= _numbers(each.since))
+        if what := ", ".join(dict.fromkeys(each.sees for each in due)):
+            _report_unseen(f"{library.distribution} {version or 'of an unknown version'}", what)
+
+    def _hook(self, hook: Hook) -> bool:
+        """Returns whether it is in place."""
+        module, _, path = hook.target.partition(":")
+        *owners, name = path.split(".")
+        try:
+            owner: Any = reduce(
+                getattr, owners, sys.modules.get(module) or importlib.import_module(module)
+            )
+            original = getattr(owner, name)
+            if hook.in_subclasses:
+                self._patch_subclasses(owner, name, hook)
+            else:
+                for each in _importers(module, name, original) if hook.in_importers else [owner]:
+                    self.patch(each, name, hook.wrap)
+        except Exception:
+            return False
+        return True
 
     def _replace(self, owner: Any, name: str, wrap: Wrap, wrapper: object) -> None:
         entry = vars(owner).get(name, _INHERITED), wrapper
         if self._patched.setdefault((owner, name, wrap), entry) is entry:
             setattr(owner, name, wrapper)
 
-    def _patch_subclasses(self, base: Any, name: str, wrap: Wrap) -> None:
+    def _patch_subclasses(self, base: Any, name: str, hook: Hook) -> None:
         """Those that exist, and those that are defined later."""
         before = vars(base).get("__init_subclass__")
 
         def patch(subclass: Any) -> None:
-            if self.is_on and name in vars(subclass):
-                with Excused(self.name):
-                    self._patch(subclass, name, wrap)
+            # Also a method from a mixin, which is no subclass and so has not been wrapped.
+            source = next(each for each in subclass.__mro__ if name in vars(each))
+            if self.is_on and (source is subclass or base not in source.__mro__):
+                try:
+                    self.patch(subclass, name, hook.wrap)
+                except Exception:
+                    _report_unseen(subclass.__qualname__, hook.sees)
 
-        def init_subclass(subclass: Any, /, **options: Any) -> None:
-            if before is None:
-                super(base, subclass).__init_subclass__(**options)
-            else:
-                before.__func__(subclass, **options)
-            patch(subclass)
+        def inherited(subclass: Any) -> Function:
+            found: Function = super(base, subclass).__init_subclass__
+            return found if before is None else partial(before.__func__, subclass)
 
-        self._replace(base, "__init_subclass__", wrap, classmethod(init_subclass))
+        self._replace(
+            base, "__init_subclass__", hook.wrap, classmethod(followed_by(inherited, patch))
+        )
         subclasses = base.__subclasses__()
         for each in subclasses:
             patch(each)
             subclasses += each.__subclasses__()
+
+
+def _importers(module: str, name: str, function: object) -> list[ModuleType]:
+    package = module.partition(".")[0]
+    found = (each for key, each in sys.modules.copy().items() if key.partition(".")[0] == package)
+    return [each for each in found if getattr(each, "__dict__", {}).get(name) is function]
+
+
+def _report_unseen(where: str, what: str) -> None:
+    report((where, what), f"In {where}, instrument() cannot see {what}. {_MEND}")
+
+
+def _report_if_untested(library: Library, version: str | None) -> None:
+    oldest = _numbers(library.oldest)
+    if version is not None and not oldest <= _numbers(version) < (oldest[0] + 1,):
+        named = f"{library.distribution} {version}"
+        report(
+            named,
+            f"instrument() is for {library.oldest} and later {oldest[0]}.x, and may miss calls in"
+            f" {named}. {_MEND}",
+        )
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    return tuple(int(each) for each in [*re.findall(r"\d+", version), 0, 0, 0][:3])

@@ -1,13 +1,17 @@
 """Calls back once a module has been imported, so that `instrument()` itself imports no library."""
 
 import importlib.util
+import pkgutil
 import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
+
+from agents_sdk.integrations._wrappers import Function, followed_by
 
 _waiting: dict[str, dict[object, Callable[[], None]]] = {}
 
@@ -15,16 +19,16 @@ _waiting: dict[str, dict[object, Callable[[], None]]] = {}
 class _Loader:
     def __init__(self, loader: Any) -> None:
         self._loader = loader
+        self.exec_module = followed_by(self._executor, lambda module: _call_back(module.__name__))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
 
-    def exec_module(self, module: ModuleType) -> None:
+    def _executor(self, module: ModuleType) -> Function:
         spec: Any = module.__spec__
         if spec is not None and spec.loader is self:
             module.__loader__ = spec.loader = self._loader
-        self._loader.exec_module(module)
-        _call_back(module.__name__)
+        return partial(self._loader.exec_module, module)
 
 
 class _Finder(threading.local):
@@ -53,6 +57,22 @@ def once_imported(module: str, owner: object, callback: Callable[[], None]) -> N
         _call_back(module)
     elif _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)
+
+
+def exists(module: str) -> bool:
+    """For a module of a package that has been imported. It imports no more of that package."""
+    if module in sys.modules:
+        return True
+    name, *rest = module.split(".")
+    folders = list(getattr(sys.modules.get(name), "__path__", ()))
+    for part in rest:
+        name = f"{name}.{part}"
+        finders = filter(None, map(pkgutil.get_importer, folders))
+        specs = [spec for each in finders if (spec := each.find_spec(name))]
+        if not specs:
+            return False
+        folders = [folder for each in specs for folder in each.submodule_search_locations or ()]
+    return True
 
 
 def forget(owner: object) -> None:

@@ -5,13 +5,16 @@ Callbacks would not do: a step must enclose its call, so that what runs in the c
 
 import sys
 from collections import deque
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from agents_sdk._state import Run
+from agents_sdk.integrations import _langgraph_history as history
 from agents_sdk.integrations._calls import Call, Pause, Place, await_human
-from agents_sdk.integrations._content import characters, field, items
+from agents_sdk.integrations._content import characters, field, held, items
 from agents_sdk.integrations._hooks import Hook, Integration, Library
+from agents_sdk.integrations._pauses import sleep_hook, tenacity_hook
 from agents_sdk.integrations._watches import (
     UNRECORDED,
     ModelCall,
@@ -25,6 +28,8 @@ from agents_sdk.integrations._wrappers import Start, watched
 
 _NAME = "langchain"
 _GRAPHS_MAX = 64
+_TIMEOUTS = "timeout", "request_timeout", "default_request_timeout"
+_ID_VALUES_MAX = 300
 
 _interrupted: WeakKeyDictionary[Run, deque[object]] = WeakKeyDictionary()
 
@@ -37,12 +42,19 @@ def _signals() -> tuple[type[BaseException], ...]:
 
 class _Model(ModelWatch):
     def __init__(self, place: Place, model: Any, /, *args: Any, **kwargs: Any) -> None:
+        timeouts = filter(None, (vars(model).get(each) for each in _TIMEOUTS))
         names = (vars(model).get(each) for each in ("model_name", "model", "model_id"))
         name = next((each for each in names if isinstance(each, str)), type(model).__name__)
         super().__init__(place, name, args[0] if args else kwargs.get("input"))
+        self.call.allow(next(timeouts, None))
 
     def saw(self, item: Any) -> None:
-        self.heard(field(item, "delta") if isinstance(item, dict) else item)
+        if isinstance(item, dict):
+            self.heard(
+                item.get("delta"), "tool_call" in str(field(item, "delta", "fields", "type"))
+            )
+        else:
+            self.heard(item, bool(field(item, "tool_call_chunks")))
         self._add(field(item, "usage_metadata") or field(item, "usage"))
 
     def ended(self, error: BaseException | None) -> None:
@@ -67,48 +79,60 @@ class _Model(ModelWatch):
 def _token(place: Place, manager: Any, token: Any = None, *_: Any, **details: Any) -> None:
     """A model may stream inside a plain call, and then only its callbacks tell."""
     if isinstance(place.scope, ModelCall):
-        place.scope.heard(characters([token, details.get("chunk")]))
+        size = characters([token, chunk := details.get("chunk")])
+        if (is_tool_call := bool(field(chunk, "message", "tool_call_chunks"))) or size:
+            place.scope.is_in_tool_call = is_tool_call
+        place.scope.heard(size)
 
 
 def _rate_limit(place: Place, *_: Any, **__: Any) -> Watch:
     return Watch(place, Pause(place, "rate limit"))
 
 
-def _tool(place: Place, tool: Any, tool_input: Any, *_: Any, **__: Any) -> Watch:
+def _tool(place: Place, tool: Any, /, tool_input: Any, *_: Any, **__: Any) -> Watch:
     # What is injected holds the call's id and the graph's growing state.
-    arguments = (
-        tool._filter_injected_args(tool_input) if isinstance(tool_input, dict) else tool_input
-    )
+    arguments = tool._filter_injected_args(tool_input) if type(tool_input) is dict else tool_input
     return ToolWatch(place, tool.name, arguments, _outcome, _signals())
 
 
 def _outcome(result: Any) -> object:
-    if type(result).__name__ == "Command":
-        return UNRECORDED if result.goto or result.graph else _without_ids(result.update)
-    return _without_ids(result)
+    if type(result) is getattr(sys.modules.get("langgraph.types"), "Command", None):
+        if result.goto or result.graph:
+            return UNRECORDED
+        result = result.update
+    return _without_ids(result, [_ID_VALUES_MAX])
 
 
-def _without_ids(thing: Any) -> object:
-    if isinstance(thing, dict):
-        # A content block gets a random id.
-        made_up = {"id"} if str(thing.get("id")).startswith("lc_") else set()
-        left_out = {"tool_call_id", *made_up}
-        return {key: _without_ids(each) for key, each in thing.items() if key not in left_out}
-    if isinstance(thing, list):
-        return [_without_ids(each) for each in thing]
-    if type(thing).__module__.startswith("langchain_core.messages"):
-        return _without_ids(thing.content), field(thing, "artifact")
-    return thing
+def _without_ids(thing: Any, left: list[int]) -> object:
+    """Opens only plain containers, and only while `left` lasts. The digest takes the rest as is."""
+    kind = type(thing)
+    if issubclass(kind, sys.modules["langchain_core.messages"].BaseMessage):
+        return _without_ids(held(thing, "content"), left), held(thing, "artifact")
+    if (kind is not dict and kind is not list) or len(thing) > left[0]:
+        return thing
+    left[0] -= len(thing)
+    if kind is list:
+        return [_without_ids(each, left) for each in thing]
+    if any(type(key) is not str for key in thing):
+        return thing
+    # A content block gets a random id.
+    is_made_up = type(id := thing.get("id")) is str and id.startswith("lc_")
+    left_out = "tool_call_id", "id" if is_made_up else None
+    return {key: _without_ids(each, left) for key, each in thing.items() if key not in left_out}
 
 
 class _Node(Watch):
     """A stream tells of an interrupt before its graph ends, and its reader may ask right then."""
 
+    call: Call
+
     def __init__(self, place: Place, task: Any) -> None:
         self._graph_run = task.config["callbacks"].parent_run_id
         super().__init__(place, Call(place, f"node {task.name}"), _signals())
+        history.node_began(self.call)
 
     def ended(self, error: BaseException | None) -> None:
+        history.node_ended(self.call)
         run = self.place.scope.run
         if isinstance(error, sys.modules["langgraph.errors"].GraphInterrupt):
             _interrupted.setdefault(run, deque(maxlen=_GRAPHS_MAX)).append(self._graph_run)
@@ -126,7 +150,7 @@ def _graph_exit(place: Place, *_: Any, **__: Any) -> Watch:
     return watch_for_human(place, bool)
 
 
-def _hooks(owner: str, start: Start, sees: str | None, *names: str) -> list[Hook]:
+def _hooks(owner: str, start: Start, sees: str, *names: str) -> list[Hook]:
     return [Hook(f"{owner}{name}", watched(_NAME, start), sees) for name in names]
 
 
@@ -135,7 +159,9 @@ _LLMS = "langchain_core.language_models.llms"
 _CALLBACKS = "langchain_core.callbacks.manager"
 _LIMITERS = "langchain_core.rate_limiters"
 _TOOLS = "langchain_core.tools.base"
+_RETRY = "langchain_core.runnables.retry"
 _CORE = {
+    "langchain_core": [],
     _CHAT: [
         *_hooks(f"{_CHAT}:BaseChatModel.", _Model, "model calls", "stream", "astream"),
         *_hooks(
@@ -145,17 +171,19 @@ _CORE = {
             "generate_with_cache",
             "agenerate_with_cache",
         ),
-        *_hooks(f"{_CHAT}:BaseChatModel._", _Model, None, "iter_v2_events", "aiter_v2_events"),
+        *_hooks(
+            f"{_CHAT}:BaseChatModel._", _Model, "model calls", "iter_v2_events", "aiter_v2_events"
+        ),
     ],
-    _LLMS: _hooks(
-        f"{_LLMS}:BaseLLM.",
-        _Model,
-        "model calls",
-        "stream",
-        "astream",
-        "_generate_helper",
-        "_agenerate_helper",
-    ),
+    _LLMS: [
+        *_hooks(f"{_LLMS}:BaseLLM.", _Model, "model calls", "stream", "astream"),
+        *_hooks(f"{_LLMS}:BaseLLM._", _Model, "model calls", "generate_helper", "agenerate_helper"),
+        tenacity_hook(_NAME, f"{_LLMS}:retry"),
+    ],
+    _RETRY: [
+        tenacity_hook(_NAME, f"{_RETRY}:RunnableRetry._{kind}_retrying")
+        for kind in ("sync", "async")
+    ],
     _CALLBACKS: [
         *_hooks(f"{_CALLBACKS}:CallbackManagerForLLMRun.", _token, "tokens", "on_llm_new_token"),
         *_hooks(
@@ -163,18 +191,46 @@ _CORE = {
         ),
     ],
     _LIMITERS: _hooks(
-        f"{_LIMITERS}:InMemoryRateLimiter.", _rate_limit, None, "acquire", "aacquire"
+        f"{_LIMITERS}:InMemoryRateLimiter.", _rate_limit, "rate limiters", "acquire", "aacquire"
     ),
     _TOOLS: _hooks(f"{_TOOLS}:BaseTool.", _tool, "tools", "run", "arun"),
 }
+_PREGEL, _MENDED = "langgraph.pregel", "aborted tool calls"
 _GRAPH = {
-    "langgraph.pregel": [
-        *_hooks("langgraph.pregel._runner:", _node, "nodes", "run_with_retry", "arun_with_retry"),
-        *_hooks(
-            "langgraph.pregel._loop:PregelLoop.", _graph_exit, "interrupts", "_suppress_interrupt"
-        ),
-    ]
+    "langgraph.constants": [],
+    _PREGEL: [
+        *_hooks(f"{_PREGEL}._runner:", _node, "nodes", "run_with_retry", "arun_with_retry"),
+        *_hooks(f"{_PREGEL}._loop:PregelLoop.", _graph_exit, "interrupts", "_suppress_interrupt"),
+        *_hooks(f"{_PREGEL}:Pregel.", partial(history.graph_run, False), _MENDED, "stream"),
+        *_hooks(f"{_PREGEL}:Pregel.", partial(history.graph_run, True), _MENDED, "astream"),
+        sleep_hook(_NAME, f"{_PREGEL}._retry:time", "run_with_retry"),
+        sleep_hook(_NAME, f"{_PREGEL}._retry:asyncio", "arun_with_retry"),
+    ],
 }
+_PREBUILT = {
+    "langgraph.prebuilt": _hooks(
+        "langgraph.prebuilt:ToolNode.", history.tool_result, _MENDED, "_run_one", "_arun_one"
+    )
+}
+
+
+def _retry_middleware(kind: str, since: str = "") -> dict[str, list[Hook]]:
+    module, owner = f"langchain.agents.middleware.{kind}_retry", f"{kind.title()}RetryMiddleware"
+    return {
+        module: [
+            sleep_hook(_NAME, f"{module}:time", f"{owner}.wrap_{kind}_call", since=since),
+            sleep_hook(_NAME, f"{module}:asyncio", f"{owner}.awrap_{kind}_call", since=since),
+        ]
+    }
+
+
+_AGENTS = {"langchain": [], **_retry_middleware("tool"), **_retry_middleware("model", "1.1.0")}
 LANGCHAIN = Integration(
-    _NAME, [Library("langchain-core", 1, _CORE), Library("langgraph", 1, _GRAPH)]
+    _NAME,
+    [
+        Library("langchain-core", "1.6.10", _CORE),
+        Library("langgraph", "1.0.0", _GRAPH),
+        Library("langgraph-prebuilt", "1.0.1", _PREBUILT),
+        Library("langchain", "1.0.0", _AGENTS),
+    ],
 )

@@ -4,20 +4,19 @@ What a server sends back runs in the context of whoever opened the connection, s
 calls under way by other means.
 """
 
-import functools
-import inspect
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from agents_sdk._errors import Abort
-from agents_sdk._state import current
+from agents_sdk.integrations import _mcp_progress
 from agents_sdk.integrations._blind_spots import Excused
 from agents_sdk.integrations._calls import Call, HumanWait, Place, Visit, place_of
 from agents_sdk.integrations._content import field
 from agents_sdk.integrations._hooks import Hook, Integration, Library
 from agents_sdk.integrations._watches import UNRECORDED, ToolCall, ToolWatch, Watch
-from agents_sdk.integrations._wrappers import Function, watched
+from agents_sdk.integrations._wrappers import Function, diverted, watched, watched_anywhere
 
 _NAME = "mcp"
 # Not pings, which are no progress, nor subscriptions, which never end.
@@ -32,7 +31,7 @@ _under_way: WeakKeyDictionary[Any, list[Call]] = WeakKeyDictionary()
 def _outcome(result: Any) -> object:
     if field(result, "content") is None:  # It asks for input, and the call will be made again.
         return UNRECORDED
-    return result.content, field(result, "structured_content") or field(result, "structuredContent")
+    return result.content, field(result, "structured_content")
 
 
 def _tool(place: Place, client: Any, name: str, arguments: Any = None, *_: Any, **__: Any) -> Watch:
@@ -46,63 +45,46 @@ def _request(place: Place, session: Any, request: Any, *_: Any, **__: Any) -> Wa
     return Watch(place, Call(place, f"mcp {method}"))
 
 
-def _with_progress(call_tool: Function) -> Function:
-    """A server reports progress only if it is asked to."""
-    signature = inspect.signature(call_tool)
-    if "progress_callback" not in signature.parameters:
-        raise TypeError("call_tool takes no progress_callback.")
+class _SessionTool(ToolWatch):
+    """While it lasts, it is known to its connection."""
 
-    @functools.wraps(call_tool)
-    async def call(session: Any, /, *args: Any, **kwargs: Any) -> Any:
-        tool = current.get()
-        if not isinstance(tool, ToolCall) or tool.closed:
-            return await call_tool(session, *args, **kwargs)
-        bound = signature.bind(session, *args, **kwargs)
-        bound.arguments["progress_callback"] = _Progress(
-            tool, bound.arguments.get("progress_callback")
-        )
-        calls = _under_way.setdefault(session, [])
-        calls.append(tool)
-        try:
-            return await call_tool(*bound.args, **bound.kwargs)
-        finally:
-            calls.remove(tool)
+    call: Call
 
-    return watched(_NAME, _tool)(call)
+    def __init__(
+        self, place: Place, session: Any, name: str, arguments: Any = None, *_: Any, **__: Any
+    ) -> None:
+        super().__init__(place, name, arguments, _outcome, seen_by=type(session).__name__)
+        self._calls = _under_way.setdefault(session, [])
+        self._calls.append(self.call)
+
+    def ended(self, error: BaseException | None) -> None:
+        self._calls.remove(self.call)
+        super().ended(error)
 
 
-class _Progress:
-    def __init__(self, tool: Call, then: Function | None) -> None:
-        self._tool = tool
-        self._then = then
-        self._latest: object = None
-
-    async def __call__(self, progress: float, total: float | None, message: str | None) -> None:
-        # The same report again is only a ping. And an abort must not land in the connection's task.
-        if (progress, message) != self._latest and self._tool.run.stop is None:
-            self._latest = progress, message
-            with suppress(Abort):
-                self._tool.progress()
-        if self._then is not None:
-            await self._then(progress, total, message)
-
-
-def _answering(dispatch: Function) -> Function:
+class _Answer(Watch):
     """A server may ask for a person's answer, or a model's, in the middle of a call."""
 
-    @functools.wraps(dispatch)
-    async def answer(session: Any, context: Any, request: Any) -> Any:
-        with ExitStack() as stack:
-            with Excused(_NAME), suppress(Abort):
-                places = _asking(session)
-                if request.method == "elicitation/create":
-                    for place in places:
-                        stack.callback(HumanWait(place).close)
-                elif len(places) == 1 and isinstance(places[0].scope, Call):
-                    stack.enter_context(Visit(places[0].scope))
-            return await dispatch(session, context, request)
+    def __init__(self, places: list[Place], is_for_person: bool) -> None:
+        super().__init__(places[0], None)
+        self._places, self._is_for_person = places, is_for_person
+        self._stack = ExitStack()
 
-    return answer
+    def __enter__(self) -> None:
+        with Excused(_NAME), suppress(Abort):
+            if self._is_for_person:
+                for place in self._places:
+                    self._stack.callback(HumanWait(place).close)
+            elif len(self._places) == 1 and isinstance(self.place.scope, Call):
+                self._stack.enter_context(Visit(self.place.scope))
+
+    def ended(self, error: BaseException | None) -> None:
+        self._stack.close()
+
+
+def _answer(session: Any, context: Any, request: Any) -> Watch | None:
+    places = _asking(session)
+    return _Answer(places, request.method == "elicitation/create") if places else None
 
 
 def _asking(session: Any) -> list[Place]:
@@ -114,13 +96,23 @@ def _asking(session: Any) -> list[Place]:
     return [Place(each, _NAME, each.terms) for each in calls or ()]
 
 
+def _progress_hook(target: str, choose: Function) -> Hook:
+    return Hook(f"mcp.shared.{target}", diverted(_NAME, choose), "progress reports")
+
+
 _SESSION = "mcp.client.session:ClientSession"
+_WIRE, _DIRECT = "jsonrpc_dispatcher:JSONRPCDispatcher", "direct_dispatcher:DirectDispatcher"
 _HOOKS = {
-    "mcp.client.session": [
-        Hook(f"{_SESSION}.call_tool", _with_progress, "tools"),
+    "mcp": [
+        Hook("mcp.client.client:Client.call_tool", watched(_NAME, _tool), "tools"),
+        Hook(f"{_SESSION}.call_tool", watched(_NAME, _SessionTool), "tools"),
         Hook(f"{_SESSION}.send_request", watched(_NAME, _request), "requests"),
-        Hook(f"{_SESSION}.dispatch_input_request", _answering, "elicitations"),
+        Hook(
+            f"{_SESSION}.dispatch_input_request", watched_anywhere(_NAME, _answer), "elicitations"
+        ),
+        _progress_hook(f"{_WIRE}.send_raw_request", partial(_mcp_progress.ask, False)),
+        _progress_hook(f"{_DIRECT}.send_raw_request", partial(_mcp_progress.ask, True)),
+        _progress_hook(f"{_WIRE}._dispatch_notification", _mcp_progress.hear),
     ],
-    "mcp.client.client": [Hook("mcp.client.client:Client.call_tool", watched(_NAME, _tool))],
 }
-MCP = Integration(_NAME, [Library("mcp", 2, _HOOKS)])
+MCP = Integration(_NAME, [Library("mcp", "2.0.0", _HOOKS)])

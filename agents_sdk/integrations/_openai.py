@@ -4,16 +4,32 @@ from typing import Any
 
 from agents_sdk.integrations._calls import Place
 from agents_sdk.integrations._clients import client_hooks
+from agents_sdk.integrations._content import characters
 from agents_sdk.integrations._hooks import Hook, Integration, Library
-from agents_sdk.integrations._watches import ToolWatch, Watch
+from agents_sdk.integrations._replies import Reply
+from agents_sdk.integrations._watches import AfterWatch, ToolWatch, Watch
 from agents_sdk.integrations._wrappers import watched
 
 _NAME = "openai"
 _RUNNERS = "openai.lib.responses_tool_runner"
+_SOCKETS = {
+    "openai.resources.realtime.realtime": "RealtimeConnection",
+    "openai.resources.responses.responses": "ResponsesConnection",
+}
 
 
 def _tool(place: Place, runner: Any, run: Any, call: Any) -> Watch:
     return ToolWatch(place, call.name, call.arguments, lambda result: result["output"])
+
+
+def _message(place: Place, connection: Any) -> Watch:
+    """A socket outlives its replies and may rightly be quiet, so it is progress but no step."""
+
+    def hear(data: bytes) -> None:
+        if characters(Reply(is_known=True).read_event(data)):
+            place.scope.run.session.touch()
+
+    return AfterWatch(place, hear)
 
 
 _HOOKS = {
@@ -23,8 +39,16 @@ _HOOKS = {
             f"{_RUNNERS}:{kind}ResponsesToolRunner._execute_function",
             watched(_NAME, _tool),
             "tools",
+            since="3.31.0",
         )
         for kind in ("", "Async")
     ],
+    **{
+        module: [
+            Hook(f"{module}:{kind}{name}.recv_bytes", watched(_NAME, _message), "WebSocket events")
+            for kind in ("", "Async")
+        ]
+        for module, name in _SOCKETS.items()
+    },
 }
-OPENAI = Integration(_NAME, [Library("openai", 3, _HOOKS)])
+OPENAI = Integration(_NAME, [Library("openai", "3.0.0", _HOOKS)])

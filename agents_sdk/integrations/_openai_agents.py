@@ -7,15 +7,19 @@ from typing import Any
 
 from agents_sdk._abort.release import Release, add_release
 from agents_sdk._inspect.threads import work_for
+from agents_sdk.integrations import _openai_agents_history as history
 from agents_sdk.integrations._calls import Place, await_human, place_of
 from agents_sdk.integrations._content import characters, field
 from agents_sdk.integrations._hooks import Hook, Integration, Library
+from agents_sdk.integrations._pauses import pause_hook, sleep_hook
+from agents_sdk.integrations._replies import TOOL_CALL_DELTAS
 from agents_sdk.integrations._watches import (
     AfterWatch,
     ModelWatch,
     ToolWatch,
     Usage,
     Watch,
+    saw_tool,
     watch_for_human,
 )
 from agents_sdk.integrations._wrappers import Function, watched
@@ -35,9 +39,10 @@ class _Model(ModelWatch):
         name = field(model, "model")
         prompt = [*args[:2], kwargs.get("system_instructions"), kwargs.get("input")]
         super().__init__(place, name if isinstance(name, str) else type(model).__name__, prompt)
+        history.model_called(model, kwargs.get("conversation_id"))
 
     def saw(self, item: Any) -> None:
-        self.heard(vars(item).get("delta"))
+        self.heard(vars(item).get("delta"), vars(item).get("type") in TOOL_CALL_DELTAS)
         self._read_usage(vars(item).get("response"))
 
     def ended(self, error: BaseException | None) -> None:
@@ -100,6 +105,7 @@ def _own(place: Place, result: Any) -> None:
 
 
 _INTERNAL = "agents.run_internal"
+_TURNS, _MENDED = f"{_INTERNAL}.turn_resolution", "aborted tool calls"
 _HOOKS = [
     Hook("agents:Model.get_response", watched(_NAME, _Model), "model calls", in_subclasses=True),
     Hook("agents:Model.stream_response", watched(_NAME, _Model), "model calls", in_subclasses=True),
@@ -109,11 +115,34 @@ _HOOKS = [
         "tools",
     ),
     *(
-        Hook(f"{_INTERNAL}.tool_actions:{each}.execute", watched(_NAME, _action))
+        Hook(f"{_INTERNAL}.tool_actions:{each}.execute", watched(_NAME, _action), "tools")
         for each in _ACTIONS
     ),
-    Hook("agents.tool:run_sync_tool", _in_sight),
+    Hook("agents.tool:run_sync_tool", _in_sight, "sync tools' threads", since="0.29.0"),
     Hook("agents.run:AgentRunner.run", watched(_NAME, _run), "interruptions"),
     Hook("agents.run:AgentRunner.run_streamed", watched(_NAME, _run_streamed), "streamed runs"),
+    Hook(f"{_TURNS}:execute_handoffs", watched(_NAME, saw_tool), "hand-offs"),
+    Hook("agents.run:AgentRunner.run", watched(_NAME, history.AgentRun), _MENDED),
+    Hook("agents.run:start_streaming", watched(_NAME, history.AgentRun), _MENDED),
+    Hook(f"{_TURNS}:execute_tools_and_side_effects", watched(_NAME, history.tools_run), _MENDED),
+    Hook(
+        f"{_TURNS}:resolve_interrupted_turn",
+        watched(_NAME, history.tools_run),
+        _MENDED,
+        in_importers=True,
+    ),
+    Hook(
+        f"{_INTERNAL}.tool_execution:_invoke_function_tool_with_metadata",
+        watched(_NAME, history.tool_result),
+        _MENDED,
+    ),
+    pause_hook(_NAME, f"{_INTERNAL}.model_retry:_sleep_for_retry"),
 ]
-OPENAI_AGENTS = Integration(_NAME, [Library("openai-agents", 0, {"agents": _HOOKS})])
+_MCP, _SANDBOX = "agents.mcp.server", "agents.sandbox.util.retry"
+_MCP_RETRIES = "_MCPServerWithClientSession._run_with_retries", "MCPServerStreamableHttp.call_tool"
+_MODULES = {
+    "agents": _HOOKS,
+    _MCP: [sleep_hook(_NAME, f"{_MCP}:asyncio", *_MCP_RETRIES)],
+    _SANDBOX: [sleep_hook(_NAME, f"{_SANDBOX}:asyncio", "retry_async")],
+}
+OPENAI_AGENTS = Integration(_NAME, [Library("openai-agents", "0.21.0", _MODULES)])

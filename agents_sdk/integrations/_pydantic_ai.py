@@ -1,15 +1,16 @@
 """Pydantic AI. A capability would not do: listening to its events turns streaming on."""
 
-import functools
+import inspect
 import sys
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any
 
-from agents_sdk.integrations._blind_spots import Excused
-from agents_sdk.integrations._calls import Place, Visit
+from agents_sdk.integrations._calls import Place, place_of
 from agents_sdk.integrations._content import characters, field
 from agents_sdk.integrations._hooks import Hook, Integration, Library
+from agents_sdk.integrations._pauses import pause_hook, tenacity_hook
+from agents_sdk.integrations._pydantic_ai_history import ToolsRun
 from agents_sdk.integrations._watches import (
     ModelWatch,
     ToolWatch,
@@ -17,12 +18,24 @@ from agents_sdk.integrations._watches import (
     Watch,
     watch_for_human,
 )
-from agents_sdk.integrations._wrappers import Function, around_async_items, starter, watched
+from agents_sdk.integrations._wrappers import (
+    around_async_items,
+    held_open,
+    returned_through,
+    starter,
+    watched,
+)
 
 _NAME = "pydantic-ai"
 
 
 class _Model(ModelWatch):
+    def saw(self, item: Any) -> None:
+        """A streamed request yields once: the response, whose events are yet to be read."""
+        self.result, events = item, _Events(self)
+        if inspect.isasyncgenfunction(item._get_event_iterator):
+            item._get_event_iterator = around_async_items(item._get_event_iterator, lambda: events)
+
     def ended(self, error: BaseException | None) -> None:
         if self.result is not None:
             usage = self.result.usage
@@ -38,39 +51,30 @@ class _Events(Watch):
         self._model = model
 
     def saw(self, item: Any) -> None:
-        self._model.heard(item)
+        kind = field(item, "delta", "part_delta_kind") or field(item, "part", "part_kind")
+        self._model.heard(item, str(kind).endswith(("tool_call", "tool-call")))
 
 
-def _model(place: Place, model: Any, messages: Any, *_: Any, **__: Any) -> Watch | None:
+def _model(
+    place: Place, model: Any, messages: Any, model_settings: Any = None, *_: Any, **__: Any
+) -> Watch | None:
     # One that only passes the request on may first queue it, which is not the model's silence.
     if hasattr(model, "wrapped") or hasattr(model, "models"):
         return None
-    return _Model(place, model.model_name, messages)
+    watch = _Model(place, model.model_name, messages)
+    watch.call.allow(field(model_settings, "timeout") or field(model, "_settings", "timeout"))
+    return watch
 
 
-def _streamed(request_stream: Function) -> Function:
-    begin = starter(_NAME, _model)
-
-    @functools.wraps(request_stream)
-    @asynccontextmanager
-    async def request(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-        watch = begin(*args, **kwargs)
-        async with AsyncExitStack() as stack:
-            if watch is not None:
-                stack.enter_context(watch)
-            with Visit(watch.call if watch else None):
-                response = await stack.enter_async_context(request_stream(*args, **kwargs))
-            if isinstance(watch, ModelWatch):
-                with Excused(_NAME):
-                    _listen(watch, response)
-            yield response
-
-    return request
-
-
-def _listen(watch: ModelWatch, response: Any) -> None:
-    watch.result, events = response, _Events(watch)
-    response._get_event_iterator = around_async_items(response._get_event_iterator, lambda: events)
+def _streamed(manager: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Relays the generator inside the context manager, which so keeps its type and its frames."""
+    if place_of(_NAME) is None:
+        return manager
+    if not inspect.isasyncgen(getattr(manager, "gen", None)):
+        manager = asynccontextmanager(held_open)(manager)
+    generator, begin = manager.gen, partial(starter(_NAME, _model), *args, **kwargs)
+    manager.gen = around_async_items(lambda: generator, begin)()
+    return manager
 
 
 def _tool(place: Place, manager: Any, validated: Any, **_: Any) -> Watch:
@@ -85,10 +89,21 @@ def _deferred(place: Place, requests: Any, *_: Any, **__: Any) -> Watch:
 
 
 _MODEL = "pydantic_ai.models:Model"
+_GRAPH, _RETRIES = "pydantic_ai._agent_graph", "pydantic_ai.retries"
 _HOOKS = [
     Hook(f"{_MODEL}.request", watched(_NAME, _model), "model calls", in_subclasses=True),
-    Hook(f"{_MODEL}.request_stream", _streamed, "model calls", in_subclasses=True),
+    Hook(
+        f"{_MODEL}.request_stream",
+        returned_through(_NAME, _streamed),
+        "model calls",
+        in_subclasses=True,
+    ),
     Hook("pydantic_ai.tool_manager:ToolManager._raw_execute", watched(_NAME, _tool), "tools"),
     Hook("pydantic_ai:DeferredToolRequests.__init__", watched(_NAME, _deferred), "approvals"),
+    Hook(
+        f"{_GRAPH}:CallToolsNode._handle_tool_calls", watched(_NAME, ToolsRun), "aborted tool calls"
+    ),
+    pause_hook(_NAME, f"{_GRAPH}:_agent_graph_sleep"),
 ]
-PYDANTIC_AI = Integration(_NAME, [Library("pydantic-ai-slim", 2, {"pydantic_ai": _HOOKS})])
+_MODULES = {"pydantic_ai": _HOOKS, _RETRIES: [tenacity_hook(_NAME, f"{_RETRIES}:retry")]}
+PYDANTIC_AI = Integration(_NAME, [Library("pydantic-ai-slim", "2.32.0", _MODULES)])

@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -11,7 +10,7 @@ from agents_sdk.integrations._content import characters, field, items
 from agents_sdk.integrations._tool_loops import TOOL_CALLS_MAX, remember_calls
 from agents_sdk.integrations._watches import ModelWatch, Usage
 
-EVENT_BYTES_MAX = 64 << 20
+TOOL_CALL_DELTAS = "response.function_call_arguments.delta", "response.custom_tool_call_input.delta"
 
 _CONTENT = "delta", "content_block", "completion", "b64_json", "partial_image_b64", "audio"
 _LAST_EVENTS = "message_stop", "response.completed", "response.incomplete", "response.failed"
@@ -19,26 +18,6 @@ _PART_ENDS = "content_block_stop", ".done"
 _PING = re.compile(r"(\b|_)(ping|heartbeat|keep.?alive)$")
 _TOOL_CALLS = "function_call", "custom_tool_call", "tool_use"
 _CACHED = "cache_creation_input_tokens", "cache_read_input_tokens"
-
-
-class Events:
-    """Splits bytes into the data of server-sent events."""
-
-    def __init__(self) -> None:
-        self._line = bytearray()
-        self._data = bytearray()
-
-    def feed(self, chunk: bytes) -> Iterator[bytes]:
-        for piece in chunk.splitlines(keepends=True):
-            if len(self._line) + len(self._data) < EVENT_BYTES_MAX:
-                self._line += piece
-            if piece.endswith((b"\n", b"\r")):
-                line, self._line = self._line, bytearray()
-                if line.startswith(b"data:"):
-                    self._data += line[5:]
-                elif self._data and not line.strip():
-                    data, self._data = self._data, bytearray()
-                    yield bytes(data.strip())
 
 
 class Reply:
@@ -98,9 +77,9 @@ class Reply:
             # Hidden reasoning, and a tool that the provider runs, have no deltas.
             content.append(field(event, "item", "type") != "message" and ".")
         self.is_complete |= kind in _LAST_EVENTS
-        if str(kind).endswith(_PART_ENDS):
+        if str(kind).endswith(_PART_ENDS) or _is_of_tool_call(event):
             self.is_between_parts = True
-        elif self.is_between_parts and characters(event.get("delta")):
+        elif self.is_between_parts and characters([event.get("delta"), event.get("choices")]):
             self.is_between_parts = False
         return content if self._is_known or _PING.search(str(kind)) else event
 
@@ -154,10 +133,19 @@ class ReplyWatch(ModelWatch):
             self.read_whole(json.loads(content))
 
     def settle(self, error: BaseException | None) -> None:
-        if self.is_outermost:
-            remember_calls(self.call.run, self.reply.tool_calls)
+        remember_calls(self.call.run, self.reply.tool_calls, self.is_outermost)
         self.usage = self.reply.usage
         self.pay(error)
+
+
+def _is_of_tool_call(event: dict[str, Any]) -> bool:
+    """Anthropic's API holds an argument back until it is whole, also behind a gateway."""
+    return (
+        field(event, "delta", "type") == "input_json_delta"
+        or str(field(event, "content_block", "type")).endswith("tool_use")
+        or event.get("type") in TOOL_CALL_DELTAS
+        or any(field(each, "delta", "tool_calls") for each in items(event, "choices"))
+    )
 
 
 def _joined(pieces: list[object]) -> object:

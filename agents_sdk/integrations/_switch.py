@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from agents_sdk.integrations import _blind_spots
 from agents_sdk.integrations._anthropic import ANTHROPIC
+from agents_sdk.integrations._bodies import RESPONSES
 from agents_sdk.integrations._calls import CLIENTS, Call
 from agents_sdk.integrations._hooks import version_of
 from agents_sdk.integrations._langchain import LANGCHAIN
@@ -55,6 +56,7 @@ def refresh() -> None:
         else:
             integration.turn_off()
     if not wanted:
+        RESPONSES.turn_off()
         _blind_spots.forget_all()
 
 

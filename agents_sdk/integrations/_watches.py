@@ -2,6 +2,7 @@
 
 import json
 import re
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from types import TracebackType
@@ -9,15 +10,17 @@ from typing import Any, NamedTuple
 
 from agents_sdk._budget import Amounts
 from agents_sdk._spending import spend
-from agents_sdk._state import NOWHERE, Scope
+from agents_sdk._state import NOWHERE, Run, Scope
 from agents_sdk._steps import lower_shield
 from agents_sdk.integrations._blind_spots import Excused, report
-from agents_sdk.integrations._calls import Call, Place, await_human, open_scope
+from agents_sdk.integrations._calls import Call, Place, Request, await_human, open_scope
 from agents_sdk.integrations._content import characters
 
 _CHARACTERS_A_TOKEN = 4
 UNRECORDED = object()
 """In place of a tool's result, keeps the call from the repetition detector."""
+
+_tools_seen: weakref.WeakKeyDictionary[Run, int] = weakref.WeakKeyDictionary()
 
 
 class Watch:
@@ -52,6 +55,14 @@ class Watch:
             if self.call and self.owns_call:
                 is_fine = error is None or isinstance(error, (GeneratorExit, *self.signals))
                 self.call.close(failed=not is_fine)
+
+    async def __aenter__(self) -> None:
+        self.__enter__()
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self.__exit__(kind, error, _)
 
 
 class AfterWatch(Watch):
@@ -98,6 +109,7 @@ class ToolWatch(Watch):
         ):
             outer = ToolCall(place, tool, seen_by)
         super().__init__(place, outer, signals)
+        saw_tool(place)
         self._tool, self._arguments, self._outcome = tool, arguments, outcome
 
     def ended(self, error: BaseException | None) -> None:
@@ -106,15 +118,24 @@ class ToolWatch(Watch):
         if error is None:
             outcome = self._outcome(self.result)
         else:
-            outcome = (
-                (type(error).__name__, str(error)) if isinstance(error, Exception) else UNRECORDED
-            )
+            outcome = error if isinstance(error, Exception) else UNRECORDED
         if outcome is not UNRECORDED:
             record(self.place, self._tool, self._arguments, outcome)
 
 
+def saw_tool(place: Place, /, *_: Any, **__: Any) -> None:
+    """A framework runs the tools, and knows best which of their calls to record."""
+    run = place.scope.run
+    _tools_seen[run] = _tools_seen.get(run, 0) + 1
+
+
+def tools_heard_of(run: Run) -> int:
+    """Grows with each tool that a framework runs, and with each call that anyone records."""
+    return _tools_seen.get(run, 0) + (run.repeats.calls if run.repeats else 0)
+
+
 def record(place: Place, tool: str, arguments: object, outcome: object) -> None:
-    if isinstance(arguments, str):
+    if type(arguments) is str:
         with suppress(ValueError, RecursionError):  # So that spacing and order don't matter.
             arguments = json.loads(arguments)
     place.scope.run.session.record(tool, arguments, outcome)
@@ -124,19 +145,22 @@ def _letters(name: str) -> str:
     return re.sub(r"[\W_]", "", name)
 
 
-class ModelCall(Call):
+class ModelCall(Request):
     payers = 0
     """How many watches have taken the paying on. The innermost knows best, and does so first."""
     is_between_parts = False
-    """One part of the reply is over, so the model may be thinking or running a tool of its own."""
+    """As its client sees it: the model may be thinking, running a tool or writing an argument."""
+    is_in_tool_call = False
+    """As its framework sees it. A provider may hold an argument back until it is whole."""
 
     def heard(self, size: int) -> None:
         gap, first = self.terms.token_gap, self.terms.first_token
-        limit = max(gap, first, key=self.seconds) if self.is_between_parts else gap
+        may_pause = self.is_between_parts or self.is_in_tool_call
+        limit = max(gap, first, key=self.seconds) if may_pause else gap
         if size:
             self.set_limit(limit)
             self.progress()
-        elif self.is_between_parts:
+        elif may_pause:
             self.change_limit(limit)
 
 
@@ -175,8 +199,11 @@ class ModelWatch(Watch):
         self._prompt = prompt
         self._payers_before = call.payers
 
-    def heard(self, delta: object) -> None:
+    def heard(self, delta: object, is_tool_call: bool | None = None) -> None:
+        """`is_tool_call` is None if it does not say."""
         size = characters(delta)
+        if is_tool_call is not None and (size or is_tool_call):
+            self.call.is_in_tool_call = is_tool_call
         self.said += size
         self.call.heard(size)
 
