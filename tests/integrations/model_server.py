@@ -5,13 +5,16 @@ It keeps a log of each ID's requests.
 """
 
 import asyncio
+import base64
 import itertools
 import json
 import os
 import re
+import struct
 import threading
+import zlib
 from collections import defaultdict
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from aiohttp import web
 
@@ -27,6 +30,8 @@ TOOLS = {
     "tool_loop": ["lookup"],
     "one_tool": ["lookup"],
     "slow_arguments": ["lookup"],
+    "held_argument": ["lookup"],
+    "lookup_and_charge": ["lookup", "charge"],
     "human": ["approve"],
 }
 
@@ -199,7 +204,33 @@ class Messages:
         yield {"type": "message_stop"}
 
 
+def aws_frame(data):
+    names = {":event-type": "chunk", ":content-type": "application/json", ":message-type": "event"}
+    headers = b"".join(
+        struct.pack(">B", len(name))
+        + name.encode()
+        + struct.pack(">BH", 7, len(value))
+        + value.encode()
+        for name, value in names.items()
+    )
+    payload = json.dumps({"bytes": base64.b64encode(data.encode()).decode(), "p": "abc"}).encode()
+    prelude = struct.pack(">II", 16 + len(headers) + len(payload), len(headers))
+    frame = prelude + struct.pack(">I", zlib.crc32(prelude)) + headers + payload
+    return frame + struct.pack(">I", zlib.crc32(frame))
+
+
+class Bedrock(Messages):
+    """The same events, in AWS's binary frames."""
+
+
+def encoded(format, event):
+    data = event if isinstance(event, str) else json.dumps(event)
+    name = f"event: {event['type']}\n" if "type" in event else ""
+    return aws_frame(data) if isinstance(format, Bedrock) else f"{name}data: {data}\n\n".encode()
+
+
 FORMATS = {"chat/completions": Chat, "responses": Responses, "messages": Messages}
+FORMATS["invoke-with-response-stream"] = Bedrock
 
 
 class ModelServer:
@@ -210,6 +241,8 @@ class ModelServer:
     async def answer(self, request):
         text = await request.text()
         body = {"model": "stored-model"} | json.loads(text)
+        if FORMATS[request.match_info["api"]] is Bedrock:
+            body["stream"] = True
         script = f"{request.path} {text} {request.headers.get('x-play')}"
         case, id = re.search(r"play:(\w+):([\w.-]+)", script).groups()
         entry = {"stream": bool(body.get("stream")), "open": True, "body": body}
@@ -226,28 +259,35 @@ class ModelServer:
         if case == "retry" and turn == 1:
             headers = {"retry-after": str(SLOW_PIECES * PACE)}
             return web.json_response({"error": {"message": "later"}}, status=429, headers=headers)
-        if case == "late":
-            await asyncio.sleep(SLOW_PIECES * PACE)
+        if case in ("late", "late_twice"):
+            await asyncio.sleep(SLOW_PIECES * PACE + 1.5 * (case == "late_twice"))
+        if case in ("fails_once", "late_twice") and turn == 1:
+            return web.json_response({"error": {"message": "Try again."}}, status=503)
         if case == "no_answer" or (case == "silent" and not body.get("stream")):
             await asyncio.Event().wait()
         if not body.get("stream") and case != "pings":
             return web.json_response(format.whole("done", tools))
 
         kind = "text/event-stream" if body.get("stream") else "application/json"
+        ping = format.ping.encode()
+        if isinstance(format, Bedrock):
+            kind, ping = "application/vnd.amazon.eventstream", aws_frame('{"type": "ping"}')
         response = web.StreamResponse(headers={"content-type": kind})
         if case == "gzip":
             response.enable_compression(web.ContentCoding.gzip)
         await response.prepare(request)
         if body.get("stream"):
-            await self.stream(response, format, case, tools)
+            await self.stream(
+                lambda event: response.write(encoded(format, event)), format, case, tools
+            )
         while case in ("silent", "pings"):
             if case == "pings":
-                await response.write(format.ping.encode() if body.get("stream") else b"\n")
+                await response.write(ping if body.get("stream") else b"\n")
             await asyncio.sleep(PACE)
         await response.write_eof()
         return response
 
-    async def stream(self, response, format, case, tools):
+    async def stream(self, send, format, case, tools):
         thoughts = ["hm "] * {"slow_reasoning": SLOW_PIECES, "thinks_again": 1}.get(case, 0)
         words = {
             "empty": itertools.chain(["first"], itertools.cycle(["", " ", "\n"])),
@@ -255,6 +295,7 @@ class ModelServer:
             "until_released": itertools.chain(self.words_until_released(), ["done"]),
             "silent": ["first", "never"],
             "pings": ["first", "never"],
+            "held_argument": ["Let me see."],
             "slow_text": ["word "] * SLOW_PIECES,
         }.get(case, [] if tools else ["do", "ne"])
         arguments = json.dumps(ARGUMENTS)
@@ -265,7 +306,14 @@ class ModelServer:
         for event in format.events(thoughts, words, tools, pieces):
             data = event if isinstance(event, str) else json.dumps(event)
             name = f"event: {event['type']}\n" if "type" in event else ""
-            await response.write(f"{name}data: {data}\n\n".encode())
+            await send(event)
+            if case == "overloaded":
+                await send(
+                    {"type": "error", "error": {"type": "overloaded_error", "message": "Busy."}}
+                )
+                return
+            if case == "held_argument" and json.dumps(pieces[0]) in data:
+                await asyncio.sleep(SLOW_PIECES * PACE)
             if case in ("silent", "pings") and '"first"' in data:
                 return
             if case == "thinks_again" and thoughts and name.endswith(("_stop\n", ".done\n")):
@@ -290,6 +338,22 @@ class ModelServer:
             await response.write(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode())
             await asyncio.sleep(PACE)
 
+    async def socket(self, request):
+        await (socket := web.WebSocketResponse()).prepare(request)
+        body = await socket.receive_json()
+        with suppress(ConnectionError):
+            case = re.search(r"play:(\w+)", body["input"])[1]
+            await self.stream(socket.send_json, Responses(body, has_usage=True), case, [])
+        return socket
+
+    async def add_items(self, request):
+        """The conversation's id is the ID of its log."""
+        self.log[request.match_info["id"]].append({"open": False, "body": await request.json()})
+        return web.json_response({"object": "list", "data": []})
+
+    async def download(self, request):
+        return web.Response(body=bytes(1000))
+
     async def hang(self, request):
         await asyncio.Event().wait()
 
@@ -299,6 +363,10 @@ def running():
     """Yields the server, on a thread of its own."""
     server, loop = ModelServer(), asyncio.new_event_loop()
     app = web.Application()
+    app.router.add_post("/v1/conversations/{id}/items", server.add_items)
+    app.router.add_post("/model/{model}/{api}", server.answer)
+    app.router.add_get("/v1/responses", server.socket)
+    app.router.add_get("/bytes", server.download)
     app.router.add_post("/{script:.*}v1/{api:.+}", server.answer)
     app.router.add_get("/v1/sessions/{id}/events/stream", server.hosted_agent)
     app.router.add_get("/hang", server.hang)

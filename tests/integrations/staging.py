@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,11 +15,16 @@ from support.waiting import wait_for
 ROOT = Path(__file__).parents[2]
 PROGRAMS = Path(__file__).with_name("programs")
 PYTHON = ROOT / ".venv-frameworks/bin/python"
+OLDEST = ROOT / ".tools/oldest-frameworks/site-packages"
+"""Put before those on the path, by `make test OLDEST=1`."""
+IS_OLDEST = bool(os.environ.get("OLDEST"))
 # Importing a framework takes seconds, and many more on a busy machine.
 PATIENCE = 240
 
 
 def environment(model):
+    assert OLDEST.exists() or not IS_OLDEST, "Run the tests with `make test OLDEST=1`."
+    path = [ROOT, ROOT / "watchdog", *[OLDEST] * IS_OLDEST]
     assert PYTHON.exists(), "The frameworks are not installed. Run the tests with `make test`."
     return {
         "MODEL_URL": model.url,
@@ -29,8 +35,13 @@ def environment(model):
         "OPENAI_AGENTS_DISABLE_TRACING": "1",
         "LANGSMITH_TRACING": "false",
         "PYDANTIC_AI_NO_BANNER": "1",
+        # botocore must find neither this machine's credentials nor its metadata service.
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
         "NO_PROXY": "127.0.0.1",
-        "PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'watchdog'}",
+        "PYTHONPATH": os.pathsep.join(map(str, path)),
+        "OLDEST": "1" * IS_OLDEST,
     }
 
 
@@ -38,6 +49,13 @@ def start(stack, model, path, *arguments, under=(), env=None, python=PYTHON, **o
     process = stack.enter_context(Process(stack.folder / os.urandom(4).hex(), path.stem))
     env = stack.env | environment(model) | (env or {})
     return process.spawn([*under, python, "-u", path, *arguments], env, **options)
+
+
+def lines_of(process):
+    """Without the warning that the oldest LangGraph gives about its own import."""
+    return re.sub(
+        r".*Warning: The default value of `allowed_objects`.*\n.*\n", "", process.log
+    ).splitlines()
 
 
 def said(process, word):
@@ -92,7 +110,7 @@ def stage(stack, model, program):
         outcome["requests"] = [dict(each) for each in model.log[id]]
     process.popen.stdin.close()
     assert process.popen.wait(PATIENCE) == 0, process.log
-    noise = [each for each in process.log.splitlines() if not each.startswith('{"word": ')]
+    noise = [each for each in lines_of(process) if not each.startswith('{"word": ')]
     return {"outcomes": outcomes, "noise": noise, **said(process, "done")[0]}
 
 

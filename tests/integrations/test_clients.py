@@ -2,10 +2,11 @@
 
 import pytest
 
-from integrations.staging import ASYNC_TOOL_LINE, MODEL, SLOW_TEXT, SYNC_TOOL_LINE
+from integrations.staging import ASYNC_TOOL_LINE, IS_OLDEST, MODEL, SLOW_TEXT, SYNC_TOOL_LINE
 
 every_reader = pytest.mark.parametrize("reader", ["bare", "raw", "lines"])
-both_clients = pytest.mark.parametrize("client", ["openai", "anthropic"])
+# The oldest `openai` has no tool runner.
+both_clients = pytest.mark.parametrize("client", ["anthropic", *["openai"] * (not IS_OLDEST)])
 
 
 @every_reader

@@ -42,5 +42,5 @@ def test_each_example_runs_and_is_watched(stack, model, tmp_path):
     ran = staging.said(process, "ran")
     assert {each["name"]: each["steps"] for each in ran} == STEPS
     assert [each["output"] for each in ran] == ["done"] * len(STEPS)
-    assert len(process.log.splitlines()) == len(STEPS), process.log
+    assert len(staging.lines_of(process)) == len(STEPS), process.log
     assert stack.alerts.events == []

@@ -122,7 +122,7 @@ def test_a_client_may_wait_as_long_as_the_server_asks(outcome, program, way):
     assert (len(found.requests), found.steps.count(MODEL), found.tokens) == (2, 1, [100, 10])
 
 
-@pytest.mark.parametrize("program", [*WAYS, "mcp"])
+@pytest.mark.parametrize("program", [*WAYS, "mcp", "mixed"])
 def test_nothing_else_is_said(staged, program):
     expected = "reported no usage", "has no price"
     said = [*staged(program)["noise"], *staged(program)["blind_spots"]]

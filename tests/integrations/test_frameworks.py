@@ -2,7 +2,7 @@
 
 import pytest
 
-from integrations.staging import ASYNC_TOOL_LINE, MODEL, SLOW_TEXT, SYNC_TOOL_LINE, place
+from integrations.staging import ASYNC_TOOL_LINE, IS_OLDEST, MODEL, SLOW_TEXT, SYNC_TOOL_LINE, place
 
 BLOCKS = place("harness.py", "The tool blocks here", "block")
 
@@ -18,6 +18,8 @@ BLOCKS = place("harness.py", "The tool blocks here", "block")
     ],
 )
 def test_a_script_gets_its_abort_though_its_tool_blocks_a_thread_or_the_loop(outcome, way, tool):
+    if IS_OLDEST and (way, tool) == ("pydantic_ai.main-sync", "block"):
+        pytest.skip("That version waits for its tool's thread.")
     found = outcome(*way.split("."), tool)
     assert (found.error, found.step, found.stuck_at) == (None, f"tool {tool}", BLOCKS)
     assert (found.types[0], found.types[-1]) == ("deadlock_detected", "session_aborted")

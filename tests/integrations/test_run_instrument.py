@@ -150,7 +150,23 @@ def test_a_python_without_the_sdk_borrows_it_and_keeps_its_own_start_up(stack, r
 def test_the_library_that_is_imported_first_is_wrapped(run, tmp_path, library, function):
     path = tmp_path / "first.py"
     path.write_text(f"import {library}\nprint({library}.{function}.__code__.co_filename)")
-    assert run("", path).log.endswith("_wrappers.py\n")
+    assert "agents_sdk/integrations/" in run("", path).log
+
+
+@pytest.mark.parametrize(("flags", "limit"), [("", 605), ("--idle 300", 300)])
+def test_a_model_call_gets_its_clients_timeout_unless_idle_is_given(run, tmp_path, flags, limit):
+    path = tmp_path / "limit.py"
+    path.write_text(
+        "import openai\n"
+        "from agents_sdk._keeper.supervised import _excuses\n"
+        "from agents_sdk._state import current\n"
+        "def tell(request):\n"
+        "    call = current.get()\n"
+        "    print(call.idle, *(round(each - call.last) for each in _excuses(call.run)))\n"
+        "http = openai.DefaultHttpxClient(event_hooks={'request': [tell]})\n"
+        "openai.OpenAI(http_client=http).responses.create(model='m', input='play:plain:limit')\n"
+    )
+    assert run(flags, path).log.split() == [f"{limit:.1f}", str(limit)]
 
 
 def test_a_python_that_imports_no_framework_is_left_alone(idle_stack):

@@ -6,11 +6,13 @@ import importlib
 import math
 import sys
 from contextlib import nullcontext
+from pathlib import Path
 
 import pytest
 
 from agents_sdk import Price
 from agents_sdk.integrations._calls import Call
+from agents_sdk.integrations._switch import INTEGRATIONS
 from agents_sdk.integrations._watches import Watch
 from agents_sdk.integrations._wrappers import watched
 
@@ -18,9 +20,17 @@ CLIENT = """
 class SyncAPIClient:
     def request(self, cast_to, options, stream=False):
         return "answer"
+    def _sleep_for_retry(self): ...
+    def _process_response(self): ...
 
 class AsyncAPIClient(SyncAPIClient): ...
 """
+MODULES = {
+    "_base_client": CLIENT,
+    "lib/responses_tool_runner": "",
+    "resources/realtime/realtime": "",
+    "resources/responses/responses": "",
+}
 
 
 @pytest.fixture
@@ -32,10 +42,12 @@ def wd(idle_stack):
 def install(tmp_path, monkeypatch):
     """Makes a package `openai` that can be imported."""
 
-    def install(version, client=CLIENT):
-        (tmp_path / "openai").mkdir()
+    def install(version, client=CLIENT, without=None):
+        for name, code in {**MODULES, "_base_client": client}.items():
+            if name != without:
+                (path := tmp_path / f"openai/{name}.py").parent.mkdir(parents=True, exist_ok=True)
+                path.write_text(code)
         (tmp_path / "openai/__init__.py").write_text("from openai._base_client import *")
-        (tmp_path / "openai/_base_client.py").write_text(client)
         if version:
             (about := tmp_path / f"openai-{version}.dist-info").mkdir()
             (about / "METADATA").write_text(f"Name: openai\nVersion: {version}\n")
@@ -99,9 +111,12 @@ def test_it_imports_nothing_and_closing_undoes_it(wd, install):
     ("version", "client", "words"),
     [
         ("99.0", CLIENT, "may miss calls in openai 99.0"),
+        ("2.54.0", CLIENT, "is for 3.0.0 and later 3.x, and may miss calls in openai 2.54.0"),
         ("3.1", "", "In openai 3.1, instrument() cannot see model calls"),
+        ("3.1", CLIENT.replace("_sleep_for_retry", "_rest"), "cannot see pauses between retries"),
+        (None, CLIENT.replace("_process", "_parse"), "In openai of an unknown version"),
     ],
-    ids=["untested", "changed"],
+    ids=["newer", "older", "changed", "minor_hook", "without_metadata"],
 )
 def test_an_unknown_version_is_reported_once(wd, install, caplog, version, client, words):
     install(version, client)
@@ -112,6 +127,26 @@ def test_an_unknown_version_is_reported_once(wd, install, caplog, version, clien
     (said,) = wd.health().blind_spots
     assert words in said
     assert warnings(caplog) == [said]
+
+
+@pytest.mark.parametrize(("version", "count"), [("3.30.9", 0), ("3.31.0", 1)])
+def test_a_module_that_has_moved_is_reported_if_that_version_should_have_it(
+    wd, install, version, count
+):
+    install(version, without="lib/responses_tool_runner")
+    wd.instrument()
+    importlib.import_module("openai")
+    assert ["cannot see tools" in each for each in wd.health().blind_spots] == [True] * count
+
+
+def test_the_oldest_versions_that_are_claimed_are_those_that_are_tested():
+    pins = Path(__file__).with_name("oldest.txt").read_text().splitlines()
+    page = (Path(__file__).parents[2] / "docs/frameworks.md").read_text()
+    for library in (
+        each for integration in INTEGRATIONS.values() for each in integration.libraries
+    ):
+        assert f"{library.distribution}=={library.oldest}" in pins
+        assert f"`{library.distribution}` {library.oldest} to " in page
 
 
 def test_a_module_that_only_shares_the_name_is_no_blind_spot(wd, install):

@@ -37,9 +37,9 @@ _gates = defaultdict(queue.SimpleQueue)
 _warm_ups = []
 
 
-def limited(integration, **terms):
+def limited(*integrations, **terms):
     watchdog = Watchdog(service="other", abort_grace=20, lease=60)
-    watchdog.instrument(integration, **terms)
+    watchdog.instrument(*integrations, **terms)
     return watchdog
 
 
@@ -87,12 +87,12 @@ def way(name, function, streams):
     add(f"{name}.untouched", function, "one_tool", plain, idle=600)
 
 
-def on_main_thread(name, function, integration):
+def on_main_thread(name, function, integration, tools=("block", "block_loop")):
     """Runs at once: only there can a signal free a caller that waits for its tool's thread."""
     function(f"play:one_tool:warm.{PROGRAM}.{name}")
     brisk = Watchdog(service="brisk", abort_grace=1, lease=60)
     brisk.instrument(integration, tool=0.5)
-    for tool in ("block", "block_loop"):
+    for tool in tools:
         id = f"{PROGRAM}.{name}.{tool}"
         _run_sync(function, brisk.session(id, idle=600), f"private-prompt play:call_{tool}:{id}")
 

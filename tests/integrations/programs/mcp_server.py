@@ -2,12 +2,13 @@
 
 import asyncio
 import socket
+import sys
 import time
 from contextlib import asynccontextmanager
 from typing import Annotated
 
 import uvicorn
-from mcp import Client
+from mcp import Client, StdioServerParameters, stdio_client
 from mcp.server.mcpserver import Context, Elicit, MCPServer, Resolve
 from pydantic import BaseModel
 
@@ -51,6 +52,12 @@ def remote_lookup(query: str) -> str:
     return "done"
 
 
+@server.tool()
+async def token(ctx: Context) -> str:
+    await ctx.report_progress(1)
+    return str((ctx.request_context.meta or {}).get("progress_token"))
+
+
 class Answer(BaseModel):
     text: str
 
@@ -72,6 +79,10 @@ def was_cancelled(query: str) -> bool:
 @server.resource("test://silent")
 async def silent() -> str:
     await asyncio.Event().wait()
+
+
+def on_stdio():
+    return stdio_client(StdioServerParameters(command=sys.executable, args=[__file__]))
 
 
 @asynccontextmanager

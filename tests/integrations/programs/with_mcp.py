@@ -1,13 +1,12 @@
 """The MCP client, on connections that all sessions share: stdio and HTTP, old protocol and new."""
 
 import asyncio
-import sys
 from contextlib import AsyncExitStack
 from functools import partial
 
 import mcp_server
 from harness import LONG, add, run_all, wd
-from mcp import Client, StdioServerParameters, types
+from mcp import Client, types
 
 wd.instrument("mcp")
 TOOLS = "hang", "hang_sync", "pings", "slow", "lookup", "approve"
@@ -58,9 +57,8 @@ def blocking(tool, prompt):
 
 
 async def main():
-    stdio = StdioServerParameters(command=sys.executable, args=[mcp_server.__file__])
     ways = {
-        "stdio": (stdio, "auto"),
+        "stdio": (mcp_server.on_stdio(), "auto"),
         "http": (mcp_server.URL, "auto"),
         "legacy": (mcp_server.URL, "legacy"),
     }

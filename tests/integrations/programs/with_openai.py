@@ -25,10 +25,14 @@ from harness import (
     way,
     wd,
 )
-from openai.lib import responses_tool_runner as runners
 
 from agents_sdk import Budget, current_session
 from agents_sdk.guard import Guard
+
+try:
+    from openai.lib import responses_tool_runner as runners
+except ImportError:  # The oldest version has none.
+    runners = None
 
 client, aclient = openai.OpenAI(), openai.AsyncOpenAI()
 original = openai.OpenAI.request

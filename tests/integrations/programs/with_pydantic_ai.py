@@ -1,6 +1,7 @@
 """Pydantic AI."""
 
 import asyncio
+import os
 import time
 from functools import partial
 
@@ -83,7 +84,9 @@ way("sync", partial(run, False), False)
 way("sync-stream", partial(run, True), True)
 way("async", partial(arun, responses, False), False)
 way("async-stream", partial(arun, chat, True), True)
-on_main_thread("main-sync", partial(run, False), "pydantic-ai")
+# The oldest version waits for its tool's thread, whatever happens.
+blockers = ["block_loop"] if os.environ.get("OLDEST") else ["block", "block_loop"]
+on_main_thread("main-sync", partial(run, False), "pydantic-ai", blockers)
 
 
 @case("slow_text")

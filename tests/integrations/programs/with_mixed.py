@@ -1,0 +1,31 @@
+"""Cases that cross the libraries. They share one process, since importing those takes seconds."""
+
+# ruff: noqa: E402
+import asyncio
+import importlib
+
+from agents_sdk import _session
+
+# Stands for the 300 s of a session that sets no limit.
+_session.IDLE_DEFAULT = 2.0
+
+import bare_and_watched
+from harness import run_all, wd
+
+bare = bare_and_watched.observe_all()
+wd.instrument()
+with wd.session("watched", idle=600):
+    watched = bare_and_watched.observe_all()
+
+import conversations  # noqa: F401
+import healthy_waits  # noqa: F401
+
+from agents_sdk.integrations._imports import exists
+from agents_sdk.integrations._switch import INTEGRATIONS
+
+for integration in INTEGRATIONS.values():
+    for library in integration.libraries:
+        for module in filter(exists, library.hooks):
+            importlib.import_module(module)
+
+asyncio.run(run_all(lambda: {"bare": bare, "watched": watched}))
