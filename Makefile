@@ -9,6 +9,7 @@ INSTALL := $(PY) -m pip install --quiet --quiet --disable-pip-version-check
 PINNED := $(if $(CONSTRAINTS),--constraint $(CONSTRAINTS))
 OLD_REDIS_PY := .tools/redis-py-5.0.1/redis/__init__.py
 FRAMEWORKS := .venv-frameworks/.has-frameworks
+OLD_FRAMEWORKS := .tools/oldest-frameworks/.has-frameworks
 
 # Debian and Homebrew put mosquitto in sbin, which is often not on a user's PATH.
 export PATH := $(PATH):$(CURDIR)/.tools/bin:/usr/sbin:/usr/local/sbin:/opt/homebrew/sbin
@@ -22,13 +23,14 @@ help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' Makefile
 	@echo
 	@echo "  PYTHON=python3.13   the Python that a new virtualenv is made from"
+	@echo "  OLDEST=1            test with the oldest frameworks that the docs name"
 	@echo "  INSTALLER=conda     where missing programs come from: apt, brew, conda or none"
 
 demo: $(VENV)/.has-runtime ## Stage five hangs on private servers, and see each one caught
 	@sh scripts/install-programs.sh redis-server mosquitto
 	@$(VENV)/bin/session-watchdog demo
 
-test: $(VENV)/.has-dev $(OLD_REDIS_PY) $(FRAMEWORKS) ## Run the tests, or some: ARGS="tests/sdk -k shield"
+test: $(VENV)/.has-dev $(OLD_REDIS_PY) $(FRAMEWORKS) $(if $(OLDEST),$(OLD_FRAMEWORKS)) ## Run the tests, or some: ARGS="tests/sdk -k shield"
 	@sh scripts/install-programs.sh redis-server mosquitto mosquitto_sub mosquitto_pub \
 		faketime openssl node initdb chromium \
 		$(if $(filter Linux,$(shell uname -s)),systemd-analyze)
@@ -81,6 +83,14 @@ $(FRAMEWORKS): pyproject.toml tests/integrations/requirements.txt $(CONSTRAINTS)
 	@echo "Installing session-watchdog and the agent frameworks into .venv-frameworks"
 	@.venv-frameworks/bin/python -m pip install --quiet --quiet --disable-pip-version-check \
 		$(PINNED) --editable . --requirement tests/integrations/requirements.txt
+	@touch $@
+
+# Stuck lines tell a library from the user's code by the name of its folder.
+$(OLD_FRAMEWORKS): tests/integrations/oldest.txt | .venv-frameworks/bin/pip
+	@echo "Installing the oldest agent frameworks into .tools/"
+	@rm -rf $(@D)
+	@.venv-frameworks/bin/python -m pip install --quiet --quiet --disable-pip-version-check \
+		--no-deps --target $(@D)/site-packages --requirement $<
 	@touch $@
 
 # The oldest client that the SDK supports, beside the newest in the virtualenv.
