@@ -11,8 +11,9 @@ from types import TracebackType
 from typing import Any, Self
 
 from agents_sdk import _checks, wire
-from agents_sdk._abort import inject, main_thread
+from agents_sdk._abort import alarm, inject, main_thread
 from agents_sdk._budget import Budget, Price
+from agents_sdk._hooks import switch
 from agents_sdk._keeper.client import make_client
 from agents_sdk._keeper.health import Health
 from agents_sdk._keeper.runner import Runner
@@ -22,7 +23,7 @@ from agents_sdk._state import Holder
 from agents_sdk.integrations._blind_spots import blind_spots
 from agents_sdk.wire.address import RedisAddress
 from agents_sdk.wire.keys import Keys
-from agents_sdk.workflow._checkpoints import Checkpoints, Stages
+from agents_sdk.workflow._checkpoints import Checkpoints, ProgramCheckpoints, Stages
 
 LEASE_SECONDS_MIN = 0.1
 SECONDS_MAX = 86_400
@@ -64,8 +65,9 @@ class Watchdog:
             bool(interrupt),
         )
         self._observe = bool(observe)
+        kind = ProgramCheckpoints if service is None else Checkpoints
         self._stages = Stages(
-            Checkpoints(checkpoints, namespace=namespace, service=self._settings.service)
+            kind(checkpoints, namespace=namespace, service=self._settings.service)
         )
         # Whatever redis-py imports on first use is imported here, and not by the keeper.
         make_client(self._address, 1)
@@ -76,6 +78,7 @@ class Watchdog:
         self._is_closed = False
         self._instrumented: dict[str, Any] = {}
         _open[self] = None
+        switch.turn_on(self)
         self._running()
 
     def session(
@@ -171,6 +174,7 @@ class Watchdog:
         if self._runner is not None:
             self._runner.close()
         self.checkpoints.close()
+        switch.turn_off(self, None if alarm.is_timing() else switch.TIMED_CALLS)
         if not _open:
             main_thread.return_signal()
 

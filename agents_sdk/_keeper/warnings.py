@@ -7,11 +7,14 @@ from functools import partial
 from agents_sdk._errands import Errands
 from agents_sdk._errors import StallWarning
 from agents_sdk._inspect import frames
-from agents_sdk._inspect.census import Census, Worker, jobs_awaited, stuck_at
+from agents_sdk._inspect.census import Census, stuck_at
+from agents_sdk._inspect.waiting import Links
+from agents_sdk._inspect.worker import Worker
 from agents_sdk._keeper import limits
 from agents_sdk._keeper.leases import Lease, Leases, identity
 from agents_sdk._keeper.outbox import Outbox
 from agents_sdk._snapshot.masking import shown_name
+from agents_sdk._snapshot.place import place_fields
 from agents_sdk._state import Run, Task
 from agents_sdk.wire import derived_id
 
@@ -83,7 +86,7 @@ class Warnings:
         if most == math.inf:
             return math.inf
         warned = 0
-        for task in self._census.tasks_of(run, self._census.threads_of(run)):
+        for task in self._census.tasks_of(run):
             if task is run.task or task.done():
                 continue
             seen = self._first_seen.setdefault(task, now)
@@ -105,8 +108,8 @@ class Warnings:
         """A task made straight from `to_thread` has the user's code only in its job."""
         if place := frames.users_place(task.frames, run.package):
             return place
-        jobs = jobs_awaited([task], run)
-        threads = [each for each in self._census.threads_of(run, jobs) if each.is_among(jobs)]
+        awaited = Links(run).of(task).strands
+        threads = [each for each in self._census.threads_of(run) if each.strand in awaited]
         return stuck_at(run, task.scope, threads or [task])
 
     def _is_main_task(self, run: Run, task: Task) -> bool:
@@ -122,7 +125,7 @@ class Warnings:
         quiet: float,
         summary: str,
     ) -> None:
-        place = place and shown_name(place)
+        where = place_fields(place)
         self._outbox.report(
             {
                 "kind": "warning",
@@ -132,10 +135,10 @@ class Warnings:
                 "cause": {
                     "reason": reason,
                     "step": step,
-                    "stuckAt": place,
+                    **where,
                     "inactiveMs": max(limits.floor_ms(quiet), 0),
                     "summary": summary,
                 },
             }
         )
-        self.tell(run, StallWarning(reason, step, place, summary))
+        self.tell(run, StallWarning(reason, step, where["stuckAt"], summary))

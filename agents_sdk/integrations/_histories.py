@@ -81,11 +81,30 @@ class HistoryWatch(Watch):
                     result = steps.send(result)()
 
     async def _mend_async(self) -> None:
-        if self._claim.acquire(blocking=False):
-            with self._mending(), suppress(StopIteration):
-                steps, result = self.mend(), None
-                while True:
-                    result = await steps.send(result)()
+        if not self._claim.acquire(blocking=False):
+            return
+        with self._mending() as limit:
+            # In a task of its own, since a framework may cancel this one again as it unwinds.
+            task, ends = asyncio.create_task(self._follow()), time.monotonic() + limit
+            cancel = None
+            while not task.done() and (left := ends - time.monotonic()) > 0:
+                try:
+                    await asyncio.wait([task], timeout=left)
+                except asyncio.CancelledError as error:
+                    cancel = error
+            try:
+                if task.cancel():
+                    raise TimeoutError
+                task.result()
+            finally:
+                if cancel is not None:
+                    raise cancel
+
+    async def _follow(self) -> None:
+        with suppress(StopIteration):
+            steps, result = self.mend(), None
+            while True:
+                result = await steps.send(result)()
 
     def _mend_late(self, mend: Callable[[], object], limit: float) -> object:
         """Waits while the run may yet unwind and mend itself, and while it is doing so."""
@@ -97,7 +116,7 @@ class HistoryWatch(Watch):
         return None if self._claim.locked() else mend()
 
     @contextmanager
-    def _mending(self) -> Iterator[None]:
+    def _mending(self) -> Iterator[float]:
         """Holds the abort back, for no longer than any other clean-up gets."""
         run, name = self.place.scope.run, self.place.integration
         assert run.stop is not None
@@ -108,7 +127,7 @@ class HistoryWatch(Watch):
             for each in runs:
                 each.shields[shield] = None
             timer.start()
-            yield
+            yield run.stop.cleanup
         except Exception as error:
             report(
                 (name, "history"),

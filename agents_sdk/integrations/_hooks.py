@@ -11,9 +11,10 @@ from functools import partial, reduce
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from agents_sdk.integrations import _imports
+from agents_sdk._runtime import imports
+from agents_sdk._runtime.after_importlib_bootstrap import followed_by
 from agents_sdk.integrations._blind_spots import report
-from agents_sdk.integrations._wrappers import Function, Wrap, followed_by
+from agents_sdk.integrations._wrappers import Function, Wrap
 
 _INHERITED = object()
 _MEND = "Use a tested version, upgrade session-watchdog, or wrap its calls in steps."
@@ -59,12 +60,12 @@ class Integration:
             self.is_on = True
             for library in self.libraries:
                 for module in library.hooks:
-                    _imports.once_imported(module, self, partial(self._install, library, module))
+                    imports.once_imported(module, self, partial(self._install, library, module))
 
     def turn_off(self) -> None:
         """A wrapper that someone has wrapped in turn stays, and passes every call through."""
         self.is_on = False
-        _imports.forget(self)
+        imports.forget(self)
         for key, (original, wrapper) in reversed(list(self._patched.items())):
             owner, name, _ = key
             if vars(owner).get(name) is wrapper:
@@ -96,7 +97,7 @@ class Integration:
         if module == next(iter(library.hooks)):
             # The hooks of a module that has moved would wait for its import for ever.
             for other, awaited in library.hooks.items():
-                missing += () if _imports.exists(other) else awaited
+                missing += () if imports.exists(other) else awaited
             _report_if_untested(library, version)
         due = (each for each in missing if not version or _numbers(version) >= _numbers(each.since))
         if what := ", ".join(dict.fromkeys(each.sees for each in due)):

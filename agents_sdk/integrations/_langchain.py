@@ -15,12 +15,12 @@ from agents_sdk.integrations._calls import Call, Pause, Place, await_human
 from agents_sdk.integrations._content import characters, field, held, items
 from agents_sdk.integrations._hooks import Hook, Integration, Library
 from agents_sdk.integrations._pauses import sleep_hook, tenacity_hook
+from agents_sdk.integrations._usage import Usage
 from agents_sdk.integrations._watches import (
     UNRECORDED,
     ModelCall,
     ModelWatch,
     ToolWatch,
-    Usage,
     Watch,
     watch_for_human,
 )
@@ -47,6 +47,7 @@ class _Model(ModelWatch):
         name = next((each for each in names if isinstance(each, str)), type(model).__name__)
         super().__init__(place, name, args[0] if args else kwargs.get("input"))
         self.call.allow(next(timeouts, None))
+        self.provider = type(model).__module__.partition(".")[0].removeprefix("langchain_")
 
     def saw(self, item: Any) -> None:
         if isinstance(item, dict):
@@ -68,12 +69,7 @@ class _Model(ModelWatch):
 
     def _add(self, usage: Any) -> None:
         if usage:
-            prompt = field(usage, "input_tokens") or field(usage, "prompt_tokens") or 0
-            completion = field(usage, "output_tokens") or field(usage, "completion_tokens") or 0
-            before = self.usage
-            self.usage = Usage.of(
-                (before.prompt or 0) + prompt, (before.completion or 0) + completion
-            )
+            self.usage = self.usage.plus(Usage.read(usage))
 
 
 def _token(place: Place, manager: Any, token: Any = None, *_: Any, **details: Any) -> None:

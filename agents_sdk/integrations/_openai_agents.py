@@ -6,23 +6,22 @@ from contextlib import suppress
 from typing import Any
 
 from agents_sdk._abort.release import Release, add_release
-from agents_sdk._inspect.threads import work_for
 from agents_sdk.integrations import _openai_agents_history as history
-from agents_sdk.integrations._calls import Place, await_human, place_of
+from agents_sdk.integrations._calls import Place, await_human
 from agents_sdk.integrations._content import characters, field
 from agents_sdk.integrations._hooks import Hook, Integration, Library
 from agents_sdk.integrations._pauses import pause_hook, sleep_hook
 from agents_sdk.integrations._replies import TOOL_CALL_DELTAS
+from agents_sdk.integrations._usage import Usage
 from agents_sdk.integrations._watches import (
     AfterWatch,
     ModelWatch,
     ToolWatch,
-    Usage,
     Watch,
     saw_tool,
     watch_for_human,
 )
-from agents_sdk.integrations._wrappers import Function, watched
+from agents_sdk.integrations._wrappers import watched
 
 _NAME = "openai-agents"
 _ACTIONS = {
@@ -52,7 +51,7 @@ class _Model(ModelWatch):
 
     def _read_usage(self, response: Any) -> None:
         if usage := field(response, "usage"):
-            self.usage = Usage.of(usage.input_tokens, usage.output_tokens)
+            self.usage = Usage.read(usage)
 
 
 def _function(place: Place, *, function_tool: Any, arguments: str, **_: Any) -> Watch:
@@ -64,18 +63,6 @@ def _action(place: Place, kind: type, **options: Any) -> Watch:
     arguments = [field(run.tool_call, each) for each in ("action", "actions", "operation", "input")]
     tool = getattr(run, _ACTIONS[kind.__name__])
     return ToolWatch(place, tool.name, arguments, lambda result: field(result, "output"))
-
-
-def _in_sight(run_sync_tool: Function) -> Function:
-    """It hides the context from whoever looks at the thread, as an abort must."""
-
-    @functools.wraps(run_sync_tool)
-    def run(callback: Function, /, *args: Any, **kwargs: Any) -> Any:
-        if place := place_of(_NAME):
-            callback = functools.partial(work_for, place.scope, callback)
-        return run_sync_tool(callback, *args, **kwargs)
-
-    return run
 
 
 def _run(place: Place, *_: Any, **__: Any) -> Watch:
@@ -118,7 +105,6 @@ _HOOKS = [
         Hook(f"{_INTERNAL}.tool_actions:{each}.execute", watched(_NAME, _action), "tools")
         for each in _ACTIONS
     ),
-    Hook("agents.tool:run_sync_tool", _in_sight, "sync tools' threads", since="0.29.0"),
     Hook("agents.run:AgentRunner.run", watched(_NAME, _run), "interruptions"),
     Hook("agents.run:AgentRunner.run_streamed", watched(_NAME, _run_streamed), "streamed runs"),
     Hook(f"{_TURNS}:execute_handoffs", watched(_NAME, saw_tool), "hand-offs"),

@@ -131,16 +131,6 @@ def adapted(original: Function, adapt: Function) -> Function:
     return functools.wraps(original)(call)
 
 
-def followed_by(find: Callable[[Any], Function], then: Callable[[Any], None]) -> Function:
-    """A function of one subject. It calls what `find` gives for that subject, and then `then`."""
-
-    def call(subject: Any, /, **options: Any) -> None:
-        find(subject)(**options)
-        then(subject)
-
-    return call
-
-
 async def held_open(manager: AbstractAsyncContextManager[Any]) -> AsyncIterator[Any]:
     """Makes a generator of a context manager that was not made from one."""
     async with manager as value:

@@ -17,7 +17,6 @@ from agents_sdk.integrations._relays_importlib_bootstrap import (
     around,
     around_async_items,
     around_items,
-    followed_by,
     held_open,
     redirected,
 )
@@ -30,7 +29,6 @@ __all__ = [
     "around_async_items",
     "around_items",
     "diverted",
-    "followed_by",
     "held_open",
     "returned_through",
     "starter",

@@ -11,6 +11,10 @@ VERSIONS = "session_watchdog_schema"
 SESSIONS = "session_watchdog_sessions"
 STAGES = "session_watchdog_stages"
 ONE_SESSION = "namespace = ? AND service = ? AND session = ?"
+NO_SESSION = ""
+"""No session has this id. A row with it says that its service was given, not a program's name."""
+SPENDING = "\tspent"
+"""The stage that holds what a session's runs have spent. No key is written so."""
 
 _SESSION = "namespace TEXT NOT NULL, service TEXT NOT NULL, session TEXT NOT NULL"
 _CREATE = (
@@ -36,6 +40,9 @@ class Transaction(Protocol):
 
     def now(self) -> float:
         """By the store's clock, which all hosts share."""
+
+    def lock(self, name: str) -> None:
+        """Until it ends, no other transaction has this lock."""
 
 
 def prepare(sql: Transaction, exists: bool) -> None:

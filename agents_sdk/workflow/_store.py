@@ -10,7 +10,7 @@ from contextlib import nullcontext
 from typing import Protocol, TypeVar
 
 from agents_sdk._errands import Errands
-from agents_sdk.workflow._errors import CheckpointError, Superseded
+from agents_sdk.workflow._errors import AmbiguousSession, CheckpointError, Superseded
 from agents_sdk.workflow._location import Location
 from agents_sdk.workflow._means import Means
 from agents_sdk.workflow._schema import Transaction
@@ -20,6 +20,7 @@ _T = TypeVar("_T")
 SILENCE_SECONDS_MAX = 30.0
 POSTGRES_CONNECTIONS_MAX = 4
 _PROMPT_SECONDS = 0.05
+_REFUSALS = Superseded, AmbiguousSession
 
 
 class _Database(Protocol):
@@ -71,18 +72,30 @@ class Store:
             raise cancel
         if outcome.cancelled() or not outcome.done():
             cause = f"it has not answered for {SILENCE_SECONDS_MAX:g} s"
-        elif (failure := outcome.exception()) is None or isinstance(failure, Superseded):
+        elif (failure := outcome.exception()) is None or isinstance(failure, _REFUSALS):
             return outcome.result()
         else:
-            # The driver's error is not chained, since it may hold the password.
-            cause = self.location.scrubbed(str(failure) or repr(failure)).rstrip(".")
-        raise CheckpointError(
-            f"The checkpoint store at {self.location.shown} cannot be used: {cause}. {otherwise}"
-        )
+            cause = str(failure) or repr(failure)
+        raise self._unusable(cause, otherwise)
+
+    def transact_here(self, work: Callable[[Transaction], _T], otherwise: str) -> _T:
+        """For a thread of the SDK's own."""
+        outcome: Future[_T] = Future()
+        self._serve(work, outcome)
+        if failure := outcome.exception():
+            raise self._unusable(str(failure) or repr(failure), otherwise)
+        return outcome.result()
 
     def close(self) -> None:
         if self._database is not None and self._pid == os.getpid():
             self._database.close()
+
+    def _unusable(self, cause: str, otherwise: str) -> CheckpointError:
+        """The driver's error is not chained, since it may hold the password."""
+        cause = self.location.scrubbed(cause).rstrip(".")
+        return CheckpointError(
+            f"The checkpoint store at {self.location.shown} cannot be used: {cause}. {otherwise}"
+        )
 
     def _start_afresh(self) -> None:
         """A forked child has none of its parent's threads, and must not use its connections."""

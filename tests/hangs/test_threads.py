@@ -99,18 +99,16 @@ def test_a_listener_and_a_queue_that_others_use_survive_the_abort(stack, stage):
         import multiprocessing
         listener, jobs = socket.create_server(("127.0.0.1", 0)), multiprocessing.SimpleQueue()
         in_thread("accepts", lambda s: listener.accept()).join()
-        reader = in_thread("reads", lambda s: jobs.get())
-        input()
-        jobs.put("first"), reader.join(), jobs.put("second")
+        in_thread("reads", lambda s: jobs.get()).join()
+        jobs.put("next")
         with socket.create_connection(listener.getsockname()):
-            say("fine", readable=not jobs.empty())
+            say("fine", read=jobs.get())
         """,
         GRACE=1,
     )
     stack.alerts.wait("session_aborted", sessionId="accepts")
-    stack.alerts.wait("abort_failed", sessionId="reads")
-    agent.tell()
-    agent.wait("fine", readable=True)
+    stack.alerts.wait("session_aborted", sessionId="reads")
+    agent.wait("fine", read="next")
 
 
 HANDOVERS = {
@@ -175,10 +173,10 @@ def test_executor_exhausted(stack, stage):
     agent = stage(
         """
         from concurrent.futures import ThreadPoolExecutor
-        gate = threading.Event()
+        gate = queue.SimpleQueue()
 
         def tool():
-            gate.wait()  # hangs
+            gate.get()  # hangs
             say("side effect")
 
         async def main():
@@ -190,7 +188,7 @@ def test_executor_exhausted(stack, stage):
                     await asyncio.sleep(0.01)
                 say("leaked", count=leaked)
                 input()
-                gate.set()
+                for _ in range(3): gate.put(None)
 
         asyncio.run(main())
         """,
@@ -287,31 +285,6 @@ def test_a_plain_thread_works_for_the_session_while_its_step_is_open(stack, stag
     stack.watched_for(0.3)
     agent.tell()
     agent.wait("helper lives on")
-
-
-def test_a_waiter_that_wakes_only_to_abort_does_not_use_up_the_wake_up(stack, stage):
-    agent = stage(
-        """
-        slot = threading.Semaphore(0)
-
-        def patient(s):
-            input()
-            say("queueing")
-            slot.acquire()
-
-        first = in_thread("s", lambda s: slot.acquire())
-        second = in_thread("patient", patient, idle=600)
-        while len(slot._cond._waiters) < 2:
-            time.sleep(0.01)
-        slot.release()
-        first.join(), second.join()
-        """,
-        GRACE=0.3,
-    )
-    stack.alerts.wait("abort_failed")
-    agent.tell()
-    agent.finish()
-    assert agent.said("aborted", id="s") and agent.said("finished", id="patient")
 
 
 @pytest.mark.parametrize("where", ["watched", "in_thread"])

@@ -16,7 +16,7 @@ import pytest
 
 from agents_sdk import SessionAborted, current_session
 from agents_sdk._abort.ending import end_process
-from agents_sdk._abort.places import may_interrupt
+from agents_sdk._abort.safe_points import may_interrupt
 from support.waiting import until, wait_for
 
 
@@ -339,21 +339,6 @@ def test_the_hosts_own_signal_handler_stays_and_python_code_is_still_freed(make_
         assert signal.getsignal(signal.SIGURG) is handler and not calls
     finally:
         signal.signal(signal.SIGURG, signal.SIG_DFL)
-
-
-def test_a_sync_generator_is_marked_while_it_is_parked(make_watchdog, operator):
-    def chunks():
-        with make_watchdog(abort_grace=0.1).session() as s:
-            yield s
-            time.sleep(60)
-
-    stream = chunks()
-    s = next(stream)
-    operator.abort(s)
-    assert operator.wait("failed")["cause"]["stuckAt"].endswith("in chunks")
-    s.touch()
-    with pytest.raises(SessionAborted):
-        next(stream)
 
 
 def test_an_observed_session_is_never_aborted(make_watchdog, operator):

@@ -217,6 +217,14 @@ converse("before_the_tools", before_the_tools)
 converse("question", unanswered_question, "human")
 
 
+class SlowSession(agents.SQLiteSession):
+    """So slow that a streamed run is cancelled again while its history is being mended."""
+
+    async def get_items(self, limit=None):
+        await asyncio.sleep(0.3)
+        return await super().get_items(limit)
+
+
 async def with_agents(way, prompt):
     shop = Shop()
     charge = agents.function_tool(
@@ -225,7 +233,7 @@ async def with_agents(way, prompt):
     model = agents.OpenAIResponsesModel("test-model", client)
     agent = agents.Agent("a", model=model, tools=[agents.function_tool(harness.lookup), charge])
     store = {"conversation_id": prompt.rpartition(":")[2]}
-    store = store if way == "hosted" else {"session": agents.SQLiteSession("1")}
+    store = store if way == "hosted" else {"session": SlowSession("1")}
     given = prompt
     if way == "approved":
         given = (paused := await agents.Runner.run(agent, prompt, **store)).to_state()

@@ -20,7 +20,7 @@ with wd.session("watched", idle=600):
 import conversations  # noqa: F401
 import healthy_waits  # noqa: F401
 
-from agents_sdk.integrations._imports import exists
+from agents_sdk._runtime.imports import exists
 from agents_sdk.integrations._switch import INTEGRATIONS
 
 for integration in INTEGRATIONS.values():

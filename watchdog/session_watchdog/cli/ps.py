@@ -4,11 +4,17 @@ import click
 
 from agents_sdk.wire import Json
 from session_watchdog.cli import common
-from session_watchdog.cli.filters import Labels, filter_options, matches
+from session_watchdog.cli.filters import Labels, Names, filter_options, matches
 from session_watchdog.cli.options import with_settings
 from session_watchdog.settings import Settings
 from session_watchdog.store.client import Namespace
 from session_watchdog.store.presence import is_watched
+from session_watchdog.store.questions import (
+    left_by_run,
+    may_be_asking,
+    question_pages,
+    within_request,
+)
 from session_watchdog.store.sessions import STATUSES, session_pages
 
 
@@ -27,24 +33,30 @@ from session_watchdog.store.sessions import STATUSES, session_pages
 def ps(
     settings: Settings,
     statuses: tuple[str, ...],
-    session: str | None,
-    service: str | None,
+    sessions: Names,
+    services: Names,
     labels: Labels,
     unfold: bool,
     as_json: bool,
 ) -> None:
     """List the live sessions, blocked ones first."""
-    common.check_name("session id", session)
+    for session in sessions:
+        common.check_name("session id", session)
+    wanted = {"status": statuses, "service": services}
 
     async def read(namespace: Namespace) -> tuple[list[Json], bool]:
         found, skipped = [], []
-        async for page in session_pages(namespace, session_id=session):
-            skipped += page.skipped
-            runs = (
-                each.as_json() for each in page.items if not statuses or each.status in statuses
-            )
-            found += [each for each in runs if matches(each, labels, service=service)]
+        for session in sessions or (None,):
+            async for page in session_pages(namespace, session_id=session):
+                skipped += page.skipped
+                runs = (each.as_json() for each in page.items)
+                found += [each for each in runs if matches(each, labels, **wanted)]
         common.warn_skipped(skipped)
+        if as_json and any(map(may_be_asking, found)):
+            left = left_by_run(
+                [each async for page in question_pages(namespace) for each in page.items]
+            )
+            found = [within_request(each, left.get(each["runId"])) for each in found]
         return found, await is_watched(namespace)
 
     runs, watched = common.with_redis(settings, read)
@@ -56,7 +68,7 @@ def ps(
 
         print_sessions(runs, unfold)
     else:
-        which = " that match" if statuses or labels or session or service is not None else ""
+        which = " that match" if statuses or labels or sessions or services else ""
         click.echo(f"No live sessions{which} in namespace {settings.namespace!r}.")
     if not watched:
         common.warn_unwatched(settings, "hangs go unnoticed and dead processes stay listed")

@@ -1,4 +1,4 @@
-"""Calls back once a module has been imported, so that `instrument()` itself imports no library."""
+"""Calls back once a module has been imported, so that hooking a library never imports it."""
 
 import importlib.util
 import pkgutil
@@ -11,7 +11,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from agents_sdk.integrations._wrappers import Function, followed_by
+from agents_sdk._runtime.after_importlib_bootstrap import Function, followed_by
 
 _waiting: dict[str, dict[object, Callable[[], None]]] = {}
 
