@@ -1,5 +1,6 @@
 """A stored conversation is aborted in a tool, and goes on. A case also counts the tool's runs."""
 
+import asyncio
 import threading
 from contextlib import suppress
 from contextvars import copy_context
