@@ -14,12 +14,13 @@ from agents_sdk._abort.inject import gated_method
 from agents_sdk._abort.release import Release, add_release, release_of
 from agents_sdk._abort.stop import attend
 from agents_sdk._budget import Amounts, Budget, Dollars, Price, Tally
+from agents_sdk._digest import digest_of
 from agents_sdk._entry import close_run, open_run, parent_scope
 from agents_sdk._errors import StallWarning
 from agents_sdk._inspect.frames import stack, users_place
 from agents_sdk._locks import Acquisition
 from agents_sdk._model.owner import calling_scope, carried_owner
-from agents_sdk._repeats import WARN_AT_TURN, Repeats, Repetition, digest_of
+from agents_sdk._repeats import WARN_AT_TURN, Repeats, Repetition
 from agents_sdk._roaming import rejoin
 from agents_sdk._snapshot.notes import add_notes
 from agents_sdk._spending import spend, tally_of
@@ -28,6 +29,7 @@ from agents_sdk._steps import GuestStep, Shield, Step, Wait
 from agents_sdk.wire import checked_name
 
 IDLE_DEFAULT = 300.0
+"""Scopes inherit this very object, so `is` tells it from a 300 that the user chose."""
 WAIT_TIMEOUT_DEFAULT = 3600.0
 WARNING_CALLBACKS_MAX = 100
 
@@ -188,7 +190,8 @@ class Session:
         scope = self._run.scope_in(current.get()) or self._run.root
         run = scope.run
         if not run.closed and not scope.in_wait:
-            _record(run, tool, digest_of(tool, args, result))
+            is_limited = run.options.max_repeats != _INFINITY
+            _record(run, tool, digest_of(tool, args, result, is_limited))
         if run.stop is not None:
             attend(run)
 

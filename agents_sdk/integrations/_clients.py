@@ -20,8 +20,16 @@ def client_hooks(name: str) -> list[Hook]:
     clients = [f"{name}._base_client:{kind}APIClient" for kind in ("Sync", "Async")]
     return [
         *(Hook(f"{each}.request", watched(name, _request), "model calls") for each in clients),
-        *(Hook(f"{each}._sleep_for_retry", watched(name, _backoff)) for each in clients),
-        *(Hook(f"{each}._process_response", watched(name, _parsing)) for each in clients),
+        *(
+            Hook(f"{each}._sleep_for_retry", watched(name, _backoff), "pauses between retries")
+            for each in clients
+        ),
+        *(
+            Hook(
+                f"{each}._process_response", watched(name, _parsing), "the usage of refused replies"
+            )
+            for each in clients
+        ),
     ]
 
 
@@ -35,6 +43,8 @@ def _request(
         return _Poll(place, client) if is_poll else None
     request = _Request(place, body, stream, hasattr(client, "__aenter__"))
     request.provider, request.is_poll = _url(client), is_poll
+    is_given = type(options.timeout).__name__ != "NotGiven"
+    request.call.allow(options.timeout if is_given else client.timeout)
     return request
 
 
@@ -97,8 +107,7 @@ class _Poll(Watch):
 
 class _Request(ReplyWatch):
     def __init__(self, place: Place, body: Any, wants_events: bool, is_async: bool) -> None:
-        if not isinstance(place.scope, ModelCall):
-            record_results(place, body)
+        record_results(place, body, is_by_hand=not isinstance(place.scope, ModelCall))
         super().__init__(place, *_asked(body))
         self._wants_events, self._is_async = wants_events, is_async
 
