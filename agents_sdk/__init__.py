@@ -3,10 +3,10 @@
 Importing this package starts no thread, opens no socket and configures no logging.
 """
 
-from agents_sdk._budget import Budget, Price, Tally
 from agents_sdk._errors import SessionAborted, StallWarning
-from agents_sdk._keeper.health import Health
-from agents_sdk._session import Session, current_session
+from agents_sdk._keeper.beating.health import Health
+from agents_sdk._model.budget import Budget, Price, Tally
+from agents_sdk._session.session import Session, current_session
 from agents_sdk._watchdog import Watchdog
 
 __all__ = [

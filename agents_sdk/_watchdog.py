@@ -10,20 +10,21 @@ from pathlib import PurePath
 from types import TracebackType
 from typing import Any, Self
 
-from agents_sdk import _checks, wire
-from agents_sdk._abort import alarm, inject, main_thread
-from agents_sdk._budget import Budget, Price
+from agents_sdk import wire
+from agents_sdk._abort import inject, main_thread, timeouts
 from agents_sdk._hooks import switch
-from agents_sdk._keeper.client import make_client
-from agents_sdk._keeper.health import Health
+from agents_sdk._keeper.beating.client import make_client
+from agents_sdk._keeper.beating.health import Health
 from agents_sdk._keeper.runner import Runner
 from agents_sdk._keeper.settings import Settings
-from agents_sdk._session import Request, Session
-from agents_sdk._state import Holder
-from agents_sdk.integrations._blind_spots import blind_spots
+from agents_sdk._model.budget import Budget, Price
+from agents_sdk._model.run import Holder
+from agents_sdk._session.session import Request, Session
+from agents_sdk._util import checks
+from agents_sdk.integrations._calls.blind_spots import blind_spots
 from agents_sdk.wire.address import RedisAddress
 from agents_sdk.wire.keys import Keys
-from agents_sdk.workflow._checkpoints import Checkpoints, ProgramCheckpoints, Stages
+from agents_sdk.workflow._checkpoints.checkpoints import Checkpoints, ProgramCheckpoints, Stages
 
 LEASE_SECONDS_MIN = 0.1
 SECONDS_MAX = 86_400
@@ -60,8 +61,8 @@ class Watchdog:
         self._keys = Keys(namespace)
         self._settings = Settings(
             wire.checked_name("service", _program_name() if service is None else service),
-            _checks.seconds_between("lease", lease, LEASE_SECONDS_MIN, SECONDS_MAX),
-            _checks.seconds_between("abort_grace", abort_grace, 0.01, SECONDS_MAX),
+            checks.seconds_between("lease", lease, LEASE_SECONDS_MIN, SECONDS_MAX),
+            checks.seconds_between("abort_grace", abort_grace, 0.01, SECONDS_MAX),
             bool(interrupt),
         )
         self._observe = bool(observe)
@@ -116,8 +117,8 @@ class Watchdog:
                 _limit("timeout", timeout),
                 _limit("warn_after", warn_after),
                 _limit("max_task_age", max_task_age),
-                None if max_repeats is None else _checks.count("max_repeats", max_repeats, 2),
-                {} if labels is None else _checks.labels(labels),
+                None if max_repeats is None else checks.count("max_repeats", max_repeats, 2),
+                {} if labels is None else checks.labels(labels),
                 observe,
                 self._observe,
                 True if parent is None else parent,
@@ -150,9 +151,10 @@ class Watchdog:
         replace the idle limit. `human` caps a wait for a person. Usage is spent, at `prices` by
         the model's name, unless `spend` is false.
         """
-        from agents_sdk.integrations import _switch, _terms
+        from agents_sdk.integrations import _switch
+        from agents_sdk.integrations._calls import options
 
-        terms = _terms.Terms.checked(first_token, token_gap, tool, tools, human, prices, spend)
+        terms = options.Terms.checked(first_token, token_gap, tool, tools, human, prices, spend)
         _switch.turn_on(self._instrumented, names, terms)
 
     def uninstrument(self, *names: str) -> None:
@@ -174,7 +176,7 @@ class Watchdog:
         if self._runner is not None:
             self._runner.close()
         self.checkpoints.close()
-        switch.turn_off(self, None if alarm.is_timing() else switch.TIMED_CALLS)
+        switch.turn_off(self, None if timeouts.is_timing() else switch.TIMED_CALLS)
         if not _open:
             main_thread.return_signal()
 
@@ -212,7 +214,7 @@ class Watchdog:
 
 
 def _limit(name: str, value: float | None) -> float | None:
-    return None if value is None else _checks.seconds(name, value)
+    return None if value is None else checks.seconds(name, value)
 
 
 def _program_name() -> str:

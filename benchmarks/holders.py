@@ -6,8 +6,8 @@ from collections import deque
 
 import redis
 
-from agents_sdk._keeper.limits import floor_ms
-from agents_sdk._keeper.outbox import Outbox
+from agents_sdk._keeper.beating.outbox import Outbox
+from agents_sdk._keeper.measuring.limits import floor_ms
 from agents_sdk._keeper.settings import Settings
 from agents_sdk.wire import REDIS_URL_VARIABLE, encode
 from agents_sdk.wire.scripts import BEAT

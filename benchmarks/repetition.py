@@ -11,8 +11,8 @@ import time
 
 import click
 
-from agents_sdk._digest import digest_of
-from agents_sdk._repeats import WARN_AT_TURN, Repeats
+from agents_sdk._model.digest import digest_of
+from agents_sdk._model.repeats import WARN_AT_TURN, Repeats
 
 
 def most_turns(steps):

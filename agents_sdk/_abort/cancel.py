@@ -2,12 +2,12 @@
 
 import asyncio
 
-from agents_sdk._abort.stop import CANCEL_MESSAGE, Stop
+from agents_sdk._abort.at_progress import CANCEL_MESSAGE, Stop
 from agents_sdk._inspect.claims import Claims
-from agents_sdk._inspect.frames import await_chain
+from agents_sdk._runtime.frames import await_chain
+from agents_sdk._model.run import Run, Task
 from agents_sdk._model.work import Job
 from agents_sdk._runtime import futures
-from agents_sdk._state import Run, Task
 
 _AWAITS_MAX = 100
 

@@ -6,11 +6,11 @@ from concurrent.futures import Future
 from functools import partial
 
 from agents_sdk._abort.ending import end_process, leads_group
-from agents_sdk._errands import Errands
 from agents_sdk._inspect.census import Census
 from agents_sdk._model.work import Child
 from agents_sdk._runtime import descriptors, processes
 from agents_sdk._runtime.processes import Process, is_alive
+from agents_sdk._util.callback_threads import Errands
 
 
 class Family:

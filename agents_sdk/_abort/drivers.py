@@ -12,7 +12,7 @@ from functools import partial
 from types import BuiltinMethodType, FrameType
 from typing import Any, Literal, NamedTuple
 
-from agents_sdk._inspect.frames import locals_of, module_of, origin
+from agents_sdk._runtime.frames import locals_of, module_of, origin
 from agents_sdk._inspect.worker import Worker
 from agents_sdk._runtime import bytecode
 

@@ -7,10 +7,10 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from agents_sdk._errands import rest
 from agents_sdk._runtime import processes
 from agents_sdk._runtime.descriptors import borrowed
 from agents_sdk._runtime.processes import Process, is_alive
+from agents_sdk._util.callback_threads import rest
 
 _TERM_SECONDS_MAX = 1.0
 _POLL_SECONDS = 0.005

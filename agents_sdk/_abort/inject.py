@@ -12,12 +12,12 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, Generic, TypeVar, cast
 
-from agents_sdk._abort.stop import Stop
+from agents_sdk._abort.at_progress import Stop
 from agents_sdk._errors import Abort
-from agents_sdk._inspect.frames import collector_paused
+from agents_sdk._runtime.frames import collector_paused
 from agents_sdk._inspect.worker import Worker
+from agents_sdk._model.run import Run, Scope, Strand
 from agents_sdk._runtime.greenlets import native_thread
-from agents_sdk._state import Run, Scope, Strand
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 

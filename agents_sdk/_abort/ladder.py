@@ -6,19 +6,20 @@ import math
 from typing import cast
 
 from agents_sdk._abort import main_thread, process_jobs
+from agents_sdk._abort.at_progress import Stop
 from agents_sdk._abort.cancel import Canceller
 from agents_sdk._abort.children import Family
 from agents_sdk._abort.parked import ParkedGenerator
 from agents_sdk._abort.release import Releaser
-from agents_sdk._abort.stop import Stop
 from agents_sdk._abort.threads import LANDING_SECONDS, ThreadStopper
-from agents_sdk._errands import Errands
-from agents_sdk._inspect import frames, tasks
+from agents_sdk._inspect import tasks
+from agents_sdk._runtime import frames
 from agents_sdk._inspect.census import Census
 from agents_sdk._inspect.claims import Claims
 from agents_sdk._inspect.worker import Worker
+from agents_sdk._model.run import Run, Scope, Strand, Task
 from agents_sdk._model.work import Child, Job, Started, Work, tasks_of
-from agents_sdk._state import Run, Scope, Strand, Task
+from agents_sdk._util.callback_threads import Errands
 
 # A loop that has not run our callback for this long is blocked, not just busy.
 _LOOP_PATIENCE_SECONDS = 0.04

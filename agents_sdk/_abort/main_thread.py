@@ -6,10 +6,10 @@ from collections.abc import Callable
 from types import FrameType
 from typing import NamedTuple
 
-from agents_sdk._abort.safe_points import may_interrupt
-from agents_sdk._abort.stop import Stop
+from agents_sdk._abort.at_progress import Stop
+from agents_sdk._runtime.safe_points import may_interrupt
 from agents_sdk._errors import Abort
-from agents_sdk._state import Run, Strand, running_strand
+from agents_sdk._model.run import Run, Strand, running_strand
 
 # Ignored by default, so one that comes late, or after an `exec`, harms nothing.
 SIGNAL = getattr(signal, "SIGURG", None)

@@ -13,14 +13,14 @@ from contextvars import Context
 from functools import partial
 from typing import Any
 
+from agents_sdk._abort.at_progress import CANCEL_MESSAGE, Stop
 from agents_sdk._abort.ending import shut_down
-from agents_sdk._abort.stop import CANCEL_MESSAGE, Stop
-from agents_sdk._errands import THREAD_PREFIX, Errands, rest
 from agents_sdk._errors import Abort
 from agents_sdk._inspect.census import Census
 from agents_sdk._inspect.readers import Reader, reader_of
+from agents_sdk._model.run import Run
 from agents_sdk._runtime import generators
-from agents_sdk._state import Run
+from agents_sdk._util.callback_threads import THREAD_PREFIX, Errands, rest
 
 _HOLD_SECONDS = 0.1
 _HOLD_SECONDS_MAX = 2.0

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from agents_sdk._abort.at_progress import Stop
 from agents_sdk._abort.ending import end_process, leads_group, shut_down
-from agents_sdk._abort.stop import Stop
-from agents_sdk._errands import Errands
-from agents_sdk._state import Run
+from agents_sdk._model.run import Run
+from agents_sdk._util.callback_threads import Errands
 
 RELEASES_MAX = 10_000
 _PRUNE_EVERY = 64

@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from functools import partial
 from types import FrameType
 
-from agents_sdk._abort import inject, main_thread, waiters
+from agents_sdk._abort import inject, main_thread, shared_waiters
+from agents_sdk._abort.at_progress import Stop
 from agents_sdk._abort.drivers import RemoteCall, remote_call
-from agents_sdk._abort.safe_points import is_condition_wait, may_interrupt, takes_lock
-from agents_sdk._abort.stop import Stop
+from agents_sdk._runtime.safe_points import is_condition_wait, may_interrupt, takes_lock
 from agents_sdk._abort.unblock import fails_when_ended, unblock
-from agents_sdk._errands import Errands
 from agents_sdk._errors import Abort
-from agents_sdk._inspect import frames
+from agents_sdk._runtime import frames
 from agents_sdk._inspect.worker import Worker
+from agents_sdk._model.run import Run, Scope, Strand
 from agents_sdk._runtime import bytecode, greenlets
-from agents_sdk._state import Run, Scope, Strand
+from agents_sdk._util.callback_threads import Errands
 
 # An armed exception that has not landed in this time is waiting for a call to return.
 LANDING_SECONDS = 0.02
@@ -78,7 +78,7 @@ class ThreadStopper:
                 self._unblock(thread, seen, now)
         elif not stop.due(strand, now):
             seen.since = now
-        elif (wait := waiters.hooked_wait(thread)) is not None:
+        elif (wait := shared_waiters.hooked_wait(thread)) is not None:
             stop.told[strand] = now
             wait.end()
         elif main_thread.can_signal(ident):
@@ -95,7 +95,7 @@ class ThreadStopper:
         run, stop = self._run, self._stop
         arm = partial(inject.arm, thread, run, stop, strand, block)
         if is_condition_wait(thread.frames[-1]):
-            waiters.wake_from_condition(thread, arm)
+            shared_waiters.wake_from_condition(thread, arm)
             return
         is_gated = strand in (thread.strand, run.task) if block else thread.work is not None
         seen.will_fail |= not is_gated and fails_when_ended(thread)
@@ -115,7 +115,7 @@ class ThreadStopper:
         if now < seen.unblock_at:
             return False
         if thread.thread in inject.armed and is_condition_wait(thread.frames[-1]):
-            waiters.wake_from_condition(thread, lambda: True)
+            shared_waiters.wake_from_condition(thread, lambda: True)
         ended = unblock(thread, seen.tries)
         seen.tries += 1
         soon = min(LANDING_SECONDS * 2**seen.tries, _UNBLOCK_EVERY_SECONDS * seen.tries)

@@ -7,15 +7,15 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from agents_sdk._abort import alarm, main_thread
+from agents_sdk._abort import main_thread, timeouts
 from agents_sdk._abort.process_jobs import error_in, note_of
-from agents_sdk._errands import rest
 from agents_sdk._errors import Abort
 from agents_sdk._hooks.threads import aborted_error, queue, run_job
 from agents_sdk._model.owner import NOBODY, new_work
 from agents_sdk._model.work import Batch, Job, carried
 from agents_sdk._runtime.call_site import invoke
 from agents_sdk._runtime.patches import Function
+from agents_sdk._util.callback_threads import rest
 
 _GIVE_WAY_SECONDS = 0.05
 
@@ -35,8 +35,8 @@ def _in_worker(turn_on: TurnOn, token: str, function: Function, /, *args: Any, *
     turn_on()
     main_thread.listeners.append(give_way)
     try:
-        return alarm.call_until(note.exists, functools.partial(invoke, function, args, kw))
-    except alarm.Interrupted:
+        return timeouts.call_until(note.exists, functools.partial(invoke, function, args, kw))
+    except timeouts.Interrupted:
         raise error_in(note) from None
     finally:
         main_thread.listeners.remove(give_way)

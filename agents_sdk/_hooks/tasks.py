@@ -5,11 +5,11 @@ import functools
 import weakref
 from typing import Any
 
+from agents_sdk._model.generators import open_generators
 from agents_sdk._model.owner import calling_owner, carried_owner
+from agents_sdk._model.run import NOWHERE, current_scope
 from agents_sdk._model.work import Owner, carried
-from agents_sdk._roaming import open_generators
 from agents_sdk._runtime.patches import Function
-from agents_sdk._state import NOWHERE, current_scope
 
 _reference = weakref.ref
 

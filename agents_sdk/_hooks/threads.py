@@ -7,16 +7,16 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from agents_sdk._errands import THREAD_PREFIX
 from agents_sdk._errors import Abort, SessionAborted
+from agents_sdk._model.generators import open_generators
 from agents_sdk._model.owner import NOBODY, carried_owner, new_work
+from agents_sdk._model.run import NOWHERE, Run, current_scope
 from agents_sdk._model.work import Job, Pool, Thread, Work, carried, running
-from agents_sdk._roaming import open_generators
 from agents_sdk._runtime import greenlets
 from agents_sdk._runtime.call_site import invoke
 from agents_sdk._runtime.greenlets import running_thread
 from agents_sdk._runtime.patches import Function
-from agents_sdk._state import NOWHERE, Run, current_scope
+from agents_sdk._util.callback_threads import THREAD_PREFIX
 
 # Their threads serve a pool, a queue or a loop, and only happen to start in a session.
 _SERVING_MODULES = ("anyio._backends.", "asyncio.", "concurrent.", "multiprocessing.queues")

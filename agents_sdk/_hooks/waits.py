@@ -7,11 +7,11 @@ import time
 from typing import Any
 
 from agents_sdk._hooks.children import by_pid
+from agents_sdk._model.generators import open_generators
 from agents_sdk._model.owner import calling_owner, carried_owner
-from agents_sdk._roaming import open_generators
+from agents_sdk._model.run import NOWHERE, current_scope
 from agents_sdk._runtime.call_site import Wait, invoke, pause, retry
 from agents_sdk._runtime.patches import Function
-from agents_sdk._state import NOWHERE, current_scope
 
 # An abort may as well wait for a sleep that is shorter than this.
 _SLEEP_SECONDS_MIN = 0.1

@@ -11,13 +11,13 @@ from dataclasses import replace
 from types import FrameType
 from typing import Generic, TypeVar
 
-from agents_sdk._inspect import frames as _frames
+from agents_sdk._runtime import frames as _frames
 from agents_sdk._inspect import tasks
 from agents_sdk._inspect.waiting import Links
 from agents_sdk._inspect.worker import Worker
+from agents_sdk._model.run import NOWHERE, Run, Scope, Strand, Task
 from agents_sdk._model.work import Job, tasks_of
 from agents_sdk._runtime import greenlets, pools, processes
-from agents_sdk._state import NOWHERE, Run, Scope, Strand, Task
 
 _T = TypeVar("_T")
 

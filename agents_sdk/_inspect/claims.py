@@ -8,9 +8,9 @@ from agents_sdk._inspect import tasks
 from agents_sdk._inspect.census import Census
 from agents_sdk._inspect.waiting import Links
 from agents_sdk._inspect.worker import Worker
+from agents_sdk._model.run import Run, Strand, Task, enclosing
 from agents_sdk._model.work import Child, Job, Started, Work, is_over, running, tasks_of
 from agents_sdk._runtime import futures
-from agents_sdk._state import Run, Strand, Task, enclosing
 
 
 class Claims:

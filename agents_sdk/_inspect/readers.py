@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from agents_sdk._inspect import frames, tasks
+from agents_sdk._inspect import tasks
+from agents_sdk._runtime import frames
 from agents_sdk._inspect.census import Census
+from agents_sdk._model.run import Run, Task
 from agents_sdk._runtime import generators
 from agents_sdk._runtime.descriptors import borrowed, link_of
-from agents_sdk._state import Run, Task
 
 _SENDING_FRAMES_MAX = 4
 # Linux's `struct tcp_info`, as far as the milliseconds since data was last sent.

@@ -5,8 +5,8 @@ import gc
 import sys
 from contextvars import Context
 
+from agents_sdk._model.run import NOWHERE, Scope, Task, current
 from agents_sdk._model.work import carried
-from agents_sdk._state import NOWHERE, Scope, Task, current
 
 
 def scope_of(task: Task) -> Scope:

@@ -14,12 +14,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FrameType
 from typing import NamedTuple, TypeGuard
 
-from agents_sdk._inspect.frames import await_chain, locals_of, module_of, origin
+from agents_sdk._runtime.frames import await_chain, locals_of, module_of, origin
 from agents_sdk._inspect.tasks import scope_of
 from agents_sdk._inspect.worker import Worker
+from agents_sdk._model.run import Run, Strand, Task
 from agents_sdk._model.work import Child, Job, Started, Work, tasks_of
 from agents_sdk._runtime import bytecode, call_site, descriptors, futures, greenlets, processes
-from agents_sdk._state import Run, Strand, Task
 
 _ITEMS_MAX = 10_000
 _CAUSES_MAX = 5

@@ -4,11 +4,11 @@ import threading
 from dataclasses import dataclass, field
 from types import FrameType
 
-from agents_sdk._inspect.frames import top_frames
+from agents_sdk._runtime.frames import top_frames
+from agents_sdk._model.run import NOWHERE, Scope, Strand, Task
 from agents_sdk._model.work import Work
 from agents_sdk._runtime import greenlets
 from agents_sdk._runtime.syscalls import SystemCall, system_call
-from agents_sdk._state import NOWHERE, Scope, Strand, Task
 
 
 @dataclass(eq=False)

@@ -6,7 +6,7 @@ import traceback
 from collections import deque
 from collections.abc import Callable, Hashable
 
-from agents_sdk._errands import Errands
+from agents_sdk._util.callback_threads import Errands
 from agents_sdk.wire.connecting import gist
 
 LINES_A_MINUTE_MAX = 10

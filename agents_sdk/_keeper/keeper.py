@@ -4,25 +4,25 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from agents_sdk._errands import Errands
 from agents_sdk._errors import StallWarning
 from agents_sdk._inspect.census import Census
-from agents_sdk._keeper import after_block
-from agents_sdk._keeper.commands import Commands
+from agents_sdk._keeper.beating.health import Presence
+from agents_sdk._keeper.beating.outbox import CHUNK_ITEMS_MAX, Outbox
 from agents_sdk._keeper.error_log import ErrorLog
-from agents_sdk._keeper.excuses import PoolWatches
-from agents_sdk._keeper.health import Presence
-from agents_sdk._keeper.histograms import Histograms
-from agents_sdk._keeper.incidents import Incidents
-from agents_sdk._keeper.leases import Lease, Leases
-from agents_sdk._keeper.loop_watches import LoopWatches
-from agents_sdk._keeper.outbox import CHUNK_ITEMS_MAX, Outbox
-from agents_sdk._keeper.pauses import Freezes
-from agents_sdk._keeper.schedule import Schedule
+from agents_sdk._keeper.measuring import after_block
+from agents_sdk._keeper.measuring.excuses import PoolWatches
+from agents_sdk._keeper.measuring.histograms import Histograms
+from agents_sdk._keeper.measuring.leases import Lease, Leases
+from agents_sdk._keeper.measuring.loop_watches import LoopWatches
+from agents_sdk._keeper.measuring.pauses import Freezes
+from agents_sdk._keeper.measuring.schedule import Schedule
+from agents_sdk._keeper.measuring.waits import Waits
+from agents_sdk._keeper.measuring.warnings import Warnings
+from agents_sdk._keeper.obeying.commands import Commands
+from agents_sdk._keeper.obeying.incidents import Incidents
 from agents_sdk._keeper.settings import Settings
-from agents_sdk._keeper.waits import Waits
-from agents_sdk._keeper.warnings import Warnings
-from agents_sdk._state import Holder, Run
+from agents_sdk._model.run import Holder, Run
+from agents_sdk._util.callback_threads import Errands
 from agents_sdk.wire import Json
 
 TURN_SECONDS = 0.04

@@ -7,14 +7,14 @@ from contextlib import suppress
 from contextvars import Context
 from typing import Any
 
-from agents_sdk._errands import THREAD_PREFIX, Errands, rest
-from agents_sdk._keeper.health import Health, Presence
+from agents_sdk._keeper.beating.health import Health, Presence
+from agents_sdk._keeper.beating.link import Link
+from agents_sdk._keeper.beating.uploader import Uploader
 from agents_sdk._keeper.keeper import TURN_SECONDS, Keeper
-from agents_sdk._keeper.link import Link
 from agents_sdk._keeper.settings import Settings
 from agents_sdk._keeper.supervised import Supervised
-from agents_sdk._keeper.uploader import Uploader
-from agents_sdk._state import Holder
+from agents_sdk._model.run import Holder
+from agents_sdk._util.callback_threads import THREAD_PREFIX, Errands, rest
 from agents_sdk.wire.address import RedisAddress
 from agents_sdk.wire.keys import Keys
 

@@ -10,16 +10,16 @@ from contextlib import suppress
 from types import FrameType
 
 from agents_sdk._abort import main_thread
-from agents_sdk._abort.safe_points import may_interrupt
-from agents_sdk._abort.stop import attend
-from agents_sdk._errands import rest
+from agents_sdk._abort.at_progress import attend
+from agents_sdk._runtime.safe_points import may_interrupt
 from agents_sdk._errors import Abort
-from agents_sdk._keeper import limits
-from agents_sdk._keeper.culprit import Culprit
-from agents_sdk._keeper.health import Presence
+from agents_sdk._keeper.beating.health import Presence
 from agents_sdk._keeper.keeper import Keeper
+from agents_sdk._keeper.measuring import limits
+from agents_sdk._keeper.obeying.gil_holder import Culprit
 from agents_sdk._keeper.settings import Settings
-from agents_sdk._state import Holder, Run
+from agents_sdk._model.run import Holder, Run
+from agents_sdk._util.callback_threads import rest
 from agents_sdk.wire import encode, supervision
 from agents_sdk.wire.supervision import Pulse
 

@@ -6,10 +6,10 @@ import weakref
 from types import FrameType
 from typing import TypeVar
 
+from agents_sdk._model.generators import open_generators, rejoin
+from agents_sdk._model.run import NOWHERE, Run, Scope, current_scope, running_task
 from agents_sdk._model.work import Owner, Work, carried, running
-from agents_sdk._roaming import open_generators, rejoin
 from agents_sdk._runtime.greenlets import running_thread
-from agents_sdk._state import NOWHERE, Run, Scope, current_scope, running_task
 
 _W = TypeVar("_W", bound=Work)
 

@@ -14,8 +14,8 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import Any, Literal
 
+from agents_sdk._model.run import Run, Scope, Task
 from agents_sdk._runtime.processes import Process, is_alive
-from agents_sdk._state import Run, Scope, Task
 
 # A wait for a place in a pool that is shorter than this is only the cost of handing a job over.
 _QUEUED_SECONDS_MIN = 0.02

@@ -12,16 +12,17 @@ from datetime import UTC, datetime
 from types import FrameType
 
 from agents_sdk._errors import Abort, SessionAborted
-from agents_sdk._inspect import frames, tasks
+from agents_sdk._inspect import tasks
+from agents_sdk._runtime import frames
 from agents_sdk._inspect.census import Census, stuck_at, stuck_worker
 from agents_sdk._inspect.worker import Worker
+from agents_sdk._model.run import DEAD_TASKS_MAX, Run, Scope, Task
 from agents_sdk._model.work import Child, Job, Started, Work
 from agents_sdk._runtime import processes
 from agents_sdk._snapshot.extras import budget_part, guards_part
 from agents_sdk._snapshot.masking import shown, shown_name
 from agents_sdk._snapshot.place import place_fields
 from agents_sdk._snapshot.trimming import encoded_within_limit, fold_frames
-from agents_sdk._state import DEAD_TASKS_MAX, Run, Scope, Task
 from agents_sdk.wire import SNAPSHOT_VERSION, Json
 
 _SECONDS_MAX = 0.25

@@ -5,8 +5,8 @@ from contextlib import suppress
 from typing import Any
 
 from agents_sdk._inspect.tasks import scope_of
+from agents_sdk._model.run import DEAD_TASKS_MAX
 from agents_sdk._snapshot.build import dead_task
-from agents_sdk._state import DEAD_TASKS_MAX
 
 Loop = asyncio.AbstractEventLoop
 

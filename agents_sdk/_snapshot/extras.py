@@ -1,8 +1,8 @@
 """The optional parts of a snapshot: the budget, and the guarded calls."""
 
-from agents_sdk._budget import Amounts, gauges
+from agents_sdk._model.budget import Amounts, gauges
+from agents_sdk._model.run import Run
 from agents_sdk._snapshot.masking import shown_name
-from agents_sdk._state import Run
 from agents_sdk.wire import Json
 
 GUARDS_MAX = 32

@@ -1,6 +1,6 @@
 """A place in the code, as records, reports and snapshots give it."""
 
-from agents_sdk._inspect.frames import Place
+from agents_sdk._runtime.frames import Place
 from agents_sdk._snapshot.masking import shown_name
 from agents_sdk.wire import Json
 

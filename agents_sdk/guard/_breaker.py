@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from typing import Literal
 
-from agents_sdk import _checks
+from agents_sdk._util import checks
 from agents_sdk.guard._settings import finite_count, finite_seconds
 from agents_sdk.guard._shared import Shared
 from agents_sdk.wire import Json
@@ -30,7 +30,7 @@ class Breaker(Shared):
         self._failures_max = finite_count("failures", failures)
         self._cooldown = finite_seconds("cooldown", cooldown)
         self._probes = finite_count("probes", probes)
-        _checks.function("clock", clock)
+        checks.function("clock", clock)
         self._clock = clock
         self._term = 0
         """Counts changes of state. A call's result counts only in the term that admitted it."""

@@ -8,14 +8,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from agents_sdk._session import Session
+from agents_sdk._session.session import Session
+from agents_sdk.guard._callers import Ending, Means
 from agents_sdk.guard._cancels import Cancels
 from agents_sdk.guard._charges import Charges
 from agents_sdk.guard._classify import classify_with
 from agents_sdk.guard._deadline import Deadline, attempt_ending, binding_attempt, time_left
 from agents_sdk.guard._failures import BreakerOpen, DeadlineExceeded, Failure, Limit, Outcome
 from agents_sdk.guard._http import retry_after
-from agents_sdk.guard._means import Ending, Means
 from agents_sdk.guard._policy import Policy
 from agents_sdk.guard._record import Record, State
 from agents_sdk.guard._retry import schedule

@@ -4,7 +4,7 @@ import asyncio
 import concurrent.futures
 
 from agents_sdk._errors import SessionAborted
-from agents_sdk._state import Run, running_task
+from agents_sdk._model.run import Run, running_task
 
 _CHAIN_MAX = 10
 

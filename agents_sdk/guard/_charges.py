@@ -1,9 +1,9 @@
 """What a guarded call costs its session."""
 
-from agents_sdk._budget import Amounts, gauges
 from agents_sdk._errors import SessionAborted
-from agents_sdk._spending import refund, spend
-from agents_sdk._state import Run, current
+from agents_sdk._model.budget import Amounts, gauges
+from agents_sdk._model.run import Run, current
+from agents_sdk._session.spending import refund, spend
 
 
 class Charges:

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from weakref import WeakSet
 
-from agents_sdk._session import current_session
+from agents_sdk._session.session import current_session
 
 
 @dataclass(eq=False)

@@ -11,14 +11,14 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, ParamSpec, TypeVar, cast
 
-from agents_sdk import _checks
-from agents_sdk._budget import Amounts
-from agents_sdk._session import current_session
+from agents_sdk._model.budget import Amounts
+from agents_sdk._session.session import current_session
+from agents_sdk._util import checks
 from agents_sdk.guard._breaker import Breaker
 from agents_sdk.guard._call import Call
+from agents_sdk.guard._callers import Awaiting, Blocking, Sleep, run_blocking
 from agents_sdk.guard._classify import Classifier
 from agents_sdk.guard._failures import Outcome
-from agents_sdk.guard._means import Awaiting, Blocking, Sleep, run_blocking
 from agents_sdk.guard._policy import Policy
 from agents_sdk.guard._rate import Rate
 from agents_sdk.guard._retry import Retry
@@ -68,19 +68,19 @@ class Guard:
         instance("breaker", breaker, Breaker, "Breaker(failures=5)")
         instance("cost", cost, Mapping, "{'usd': 0.01}")
         checked_name("key_argument", key_argument)
-        _checks.function("clock", clock)
-        _checks.function("random", random)
+        checks.function("clock", clock)
+        checks.function("random", random)
         for what, function in ("classify", classify), ("sleep", sleep):
             if function is not None:
-                _checks.function(what, function)
+                checks.function(what, function)
         if inspect.iscoroutinefunction(classify):
             raise TypeError("classify is async, but is never awaited. Make it a plain function.")
         self._policy = policy = Policy(
             checked_name("guard's name", name),
-            math.inf if timeout is None else _checks.seconds("timeout", timeout),
-            math.inf if total is None else _checks.seconds("total", total),
+            math.inf if timeout is None else checks.seconds("timeout", timeout),
+            math.inf if total is None else checks.seconds("total", total),
             finite_seconds("reserve", reserve, may_be_zero=True),
-            None if idle is None else _checks.seconds("idle", idle),
+            None if idle is None else checks.seconds("idle", idle),
             retry or _ONCE,
             breaker,
             rate if rate is None or isinstance(rate, Rate) else Rate(rate, clock=clock),
@@ -148,7 +148,7 @@ class Guard:
 
 
 def _check_function(function: object) -> None:
-    _checks.function("A guard", function)
+    checks.function("A guard", function)
     # Another wrapper may well read its generator to the end, but `contextmanager` does not.
     if getattr(function, "__globals__", None) is vars(contextlib):
         function = getattr(function, "__wrapped__", function)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from agents_sdk._budget import Amounts
+from agents_sdk._model.budget import Amounts
 from agents_sdk.guard._breaker import Breaker
 from agents_sdk.guard._classify import Classifier
 from agents_sdk.guard._rate import Rate

@@ -7,11 +7,11 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from agents_sdk import _checks
+from agents_sdk._util import checks
 from agents_sdk.guard._settings import finite_count
 from agents_sdk.guard._shared import Shared
 
-_PER_SECOND_MIN = 1 / _checks.LIMIT_SECONDS_MAX
+_PER_SECOND_MIN = 1 / checks.LIMIT_SECONDS_MAX
 
 
 @dataclass
@@ -39,7 +39,7 @@ class Rate(Shared):
                 f"The rate {per_second!r} cannot be kept. Give a positive number of attempts a"
                 " second, such as 50 / 60 for 50 a minute."
             )
-        _checks.function("clock", clock)
+        checks.function("clock", clock)
         self._interval = 1 / per_second
         self._slack = (finite_count("burst", burst) - 1) * self._interval
         self._clock = clock

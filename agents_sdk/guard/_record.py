@@ -4,8 +4,8 @@ import math
 import weakref
 from typing import Literal
 
+from agents_sdk._model.run import Run
 from agents_sdk._snapshot.masking import shown, shown_name
-from agents_sdk._state import Run
 from agents_sdk.guard._breaker import Breaker
 from agents_sdk.guard._failures import Failure
 from agents_sdk.wire import Json

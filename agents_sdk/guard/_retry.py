@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import tenacity
 
-from agents_sdk import _checks
+from agents_sdk._util import checks
 from agents_sdk.guard._settings import finite_seconds
 
 # The share of each backoff that is left to chance.
@@ -29,7 +29,7 @@ class Retry:
     before: Callable[[Exception, list[Any], dict[str, Any]], object] | None = None
 
     def __post_init__(self) -> None:
-        _checks.count("attempts", self.attempts, 1)
+        checks.count("attempts", self.attempts, 1)
         finite_seconds("base", self.base, may_be_zero=True)
         if finite_seconds("cap", self.cap, may_be_zero=True) < self.base:
             raise ValueError(
@@ -41,7 +41,7 @@ class Retry:
                 f"jitter={reprlib.repr(self.jitter)} is unknown. Give 'full', 'equal' or 'none'."
             )
         if self.before is not None:
-            _checks.function("before", self.before)
+            checks.function("before", self.before)
 
 
 def schedule(

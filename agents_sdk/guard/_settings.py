@@ -3,7 +3,7 @@
 import math
 import reprlib
 
-from agents_sdk import _checks
+from agents_sdk._util import checks
 
 
 def finite_seconds(name: str, value: float, may_be_zero: bool = False) -> float:
@@ -11,7 +11,7 @@ def finite_seconds(name: str, value: float, may_be_zero: bool = False) -> float:
         raise TypeError(
             f"{name}={reprlib.repr(value)} is not a number. Give seconds, such as {name}=1."
         )
-    if not 0 <= value < _checks.LIMIT_SECONDS_MAX or (value == 0 and not may_be_zero):
+    if not 0 <= value < checks.LIMIT_SECONDS_MAX or (value == 0 and not may_be_zero):
         least = "0 or more" if may_be_zero else "more than 0"
         raise ValueError(
             f"{name}={value!r} cannot be used. Give {least} seconds, and not for ever."
@@ -20,7 +20,7 @@ def finite_seconds(name: str, value: float, may_be_zero: bool = False) -> float:
 
 
 def finite_count(name: str, value: int) -> int:
-    if _checks.count(name, value, 1) == math.inf:
+    if checks.count(name, value, 1) == math.inf:
         raise ValueError(f"{name}=inf cannot be used. Give a whole number from 1 up.")
     return int(value)
 

@@ -3,17 +3,17 @@
 import reprlib
 from collections.abc import Sequence
 
-from agents_sdk.integrations import _blind_spots
-from agents_sdk.integrations._anthropic import ANTHROPIC
-from agents_sdk.integrations._bodies import RESPONSES
-from agents_sdk.integrations._calls import CLIENTS, Call
-from agents_sdk.integrations._hooks import version_of
-from agents_sdk.integrations._langchain import LANGCHAIN
-from agents_sdk.integrations._mcp import MCP
-from agents_sdk.integrations._openai import OPENAI
-from agents_sdk.integrations._openai_agents import OPENAI_AGENTS
-from agents_sdk.integrations._pydantic_ai import PYDANTIC_AI
-from agents_sdk.integrations._terms import Terms
+from agents_sdk.integrations._calls import blind_spots
+from agents_sdk.integrations._calls.calls import CLIENTS, Call
+from agents_sdk.integrations._calls.hooks import version_of
+from agents_sdk.integrations._calls.options import Terms
+from agents_sdk.integrations._clients.anthropic import ANTHROPIC
+from agents_sdk.integrations._clients.bodies import RESPONSES
+from agents_sdk.integrations._clients.mcp import MCP
+from agents_sdk.integrations._clients.openai import OPENAI
+from agents_sdk.integrations._frameworks.langchain import LANGCHAIN
+from agents_sdk.integrations._frameworks.openai_agents import OPENAI_AGENTS
+from agents_sdk.integrations._frameworks.pydantic_ai import PYDANTIC_AI
 
 INTEGRATIONS = {
     each.name: each for each in (LANGCHAIN, OPENAI_AGENTS, PYDANTIC_AI, OPENAI, ANTHROPIC, MCP)
@@ -57,7 +57,7 @@ def refresh() -> None:
             integration.turn_off()
     if not wanted:
         RESPONSES.turn_off()
-        _blind_spots.forget_all()
+        blind_spots.forget_all()
 
 
 def _checked(names: Sequence[str]) -> Sequence[str]:

@@ -1,8 +1,10 @@
 """Work that resumes after an abort: checkpoints, phases, plans, and helpers for a tool's output."""
 
-from agents_sdk.workflow._ask import aask, ask
-from agents_sdk.workflow._ask_ticket import Answer
-from agents_sdk.workflow._checkpoints import Checkpoint, Checkpoints
+from agents_sdk.workflow._approvals.ask import aask, ask
+from agents_sdk.workflow._approvals.request import Answer
+from agents_sdk.workflow._checkpoints.checkpoints import Checkpoint, Checkpoints
+from agents_sdk.workflow._checkpoints.phases import Phase, Phases
+from agents_sdk.workflow._checkpoints.stage import Stage, current_stage
 from agents_sdk.workflow._errors import (
     CheckpointError,
     IllegalMove,
@@ -14,9 +16,7 @@ from agents_sdk.workflow._errors import (
 )
 from agents_sdk.workflow._output import mask_secrets, trim_output
 from agents_sdk.workflow._paths import allowed_path
-from agents_sdk.workflow._phases import Phase, Phases
 from agents_sdk.workflow._plan import Plan
-from agents_sdk.workflow._stage import Stage, current_stage
 
 __all__ = [
     "Answer",

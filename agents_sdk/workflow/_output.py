@@ -5,9 +5,9 @@ import re
 import reprlib
 from collections.abc import Callable, Iterable, Iterator
 
-from agents_sdk import _checks
 from agents_sdk._snapshot.masking import secrets_in, with_masks
 from agents_sdk._snapshot.secrets import merged
+from agents_sdk._util import checks
 from agents_sdk.wire import checked_name
 
 BYTES_DEFAULT = 4096
@@ -51,7 +51,7 @@ def trim_output(
     Keywords are plain text, in any case. Each cut is marked, and secrets are masked.
     """
     text, words = _text_of(output), _checked_keywords(keywords)
-    _checks.count("limit", limit, BYTES_MIN)
+    checks.count("limit", limit, BYTES_MIN)
     if len(text) <= limit and len(whole := _utf8(mask_secrets(text) if mask else text)) <= limit:
         return whole.decode()
     limit = int(limit)

@@ -10,12 +10,13 @@ from contextvars import copy_context
 from dataclasses import replace
 from typing import Any, Unpack
 
-from agents_sdk import _checks, wire
-from agents_sdk._session import Session, StageOptions, current_session
-from agents_sdk.workflow._checkpoints import ledger_of, ledgers
+from agents_sdk import wire
+from agents_sdk._session.session import Session, StageOptions, current_session
+from agents_sdk._util import checks
+from agents_sdk.workflow._callers import Awaiting, Blocking, Means, refuse_async, run_blocking
+from agents_sdk.workflow._checkpoints.checkpoints import ledger_of, ledgers
+from agents_sdk.workflow._checkpoints.stage import Call, Spec
 from agents_sdk.workflow._errors import PlanFailed, Superseded
-from agents_sdk.workflow._means import Awaiting, Blocking, Means, refuse_async, run_blocking
-from agents_sdk.workflow._stage import Call, Spec
 
 STAGES_MAX = 10_000
 LIMIT_MAX = 1_000
@@ -27,7 +28,7 @@ class Plan:
     """`limit` is how many stages may run at once. A plan can be run any number of times."""
 
     def __init__(self, *, limit: int = 4) -> None:
-        if _checks.count("limit", limit, 1) > LIMIT_MAX:
+        if checks.count("limit", limit, 1) > LIMIT_MAX:
             raise ValueError(f"limit={limit!r} is too many stages at once. Give 1 to {LIMIT_MAX}.")
         self._limit = int(limit)
         self._specs: dict[str, Spec] = {}
@@ -48,7 +49,7 @@ class Plan:
         if len(self._specs) >= STAGES_MAX:
             raise ValueError(f"A plan takes at most {STAGES_MAX} stages. Split it.")
         earlier = [after] if isinstance(after, str) else after
-        self._after[key] = tuple(_checks.text("key in after", each) for each in earlier)
+        self._after[key] = tuple(checks.text("key in after", each) for each in earlier)
         self._specs[key] = spec
 
     def run(self, session: Session | None = None) -> dict[str, Any]:

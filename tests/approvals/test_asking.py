@@ -9,9 +9,9 @@ from types import SimpleNamespace
 import pytest
 
 from agents_sdk import current_session
-from agents_sdk._state import Holder, Options, Run
+from agents_sdk._model.run import Holder, Options, Run
 from agents_sdk.workflow import Answer, Superseded, aask, ask
-from agents_sdk.workflow._ask_ticket import DETAILS_CHARACTERS_MAX, Question, Ticket
+from agents_sdk.workflow._approvals.request import DETAILS_CHARACTERS_MAX, Question, Ticket
 from session_watchdog.store.questions import answer_question, question_pages, read_question
 from support.waiting import PATIENCE, wait_for
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 import redis
 
-from agents_sdk._keeper.uploads import Uploads
+from agents_sdk._keeper.beating.uploads import Uploads
 from agents_sdk.wire.scripts import UPLOAD, Script
 from session_watchdog.trimmer import Trimmer
 from support.servers import RedisServer

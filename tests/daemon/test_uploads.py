@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 import redis
 
-from agents_sdk._keeper import outbox
-from agents_sdk._keeper.uploads import Uploads
+from agents_sdk._keeper.beating import outbox
+from agents_sdk._keeper.beating.uploads import Uploads
 from agents_sdk.wire.scripts import UPLOAD
 from support.world_agents import report
 

@@ -16,7 +16,7 @@ def link(stack):
 @pytest.fixture
 def long_timeout(monkeypatch):
     """Far past the lease, so that waiting it out could never pass by luck."""
-    monkeypatch.setattr("agents_sdk._keeper.link._TIMEOUT_SECONDS_MIN", 10)
+    monkeypatch.setattr("agents_sdk._keeper.beating.link._TIMEOUT_SECONDS_MIN", 10)
 
 
 @pytest.fixture

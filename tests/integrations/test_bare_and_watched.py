@@ -6,9 +6,9 @@ import warnings
 
 import pytest
 
-from agents_sdk.integrations._calls import Call
-from agents_sdk.integrations._watches import Watch
-from agents_sdk.integrations._wrappers import watched
+from agents_sdk.integrations._calls.calls import Call
+from agents_sdk.integrations._calls.watches import Watch
+from agents_sdk.integrations._calls.wrappers import watched
 
 MINE = "KeyError('mine')"
 # What shows that the bare run got as far as the case is about.

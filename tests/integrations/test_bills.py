@@ -7,11 +7,11 @@ from decimal import Decimal
 import genai_prices
 import pytest
 
-from agents_sdk.integrations._calls import Place
-from agents_sdk.integrations._prices import cost_of
-from agents_sdk.integrations._terms import Terms
-from agents_sdk.integrations._usage import Usage
-from agents_sdk.integrations._watches import ModelWatch
+from agents_sdk.integrations._calls.calls import Place
+from agents_sdk.integrations._calls.options import Terms
+from agents_sdk.integrations._calls.prices import cost_of
+from agents_sdk.integrations._calls.usage import Usage
+from agents_sdk.integrations._calls.watches import ModelWatch
 from integrations.scripting import run_scripted
 
 # List prices for a million tokens. gpt-4o: 2.5 in, 1.25 cached, 10 out. Sonnet: 3 in, 0.3 cached,

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agents_sdk.integrations._events import Events
+from agents_sdk.integrations._clients.events import Events
 from integrations.model_server import aws_frame
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from agents_sdk.integrations._histories import UNKNOWN_OUTCOME
+from agents_sdk.integrations._calls.histories import UNKNOWN_OUTCOME
 
 BOTH = {"lookup": "private-result", "charge": UNKNOWN_OUTCOME}
 either_way = pytest.mark.parametrize("way", ["message", "resume"])

@@ -159,7 +159,7 @@ def test_a_model_call_gets_its_clients_timeout_unless_idle_is_given(run, tmp_pat
     path.write_text(
         "import openai\n"
         "from agents_sdk._keeper.supervised import _excuses\n"
-        "from agents_sdk._state import current\n"
+        "from agents_sdk._model.run import current\n"
         "def tell(request):\n"
         "    call = current.get()\n"
         "    print(call.idle, *(round(each - call.last) for each in _excuses(call.run)))\n"

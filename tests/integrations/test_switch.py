@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 
 from agents_sdk import Price
-from agents_sdk.integrations._calls import Call
+from agents_sdk.integrations._calls.calls import Call
+from agents_sdk.integrations._calls.watches import Watch
+from agents_sdk.integrations._calls.wrappers import watched
 from agents_sdk.integrations._switch import INTEGRATIONS
-from agents_sdk.integrations._watches import Watch
-from agents_sdk.integrations._wrappers import watched
 
 CLIENT = """
 class SyncAPIClient:

@@ -4,14 +4,14 @@ import gc
 import subprocess
 import sys
 
-from agents_sdk._inspect.frames import collector_paused
+from agents_sdk._runtime.frames import collector_paused
 from support.waiting import PATIENCE
 
 
 def test_a_thread_may_leave_its_frames_during_a_collection():
     source = """if True:
         import gc, threading, time
-        from agents_sdk._inspect.frames import locals_of, stack, top_frames
+        from agents_sdk._runtime.frames import locals_of, stack, top_frames
 
         def dive(depth):
             return dive(depth - 1) if depth else time.sleep(0.0002)
@@ -44,7 +44,7 @@ def test_the_collector_waits_for_the_last_of_overlapping_readers():
 def test_a_task_may_be_read_while_it_runs():
     source = """if True:
         import asyncio
-        from agents_sdk._inspect.frames import await_chain
+        from agents_sdk._runtime.frames import await_chain
 
         def look(*_):
             assert len(await_chain(asyncio.current_task())) == 1

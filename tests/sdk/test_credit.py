@@ -2,7 +2,7 @@
 
 import pytest
 
-from agents_sdk._keeper.pauses import PAUSES_MAX, Freezes, credited_deadline, merged
+from agents_sdk._keeper.measuring.pauses import PAUSES_MAX, Freezes, credited_deadline, merged
 
 
 @pytest.mark.parametrize(

@@ -18,8 +18,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agents_sdk._digest import BYTES_A_VALUE, VALUES_MAX, VALUES_MAX_IF_LIMITED, digest_of
-from agents_sdk._repeats import Repeats
+from agents_sdk._model.digest import BYTES_A_VALUE, VALUES_MAX, VALUES_MAX_IF_LIMITED, digest_of
+from agents_sdk._model.repeats import Repeats
 
 
 def turns_by_brute_force(calls):

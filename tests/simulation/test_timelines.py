@@ -9,8 +9,8 @@ from collections import Counter
 
 import pytest
 
-from agents_sdk._keeper.leases import Leases
-from agents_sdk._keeper.outbox import Outbox
+from agents_sdk._keeper.beating.outbox import Outbox
+from agents_sdk._keeper.measuring.leases import Leases
 from agents_sdk.wire.scripts import BEAT
 from session_watchdog import leadership, reports
 from session_watchdog.store import leader

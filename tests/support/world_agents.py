@@ -9,13 +9,13 @@ from contextlib import ExitStack, suppress
 import redis
 
 from agents_sdk import SessionAborted
-from agents_sdk._errands import Errands
 from agents_sdk._errors import Abort
-from agents_sdk._keeper.health import Presence
+from agents_sdk._keeper.beating.health import Presence
 from agents_sdk._keeper.keeper import Keeper
 from agents_sdk._keeper.settings import Settings
-from agents_sdk._session import Request, Session
-from agents_sdk._state import Holder
+from agents_sdk._model.run import Holder
+from agents_sdk._session.session import Request, Session
+from agents_sdk._util.callback_threads import Errands
 from agents_sdk.wire.scripts import BEAT, UPLOAD
 
 BEATS_A_STEP_MAX = 500

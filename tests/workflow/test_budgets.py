@@ -134,7 +134,7 @@ def test_forgetting_the_session_starts_over_and_forgetting_a_stage_does_not(wd):
 
 
 def test_old_runs_are_summed_up_and_let_go(wd, monkeypatch):
-    monkeypatch.setattr("agents_sdk.workflow._account.RUNS_MAX", 2)
+    monkeypatch.setattr("agents_sdk.workflow._checkpoints.account.RUNS_MAX", 2)
     for _ in range(5):
         with wd.session("order", budget=Budget(usd=100)) as s:
             s.spend(usd=1)
@@ -149,9 +149,9 @@ def test_spending_after_the_last_stage_is_stored_at_exit(idle_stack):
     for expected in "0.2", "0.4":
         agent = idle_stack.agent("""
             from agents_sdk import Budget
-            from agents_sdk.workflow import _accounts
+            from agents_sdk.workflow._checkpoints import accounts
 
-            _accounts.SAVE_SECONDS = 600
+            accounts.SAVE_SECONDS = 600
             with Watchdog().session("order", budget=Budget(usd=1)) as s:
                 s.once("draft", lambda: None)
                 s.spend(usd=0.2)

@@ -9,7 +9,7 @@ import pytest
 
 from agents_sdk import Watchdog, current_session
 from agents_sdk.workflow import CheckpointError, Superseded, current_stage
-from agents_sdk.workflow._ledger import RESULT_BYTES_MAX
+from agents_sdk.workflow._checkpoints.stage_rows import RESULT_BYTES_MAX
 from workflow.stages import interrupt, never, states
 
 
@@ -118,7 +118,7 @@ def test_a_clock_that_was_set_back_does_not_lock_new_runs_out(
     wd, make_watchdog, sqlite_url, monkeypatch
 ):
     with monkeypatch.context() as patch, wd.session("order") as s:
-        patch.setattr("agents_sdk.workflow._sqlite._Transaction.now", lambda _: 4e9)
+        patch.setattr("agents_sdk.workflow._checkpoints.sqlite._Transaction.now", lambda _: 4e9)
         s.once("charge", lambda: 1)
     with make_watchdog(service="shop", checkpoints=sqlite_url).session("order") as s:
         assert s.once("charge", never) == 1

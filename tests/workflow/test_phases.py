@@ -136,7 +136,7 @@ async def test_an_answer_that_a_verifier_forgot_to_await_is_not_a_yes(wd):
 
 
 async def test_a_check_that_hangs_in_a_later_round_is_aborted(stack, sqlite_url, monkeypatch):
-    monkeypatch.setattr("agents_sdk.workflow._preflight._PAUSE_SECONDS_MAX", 0.05)
+    monkeypatch.setattr("agents_sdk.workflow._checkpoints.preflight._PAUSE_SECONDS_MAX", 0.05)
     rounds = itertools.count()
     checks = {"ready": lambda: next(rounds) > 0 and asyncio.Event().wait()}
     with pytest.raises(SessionAborted, match="no_progress in step 'ship: pre-flight'"):

@@ -101,7 +101,7 @@ def test_a_file_that_is_no_store_is_left_as_it_is(make_watchdog, tmp_path):
 
 def test_a_missing_driver_names_the_extra(make_watchdog, monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg", None)
-    monkeypatch.delitem(sys.modules, "agents_sdk.workflow._postgres", raising=False)
+    monkeypatch.delitem(sys.modules, "agents_sdk.workflow._checkpoints.postgres", raising=False)
     wd = make_watchdog(checkpoints=f"postgresql://127.0.0.1:{free_port()}/db")
     assert "session-watchdog[postgres]" in refusal(wd)
 
@@ -129,7 +129,7 @@ async def test_a_stuck_store_is_an_error_and_never_blocks_the_loop(
             locker.execute("BEGIN")
             locker.execute("UPDATE session_watchdog_sessions SET used_at = used_at")
             with monkeypatch.context() as patch:
-                patch.setattr("agents_sdk.workflow._store.SILENCE_SECONDS_MAX", 0.1)
+                patch.setattr("agents_sdk.workflow._checkpoints.store.SILENCE_SECONDS_MAX", 0.1)
                 with pytest.raises(CheckpointError, match="has not answered"):
                     await s.aonce("charge", never)
             # Only this loop can lift the lock.
@@ -205,7 +205,7 @@ def test_stages_are_listed_forgotten_and_pruned(on_each, url, request, monkeypat
         connection.execute("UPDATE session_watchdog_sessions SET used_at = used_at - 7200")
     with on_each.session("e") as s:
         s.once("charge", never)
-    monkeypatch.setattr("agents_sdk.workflow._checkpoints.PRUNE_BATCH", 2)
+    monkeypatch.setattr("agents_sdk.workflow._checkpoints.checkpoints.PRUNE_BATCH", 2)
     with Checkpoints(url, namespace="another") as another:
         assert another.prune(1) == 0
     assert (store.prune(float("inf")), store.prune(9000), store.prune(3600)) == (0, 0, 3)

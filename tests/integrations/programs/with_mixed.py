@@ -4,10 +4,10 @@
 import asyncio
 import importlib
 
-from agents_sdk import _session
+from agents_sdk._session import session
 
 # Stands for the 300 s of a session that sets no limit.
-_session.IDLE_DEFAULT = 2.0
+session.IDLE_DEFAULT = 2.0
 
 import bare_and_watched
 from harness import run_all, wd

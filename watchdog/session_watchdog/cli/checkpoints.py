@@ -10,8 +10,8 @@ import click
 
 from agents_sdk import wire
 from agents_sdk.workflow import Checkpoint, CheckpointError, Checkpoints
-from agents_sdk.workflow._checkpoints import LISTED_DEFAULT
-from agents_sdk.workflow._location import URL_VARIABLE
+from agents_sdk.workflow._checkpoints.checkpoints import LISTED_DEFAULT
+from agents_sdk.workflow._checkpoints.location import URL_VARIABLE
 from session_watchdog.cli import common
 from session_watchdog.cli.filters import Names, any_of, either
 from session_watchdog.cli.options import DURATION, BadSettings, with_settings

@@ -5,17 +5,17 @@ import time
 from dataclasses import dataclass
 from typing import cast
 
-from agents_sdk._entry import close_run
-from agents_sdk._errands import Errands
-from agents_sdk._keeper import limits
-from agents_sdk._keeper.health import Presence
-from agents_sdk._keeper.incidents import Incidents, _Incident
+from agents_sdk._keeper.beating.health import Presence
 from agents_sdk._keeper.keeper import Keeper
-from agents_sdk._keeper.leases import Lease, Leases
+from agents_sdk._keeper.measuring import limits
+from agents_sdk._keeper.measuring.leases import Lease, Leases
+from agents_sdk._keeper.obeying.incidents import Incidents, _Incident
 from agents_sdk._keeper.runner import Runner
 from agents_sdk._keeper.settings import Settings
+from agents_sdk._model.run import Holder, Options, Run, Scope
+from agents_sdk._session.entry import close_run
 from agents_sdk._snapshot.place import place_fields
-from agents_sdk._state import Holder, Options, Run, Scope
+from agents_sdk._util.callback_threads import Errands
 from agents_sdk.wire import Json
 from agents_sdk.wire.address import RedisAddress
 from agents_sdk.wire.keys import Keys

@@ -45,7 +45,7 @@ class _Lender:
 
 
 def _start() -> None:
-    from agents_sdk._program import start
+    from agents_sdk.lowlevel.program import start
 
     start(_FOLDER)
 

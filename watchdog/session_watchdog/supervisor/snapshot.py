@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 import psutil
 
-from agents_sdk._inspect.frames import Place, origin
+from agents_sdk._runtime.frames import Place, origin
 from agents_sdk._runtime.processes import read_proc
 from agents_sdk._snapshot.masking import shown, shown_name
 from agents_sdk._snapshot.place import place_fields

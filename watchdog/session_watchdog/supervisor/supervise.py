@@ -15,9 +15,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agents_sdk import wire
-from agents_sdk._keeper.pauses import PAUSE_SECONDS_MIN
-from agents_sdk._session import IDLE_DEFAULT
-from agents_sdk._state import Options
+from agents_sdk._keeper.measuring.pauses import PAUSE_SECONDS_MIN
+from agents_sdk._model.run import Options
+from agents_sdk._session.session import IDLE_DEFAULT
 from agents_sdk.wire import Json
 from agents_sdk.wire.address import RedisAddress
 from agents_sdk.wire.keys import Keys

@@ -1,0 +1,111 @@
+"""The edge of an aborted block, where whatever is unwinding becomes `SessionAborted`."""
+
+import asyncio
+import concurrent.futures
+import inspect
+import sys
+from contextlib import suppress
+from types import FrameType
+
+from agents_sdk._abort.at_progress import CANCEL_MESSAGE, Stop
+from agents_sdk._errors import Abort, SessionAborted
+from agents_sdk._model.run import Run, Task, running_task
+from agents_sdk._model.work import Child
+from agents_sdk._runtime import bytecode, generators
+
+_CHAIN_MAX = 100
+
+
+def outcome(run: Run, stop: Stop, error: BaseException | None) -> BaseException:
+    """What must leave the block in place of `error`. Takes back our own cancels, and only those."""
+    task = running_task()
+    if task is not None:
+        for _ in range(stop.cancels.pop(task, 0)):
+            task.uncancel()
+
+    if isinstance(error, GeneratorExit | KeyboardInterrupt | SystemExit):
+        return error
+    if isinstance(error, BaseExceptionGroup):
+        _, rest = error.split((Abort, asyncio.CancelledError, SessionAborted))
+        if rest is not None and not isinstance(rest, Exception):
+            return rest
+        error = rest or error
+    if task is not None and (cancel := _foreign_cancel(run, stop, task, error)):
+        return cancel
+    if _enclosed_by_abort(run, task):
+        return error if isinstance(error, asyncio.CancelledError | Abort) else Abort()
+
+    aborted = stop.error(run)
+    aborted.__cause__ = error
+    return aborted
+
+
+def _enclosed_by_abort(run: Run, task: Task | None) -> bool:
+    """Whether an aborted run's block is further out on this same task or thread."""
+    return any(
+        outer.stop is not None
+        and not outer.closed
+        and not outer.shields
+        and not outer.suspended
+        and outer.root.strand == (task or run.thread)
+        for outer in run.lineage()
+    )
+
+
+def _foreign_cancel(
+    run: Run, stop: Stop, task: Task, error: BaseException | None
+) -> asyncio.CancelledError | None:
+    """A cancel by someone else that is unwinding the block too, and must win.
+
+    The count alone cannot tell: before Python 3.13, a TaskGroup whose child fails leaves it high.
+    """
+    at_entry = run.cancelling_at_entry if task is run.task else 0
+    if task.cancelling() <= at_entry:
+        return None
+    came_after_ours = task.cancelling() > stop.cancelling_before.get(task, task.cancelling())
+    for _ in range(_CHAIN_MAX):
+        if isinstance(error, asyncio.CancelledError):
+            if came_after_ours or error.args != (CANCEL_MESSAGE,):
+                return error
+        elif not isinstance(error, Abort):
+            break
+        error = error.__context__
+    return None
+
+
+def _has_things_to_end(run: Run, stop: Stop) -> bool:
+    children = (each for each in run.waited_for if isinstance(each, Child))
+    return bool(run.releases) or stop.ends_children or any(children)
+
+
+def wait_for_releases(run: Run, stop: Stop) -> None:
+    """So that `except SessionAborted` finds things released. A loop's thread must not wait."""
+    if _has_things_to_end(run, stop) and asyncio._get_running_loop() is None:
+        concurrent.futures.wait([stop.released], stop.grace)
+
+
+async def settle(run: Run, stop: Stop, leaving: BaseException) -> None:
+    task = running_task()
+    # A TaskGroup may have passed our cancel on once more, to arrive at the next await.
+    if (
+        task is not None
+        and isinstance(leaving, SessionAborted)
+        and getattr(task, "_must_cancel", False)
+        and task.cancelling() <= run.cancelling_at_entry
+    ):
+        with suppress(asyncio.CancelledError):
+            await asyncio.sleep(0)
+    if _has_things_to_end(run, stop) and isinstance(leaving, SessionAborted | Abort):
+        await asyncio.wait([asyncio.wrap_future(stop.released)], timeout=stop.grace)
+    if task is not None and task is stop.unwinder and _only_catches(sys._getframe(1)):
+        # The block has let go of everything, and its error is kept for the reader's next read.
+        stop.waits_for_reader, stop.unwinder = True, None
+        await generators.yield_from_exit()
+    raise leaving
+
+
+def _only_catches(frame: FrameType) -> bool:
+    """Whether this is a generator with no clean-up outside the block that it is leaving."""
+    handlers = bytecode.handlers_at(frame.f_code, frame.f_lasti)
+    is_generator = frame.f_code.co_flags & inspect.CO_ASYNC_GENERATOR
+    return bool(is_generator) and all(kind == "except" for kind in handlers)

@@ -1,0 +1,1 @@
+"""Reads the runs, and works out each one's lease, waits and warnings."""

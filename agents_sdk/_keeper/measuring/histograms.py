@@ -1,0 +1,135 @@
+"""Samples the gaps and durations in healthy runs, as evidence for `session-watchdog suggest`.
+
+The keeper looks, so that `touch` and `step` need do nothing more. A gap is known only to within two
+looks, and always errs long: a limit that follows from it is never too tight.
+"""
+
+import heapq
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+
+from agents_sdk._keeper.beating.outbox import Outbox, Series
+from agents_sdk._keeper.measuring.limits import leaves_of
+from agents_sdk._model.run import HISTORY_MAX, Run, Scope
+from agents_sdk._snapshot.masking import shown_name
+from agents_sdk.wire.buckets import bucket_of
+
+RUNS_FOLLOWED_MAX = 200
+STEP_NAMES_MAX = 100
+SCOPES_A_RUN_MAX = 100
+_LOOK_SECONDS = 0.1
+# A limit must allow for a slow failure that the run survives. A quick one is no evidence.
+_QUICK_FAILURE_SECONDS = 1.0
+
+_StepKey = tuple[str | None, float]
+"""A step's name and beginning."""
+
+
+@dataclass(slots=True)
+class _Trace:
+    """What has been seen of one run. It counts only if the run ends well."""
+
+    run: Run
+    gap: float = 0.0
+    """The longest that the session's own idle limit had to allow."""
+    quiet: dict[Scope, float] = field(default_factory=dict)
+    """Each leaf at the last look, and its latest progress then."""
+    seen: list[Scope] = field(default_factory=list)
+    """What was open at the last look."""
+    step_gaps: dict[_StepKey, float] = field(default_factory=dict)
+    """The longest gap so far in each open step."""
+    last_end: float | None = None
+    """Of the last step counted. Two ends may be equal, but are never the same object."""
+    samples: Counter[tuple[Series, int]] = field(default_factory=Counter)
+
+    def add_gap(self, scope: Scope, seconds: float) -> None:
+        """It counts for the leaf, and for everything that the leaf's idle limit came from."""
+        while scope.kind == "step":
+            key = scope.name, scope.began
+            self.step_gaps[key] = max(self.step_gaps.get(key, 0.0), seconds)
+            if scope.idle != scope.parent.idle:
+                return
+            scope = scope.parent
+        self.gap = max(self.gap, seconds)
+
+
+class Histograms:
+    def __init__(self, outbox: Outbox) -> None:
+        self._outbox = outbox
+        self._traces: dict[int, _Trace] = {}
+        # A run's history has its waits too, so a name counts once it has been seen as a step's.
+        self._step_names: dict[str | None, str] = {}
+        self._looked_at = -math.inf
+
+    def follow(self, run: Run) -> None:
+        if len(self._traces) < RUNS_FOLLOWED_MAX and not run.stands_in:
+            self._traces[run.number] = _Trace(run)
+
+    def look(self, now: float) -> None:
+        if now >= self._looked_at + _LOOK_SECONDS:
+            before, self._looked_at = self._looked_at, now
+            for trace in self._traces.values():
+                self._look_at(trace, before, now)
+
+    def finish(self, run: Run) -> None:
+        trace = self._traces.pop(run.number, None)
+        if trace is None or not run.closed or run.failed or run.stop is not None:
+            return
+        self._look_at(trace, self._looked_at, run.clock())
+        trace.samples[("gap", None), bucket_of(trace.gap)] += 1
+        for (series, bucket), times in trace.samples.items():
+            self._outbox.count(series, bucket, times)
+
+    def _look_at(self, trace: _Trace, before: float, now: float) -> None:
+        run = trace.run
+        # A gap that began and ended since the last look is no longer than this.
+        unseen = now - max(before, run.root.began)
+        trace.gap = max(trace.gap, unseen)
+        for leaf, since in trace.quiet.items():
+            trace.add_gap(leaf, now - since)
+        if run.history and run.history[-2] is not trace.last_end:
+            self._count_finished_steps(trace, unseen, now)
+        scopes = list(run.scopes)
+        leaves = [leaf for leaf in leaves_of(run, scopes) if leaf.run is run and not leaf.in_wait]
+        trace.seen = scopes
+        if len(scopes) > SCOPES_A_RUN_MAX:
+            leaves = heapq.nsmallest(SCOPES_A_RUN_MAX, leaves, key=lambda leaf: leaf.last)
+            trace.seen = scopes[:SCOPES_A_RUN_MAX] + leaves
+        trace.quiet = {leaf: max(leaf.last, run.outside.last) for leaf in leaves}
+        for scope in trace.seen:
+            if scope.name not in self._step_names and scope.kind == "step":
+                self._learn_name(scope.name or "")
+        if len(trace.step_gaps) > 3 * SCOPES_A_RUN_MAX:  # Their ends have left the history.
+            still_open = {(scope.name, scope.began) for scope in trace.seen}
+            trace.step_gaps = {k: gap for k, gap in trace.step_gaps.items() if k in still_open}
+
+    def _learn_name(self, name: str) -> None:
+        if len(self._step_names) < STEP_NAMES_MAX:
+            self._step_names[name] = shown_name(name)
+
+    def _count_finished_steps(self, trace: _Trace, unseen: float, now: float) -> None:
+        # Before the history is read, so that each of these is in it or has been pushed out.
+        missing = {(s.name, s.began) for s in trace.seen if s.closed and s.kind == "step"}
+        history = trace.run.finished_steps()
+        for name, began, ended, failed in reversed(history):
+            if ended is trace.last_end:
+                break
+            missing.discard((name, began))
+            self._count(trace, (name, began), ended, failed, unseen)
+        else:
+            # Left out, a slow step that many quick ones follow would get too tight a limit.
+            for key in missing if len(history) == HISTORY_MAX else ():
+                self._count(trace, key, now, False, unseen)
+        trace.last_end = history[-1][2]
+
+    def _count(
+        self, trace: _Trace, key: _StepKey, ended: float, failed: bool, unseen: float
+    ) -> None:
+        name, began = key
+        seconds = ended - began
+        gap = min(max(trace.step_gaps.pop(key, 0.0), unseen), seconds)
+        is_evidence = not failed or seconds >= _QUICK_FAILURE_SECONDS
+        if is_evidence and (shown := self._step_names.get(name)) is not None:
+            trace.samples[("gap", shown), bucket_of(gap)] += 1
+            trace.samples[("duration", shown), bucket_of(seconds)] += 1

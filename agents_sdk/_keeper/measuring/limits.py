@@ -1,0 +1,91 @@
+"""Reads a run's limits off its open scopes."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from agents_sdk._model.run import Run, Scope
+from agents_sdk._snapshot.masking import shown_name
+
+
+class Limit(NamedTuple):
+    deadline: float
+    kind: str
+    scope: Scope
+    since: float
+    seconds: float
+
+    @property
+    def key(self) -> str:
+        """Equal for as long as the same step stays stalled in the same way."""
+        return f"{self.kind}:{id(self.scope):x}:{self.since:.6f}"
+
+
+def leaves_of(run: Run, scopes: list[Scope]) -> list[Scope]:
+    """The scopes with nothing open inside them. A child session's root counts as one."""
+    if len(scopes) <= 1:
+        return scopes or [run.root]
+    enclosing = {scope.open_ancestor() for scope in scopes}
+    return [scope for scope in scopes if scope not in enclosing]
+
+
+def limits_of(run: Run, scopes: list[Scope]) -> Iterator[Limit]:
+    """Before any credit for pauses. Only leaves can idle, and a child answers for itself."""
+    for scope in (run.root, *scopes):
+        if scope.timeout != math.inf and scope.run is run:
+            yield Limit(scope.began + scope.timeout, scope.kind, scope, scope.began, scope.timeout)
+    for scope in leaves_of(run, scopes):
+        if scope.idle != math.inf and scope.run is run:
+            since = max(scope.last, run.outside.last)
+            yield Limit(since + scope.idle, "idle", scope, since, scope.idle)
+    if run.repeated is not None:
+        yield Limit(run.repeated.at, "repeats", run.root, run.repeated.at, 0.0)
+
+
+def is_under(scope: Scope, above: Scope) -> bool:
+    while scope is not above and scope is not above.run.root:
+        scope = scope.parent
+    return scope is above
+
+
+def progress_in(scope: Scope, scopes: list[Scope]) -> float:
+    """The latest progress in `scope` or anywhere under it."""
+    run = scope.run
+    inner = (
+        each.last if each.run is run else each.run.progress_at()
+        for each in scopes
+        if is_under(each, scope)
+    )
+    return max(scope.last, run.outside.last, *inner)
+
+
+def stalled_scope(scope: Scope, scopes: list[Scope]) -> Scope:
+    """The leaf under `scope`, in a child session if need be, that has been quiet the longest."""
+    leaves = (leaf for leaf in leaves_of(scope.run, scopes) if is_under(leaf, scope))
+    leaf = min(leaves, key=lambda each: each.last, default=scope)
+    return leaf if leaf.run is scope.run else stalled_scope(leaf, list(leaf.run.scopes))
+
+
+def step_name(scope: Scope) -> str | None:
+    """What to call the work in `scope`, as it may be shown outside the process."""
+    name = scope.run.doing if scope.kind == "session" else scope.name
+    return None if name is None else shown_name(name)
+
+
+def status_and_step(run: Run, scopes: list[Scope]) -> tuple[str, str | None]:
+    leaves = leaves_of(run, scopes) or [run.root]
+    step = step_name(leaves[-1] if leaves[-1].run is run else leaves[-1].open_ancestor())
+    if run.stop is not None:
+        return "TERMINATED" if run.closed else "BLOCKED", run.stop.step
+    if all(leaf.kind == "wait" for leaf in leaves):
+        return "WAITING", step
+    return "BUSY" if scopes or run.history or step is not None else "IDLE", step
+
+
+def floor_ms(seconds: float) -> int:
+    return math.floor(seconds * 1000)
+
+
+def ceil_ms(seconds: float) -> int:
+    """Deadlines round up and clocks round down, so that rounding never makes a verdict early."""
+    return math.ceil(seconds * 1000)

@@ -1,0 +1,126 @@
+"""Notices that an event loop is blocked, and by whom."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextvars import Context
+from dataclasses import dataclass, field
+
+from agents_sdk._inspect import tasks
+from agents_sdk._keeper.measuring.pauses import PAUSE_SECONDS_MIN, PAUSES_MAX, Span, remember
+from agents_sdk._model.run import NOWHERE, Run, Task, enclosing
+
+# A probe that is only this old may simply be in the queue.
+_ANSWER_SECONDS = 0.02
+
+
+@dataclass
+class _Blame:
+    start: float
+    end: float
+    runs: frozenset[int]
+    """The blocker's run and those around it, by number. Empty for a blocker outside any."""
+    confirmed: bool = False
+
+
+@dataclass(eq=False)
+class _Pause:
+    start: float
+    end: float
+    blames: list[_Blame] = field(default_factory=list)
+
+    def spans_for(self, run: Run) -> Iterator[Span]:
+        start = self.start
+        for blame in self.blames:
+            if blame.confirmed and run.number in blame.runs:
+                yield start, blame.start
+                start = blame.end
+        yield start, self.end
+
+
+def _runs_of(task: Task | None) -> frozenset[int]:
+    scope = enclosing(tasks.scope_of(task)) if task else NOWHERE
+    return frozenset(() if scope is NOWHERE else (run.number for run in scope.run.lineage()))
+
+
+class LoopWatch:
+    """Keeps one probe in the loop's queue. While it goes unanswered, the loop is paused."""
+
+    def __init__(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        thread: int,
+        clock: Callable[[], float],
+        alive_at: float,
+    ) -> None:
+        self.loop = loop
+        self.thread = thread
+        self.runs = 0
+        self.last_pause_end = 0.0
+        self._clock = clock
+        self._answered_at: float | None = alive_at
+        self._alive_at = self._asked_at = alive_at
+        self._pause: _Pause | None = None
+        self._past: deque[_Pause] = deque()
+        self._blocker: tuple[Task | None, frozenset[int]] | None = None
+
+    def _answer(self) -> None:
+        self._answered_at = self._clock()
+
+    def look(self, now: float, probe: bool) -> None:
+        answered_at = self._answered_at
+        # A loop that is not running is not blocked, and may never run again.
+        if answered_at is None and self.loop.is_running():
+            if now - self._asked_at >= _ANSWER_SECONDS:
+                self._extend_pause(now, sample=probe)
+            return
+        self._alive_at = now if answered_at is None else answered_at
+        self._end_pause(self._alive_at)
+        if probe and answered_at is not None:
+            self._answered_at, self._asked_at = None, now
+            try:
+                self.loop.call_soon_threadsafe(self._answer, context=Context())
+            except RuntimeError:  # It is closed.
+                return
+
+    def _extend_pause(self, now: float, sample: bool) -> None:
+        pause = self._pause = self._pause or _Pause(self._alive_at, self._alive_at)
+        blames = pause.blames
+        task = asyncio.current_task(self.loop)
+        blocker = task, _runs_of(task)
+        if blames and blocker == self._blocker:
+            blames[-1].end = now
+            # Seen once, a task may only be taking its turn on a busy loop.
+            blames[-1].confirmed |= sample
+        else:
+            if blames and (not blames[-1].confirmed or len(blames) >= PAUSES_MAX):
+                blames.pop()
+            blames.append(_Blame(pause.end, now, blocker[1]))
+        pause.end, self._blocker = now, blocker
+
+    def _end_pause(self, at: float) -> None:
+        pause, self._pause, self._blocker = self._pause, None, None
+        if pause is not None and at - pause.start >= PAUSE_SECONDS_MIN:
+            pause.end = pause.blames[-1].end = self.last_pause_end = at
+            remember(self._past, pause, lambda each: each.end - each.start)
+
+    @property
+    def is_paused(self) -> bool:
+        return self._pause is not None
+
+    def spans_for(self, run: Run, since: float) -> Iterator[Span]:
+        """A pause that is still going on counts whatever its length, since it may yet grow."""
+        for pause in (*self._past, self._pause):
+            if pause is not None and pause.end > since:
+                yield from pause.spans_for(run)
+
+    def blocked(self) -> tuple[float, frozenset[int]] | None:
+        """Since when one blocker has held the loop, if that is long enough to be a pause."""
+        if self._pause is None:
+            return None
+        blame = self._pause.blames[-1]
+        return (blame.start, blame.runs) if blame.end - blame.start >= PAUSE_SECONDS_MIN else None
+
+    def is_blocked_by(self, run: Run) -> bool:
+        blocked = self.blocked()
+        return blocked is not None and run.number in blocked[1]

@@ -1,0 +1,1 @@
+"""Carries out the daemon's commands, and reports how each ended."""

@@ -1,0 +1,78 @@
+"""Commands that have come from Redis, and wait to be obeyed."""
+
+import json
+import math
+from collections import deque
+from collections.abc import Callable, Collection, Iterable
+
+from agents_sdk._keeper.beating.outbox import CHUNK_ITEMS_MAX, Outbox
+from agents_sdk.wire import Json
+
+COMMANDS_KEPT_MAX = 50_000
+_BURST_GAP_SECONDS = 0.25
+_BURST_SECONDS_MAX = 5.0
+
+
+class Commands:
+    """A command comes by the bell and in each reply, until its acknowledgement is in."""
+
+    def __init__(self, outbox: Outbox, complain: Callable[[BaseException], None]) -> None:
+        self._outbox = outbox
+        self._complain = complain
+        self.queue: deque[Json] = deque()
+        self._unread: deque[bytes] = deque()
+        self._heard: dict[str, None] = {}
+        self._first_at = self._latest_at = -math.inf
+
+    def __len__(self) -> int:
+        return len(self.queue) + len(self._unread)
+
+    def is_amid_verdicts(self, now: float) -> bool:
+        """In a burst the alerts go first: reading and obeying would compete with them."""
+        return (
+            len(self) >= CHUNK_ITEMS_MAX
+            and now - self._latest_at < _BURST_GAP_SECONDS
+            and now - self._first_at < _BURST_SECONDS_MAX
+        )
+
+    def hear_bell(self, texts: Collection[bytes], now: float) -> None:
+        if texts:
+            self._note_arrival(now)
+            self._unread.extend(texts)
+        if not self.is_amid_verdicts(now):
+            self.read(len(texts))
+
+    def hear_inbox(self, inbox: Iterable[tuple[str, bytes]], now: float) -> None:
+        if self._unread:
+            return  # The bell has most of these, and the rest come again.
+        for command_id, text in inbox:
+            if command_id not in self._heard:
+                self._note_arrival(now)
+                self._read(text)
+            # By its name in the inbox too, or one that cannot be read would come for ever.
+            self._outbox.acknowledge(command_id)
+
+    def read(self, most: int) -> None:
+        for _ in range(min(most, len(self._unread))):
+            self._read(self._unread.popleft())
+
+    def unobeyed(self, inbox: Iterable[str]) -> set[str]:
+        self.read(len(self._unread))
+        return {*inbox} - self._heard.keys() | {each["id"] for each in self.queue}
+
+    def _note_arrival(self, now: float) -> None:
+        self._latest_at = now
+        if not self:
+            self._first_at = now
+
+    def _read(self, text: bytes) -> None:
+        try:
+            command = json.loads(text)
+            self._outbox.acknowledge(command["id"])
+            if command["id"] not in self._heard:
+                self._heard[command["id"]] = None
+                self.queue.append(command)
+        except (ValueError, LookupError, TypeError, RecursionError) as error:
+            self._complain(error)
+        if len(self._heard) > COMMANDS_KEPT_MAX:
+            self._heard = dict.fromkeys(list(self._heard)[COMMANDS_KEPT_MAX // 2 :])

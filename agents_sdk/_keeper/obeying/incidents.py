@@ -1,0 +1,369 @@
+"""The holder's half of an incident: obeys or declines a command, and reports how it ended."""
+
+import asyncio
+import math
+from collections import deque
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from agents_sdk._abort.at_progress import Account, Stop
+from agents_sdk._abort.ladder import Ladder
+from agents_sdk._inspect.census import Census
+from agents_sdk._inspect.worker import Worker
+from agents_sdk._keeper.beating.outbox import Outbox
+from agents_sdk._keeper.measuring import limits
+from agents_sdk._keeper.measuring.leases import Lease, identity
+from agents_sdk._keeper.obeying.heading import heading_of
+from agents_sdk._keeper.settings import Settings
+from agents_sdk._model.run import Run
+from agents_sdk._model.work import Started
+from agents_sdk._snapshot.build import brief, brief_of_work, snapshot_text, take_snapshot
+from agents_sdk._snapshot.place import place_fields
+from agents_sdk._util.callback_threads import Errands
+from agents_sdk.wire import Json, derived_id
+
+OUTCOMES_KEPT_MAX = 1_000
+INCIDENTS_A_RUN_MAX = 64
+LISTED_MAX = 20
+_UNWINDING_LOOK_SECONDS = 0.25
+
+
+@dataclass
+class _Incident:
+    id: str
+    cause: Json
+    condition: str | None
+    """The key of the limit or cycle that was judged. The incident lasts while that holds."""
+    stall: int | None
+    """Which of the run's stalls it is about, if it is about one."""
+    is_observed: bool = False
+    is_put_off: bool = False
+    """Its abort came during a reprieve, and waits for the limit to run out again."""
+    lapsed_at: float = math.inf
+    """When its condition was first seen to hold no more."""
+    taken: Json | None = None
+    """The snapshot, if the spender took it."""
+
+
+@dataclass
+class _Case:
+    """All that is open about one run."""
+
+    incidents: dict[str, _Incident] = field(default_factory=dict)
+    ladder: Ladder | None = None
+    fail_at: float = math.inf
+    failure: Json | None = None
+    cascade_at: float = 0.0
+    children: set[Run] = field(default_factory=set)
+
+
+class Incidents:
+    def __init__(
+        self,
+        settings: Settings,
+        leases: Mapping[int, Lease],
+        outbox: Outbox,
+        census: Census,
+        errands: Errands,
+    ) -> None:
+        self._settings = settings
+        self._hello = settings.hello
+        self._leases = leases
+        self._outbox = outbox
+        self._census = census
+        self._errands = errands
+        self._cases: dict[int, _Case] = {}
+        self._outcomes: deque[tuple[float, Json]] = deque(maxlen=OUTCOMES_KEPT_MAX)
+        self.leaked: dict[int, int] = {}
+        """For each run whose abort failed, how many of its threads run on."""
+
+    def __len__(self) -> int:
+        return len(self._cases)
+
+    def obey(self, command: Json, lease: Lease | None, now: float) -> None:
+        """`lease` has just been reviewed. It is None if the run is over."""
+        action, incident_id = command["action"], command["incident"]
+        if lease is None or (lease.run.closed and lease.run.stop is None):
+            self._outbox.report({"kind": "ended", "incident": incident_id})
+            return
+        run, condition, cause = lease.run, command.get("condition"), dict(command["cause"])
+        incident = _Incident(incident_id, cause, condition, command.get("stall"))
+        incident.is_observed = action != "abort" or run.is_observed
+        if action == "snapshot":
+            self._snapshot(lease, incident, now, standalone=True)
+            return
+        case = self._cases.setdefault(run.number, _Case())
+        if len(case.incidents) >= INCIDENTS_A_RUN_MAX and incident_id not in case.incidents:
+            self._report("recovered", run, incident)
+            return
+        if command.get("snapshot"):
+            self._snapshot(lease, incident, now)
+        case.incidents[incident_id] = incident
+        if command.get("opens"):
+            self._report("opened", run, incident)
+        if case.failure is not None:
+            self._report("failed", run, incident, **case.failure)
+
+    def abort_if_due(self, command: Json, lease: Lease, now: float) -> None:
+        """The second half of a command, after the snapshot and one more review."""
+        case = self._cases.get(lease.run.number)
+        incident = case and case.incidents.get(command["incident"])
+        if case and incident and not incident.is_observed:
+            incident.is_put_off = incident.condition in lease.reprieved
+            if not incident.is_put_off:
+                self._mark(lease, case, incident, now, told=None)
+
+    def review(self, lease: Lease, now: float) -> float | None:
+        """Moves the run's incidents on. Returns when to come back, or None once it is over."""
+        # Read first: a run that had closed by now was marked by now, or never will be.
+        run, is_closed = lease.run, lease.run.closed
+        if run.stop is not None and run.stop.account is not None:
+            self._adopt(lease, run.stop, run.stop.account, now)
+        case = self._cases.get(run.number)
+        if case is None:
+            return None if is_closed else math.inf
+        if case.ladder is not None:
+            return self._climb(lease, case, case.ladder, now)
+        if is_closed:
+            self._finish(run, "recovered" if run.stands_in else "ended", now)
+            return None
+        again_at = math.inf
+        for incident in list(case.incidents.values()):
+            if incident.is_observed and incident.cause["reason"] == "repetition":
+                _forget_broken_cycle(run)
+            holds = _holds(incident, lease)
+            if not holds and incident.is_observed and self._is_giving_up(run, incident, now):
+                again_at = now + _UNWINDING_LOOK_SECONDS
+            elif not holds:
+                del case.incidents[incident.id]
+                self._remember(now, self._report("recovered", run, incident))
+                if incident.stall == lease.stall and (lease.overdue or lease.reprieved):
+                    # Another limit is still overdue, and needs an incident of its own.
+                    lease.stall += 1
+                    run.mark_urgent()
+            elif incident.is_put_off and incident.condition in lease.overdue:
+                self._mark(lease, case, incident, now, told=None)
+                run.mark_urgent()
+        if not case.incidents:
+            del self._cases[run.number]
+        return again_at
+
+    def _is_giving_up(self, run: Run, incident: _Incident, now: float) -> bool:
+        """A cancel or an error closes the stalled step too, and that is no recovery yet."""
+        steps, task = run.finished_steps()[-1:], run.task
+        has_failed = any(failed and ended >= run.progress_at() for _, _, ended, failed in steps)
+        is_cancelled = task is not None and task.cancelling() > run.cancelling_at_entry
+        incident.lapsed_at = min(incident.lapsed_at, now)
+        is_recent = now < incident.lapsed_at + self._settings.abort_grace
+        return (run.has_left and run.failed) or (is_recent and (has_failed or is_cancelled))
+
+    def _mark(
+        self, lease: Lease, case: _Case, incident: _Incident, now: float, told: Stop | None
+    ) -> None:
+        run, cause = lease.run, incident.cause
+        if run.stop is not None:
+            return
+        stop = Stop(
+            cause["reason"],
+            cause.get("step"),
+            cause.get("stuckAt"),
+            incident.id,
+            self._settings.abort_grace,
+        )
+        if told is not None:
+            stop.told = told.told
+        ladder = self._ladder(run, stop)
+        if run.settle(stop) is stop:
+            run.stop = stop
+            run.attention = True
+            case.ladder, case.fail_at = ladder, now + stop.grace
+
+    def _adopt(self, lease: Lease, stop: Stop, account: Account, now: float) -> None:
+        """The run was marked by its own spending."""
+        run, stop.account = lease.run, None
+        cause = {
+            "reason": stop.reason,
+            "summary": account.summary,
+            "step": stop.step,
+            "stuckAt": stop.stuck_at,
+            "stuckFile": (account.snapshot or {}).get("stuckFile"),
+        }
+        incident = _Incident(stop.incident_id, cause, None, None, taken=account.snapshot)
+        case = self._cases.setdefault(run.number, _Case())
+        case.incidents[incident.id] = incident
+        if account.child is not None and account.child.stop is not None:
+            case.children.add(account.child)
+        case.ladder, case.fail_at = self._ladder(run, stop), now + stop.grace
+        self._snapshot(lease, incident, now)
+        incident.taken = None
+        self._report("opened", run, incident)
+
+    def _ladder(self, run: Run, stop: Stop) -> Ladder:
+        return Ladder(run, stop, self._census, self._errands, self._settings.interrupt)
+
+    def _climb(self, lease: Lease, case: _Case, ladder: Ladder, now: float) -> float | None:
+        run = lease.run
+        if not run.shields and (now >= case.cascade_at or run.closed):
+            self._cascade(run, case, now)
+        again_at = ladder.climb(now)
+        case.children = {each for each in case.children if each.number in run.holder.runs}
+        if ladder.finished and not case.children:
+            left = self._listed(ladder.claims.left(), run)
+            strays = [each for each in left if each["kind"] == "task"]
+            self._finish(run, "aborted", now, leftRunning=left, strayTasks=strays)
+            return None
+        if case.failure is None and now >= case.fail_at:
+            leaked = [
+                brief(each, run.package) for each in self._threads_of_family(run)[:LISTED_MAX]
+            ]
+            case.failure = {
+                "blockExited": run.closed,
+                "leakedThreads": leaked,
+                "notStopped": self._listed(ladder.not_stopped(), run),
+            }
+            for incident in case.incidents.values():
+                self._report("failed", run, incident, **case.failure)
+        if case.failure is not None:
+            self.leaked[run.number] = len(ladder.threads)
+        return again_at if case.failure else min(again_at, case.fail_at)
+
+    def _listed(self, work: list[Started], run: Run) -> list[Json]:
+        return [brief_of_work(each, self._census, run.package) for each in work[:LISTED_MAX]]
+
+    def _threads_of_family(self, run: Run) -> list[Worker]:
+        case = self._cases.get(run.number)
+        if case is None or case.ladder is None:
+            return []
+        inherited = [each for child in case.children for each in self._threads_of_family(child)]
+        return list({each.strand: each for each in (*case.ladder.threads, *inherited)}.values())
+
+    def _cascade(self, run: Run, case: _Case, now: float) -> None:
+        """Children that are opened later belong to the clean-up, and get its time."""
+        assert run.stop is not None and case.ladder is not None
+        case.cascade_at = now + run.stop.cleanup
+        for child in filter(case.ladder.claims.reaches, run.children()):
+            lease = self._leases.get(child.number)
+            if lease is None:
+                case.cascade_at = now  # The keeper has yet to meet it.
+                continue
+            if child.stop is None and not child.options.observe:
+                self._abort_child(lease, run.stop, now)
+            if child.stop is not None:
+                case.children.add(child)
+
+    def _abort_child(self, lease: Lease, parents: Stop, now: float) -> None:
+        child = lease.run
+        assert child.parent is not None
+        summary = f"Its parent, {child.parent.options.id!r}, was aborted for {parents.reason}."
+        cause = {"reason": "parent_aborted", "summary": summary}
+        incident = _Incident(derived_id(child.id, "parent_aborted"), cause, None, None)
+        case = self._cases.setdefault(child.number, _Case())
+        case.incidents[incident.id] = incident
+        self._snapshot(lease, incident, now)
+        self._report("opened", child, incident)
+        self._mark(lease, case, incident, now, told=parents)
+        # All of a family is marked before any of it is stopped, so each edge sees the whole.
+        if child.stop is not None:
+            self._cascade(child, case, now)
+        child.mark_urgent()
+
+    def _snapshot(
+        self, lease: Lease, incident: _Incident, now: float, standalone: bool = False
+    ) -> None:
+        run, cause, scopes = lease.run, incident.cause, list(lease.run.scopes)
+        limit = lease.overdue.get(incident.condition or "")
+        scope = limits.stalled_scope(limit.scope if limit else run.root, scopes)
+        cause.setdefault("step", limits.step_name(scope))
+        cause.setdefault("inactiveMs", max(limits.floor_ms(now - run.progress_at()), 0))
+        heading = heading_of(run, self._hello, incident.id, cause, standalone)
+        try:
+            if incident.taken is not None:
+                snapshot, place = snapshot_text(heading, incident.taken), None
+            else:
+                blocker = self._blocker(lease)
+                snapshot, place = take_snapshot(run, scope, self._census, heading, blocker)
+            if not cause.get("stuckAt"):
+                cause |= place_fields(place)
+            report = self._report_of("snapshot", run, incident, standalone=standalone)
+            if self._outbox.upload(report, incident.id, snapshot):
+                return
+            problem = "too many snapshots were waiting in the agent for Redis"
+        except Exception as error:
+            problem = f"the agent could not take it ({type(error).__name__})"
+        self._report("snapshot", run, incident, standalone=standalone, error=problem)
+
+    def _blocker(self, lease: Lease) -> Worker | None:
+        """The run's task that blocks its loop, which need not be one that the session awaits."""
+        run = lease.run
+        if run.loop is None or lease.loop is None or not lease.loop.is_blocked_by(run):
+            return None
+        task = asyncio.current_task(run.loop)
+        return None if task is None else self._census.task_worker(task)
+
+    def _finish(self, run: Run, kind: str, now: float, **extra: object) -> None:
+        case = self._cases.pop(run.number)
+        self.leaked.pop(run.number, None)
+        if case.ladder is not None:
+            case.ladder.abandon()
+        for incident in case.incidents.values():
+            self._remember(now, self._report(kind, run, incident, **extra))
+        if run.parent is not None and run.parent.stop is not None:
+            run.parent.mark_urgent()
+
+    def abandon(self, run: Run, now: float) -> None:
+        """The watchdog is closing before the run has."""
+        if run.number in self._cases:
+            self._finish(run, "ended", now)
+
+    def report_again(
+        self, open_incidents: Mapping[str, str], to_obey: Collection[str], since: float
+    ) -> None:
+        """Redis has forgotten, so it may have lost outcomes that it had acknowledged."""
+        unanswered = dict(open_incidents)
+        for at, report in self._outcomes:
+            if unanswered.pop(report["incident"], None) is not None or at >= since:
+                self._outbox.report(report)
+        for incident_id, run in unanswered.items():
+            if not run.isdecimal() or int(run) not in self._leases:
+                self._outbox.report({"kind": "ended", "incident": incident_id})
+            elif (
+                incident_id not in to_obey
+                and incident_id not in self._cases.get(int(run), _Case()).incidents
+            ):
+                self._outbox.report({"kind": "recovered", "incident": incident_id})
+        for number, case in self._cases.items():
+            for incident in case.incidents.values() if case.ladder else ():
+                self._report("opened", self._leases[number].run, incident)
+
+    def _remember(self, now: float, report: Json) -> None:
+        self._outcomes.append((now, report))
+
+    def _report(self, kind: str, run: Run, incident: _Incident, **extra: object) -> Json:
+        report = self._report_of(kind, run, incident, **extra)
+        self._outbox.report(report)
+        return report
+
+    @staticmethod
+    def _report_of(kind: str, run: Run, incident: _Incident, **extra: object) -> Json:
+        """A report stands alone, since Redis may have lost the incident that it is about."""
+        return {
+            "kind": kind,
+            "incident": incident.id,
+            "run": run.number,
+            "session": identity(run),
+            "cause": incident.cause,
+            **extra,
+        }
+
+
+def _holds(incident: _Incident, lease: Lease) -> bool:
+    condition = incident.condition
+    is_stalled = condition in lease.overdue or condition in lease.reprieved
+    return condition is None or is_stalled or condition == lease.cycle_key
+
+
+def _forget_broken_cycle(run: Run) -> None:
+    """An abort for repetition is never declined, but a run that is only observed may recover."""
+    if run.repeated and run.repeats and run.repeats.turns < run.options.max_repeats:
+        run.repeated = None
+        run.mark_urgent()

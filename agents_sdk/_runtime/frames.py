@@ -1,0 +1,148 @@
+"""Stacks of threads and await chains of tasks, and whose code each frame is."""
+
+import asyncio
+import functools
+import gc
+import os
+import sys
+import sysconfig
+import types
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any, Literal
+
+from agents_sdk._model.run import Task
+
+FRAMES_MAX = 2_000
+
+_SDK_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_STDLIB_FOLDERS = (os.path.dirname(os.__file__) + os.sep, sysconfig.get_path("stdlib") + os.sep)
+_PACKAGE_FOLDERS = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
+# Before Python 3.13, asking a running coroutine what it awaits can crash the interpreter. Only a
+# running one's frame has a caller, and with no call after that test, no other thread can resume it.
+_LINKS: dict[type, tuple[str, Callable[[Any, FrameType], object]]] = {
+    types.CoroutineType: ("cr_frame", lambda it, frame: None if frame.f_back else it.cr_await),
+    types.GeneratorType: ("gi_frame", lambda it, frame: None if frame.f_back else it.gi_yieldfrom),
+    types.AsyncGeneratorType: ("ag_frame", lambda it, frame: None if frame.f_back else it.ag_await),
+}
+_WRAPPERS = {
+    "async_generator_asend",
+    "async_generator_athrow",
+    "anext_awaitable",
+    "coroutine_wrapper",
+}
+
+
+@functools.lru_cache(maxsize=4096)
+def origin(file: str) -> Literal["sdk", "stdlib", "library", "user"]:
+    if file.startswith(_SDK_FOLDER):
+        return "sdk"
+    if any(folder in file for folder in _PACKAGE_FOLDERS) or file.endswith(".pyx"):
+        return "library"
+    return "stdlib" if file.startswith((*_STDLIB_FOLDERS, "<frozen ")) else "user"
+
+
+def module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__", ""))
+
+
+def is_users(frame: FrameType, package: str) -> bool:
+    whose = origin(frame.f_code.co_filename)
+    return whose == "user" or (whose == "library" and module_of(frame).partition(".")[0] == package)
+
+
+class Place(str):
+    """`agent.py:57 in answer`. Files can share a name, so it also keeps the whole path."""
+
+    file: str
+
+    @classmethod
+    def of(cls, file: str, line: int, function: str) -> "Place":
+        place = cls(f"{os.path.basename(file)}:{line} in {function}")
+        place.file = file
+        return place
+
+
+def place(frame: FrameType) -> str:
+    return Place.of(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+
+
+def users_place(frames: Sequence[FrameType], package: str) -> str | None:
+    """The innermost line of the user's own code."""
+    return next((place(frame) for frame in reversed(frames) if is_users(frame, package)), None)
+
+
+_pausers: set[object] = set()
+_is_paused = False
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """For reading other threads' frames. Python 3.11 may collect in the middle of such a read.
+
+    A finalizer then lets the thread leave the frame, and the process crashes or deadlocks.
+    """
+    global _is_paused
+    _pausers.add(pauser := object())
+    try:
+        if sys.version_info < (3, 12) and gc.isenabled():
+            _is_paused = True
+            gc.disable()
+        yield
+    finally:
+        _resume_collector({pauser})
+
+
+def _resume_collector(leaving: set[object]) -> None:
+    global _is_paused
+    _pausers.difference_update(leaving)
+    # No call comes between the test and the switch, so no other thread can.
+    if _is_paused and not _pausers:
+        _is_paused = False
+        gc.enable()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _resume_collector(_pausers))
+
+
+def top_frames() -> dict[int, FrameType]:
+    with collector_paused():
+        return sys._current_frames()
+
+
+def stack(top: FrameType | None) -> list[FrameType]:
+    """Outermost first, like every list of frames here."""
+    frames: list[FrameType] = []
+    with collector_paused():
+        while top is not None and len(frames) < FRAMES_MAX:
+            frames.append(top)
+            top = top.f_back
+    frames.reverse()
+    return frames
+
+
+def locals_of(frame: FrameType) -> Mapping[str, Any]:
+    with collector_paused():
+        return frame.f_locals
+
+
+@collector_paused()
+def await_chain(task: Task) -> list[FrameType]:
+    """All of a suspended task's frames, where `Task.get_stack` gives only the first."""
+    frames: list[FrameType] = []
+    link: object = task.get_coro()
+    while link is not None and len(frames) < FRAMES_MAX and not isinstance(link, asyncio.Future):
+        if known := _LINKS.get(type(link)):
+            frame_name, awaited_by = known
+            if (frame := getattr(link, frame_name)) is None:
+                break
+            frames.append(frame)
+            link = awaited_by(link, frame)
+        elif type(link).__name__ in _WRAPPERS:
+            # These have no attribute that leads to the generator they drive.
+            link = next(iter(gc.get_referents(link)), None)
+        else:
+            break
+    return frames

@@ -1,0 +1,68 @@
+"""Where in a thread's code an exception may be raised from outside."""
+
+import linecache
+from types import FrameType
+
+from agents_sdk._runtime.frames import collector_paused, module_of, origin, stack
+from agents_sdk._runtime import bytecode, call_site
+
+# An exception between two lines of these can leave a lock taken or a loop wedged, for everyone.
+_DELICATE_PACKAGES = {
+    "_weakrefset", "anyio", "asyncio", "concurrent", "contextlib", "importlib", "_frozen_importlib",
+    "queue", "threading", "weakref",
+}  # fmt: skip
+_DELICATE_FUNCTIONS = {
+    "__aenter__", "__aexit__", "__del__", "__enter__", "__exit__", "_acquireLock", "_releaseLock",
+    "_acquire_restore", "_release_save", "acquire", "release",
+}  # fmt: skip
+# The parts of the SDK that do a user's blocking work for them, and unwind as any library does.
+_INTERRUPTIBLE = call_site.__name__, "agents_sdk.wire.", "agents_sdk.workflow."
+
+
+@collector_paused()
+def may_interrupt(top: FrameType, parked: bool) -> bool:
+    """`parked`: the thread has stood at this very instruction so long that it must be blocked."""
+    frame: FrameType | None = top
+    is_asyncios = False
+    while frame is not None and origin(frame.f_code.co_filename) == "stdlib":
+        is_asyncios |= module_of(frame).startswith("asyncio.")
+        frame = frame.f_back
+    if (frame is not None and _is_ours(frame)) or bytecode.enters_with_block(top):
+        return False
+    if is_condition_wait(top):
+        return True
+    # A finalizer swallows whatever is raised in it.
+    if not parked and any(each.f_code.co_name == "__del__" for each in stack(top)):
+        return False
+    if module_of(top) == "selectors" and top.f_back is not None:
+        top = top.f_back
+    package = module_of(top).partition(".")[0]
+    if top.f_code.co_name in _DELICATE_FUNCTIONS or takes_lock(top):
+        # Under contention a thread can wait long for logging's lock, and get it at any moment.
+        return parked and package != "logging"
+    return parked or not (is_asyncios or package in _DELICATE_PACKAGES)
+
+
+def _is_ours(frame: FrameType) -> bool:
+    is_sdks = origin(frame.f_code.co_filename) == "sdk"
+    return is_sdks and not module_of(frame).startswith(_INTERRUPTIBLE)
+
+
+def is_condition_wait(top: FrameType) -> bool:
+    """Where an event, a queue or a future waits: on a private lock, and inside a `try`."""
+    return top.f_code.co_name == "wait" and module_of(top) == "threading" and _calls_acquire(top)
+
+
+def takes_lock(top: FrameType) -> bool:
+    """Whether the line is a bare `acquire()`. An exception as it returns would leak the lock."""
+    if module_of(top) == "threading" and top.f_code.co_name in ("wait", "_wait_for_tstate_lock"):
+        return False
+    return _calls_acquire(top)
+
+
+def _calls_acquire(top: FrameType) -> bool:
+    code = top.f_code
+    if "acquire" not in code.co_names:
+        return False
+    line = linecache.getline(code.co_filename, top.f_lineno or 0)
+    return not line or ".acquire(" in line

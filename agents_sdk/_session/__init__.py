@@ -1,0 +1,1 @@
+"""The session as users see it: its entry, steps, locks and spending."""

@@ -1,0 +1,213 @@
+"""The blocks inside a session: steps, waits and shields. These are the hot path."""
+
+import sys
+from collections.abc import Sequence
+from types import FrameType, TracebackType
+from typing import Self
+
+from agents_sdk._abort.at_progress import attend
+from agents_sdk._abort.inject import gated_method
+from agents_sdk._model.generators import GENERATOR, forget, rejoin, remember
+from agents_sdk._model.owner import calling_scope
+from agents_sdk._model.run import (
+    INERT,
+    NOWHERE,
+    OPEN_STEPS_MAX,
+    Run,
+    Scope,
+    current,
+    current_scope,
+    innermost_open,
+    running_strand,
+)
+
+_ENTERING = {"__enter__", "__aenter__", "enter_context", "enter_async_context"}
+_caller, _enter = sys._getframe, current.set
+
+
+def with_statement(frame: FrameType) -> FrameType:
+    """The frame whose `with` this is, past context managers that only wrap ours."""
+    while (caller := frame.f_back) is not None and (
+        frame.f_code.co_name in _ENTERING or caller.f_code.co_name in ("__enter__", "__aenter__")
+    ):
+        frame = caller
+    return frame
+
+
+class Block:
+    """Lets a block that never waits be used with `async with` too."""
+
+    __slots__ = ()
+
+    def __enter__(self) -> Self:
+        raise NotImplementedError
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        raise NotImplementedError
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self.__exit__(kind, error, _)
+
+
+class Step(Scope, Block):
+    """A named part of a session's work."""
+
+    __slots__ = ("_idle",)
+
+    def __init__(self, run: Run, name: str, timeout: float, idle: float | None) -> None:
+        """Entering fills in the rest."""
+        self.run = run
+        self.name = name
+        self.timeout = timeout
+        self._idle = idle
+        self.closed = True
+
+    def touch(self) -> None:
+        """Progress for this very step, from any context."""
+        run = self.run
+        self.last = run.clock()
+        if run.attention:
+            attend(run)
+
+    def __enter__(self) -> Self:
+        run = self.run
+        outer = parent = rejoin() if run.may_roam else current_scope()
+        if parent.run is not run or parent.closed:
+            outer = innermost_open(outer)
+            parent = run.scope_in(outer) or run.scope_in(calling_scope()) or run.root
+            run = self.run = parent.run
+        clock = run.clock
+        now = parent.last = clock()
+        if run.attention:
+            attend(run, asks_to_work=True)
+        scopes = run.scopes
+        if not self.closed:
+            raise RuntimeError(f"Step {self.name!r} is open already. Call step() for each use.")
+        if run.closed and run.stop is None:
+            return self
+        if len(scopes) >= OPEN_STEPS_MAX:
+            run.steps_untracked += 1
+            return self
+        idle = self._idle
+        self.idle = idle = parent.idle if idle is None else idle
+        self.parent = parent
+        self.outer = outer
+        self.began = self.last = now
+        self.frame = frame = _caller(1)
+        self.in_generator = None
+        code = frame.f_code
+        if code.co_name in _ENTERING:
+            self.frame = frame = with_statement(frame)
+            code = frame.f_code
+        if code.co_flags & GENERATOR:
+            remember(self, frame)
+        self.closed = self.warned = False
+        self.in_wait = parent.in_wait
+        # Registered before the lease is read: the keeper then sees the step, or we see its lease.
+        scopes[self] = None
+        _enter(self)
+        timeout = self.timeout
+        if now + (idle if idle < timeout else timeout) < run.deadline or now < run.warns_before:
+            run.mark_urgent()
+        elif not run.is_changed:
+            run.mark_changed()
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        if self.closed:
+            return
+        run, parent = self.run, self.parent
+        if parent.closed:
+            parent = self.open_ancestor()
+        # The parent has its progress before it becomes a leaf again.
+        clock = run.clock
+        now = parent.last = clock()
+        self.closed = True
+        self.frame = None
+        if self.in_generator is not None:
+            forget(self, self.in_generator)
+        run.scopes.pop(self, None)
+        run.history.extend((self.name, self.began, now, kind is not None))
+        # Closed by identity, not by token: a generator may be finalised in another context.
+        if current_scope() is self:
+            _enter(self.outer)
+        if now + parent.idle < run.deadline or run.attention:
+            run.mark_urgent()
+        elif not run.is_changed:
+            run.mark_changed()
+
+
+class GuestStep(Step):
+    """A step opened where the session's context has not reached, such as in a plain thread.
+
+    For as long as it is open, that thread works for the session and can be interrupted.
+    """
+
+    def __enter__(self) -> Self:
+        self.strand = running_strand()
+        self.guest = isinstance(self.strand, int)
+        if self.guest and self.run.attention:
+            attend(self.run, asks_to_work=True, opens_step=True)
+        super().__enter__()
+        if not self.closed:
+            self.frame = with_statement(sys._getframe(1))
+        return self
+
+    __exit__ = gated_method(Step.__exit__)
+
+
+class Wait(GuestStep):
+    """A declared wait: it has a cap, and no idle limit."""
+
+    kind = "wait"
+
+    def __enter__(self) -> Self:
+        is_guest = self.run.scope_in(current.get()) is None
+        super().__enter__()
+        self.in_wait, self.guest = True, self.guest and is_guest
+        if not self.closed and (self.on is not None or self.lock is not None):
+            for run in self.run.lineage():
+                run.is_in_graph = True
+            self.run.mark_urgent()
+        return self
+
+
+class Shield(Block):
+    """Holds back the abort of its run, and of the runs around it."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    def __enter__(self) -> Self:
+        scope = self._run.scope_in(current.get()) or NOWHERE
+        self.strand = running_strand()
+        self._runs = list((self._run if scope is NOWHERE else scope.run).lineage())
+        for run in self._runs:
+            if run is not INERT:
+                run.shields[self] = None
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        lower_shield(self, self._runs)
+        if kind is None:
+            for run in self._runs:
+                if run.stop is not None:
+                    attend(run)
+
+
+def lower_shield(shield: object, runs: Sequence[Run]) -> None:
+    for run in runs:
+        run.shields.pop(shield, None)
+        if run.stop is not None:
+            run.call_keeper()

@@ -1,0 +1,152 @@
+"""Every frame that stands between a library's function and its caller.
+
+`warnings` and `logging` pass over frames whose file has "importlib" and "_bootstrap" in its name.
+This file is named so that a `stacklevel` points where it would without the wrappers.
+"""
+
+import functools
+import inspect
+import sys
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator
+from contextlib import AbstractAsyncContextManager, nullcontext
+from typing import Any
+
+from agents_sdk.integrations._calls.blind_spots import Excused
+from agents_sdk.integrations._calls.calls import Visit
+from agents_sdk.integrations._calls.watches import Watch
+
+Function = Callable[..., Any]
+Start = Callable[..., Watch | None]
+
+
+def around(original: Function, begin: Start) -> Function:
+    """Runs each call in the watch that `begin` makes of its arguments. It keeps its kind."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if (watch := begin(*args, **kwargs)) is None:
+            return original(*args, **kwargs)
+        with watch, Visit(watch.call):
+            watch.result = result = original(*args, **kwargs)
+        return result
+
+    async def call_async(*args: Any, **kwargs: Any) -> Any:
+        if (watch := begin(*args, **kwargs)) is None:
+            return await original(*args, **kwargs)
+        async with watch:
+            with Visit(watch.call):
+                watch.result = result = await original(*args, **kwargs)
+        return result
+
+    if inspect.isasyncgenfunction(original):
+        return around_async_items(original, begin)
+    if inspect.isgeneratorfunction(original):
+        return around_items(original, begin)
+    return call_async if inspect.iscoroutinefunction(original) else call
+
+
+def around_items(original: Function, begin: Start) -> Function:
+    """As `yield from` does, it passes on what is sent and thrown, and what is returned."""
+
+    def stream(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        if (watch := begin(*args, **kwargs)) is None:
+            return (yield from original(*args, **kwargs))
+        with watch:
+            items = original(*args, **kwargs)
+            resume, given = items.send, None
+            try:
+                while True:
+                    with Visit(watch.call):
+                        try:
+                            item = [resume(given)]
+                        except StopIteration as end:
+                            return end.value
+                        finally:
+                            given = None
+                        _show(watch, item[0])
+                    try:
+                        # From a list, so that this frame does not keep the item alive.
+                        resume, given = items.send, (yield item.pop())
+                    except GeneratorExit:
+                        raise
+                    except BaseException as error:
+                        resume, given = items.throw, error
+            finally:
+                items.close()
+
+    return stream
+
+
+def around_async_items(original: Function, begin: Start) -> Function:
+    async def stream(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        watch = begin(*args, **kwargs)
+        async with watch or nullcontext():
+            items = original(*args, **kwargs)
+            resume: Function = functools.partial(_first_read, items)
+            given = None
+            try:
+                while True:
+                    with Visit(watch.call if watch else None):
+                        try:
+                            item = [await resume(given)]
+                        except StopAsyncIteration:
+                            return
+                        finally:
+                            given = None
+                        if watch:
+                            _show(watch, item[0])
+                    try:
+                        resume, given = items.asend, (yield item.pop())
+                    except GeneratorExit:
+                        raise
+                    except BaseException as error:
+                        resume, given = items.athrow, error
+            finally:
+                await items.aclose()
+
+    return stream
+
+
+def redirected(original: Function, choose: Callable[..., Function | None]) -> Function:
+    """`choose` gets `original` and the arguments, and may give a call to make in their place."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        other = choose(original, *args, **kwargs)
+        return original(*args, **kwargs) if other is None else other()
+
+    async def call_async(*args: Any, **kwargs: Any) -> Any:
+        other = choose(original, *args, **kwargs)
+        return await (original(*args, **kwargs) if other is None else other())
+
+    return functools.wraps(original)(call_async if inspect.iscoroutinefunction(original) else call)
+
+
+def adapted(original: Function, adapt: Function) -> Function:
+    """`adapt` gets a plain function's result and its arguments, and may give another result."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        result = original(*args, **kwargs)
+        other = adapt(result, *args, **kwargs)
+        return result if other is None else other
+
+    return functools.wraps(original)(call)
+
+
+async def held_open(manager: AbstractAsyncContextManager[Any]) -> AsyncIterator[Any]:
+    """Makes a generator of a context manager that was not made from one."""
+    async with manager as value:
+        yield value
+
+
+def _first_read(items: AsyncGenerator[Any, None], _: None) -> Awaitable[Any]:
+    """Keeps it from the loop, which would close it and its wrapper at once and log the clash."""
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(None, lambda _: None)
+    try:
+        return anext(items)
+    finally:
+        sys.set_asyncgen_hooks(*hooks)
+
+
+def _show(watch: Watch, item: object) -> None:
+    with Excused(watch.place.integration):
+        watch.saw(item)

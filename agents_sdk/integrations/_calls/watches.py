@@ -1,0 +1,264 @@
+"""One library call as one integration sees it. Where two see the same call, they share its step."""
+
+import json
+import re
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from types import TracebackType
+from typing import Any
+
+from agents_sdk._model.budget import Amounts
+from agents_sdk._model.owner import open_scope
+from agents_sdk._model.run import NOWHERE, Run, Scope
+from agents_sdk._session.spending import spend
+from agents_sdk._session.steps import lower_shield
+from agents_sdk.integrations._calls.background import Job
+from agents_sdk.integrations._calls.blind_spots import Excused, report
+from agents_sdk.integrations._calls.calls import Call, Place, Request, await_human
+from agents_sdk.integrations._calls.content import characters
+from agents_sdk.integrations._calls.prices import cost_of
+from agents_sdk.integrations._calls.usage import Usage
+
+_CHARACTERS_A_TOKEN = 4
+UNRECORDED = object()
+"""In place of a tool's result, keeps the call from the repetition detector."""
+
+_tools_seen: weakref.WeakKeyDictionary[Run, int] = weakref.WeakKeyDictionary()
+
+
+class Watch:
+    """Its `with` block is the whole call. `signals` are exceptions that are no failure."""
+
+    result: Any = None
+
+    def __init__(
+        self, place: Place, call: Call | None, signals: tuple[type[BaseException], ...] = ()
+    ) -> None:
+        self.place = place
+        self.call = call
+        self.owns_call = call is not place.scope
+        self.signals = signals
+
+    def saw(self, item: Any) -> None:
+        """For each item of a stream."""
+
+    def ended(self, error: BaseException | None) -> None:
+        """`error` is None if the call returned `result`."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        try:
+            with Excused(self.place.integration):
+                self.ended(error)
+        finally:
+            if self.call and self.owns_call:
+                is_fine = error is None or isinstance(error, (GeneratorExit, *self.signals))
+                self.call.close(failed=not is_fine)
+
+    async def __aenter__(self) -> None:
+        self.__enter__()
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self.__exit__(kind, error, _)
+
+
+class AfterWatch(Watch):
+    """Opens no step, and passes the result to `then`."""
+
+    def __init__(self, place: Place, then: Callable[[Any], object]) -> None:
+        super().__init__(place, None)
+        self._then = then
+
+    def ended(self, error: BaseException | None) -> None:
+        if error is None:
+            self._then(self.result)
+
+
+def watch_for_human(place: Place, is_needed: Callable[[Any], object]) -> Watch:
+    """For a call whose result may say that a person must answer before the work goes on."""
+    return AfterWatch(place, lambda result: await_human(place) if is_needed(result) else None)
+
+
+class ToolCall(Call):
+    def __init__(self, place: Place, tool: str, seen_by: str) -> None:
+        super().__init__(place, f"tool {tool}", place.terms.tool_limit(tool))
+        self.tool = tool
+        self.seen_by = seen_by
+
+
+class ToolWatch(Watch):
+    def __init__(
+        self,
+        place: Place,
+        tool: str,
+        arguments: object,
+        outcome: Callable[[Any], object] = lambda result: result,
+        signals: tuple[type[BaseException], ...] = (),
+        seen_by: str = "",
+    ) -> None:
+        """`outcome` takes the ids out of a result."""
+        outer, seen_by = place.scope, seen_by or place.integration
+        # An adapter may put a server's name before the tool's.
+        if not (
+            isinstance(outer, ToolCall)
+            and outer.seen_by != seen_by
+            and _letters(outer.tool).endswith(_letters(tool))
+        ):
+            outer = ToolCall(place, tool, seen_by)
+        super().__init__(place, outer, signals)
+        saw_tool(place)
+        self._tool, self._arguments, self._outcome = tool, arguments, outcome
+
+    def ended(self, error: BaseException | None) -> None:
+        if not self.owns_call or isinstance(error, self.signals):
+            return
+        if error is None:
+            outcome = self._outcome(self.result)
+        else:
+            outcome = error if isinstance(error, Exception) else UNRECORDED
+        if outcome is not UNRECORDED:
+            record(self.place, self._tool, self._arguments, outcome)
+
+
+def saw_tool(place: Place, /, *_: Any, **__: Any) -> None:
+    """A framework runs the tools, and knows best which of their calls to record."""
+    run = place.scope.run
+    _tools_seen[run] = _tools_seen.get(run, 0) + 1
+
+
+def tools_heard_of(run: Run) -> int:
+    """Grows with each tool that a framework runs, and with each call that anyone records."""
+    return _tools_seen.get(run, 0) + (run.repeats.calls if run.repeats else 0)
+
+
+def record(place: Place, tool: str, arguments: object, outcome: object) -> None:
+    if type(arguments) is str:
+        with suppress(ValueError, RecursionError):  # So that spacing and order don't matter.
+            arguments = json.loads(arguments)
+    place.scope.run.session.record(tool, arguments, outcome)
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name)
+
+
+class ModelCall(Request):
+    payers = 0
+    """How many watches have taken the paying on. The innermost knows best, and does so first."""
+    is_between_parts = False
+    """As its client sees it: the model may be thinking, running a tool or writing an argument."""
+    is_in_tool_call = False
+    """As its framework sees it. A provider may hold an argument back until it is whole."""
+
+    def heard(self, size: int) -> None:
+        gap, first = self.terms.token_gap, self.terms.first_token
+        may_pause = self.is_between_parts or self.is_in_tool_call
+        limit = max(gap, first, key=self.seconds) if may_pause else gap
+        if size:
+            self.set_limit(limit)
+            self.progress()
+        elif may_pause:
+            self.change_limit(limit)
+
+
+class ModelWatch(Watch):
+    call: ModelCall
+    provider: str | None = None
+    """Its URL or its name, for the price."""
+    job: Job | None = None
+
+    def __init__(self, place: Place, model: object, prompt: object) -> None:
+        self.model = model if isinstance(model, str) else "unknown"
+        call = place.scope
+        if isinstance(call, ModelCall) and call.is_entered:
+            call.set_limit(place.terms.first_token)
+        else:
+            call = ModelCall(place, "model", place.terms.first_token)
+        if isinstance(model, str):
+            call.name = f"model {model}"
+        super().__init__(place, call)
+        self.usage = Usage()
+        self.said = 0
+        """The size of the reply so far."""
+        self.has_begun = False
+        """The model has taken the prompt, even if it has said nothing."""
+        self._prompt = prompt
+        self._payers_before = call.payers
+
+    def heard(self, delta: object, is_tool_call: bool | None = None) -> None:
+        """`is_tool_call` is None if it does not say."""
+        size = characters(delta)
+        if is_tool_call is not None and (size or is_tool_call):
+            self.call.is_in_tool_call = is_tool_call
+        self.said += size
+        self.call.heard(size)
+
+    def ended(self, error: BaseException | None) -> None:
+        if self.call.payers == self._payers_before:
+            self.call.payers += 1
+            self.pay(error)
+
+    def pay(self, error: BaseException | None) -> None:
+        terms, prompt, completion = self.place.terms, self.usage.prompt, self.usage.completion
+        has_begun = self.has_begun or self.said
+        # A call that read a stream may have moved to another session.
+        scope = open_scope(self.call)
+        if not terms.spend or scope is NOWHERE or not (has_begun or prompt or completion):
+            return
+        budgets = [run.options.budget for run in scope.run.lineage() if run.options.budget]
+        if error is None and prompt is None and completion is None:
+            report(
+                ("usage", self.model),
+                f"A call to model {self.model!r} reported no usage, so its tokens were estimated"
+                " from its text. For a Chat Completions stream, pass"
+                " stream_options={'include_usage': True}.",
+                log=bool(budgets),
+            )
+        if has_begun:
+            prompt = prompt or _tokens(characters(self._prompt))
+            completion = completion or _tokens(self.said)
+        usage = replace(self.usage, prompt=prompt, completion=completion)
+        # An abort that landed in the price list's code would lose the charge.
+        with _Shielded(scope):
+            cost = cost_of(usage, self.model, self.provider, terms)
+        if cost is None and any(each.usd is not None for each in budgets):
+            report(
+                ("price", self.model),
+                f"Model {self.model!r} has no price, so its calls do not count against a budget in"
+                f" dollars. Pass prices={{{self.model!r}: Price(...)}} to instrument().",
+            )
+        amounts = Amounts.checked(None, prompt, completion, cost)
+        if self.job is not None:
+            amounts = self.job.still_due(amounts)
+        if error is None:
+            spend(scope, amounts)
+        else:
+            # In clean-up or a finaliser an abort would be lost.
+            with _Shielded(scope):
+                spend(scope, amounts)
+
+
+class _Shielded:
+    """Holds an abort back, and leaves it to the keeper to deliver."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._runs = list(scope.run.lineage())
+
+    def __enter__(self) -> None:
+        for run in self._runs:
+            run.shields[self] = None
+
+    def __exit__(self, *_: object) -> None:
+        lower_shield(self, self._runs)
+
+
+def _tokens(size: int) -> int:
+    return -(-size // _CHARACTERS_A_TOKEN)

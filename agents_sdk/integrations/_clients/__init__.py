@@ -1,0 +1,1 @@
+"""The model clients and MCP, with the formats of their replies."""

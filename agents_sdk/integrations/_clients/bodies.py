@@ -1,0 +1,141 @@
+"""Follows a response that is still open, by the bytes on their way to the client.
+
+So every helper above them is covered, and an event counts even if the client then drops it.
+"""
+
+import asyncio
+import inspect
+import time
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from agents_sdk._abort.release import Release, add_release
+from agents_sdk._util.callback_threads import rest
+from agents_sdk.integrations._calls.blind_spots import Excused
+from agents_sdk.integrations._calls.content import field
+from agents_sdk.integrations._calls.hooks import Integration
+from agents_sdk.integrations._calls.watches import AfterWatch, Watch
+from agents_sdk.integrations._calls.wrappers import (
+    Function,
+    around_async_items,
+    around_items,
+    diverted,
+    watched_anywhere,
+)
+from agents_sdk.integrations._clients.events import EVENT_BYTES_MAX, Events
+from agents_sdk.integrations._clients.replies import ReplyWatch
+
+_POLL_SECONDS = 0.005
+
+RESPONSES = Integration("the HTTP client", [])
+"""Wraps the responses' class. Anything put on a response itself would be pickled with it."""
+_bodies: weakref.WeakKeyDictionary[Any, "Body"] = weakref.WeakKeyDictionary()
+
+
+class Body(Watch):
+    """Takes the call over from the request. It lasts as long as the response, held weakly."""
+
+    def __init__(
+        self, request: ReplyWatch, response: Any, wants_events: bool, is_async: bool
+    ) -> None:
+        super().__init__(request.place, request.call)
+        self.owns_call = False
+        self._request = request
+        self._response = weakref.ref(response)
+        self._reader: Callable[[], object] = lambda: None
+        self._is_over = False
+        kind = response.headers.get("content-type", "text/")
+        is_events = "event-stream" in kind or (wants_events and "json" not in kind)
+        self._events = Events() if is_events else None
+        self._json = bytearray() if "json" in kind else None
+        request.has_begun = is_events
+        request.call.payers += is_events or self._json is not None
+        _tap(response, self)
+        self._release = Release(
+            self._disconnect_async if is_async else self._disconnect,
+            asyncio._get_running_loop(),
+            lambda: self._response() is None,
+        )
+        add_release(self.place.scope.run, self._release)
+
+    def read(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+        relay = around_async_items if inspect.isasyncgenfunction(original) else around_items
+        generator = relay(original, lambda *_, **__: self)(*args, **kwargs)
+        generator.__name__, generator.__qualname__ = original.__name__, original.__qualname__
+        self._reader = weakref.ref(generator)
+        return generator
+
+    @property
+    def _is_reading(self) -> bool:
+        return any(field(self._reader(), each) for each in ("gi_running", "ag_running"))
+
+    def closed(self, _: object) -> None:
+        with suppress(ValueError):
+            self.place.scope.run.releases.remove(self._release)
+        # During a read the response closes itself, maybe before its last bytes are handed on.
+        if not self._is_reading:
+            with Excused(self.place.integration):
+                self.ended(GeneratorExit())
+
+    def saw(self, item: bytes) -> None:
+        request = self._request
+        if self._events is not None:
+            for data in self._events.feed(item):
+                request.read_event(data)
+            if request.reply.is_complete:
+                self.ended(None)
+            return
+        request.call.heard(len(item.strip()))
+        if self._json is not None and len(self._json) < EVENT_BYTES_MAX:
+            self._json += item
+
+    def ended(self, error: BaseException | None) -> None:
+        if self._is_over:
+            return
+        self._is_over, request = True, self._request
+        try:
+            if self._json:
+                request.read_json(self._json)
+                self._json.clear()
+            request.settle(error)
+        finally:
+            if request.is_outermost:
+                request.call.close(failed=not isinstance(error, GeneratorExit | None))
+
+    def _disconnect(self, limit: float) -> None:
+        """Closing a socket under a blocked read is unsafe, and the abort is ending that read."""
+        give_up_at = time.monotonic() + limit
+        while self._is_reading and time.monotonic() < give_up_at:
+            rest(_POLL_SECONDS)
+        if not self._is_reading and (response := self._response()) is not None:
+            response.close()
+
+    async def _disconnect_async(self, limit: float) -> None:
+        """A task that is reading closes it as it is cancelled."""
+        if not self._is_reading and (response := self._response()) is not None:
+            await response.aclose()
+
+
+def _reading(original: Function, response: Any, /, *args: Any, **kwargs: Any) -> Function | None:
+    body = _bodies.get(response)
+    return None if body is None else partial(body.read, original, response, *args, **kwargs)
+
+
+def _closing(response: Any) -> Watch | None:
+    body = _bodies.get(response)
+    return body and AfterWatch(body.place, body.closed)
+
+
+_READ, _CLOSE = diverted(RESPONSES.name, _reading), watched_anywhere(RESPONSES.name, _closing)
+_WRAPS = {"iter_bytes": _READ, "aiter_bytes": _READ, "close": _CLOSE, "aclose": _CLOSE}
+
+
+def _tap(response: Any, body: Body) -> None:
+    """Its class is found here, since a client may be given either of two HTTP libraries."""
+    base = [each for each in type(response).__mro__ if "iter_bytes" in vars(each)][-1]
+    for name, wrap in _WRAPS.items():
+        RESPONSES.patch(base, name, wrap)
+    _bodies[response] = body

@@ -1,0 +1,54 @@
+"""The `openai` client."""
+
+from typing import Any
+
+from agents_sdk.integrations._calls.calls import Place
+from agents_sdk.integrations._calls.content import characters
+from agents_sdk.integrations._calls.hooks import Hook, Integration, Library
+from agents_sdk.integrations._calls.watches import AfterWatch, ToolWatch, Watch
+from agents_sdk.integrations._calls.wrappers import watched
+from agents_sdk.integrations._clients.replies import Reply
+from agents_sdk.integrations._clients.requests import client_hooks
+
+_NAME = "openai"
+_RUNNERS = "openai.lib.responses_tool_runner"
+_SOCKETS = {
+    "openai.resources.realtime.realtime": "RealtimeConnection",
+    "openai.resources.responses.responses": "ResponsesConnection",
+}
+
+
+def _tool(place: Place, runner: Any, run: Any, call: Any) -> Watch:
+    return ToolWatch(place, call.name, call.arguments, lambda result: result["output"])
+
+
+def _message(place: Place, connection: Any) -> Watch:
+    """A socket outlives its replies and may rightly be quiet, so it is progress but no step."""
+
+    def hear(data: bytes) -> None:
+        if characters(Reply(is_known=True).read_event(data)):
+            place.scope.run.session.touch()
+
+    return AfterWatch(place, hear)
+
+
+_HOOKS = {
+    "openai": client_hooks(_NAME),
+    _RUNNERS: [
+        Hook(
+            f"{_RUNNERS}:{kind}ResponsesToolRunner._execute_function",
+            watched(_NAME, _tool),
+            "tools",
+            since="3.31.0",
+        )
+        for kind in ("", "Async")
+    ],
+    **{
+        module: [
+            Hook(f"{module}:{kind}{name}.recv_bytes", watched(_NAME, _message), "WebSocket events")
+            for kind in ("", "Async")
+        ]
+        for module, name in _SOCKETS.items()
+    },
+}
+OPENAI = Integration(_NAME, [Library("openai", "3.0.0", _HOOKS)])

@@ -1,0 +1,1 @@
+"""The agent frameworks, and how each one's stored history is mended after an abort."""

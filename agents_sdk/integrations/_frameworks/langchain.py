@@ -1,0 +1,232 @@
+"""LangChain's models and tools, and LangGraph's nodes.
+
+Callbacks would not do: a step must enclose its call, so that what runs in the call finds it.
+"""
+
+import sys
+from collections import deque
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from agents_sdk._model.run import Run
+from agents_sdk.integrations._frameworks import langgraph_history as history
+from agents_sdk.integrations._calls.calls import Call, Pause, Place, await_human
+from agents_sdk.integrations._calls.content import characters, field, held, items
+from agents_sdk.integrations._calls.hooks import Hook, Integration, Library
+from agents_sdk.integrations._calls.pauses import sleep_hook, tenacity_hook
+from agents_sdk.integrations._calls.usage import Usage
+from agents_sdk.integrations._calls.watches import (
+    UNRECORDED,
+    ModelCall,
+    ModelWatch,
+    ToolWatch,
+    Watch,
+    watch_for_human,
+)
+from agents_sdk.integrations._calls.wrappers import Start, watched
+
+_NAME = "langchain"
+_GRAPHS_MAX = 64
+_TIMEOUTS = "timeout", "request_timeout", "default_request_timeout"
+_ID_VALUES_MAX = 300
+
+_interrupted: WeakKeyDictionary[Run, deque[object]] = WeakKeyDictionary()
+
+
+def _signals() -> tuple[type[BaseException], ...]:
+    """LangGraph raises its interrupts and hand-offs."""
+    signal = getattr(sys.modules.get("langgraph.errors"), "GraphBubbleUp", None)
+    return (signal,) if signal else ()
+
+
+class _Model(ModelWatch):
+    def __init__(self, place: Place, model: Any, /, *args: Any, **kwargs: Any) -> None:
+        timeouts = filter(None, (vars(model).get(each) for each in _TIMEOUTS))
+        names = (vars(model).get(each) for each in ("model_name", "model", "model_id"))
+        name = next((each for each in names if isinstance(each, str)), type(model).__name__)
+        super().__init__(place, name, args[0] if args else kwargs.get("input"))
+        self.call.allow(next(timeouts, None))
+        self.provider = type(model).__module__.partition(".")[0].removeprefix("langchain_")
+
+    def saw(self, item: Any) -> None:
+        if isinstance(item, dict):
+            self.heard(
+                item.get("delta"), "tool_call" in str(field(item, "delta", "fields", "type"))
+            )
+        else:
+            self.heard(item, bool(field(item, "tool_call_chunks")))
+        self._add(field(item, "usage_metadata") or field(item, "usage"))
+
+    def ended(self, error: BaseException | None) -> None:
+        generations = items(self.result, "generations")
+        usage = field(generations[0], "message", "usage_metadata") if generations else None
+        # That is how an answer from the cache is marked.
+        if field(usage, "total_cost") != 0:
+            self.said += characters(generations)
+            self._add(usage or field(self.result, "llm_output", "token_usage"))
+        super().ended(error)
+
+    def _add(self, usage: Any) -> None:
+        if usage:
+            self.usage = self.usage.plus(Usage.read(usage))
+
+
+def _token(place: Place, manager: Any, token: Any = None, *_: Any, **details: Any) -> None:
+    """A model may stream inside a plain call, and then only its callbacks tell."""
+    if isinstance(place.scope, ModelCall):
+        size = characters([token, chunk := details.get("chunk")])
+        if (is_tool_call := bool(field(chunk, "message", "tool_call_chunks"))) or size:
+            place.scope.is_in_tool_call = is_tool_call
+        place.scope.heard(size)
+
+
+def _rate_limit(place: Place, *_: Any, **__: Any) -> Watch:
+    return Watch(place, Pause(place, "rate limit"))
+
+
+def _tool(place: Place, tool: Any, /, tool_input: Any, *_: Any, **__: Any) -> Watch:
+    # What is injected holds the call's id and the graph's growing state.
+    arguments = tool._filter_injected_args(tool_input) if type(tool_input) is dict else tool_input
+    return ToolWatch(place, tool.name, arguments, _outcome, _signals())
+
+
+def _outcome(result: Any) -> object:
+    if type(result) is getattr(sys.modules.get("langgraph.types"), "Command", None):
+        if result.goto or result.graph:
+            return UNRECORDED
+        result = result.update
+    return _without_ids(result, [_ID_VALUES_MAX])
+
+
+def _without_ids(thing: Any, left: list[int]) -> object:
+    """Opens only plain containers, and only while `left` lasts. The digest takes the rest as is."""
+    kind = type(thing)
+    if issubclass(kind, sys.modules["langchain_core.messages"].BaseMessage):
+        return _without_ids(held(thing, "content"), left), held(thing, "artifact")
+    if (kind is not dict and kind is not list) or len(thing) > left[0]:
+        return thing
+    left[0] -= len(thing)
+    if kind is list:
+        return [_without_ids(each, left) for each in thing]
+    if any(type(key) is not str for key in thing):
+        return thing
+    # A content block gets a random id.
+    is_made_up = type(id := thing.get("id")) is str and id.startswith("lc_")
+    left_out = "tool_call_id", "id" if is_made_up else None
+    return {key: _without_ids(each, left) for key, each in thing.items() if key not in left_out}
+
+
+class _Node(Watch):
+    """A stream tells of an interrupt before its graph ends, and its reader may ask right then."""
+
+    call: Call
+
+    def __init__(self, place: Place, task: Any) -> None:
+        self._graph_run = task.config["callbacks"].parent_run_id
+        super().__init__(place, Call(place, f"node {task.name}"), _signals())
+        history.node_began(self.call)
+
+    def ended(self, error: BaseException | None) -> None:
+        history.node_ended(self.call)
+        run = self.place.scope.run
+        if isinstance(error, sys.modules["langgraph.errors"].GraphInterrupt):
+            _interrupted.setdefault(run, deque(maxlen=_GRAPHS_MAX)).append(self._graph_run)
+        # Also a node that ran beside it, whose progress has ended the wait.
+        if self._graph_run in list(_interrupted.get(run, ())):
+            await_human(self.place)
+
+
+def _node(place: Place, task: Any, *_: Any, **__: Any) -> Watch | None:
+    return None if task.name == "__start__" else _Node(place, task)
+
+
+def _graph_exit(place: Place, *_: Any, **__: Any) -> Watch:
+    """The outermost graph swallows an interrupt, and returns it as its result."""
+    return watch_for_human(place, bool)
+
+
+def _hooks(owner: str, start: Start, sees: str, *names: str) -> list[Hook]:
+    return [Hook(f"{owner}{name}", watched(_NAME, start), sees) for name in names]
+
+
+_CHAT = "langchain_core.language_models.chat_models"
+_LLMS = "langchain_core.language_models.llms"
+_CALLBACKS = "langchain_core.callbacks.manager"
+_LIMITERS = "langchain_core.rate_limiters"
+_TOOLS = "langchain_core.tools.base"
+_RETRY = "langchain_core.runnables.retry"
+_CORE = {
+    "langchain_core": [],
+    _CHAT: [
+        *_hooks(f"{_CHAT}:BaseChatModel.", _Model, "model calls", "stream", "astream"),
+        *_hooks(
+            f"{_CHAT}:BaseChatModel._",
+            _Model,
+            "model calls",
+            "generate_with_cache",
+            "agenerate_with_cache",
+        ),
+        *_hooks(
+            f"{_CHAT}:BaseChatModel._", _Model, "model calls", "iter_v2_events", "aiter_v2_events"
+        ),
+    ],
+    _LLMS: [
+        *_hooks(f"{_LLMS}:BaseLLM.", _Model, "model calls", "stream", "astream"),
+        *_hooks(f"{_LLMS}:BaseLLM._", _Model, "model calls", "generate_helper", "agenerate_helper"),
+        tenacity_hook(_NAME, f"{_LLMS}:retry"),
+    ],
+    _RETRY: [
+        tenacity_hook(_NAME, f"{_RETRY}:RunnableRetry._{kind}_retrying")
+        for kind in ("sync", "async")
+    ],
+    _CALLBACKS: [
+        *_hooks(f"{_CALLBACKS}:CallbackManagerForLLMRun.", _token, "tokens", "on_llm_new_token"),
+        *_hooks(
+            f"{_CALLBACKS}:AsyncCallbackManagerForLLMRun.", _token, "tokens", "on_llm_new_token"
+        ),
+    ],
+    _LIMITERS: _hooks(
+        f"{_LIMITERS}:InMemoryRateLimiter.", _rate_limit, "rate limiters", "acquire", "aacquire"
+    ),
+    _TOOLS: _hooks(f"{_TOOLS}:BaseTool.", _tool, "tools", "run", "arun"),
+}
+_PREGEL, _MENDED = "langgraph.pregel", "aborted tool calls"
+_GRAPH = {
+    "langgraph.constants": [],
+    _PREGEL: [
+        *_hooks(f"{_PREGEL}._runner:", _node, "nodes", "run_with_retry", "arun_with_retry"),
+        *_hooks(f"{_PREGEL}._loop:PregelLoop.", _graph_exit, "interrupts", "_suppress_interrupt"),
+        *_hooks(f"{_PREGEL}:Pregel.", partial(history.graph_run, False), _MENDED, "stream"),
+        *_hooks(f"{_PREGEL}:Pregel.", partial(history.graph_run, True), _MENDED, "astream"),
+        sleep_hook(_NAME, f"{_PREGEL}._retry:time", "run_with_retry"),
+        sleep_hook(_NAME, f"{_PREGEL}._retry:asyncio", "arun_with_retry"),
+    ],
+}
+_PREBUILT = {
+    "langgraph.prebuilt": _hooks(
+        "langgraph.prebuilt:ToolNode.", history.tool_result, _MENDED, "_run_one", "_arun_one"
+    )
+}
+
+
+def _retry_middleware(kind: str, since: str = "") -> dict[str, list[Hook]]:
+    module, owner = f"langchain.agents.middleware.{kind}_retry", f"{kind.title()}RetryMiddleware"
+    return {
+        module: [
+            sleep_hook(_NAME, f"{module}:time", f"{owner}.wrap_{kind}_call", since=since),
+            sleep_hook(_NAME, f"{module}:asyncio", f"{owner}.awrap_{kind}_call", since=since),
+        ]
+    }
+
+
+_AGENTS = {"langchain": [], **_retry_middleware("tool"), **_retry_middleware("model", "1.1.0")}
+LANGCHAIN = Integration(
+    _NAME,
+    [
+        Library("langchain-core", "1.6.10", _CORE),
+        Library("langgraph", "1.0.0", _GRAPH),
+        Library("langgraph-prebuilt", "1.0.1", _PREBUILT),
+        Library("langchain", "1.0.0", _AGENTS),
+    ],
+)

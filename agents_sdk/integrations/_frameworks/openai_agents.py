@@ -1,0 +1,134 @@
+"""OpenAI Agents. Its tracing would not do: that may be off, and it sees no tokens."""
+
+import asyncio
+import functools
+from contextlib import suppress
+from typing import Any
+
+from agents_sdk._abort.release import Release, add_release
+from agents_sdk.integrations._frameworks import openai_agents_history as history
+from agents_sdk.integrations._calls.calls import Place, await_human
+from agents_sdk.integrations._calls.content import characters, field
+from agents_sdk.integrations._calls.hooks import Hook, Integration, Library
+from agents_sdk.integrations._calls.pauses import pause_hook, sleep_hook
+from agents_sdk.integrations._calls.usage import Usage
+from agents_sdk.integrations._calls.watches import (
+    AfterWatch,
+    ModelWatch,
+    ToolWatch,
+    Watch,
+    saw_tool,
+    watch_for_human,
+)
+from agents_sdk.integrations._calls.wrappers import watched
+from agents_sdk.integrations._clients.replies import TOOL_CALL_DELTAS
+
+_NAME = "openai-agents"
+_ACTIONS = {
+    "ApplyPatchAction": "apply_patch_tool",
+    "ComputerAction": "computer_tool",
+    "CustomToolAction": "custom_tool",
+    "LocalShellAction": "local_shell_tool",
+    "ShellAction": "shell_tool",
+}
+
+
+class _Model(ModelWatch):
+    def __init__(self, place: Place, model: Any, /, *args: Any, **kwargs: Any) -> None:
+        name = field(model, "model")
+        prompt = [*args[:2], kwargs.get("system_instructions"), kwargs.get("input")]
+        super().__init__(place, name if isinstance(name, str) else type(model).__name__, prompt)
+        history.model_called(model, kwargs.get("conversation_id"))
+
+    def saw(self, item: Any) -> None:
+        self.heard(vars(item).get("delta"), vars(item).get("type") in TOOL_CALL_DELTAS)
+        self._read_usage(vars(item).get("response"))
+
+    def ended(self, error: BaseException | None) -> None:
+        self.said += characters(field(self.result, "output"))
+        self._read_usage(self.result)
+        super().ended(error)
+
+    def _read_usage(self, response: Any) -> None:
+        if usage := field(response, "usage"):
+            self.usage = Usage.read(usage)
+
+
+def _function(place: Place, *, function_tool: Any, arguments: str, **_: Any) -> Watch:
+    return ToolWatch(place, function_tool.name, arguments, lambda result: result.output)
+
+
+def _action(place: Place, kind: type, **options: Any) -> Watch:
+    run = options.get("call") or options["action"]
+    arguments = [field(run.tool_call, each) for each in ("action", "actions", "operation", "input")]
+    tool = getattr(run, _ACTIONS[kind.__name__])
+    return ToolWatch(place, tool.name, arguments, lambda result: field(result, "output"))
+
+
+def _run(place: Place, *_: Any, **__: Any) -> Watch:
+    return watch_for_human(place, lambda result: result.interruptions)
+
+
+def _run_streamed(place: Place, *_: Any, **__: Any) -> Watch:
+    return AfterWatch(place, functools.partial(_own, place))
+
+
+def _own(place: Place, result: Any) -> None:
+    """The run goes on in a task of its own, whether or not anyone reads its events."""
+    run, task = place.scope.run, result.run_loop_task
+
+    async def cancel(limit: float) -> None:
+        result.cancel()
+        await asyncio.wait([task], timeout=limit)
+
+    def done(_: object) -> None:
+        with suppress(ValueError):
+            run.releases.remove(release)
+        if result.interruptions:
+            await_human(place)
+
+    add_release(run, release := Release(cancel, task.get_loop(), task.done))
+    task.add_done_callback(done)
+
+
+_INTERNAL = "agents.run_internal"
+_TURNS, _MENDED = f"{_INTERNAL}.turn_resolution", "aborted tool calls"
+_HOOKS = [
+    Hook("agents:Model.get_response", watched(_NAME, _Model), "model calls", in_subclasses=True),
+    Hook("agents:Model.stream_response", watched(_NAME, _Model), "model calls", in_subclasses=True),
+    Hook(
+        f"{_INTERNAL}.tool_execution:_invoke_function_tool_with_metadata",
+        watched(_NAME, _function),
+        "tools",
+    ),
+    *(
+        Hook(f"{_INTERNAL}.tool_actions:{each}.execute", watched(_NAME, _action), "tools")
+        for each in _ACTIONS
+    ),
+    Hook("agents.run:AgentRunner.run", watched(_NAME, _run), "interruptions"),
+    Hook("agents.run:AgentRunner.run_streamed", watched(_NAME, _run_streamed), "streamed runs"),
+    Hook(f"{_TURNS}:execute_handoffs", watched(_NAME, saw_tool), "hand-offs"),
+    Hook("agents.run:AgentRunner.run", watched(_NAME, history.AgentRun), _MENDED),
+    Hook("agents.run:start_streaming", watched(_NAME, history.AgentRun), _MENDED),
+    Hook(f"{_TURNS}:execute_tools_and_side_effects", watched(_NAME, history.tools_run), _MENDED),
+    Hook(
+        f"{_TURNS}:resolve_interrupted_turn",
+        watched(_NAME, history.tools_run),
+        _MENDED,
+        in_importers=True,
+    ),
+    Hook(
+        f"{_INTERNAL}.tool_execution:_invoke_function_tool_with_metadata",
+        watched(_NAME, history.tool_result),
+        _MENDED,
+    ),
+    pause_hook(_NAME, f"{_INTERNAL}.model_retry:_sleep_for_retry"),
+]
+_MCP, _SANDBOX = "agents.mcp.server", "agents.sandbox.util.retry"
+_MCP_RETRIES = "_MCPServerWithClientSession._run_with_retries", "MCPServerStreamableHttp.call_tool"
+_MODULES = {
+    "agents": _HOOKS,
+    _MCP: [sleep_hook(_NAME, f"{_MCP}:asyncio", *_MCP_RETRIES)],
+    _SANDBOX: [sleep_hook(_NAME, f"{_SANDBOX}:asyncio", "retry_async")],
+}
+OPENAI_AGENTS = Integration(_NAME, [Library("openai-agents", "0.21.0", _MODULES)])

@@ -1,0 +1,1 @@
+"""Asking a person, and waiting for the answer."""

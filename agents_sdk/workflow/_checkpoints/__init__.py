@@ -1,0 +1,1 @@
+"""Stages whose results are stored, and the store that keeps them."""
