@@ -154,7 +154,9 @@ class Watchdog:
         from agents_sdk.integrations import _switch
         from agents_sdk.integrations._calls import options
 
-        terms = options.Terms.checked(first_token, token_gap, tool, tools, human, prices, spend)
+        terms = options.CallOptions.checked(
+            first_token, token_gap, tool, tools, human, prices, spend
+        )
         _switch.turn_on(self._instrumented, names, terms)
 
     def uninstrument(self, *names: str) -> None:

@@ -1,17 +1,19 @@
-"""The edge of an aborted block, where whatever is unwinding becomes `SessionAborted`."""
+"""The exit of an aborted block, where whatever is unwinding becomes `SessionAborted`."""
 
 import asyncio
 import concurrent.futures
 import inspect
-import sys
 from contextlib import suppress
 from types import FrameType
 
-from agents_sdk._abort.at_progress import CANCEL_MESSAGE, Stop
 from agents_sdk._errors import Abort, SessionAborted
-from agents_sdk._model.run import Run, Task, running_task
+from agents_sdk._model.abort import CANCEL_MESSAGE, Stop
+from agents_sdk._model.run import Run
+from agents_sdk._model.strands import Task, running_task
 from agents_sdk._model.work import Child
 from agents_sdk._runtime import bytecode, generators
+from agents_sdk._runtime.frames import frame_at
+from agents_sdk._runtime.tasks import has_cancel_pending, running_loop
 
 _CHAIN_MAX = 100
 
@@ -35,7 +37,7 @@ def outcome(run: Run, stop: Stop, error: BaseException | None) -> BaseException:
     if _enclosed_by_abort(run, task):
         return error if isinstance(error, asyncio.CancelledError | Abort) else Abort()
 
-    aborted = stop.error(run)
+    aborted = stop.error(run.options.id)
     aborted.__cause__ = error
     return aborted
 
@@ -45,9 +47,9 @@ def _enclosed_by_abort(run: Run, task: Task | None) -> bool:
     return any(
         outer.stop is not None
         and not outer.closed
-        and not outer.shields
+        and not outer.abort.shields
         and not outer.suspended
-        and outer.root.strand == (task or run.thread)
+        and outer.root.strand == (task or run.block.thread)
         for outer in run.lineage()
     )
 
@@ -59,7 +61,7 @@ def _foreign_cancel(
 
     The count alone cannot tell: before Python 3.13, a TaskGroup whose child fails leaves it high.
     """
-    at_entry = run.cancelling_at_entry if task is run.task else 0
+    at_entry = run.block.cancelling_at_entry if task is run.block.task else 0
     if task.cancelling() <= at_entry:
         return None
     came_after_ours = task.cancelling() > stop.cancelling_before.get(task, task.cancelling())
@@ -74,13 +76,13 @@ def _foreign_cancel(
 
 
 def _has_things_to_end(run: Run, stop: Stop) -> bool:
-    children = (each for each in run.waited_for if isinstance(each, Child))
-    return bool(run.releases) or stop.ends_children or any(children)
+    children = (each for each in run.owned.waited_for if isinstance(each, Child))
+    return bool(run.abort.releases) or stop.ends_children or any(children)
 
 
 def wait_for_releases(run: Run, stop: Stop) -> None:
     """So that `except SessionAborted` finds things released. A loop's thread must not wait."""
-    if _has_things_to_end(run, stop) and asyncio._get_running_loop() is None:
+    if _has_things_to_end(run, stop) and running_loop() is None:
         concurrent.futures.wait([stop.released], stop.grace)
 
 
@@ -90,14 +92,14 @@ async def settle(run: Run, stop: Stop, leaving: BaseException) -> None:
     if (
         task is not None
         and isinstance(leaving, SessionAborted)
-        and getattr(task, "_must_cancel", False)
-        and task.cancelling() <= run.cancelling_at_entry
+        and has_cancel_pending(task)
+        and task.cancelling() <= run.block.cancelling_at_entry
     ):
         with suppress(asyncio.CancelledError):
             await asyncio.sleep(0)
     if _has_things_to_end(run, stop) and isinstance(leaving, SessionAborted | Abort):
         await asyncio.wait([asyncio.wrap_future(stop.released)], timeout=stop.grace)
-    if task is not None and task is stop.unwinder and _only_catches(sys._getframe(1)):
+    if task is not None and task is stop.unwinder and _only_catches(frame_at(1)):
         # The block has let go of everything, and its error is kept for the reader's next read.
         stop.waits_for_reader, stop.unwinder = True, None
         await generators.yield_from_exit()

@@ -2,12 +2,13 @@
 
 import asyncio
 
-from agents_sdk._abort.at_progress import CANCEL_MESSAGE, Stop
 from agents_sdk._inspect.claims import Claims
-from agents_sdk._runtime.frames import await_chain
-from agents_sdk._model.run import Run, Task
+from agents_sdk._model.abort import CANCEL_MESSAGE, Stop
+from agents_sdk._model.run import Run
+from agents_sdk._model.strands import Task
 from agents_sdk._model.work import Job
 from agents_sdk._runtime import futures
+from agents_sdk._runtime.frames import await_chain
 
 _AWAITS_MAX = 100
 
@@ -33,7 +34,7 @@ class Canceller:
         run, stop = self._run, self._stop
         self.asked_at = None
         now = run.clock()
-        if run.shields or not stop.due(task, now):
+        if run.abort.shields or not stop.due(task, now):
             return
         if inside_block and not (run.is_in_block and self._is_in_block(task)):
             return
@@ -63,7 +64,7 @@ class Canceller:
         return False
 
     def _is_in_block(self, task: Task) -> bool:
-        generator = self._run.generator
+        generator = self._run.block.generator
         return generator is None or generator in await_chain(task)
 
 

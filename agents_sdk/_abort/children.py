@@ -10,7 +10,7 @@ from agents_sdk._inspect.census import Census
 from agents_sdk._model.work import Child
 from agents_sdk._runtime import descriptors, processes
 from agents_sdk._runtime.processes import Process, is_alive
-from agents_sdk._util.callback_threads import Errands
+from agents_sdk._util.callback_threads import CallbackThreads
 
 
 class Family:
@@ -27,9 +27,9 @@ class Family:
         self.members += _orphans(child, census)
         self._ending: Future[None] | None = None
 
-    def end(self, errands: Errands, limit: float) -> None:
+    def end(self, callbacks: CallbackThreads, limit: float) -> None:
         if self._ending is None or self._ending.done():
-            self._ending = errands.call(partial(self._end, limit), None, limit)
+            self._ending = callbacks.call(partial(self._end, limit), None, limit)
 
     def _end(self, limit: float) -> None:
         end_process(self._pid, self._leads_group, self._is_running, limit, self.members)
@@ -37,7 +37,7 @@ class Family:
         handles = self.child.handles()
         if not any(isinstance(each, asyncio.subprocess.Process) for each in handles):
             for handle in handles:
-                getattr(getattr(handle, "_popen", handle), "poll", int)()
+                getattr(processes.launcher_of(handle), "poll", int)()
 
     def _is_running(self) -> bool:
         return not self.child.is_over()

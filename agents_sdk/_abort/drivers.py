@@ -12,9 +12,9 @@ from functools import partial
 from types import BuiltinMethodType, FrameType
 from typing import Any, Literal, NamedTuple
 
-from agents_sdk._runtime.frames import locals_of, module_of, origin
 from agents_sdk._inspect.worker import Worker
 from agents_sdk._runtime import bytecode
+from agents_sdk._runtime.frames import locals_of, module_of, origin
 
 _CLIENT_FRAMES_MAX = 12
 _HTTP2_CANCEL = 8

@@ -6,20 +6,22 @@ import math
 from typing import cast
 
 from agents_sdk._abort import main_thread, process_jobs
-from agents_sdk._abort.at_progress import Stop
 from agents_sdk._abort.cancel import Canceller
 from agents_sdk._abort.children import Family
 from agents_sdk._abort.parked import ParkedGenerator
 from agents_sdk._abort.release import Releaser
 from agents_sdk._abort.threads import LANDING_SECONDS, ThreadStopper
 from agents_sdk._inspect import tasks
-from agents_sdk._runtime import frames
 from agents_sdk._inspect.census import Census
 from agents_sdk._inspect.claims import Claims
 from agents_sdk._inspect.worker import Worker
-from agents_sdk._model.run import Run, Scope, Strand, Task
+from agents_sdk._model.abort import Stop
+from agents_sdk._model.run import Run, Scope
+from agents_sdk._model.strands import Strand, Task
 from agents_sdk._model.work import Child, Job, Started, Work, tasks_of
-from agents_sdk._util.callback_threads import Errands
+from agents_sdk._runtime import frames
+from agents_sdk._runtime.tasks import thread_of
+from agents_sdk._util.callback_threads import CallbackThreads
 
 # A loop that has not run our callback for this long is blocked, not just busy.
 _LOOP_PATIENCE_SECONDS = 0.04
@@ -34,15 +36,15 @@ class Ladder:
     which shows what is its own."""
 
     def __init__(
-        self, run: Run, stop: Stop, census: Census, errands: Errands, interrupt: bool
+        self, run: Run, stop: Stop, census: Census, callbacks: CallbackThreads, interrupt: bool
     ) -> None:
         self._run = run
         self._stop = stop
         self._census = census
-        self._errands = errands
+        self._callbacks = callbacks
         self._may_interrupt = interrupt
-        self._releaser = Releaser(run, stop, errands)
-        self._parked = ParkedGenerator(run, stop, census, errands)
+        self._releaser = Releaser(run, stop, callbacks)
+        self._parked = ParkedGenerator(run, stop, census, callbacks)
         self._cancellers: dict[Task, Canceller] = {}
         self._stoppers: dict[Strand, ThreadStopper] = {}
         self._families: dict[Child, Family] = {}
@@ -52,7 +54,7 @@ class Ladder:
         self._survey_at = self._signal_at = -math.inf
         self._first_seen: dict[Started, float] = {}
         """For work that the clean-up started, which has its time."""
-        stop.older_tasks = {id(run.task), *map(id, tasks_of(run))}
+        stop.older_tasks = {id(run.block.task), *map(id, tasks_of(run))}
         self._was_closed = self._has_complained = False
         self._tokens: set[str] = set()
         self.claims = Claims(run, census)
@@ -65,7 +67,7 @@ class Ladder:
         """Takes the next steps, and returns when to come back."""
         run, stop = self._run, self._stop
         was_closed = run.closed
-        if now >= self._survey_at or run.shields or was_closed != self._was_closed:
+        if now >= self._survey_at or run.abort.shields or was_closed != self._was_closed:
             self._survey(now)
         self._was_closed = was_closed
         found = self._census.threads_of(run, with_children=True)
@@ -73,12 +75,12 @@ class Ladder:
         stop.threads = {each.strand for each in self.threads if each.block}
         live = self.claims.live()
         released = False
-        if run.shields:
+        if run.abort.shields:
             self._began = now
         else:
             # The block first, so that it hears of the abort before it hears of its work's end.
             if task := self._census.task_in_block(run):
-                self._stop_task(task, run.thread, now, inside_block=True)
+                self._stop_task(task, run.block.thread, now, inside_block=True)
             self._parked.advance(now)
             for thread in sorted(self.threads, key=lambda each: each.block is not run.root):
                 if thread.block or (thread.work and self._is_due(thread.work, now)):
@@ -95,7 +97,7 @@ class Ladder:
             stop.released.set_result(None)
         is_quiet = not self.threads and not live and not self._parked.is_unwinding
         self.finished = was_closed and released and is_quiet and not self._cleans_up(now)
-        if self.finished and (run.work or run.tasks):
+        if self.finished and (run.owned):
             self._survey(now)
             self.finished = not self.claims.live()
         age = now - self._began
@@ -133,7 +135,7 @@ class Ladder:
 
     def _cleans_up(self, now: float) -> bool:
         """A client may send its cancel from a new task, which nobody waits for."""
-        if not self._run.tasks or now >= self._began + self._stop.cleanup:
+        if not self._run.owned.tasks or now >= self._began + self._stop.cleanup:
             return False
         left = (each for each in self.claims.left() if not isinstance(each, Work))
         return not all(self._is_due(each, now) for each in left)
@@ -144,7 +146,7 @@ class Ladder:
             if isinstance(each, Job) and each.strand is None:
                 self._stop_job(each, may_signal)
             elif not isinstance(each, Work) and self._has_waited_for_waiter(each, now):
-                ident = getattr(each.get_loop(), "_thread_id", None) or self._run.thread
+                ident = thread_of(each.get_loop()) or self._run.block.thread
                 self._stop_task(each, ident, now, inside_block=False)
         if may_signal:
             self._signal_at = now + _SIGNAL_EVERY_SECONDS
@@ -166,16 +168,16 @@ class Ladder:
         """One that is still queued, or is in another process."""
         if not job.is_dropped and (future := job.future) is not None:
             # Not on this thread: a future's callbacks are the user's code.
-            self._errands.submit(future.cancel)
+            self._callbacks.submit(future.cancel)
         job.is_dropped = True
         if job.token is not None and may_signal and self._may_interrupt:
             self._tokens.add(job.token)
-            process_jobs.interrupt(job.token, job.executor, self._stop.error(self._run))
+            process_jobs.interrupt(job.token, job.executor, self._stop.error(self._run.options.id))
 
     def _end_children(self, now: float) -> None:
         for child, family in self._families.items():
             if not family.is_over() and self._is_due(child, now):
-                family.end(self._errands, self._stop.cleanup)
+                family.end(self._callbacks, self._stop.cleanup)
 
     def _was_told(self, thread: Worker) -> bool:
         strands = thread.strand, self._inner_tasks.get(thread.strand)
@@ -204,13 +206,13 @@ class Ladder:
         blocker = asyncio.current_task(task.get_loop())
         if asked_at is None or blocker is None:
             return
-        if blocker is not task and (run.generator or tasks.scope_of(blocker).run is not run):
+        if blocker is not task and (run.block.generator or tasks.scope_of(blocker).run is not run):
             return
         self._blockers[ident] = blocker
         thread = self._census.thread(ident)
         if blocker is not seen_before or now - asked_at < _LOOP_PATIENCE_SECONDS or thread is None:
             return
-        entry = run.generator or next(iter(frames.await_chain(blocker)), None)
+        entry = run.block.generator or next(iter(frames.await_chain(blocker)), None)
         if entry in thread.frames:
             self._interrupt(thread, blocker, run.root if inside_block else None, now)
 
@@ -218,11 +220,13 @@ class Ladder:
         # Throwing into a greenlet is as gentle as cancelling a task.
         if (self._may_interrupt or thread.greenlet) and thread.frames:
             if thread.strand not in self._stoppers:
-                self._stoppers[thread.strand] = ThreadStopper(self._run, self._stop, self._errands)
+                self._stoppers[thread.strand] = ThreadStopper(
+                    self._run, self._stop, self._callbacks
+                )
             try:
                 self._stoppers[thread.strand].interrupt(thread, strand, block, now)
             except Exception as error:  # The rest of the work must still be stopped.
                 if not self._has_complained:
                     self._has_complained = True
                     message = "Session Watchdog could not interrupt a thread. Please report it."
-                    self._errands.log(logging.ERROR, message, error)
+                    self._callbacks.log(logging.ERROR, message, error)

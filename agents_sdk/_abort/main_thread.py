@@ -6,10 +6,11 @@ from collections.abc import Callable
 from types import FrameType
 from typing import NamedTuple
 
-from agents_sdk._abort.at_progress import Stop
-from agents_sdk._runtime.safe_points import may_interrupt
 from agents_sdk._errors import Abort
-from agents_sdk._model.run import Run, Strand, running_strand
+from agents_sdk._model.abort import Stop
+from agents_sdk._model.run import Run
+from agents_sdk._model.strands import Strand, running_strand
+from agents_sdk._runtime.safe_points import may_interrupt
 
 # Ignored by default, so one that comes late, or after an `exec`, harms nothing.
 SIGNAL = getattr(signal, "SIGURG", None)
@@ -35,7 +36,7 @@ def _handle(signum: int, frame: FrameType | None) -> None:
             frame is not None
             and strand == running_strand()
             and run.is_in_block
-            and not (run.shields or run.suspended)
+            and not (run.abort.shields or run.suspended)
             and stop.due(strand, now)
             and may_interrupt(frame, parked=frame is parked_in)
         ):

@@ -13,31 +13,31 @@ from contextvars import Context
 from functools import partial
 from typing import Any
 
-from agents_sdk._abort.at_progress import CANCEL_MESSAGE, Stop
 from agents_sdk._abort.ending import shut_down
 from agents_sdk._errors import Abort
 from agents_sdk._inspect.census import Census
 from agents_sdk._inspect.readers import Reader, reader_of
+from agents_sdk._model.abort import CANCEL_MESSAGE, Stop
 from agents_sdk._model.run import Run
 from agents_sdk._runtime import generators
-from agents_sdk._util.callback_threads import THREAD_PREFIX, Errands, rest
+from agents_sdk._util.callback_threads import THREAD_PREFIX, CallbackThreads, rest
 
 _HOLD_SECONDS = 0.1
 _HOLD_SECONDS_MAX = 2.0
 
 
 class ParkedGenerator:
-    def __init__(self, run: Run, stop: Stop, census: Census, errands: Errands) -> None:
+    def __init__(self, run: Run, stop: Stop, census: Census, callbacks: CallbackThreads) -> None:
         self._run = run
         self._stop = stop
         self._census = census
-        self._errands = errands
+        self._callbacks = callbacks
         self._unwind_at: float | None = None
         self._is_cut = False
         self.is_unwinding = False
 
     def advance(self, now: float) -> None:
-        run, frame = self._run, self._run.generator
+        run, frame = self._run, self._run.block.generator
         if frame is None or self.is_unwinding or not run.is_in_block or not run.suspended:
             return
         if self._unwind_at is not None and now < self._unwind_at:
@@ -55,7 +55,7 @@ class ParkedGenerator:
         self._unwind_at, self.is_unwinding = now + self._stop.cleanup, True
         if inspect.isasyncgen(generator):
             unwind = partial(self._unwind_on_loop, generator, reader)
-            done = self._errands.call(unwind, run.loop, 2 * self._stop.grace)
+            done = self._callbacks.call(unwind, run.block.loop, 2 * self._stop.grace)
             done.add_done_callback(lambda _: self._unwound())
         else:
             name = f"{THREAD_PREFIX}-generator"

@@ -3,45 +3,23 @@
 import asyncio
 import os
 import reprlib
-from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from agents_sdk._abort.at_progress import Stop
 from agents_sdk._abort.ending import end_process, leads_group, shut_down
+from agents_sdk._model.abort import RELEASES_MAX, Release, Stop
 from agents_sdk._model.run import Run
-from agents_sdk._util.callback_threads import Errands
-
-RELEASES_MAX = 10_000
-_PRUNE_EVERY = 64
-
-
-@dataclass(frozen=True, eq=False)
-class Release:
-    act: Callable[[float], object]
-    """Takes its time limit. What it returns is awaited, on `loop`, if it can be."""
-    loop: asyncio.AbstractEventLoop | None = None
-    is_over: Callable[[], bool] = lambda: False
+from agents_sdk._util.callback_threads import CallbackThreads
 
 
 def add_release(run: Run, release: Release) -> None:
-    releases = run.releases
-    # A long session owns one thing after another, and must not keep them all.
-    if run.stop is None and releases and len(releases) % _PRUNE_EVERY == 0:
-        for each in [each for each in releases[-2 * _PRUNE_EVERY :] if each.is_over()]:
-            with suppress(ValueError):
-                releases.remove(each)
-    if len(releases) >= RELEASES_MAX and run.stop is None:
-        releases[:] = [each for each in releases if not each.is_over()]
-    if len(releases) >= RELEASES_MAX:
+    if not run.abort.add_release(release):
         raise ValueError(
             f"Session {run.options.id!r} already has {RELEASES_MAX} things to release on abort."
             " Register one callback that releases many, or use child sessions."
         )
-    releases.append(release)
 
 
 def release_of(thing: Any) -> Release:
@@ -98,10 +76,10 @@ def _exists(target: int) -> bool:
 class Releaser:
     """Works through a run's releases, last first, giving each its time limit."""
 
-    def __init__(self, run: Run, stop: Stop, errands: Errands) -> None:
+    def __init__(self, run: Run, stop: Stop, callbacks: CallbackThreads) -> None:
         self._run = run
         self._stop = stop
-        self._errands = errands
+        self._callbacks = callbacks
         self._started: set[Release] = set()
         self._running: tuple[Future[None], float] | None = None
 
@@ -113,12 +91,14 @@ class Releaser:
             if not done.done() and now < give_up_at:
                 return False
             self._running = None
-        waiting = (each for each in reversed(list(run.releases)) if each not in self._started)
+        waiting = (each for each in reversed(list(run.abort.releases)) if each not in self._started)
         release = next(waiting, None)
         if release is None:
             return True
         self._started.add(release)
-        done = self._errands.call(partial(release.act, limit), release.loop or run.loop, limit)
+        done = self._callbacks.call(
+            partial(release.act, limit), release.loop or run.block.loop, limit
+        )
         done.add_done_callback(lambda _: run.call_keeper())
         self._running = done, now + limit
         return False

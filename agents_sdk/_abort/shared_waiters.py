@@ -3,9 +3,10 @@
 import threading
 from collections.abc import Callable
 
-from agents_sdk._runtime.frames import locals_of
 from agents_sdk._inspect.worker import Worker
 from agents_sdk._runtime import call_site
+from agents_sdk._runtime.frames import locals_of
+from agents_sdk._runtime.threads import waiters_of
 
 
 def hooked_wait(thread: Worker) -> call_site.Wait | None:
@@ -26,7 +27,7 @@ def wake_from_condition(thread: Worker, arm: Callable[[], bool]) -> None:
     condition, waiter = names.get("self"), names.get("waiter")
     if isinstance(condition, threading.Condition) and waiter and condition.acquire(False):
         try:
-            waiters = vars(condition)["_waiters"]
+            waiters = waiters_of(condition)
             # One that has been notified already is about to move on by itself.
             if waiter in waiters and arm():
                 waiters.remove(waiter)

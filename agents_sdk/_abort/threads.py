@@ -1,6 +1,5 @@
 """Raises the abort in one thread or greenlet, by the gentlest means that works where it stands."""
 
-import sys
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,16 +7,16 @@ from functools import partial
 from types import FrameType
 
 from agents_sdk._abort import inject, main_thread, shared_waiters
-from agents_sdk._abort.at_progress import Stop
 from agents_sdk._abort.drivers import RemoteCall, remote_call
-from agents_sdk._runtime.safe_points import is_condition_wait, may_interrupt, takes_lock
 from agents_sdk._abort.unblock import fails_when_ended, unblock
 from agents_sdk._errors import Abort
-from agents_sdk._runtime import frames
 from agents_sdk._inspect.worker import Worker
-from agents_sdk._model.run import Run, Scope, Strand
-from agents_sdk._runtime import bytecode, greenlets
-from agents_sdk._util.callback_threads import Errands
+from agents_sdk._model.abort import Stop
+from agents_sdk._model.run import Run, Scope
+from agents_sdk._model.strands import Strand
+from agents_sdk._runtime import bytecode, frames, greenlets
+from agents_sdk._runtime.safe_points import is_condition_wait, may_interrupt, takes_lock
+from agents_sdk._util.callback_threads import CallbackThreads
 
 # An armed exception that has not landed in this time is waiting for a call to return.
 LANDING_SECONDS = 0.02
@@ -47,10 +46,10 @@ class _Cancel:
 
 
 class ThreadStopper:
-    def __init__(self, run: Run, stop: Stop, errands: Errands) -> None:
+    def __init__(self, run: Run, stop: Stop, callbacks: CallbackThreads) -> None:
         self._run = run
         self._stop = stop
-        self._errands = errands
+        self._callbacks = callbacks
         self._seen: _Sighting | None = None
         self._cancel: _Cancel | None = None
         self._handled: object = None
@@ -97,7 +96,7 @@ class ThreadStopper:
         if is_condition_wait(thread.frames[-1]):
             shared_waiters.wake_from_condition(thread, arm)
             return
-        is_gated = strand in (thread.strand, run.task) if block else thread.work is not None
+        is_gated = strand in (thread.strand, run.block.task) if block else thread.work is not None
         seen.will_fail |= not is_gated and fails_when_ended(thread)
         if seen.will_fail:
             # Its own error will unwind it. Ours would land in whatever handles that one.
@@ -144,7 +143,7 @@ class ThreadStopper:
         if cancel is not None and not (cancel.sent.done() and now >= cancel.again_at):
             return True
         if cancel is None:
-            self._handled = _error_handled_by(thread)
+            self._handled = frames.error_handled_by(thread.thread)
         # A second time, the code may have swallowed the client's error and called again.
         arms = call.ends_with == "return" or (
             call.ends_with == "error" and (cancel is not None or not _cleans_up_first(thread))
@@ -153,7 +152,7 @@ class ThreadStopper:
             is_safe = may_interrupt(thread.frames[-1], parked)
             if not (is_safe and inject.arm(thread, self._run, stop, strand, block)):
                 return True
-        sent = self._errands.call(partial(_quietly, call), None, stop.cleanup)
+        sent = self._callbacks.call(partial(_quietly, call), None, stop.cleanup)
         began = cancel.began if cancel else now
         self._cancel = _Cancel(began, sent, now + max(_CANCEL_EVERY_SECONDS, now - began))
         return True
@@ -167,7 +166,7 @@ class ThreadStopper:
             is_open = block is None or not block.closed
             is_there = is_open and (run.is_in_block if block is run.root else True)
             is_there &= work is None or not work.is_over()
-            if not is_there or run.shields or not stop.due(strand, now := run.clock()):
+            if not is_there or run.abort.shields or not stop.due(strand, now := run.clock()):
                 return False
             if may_interrupt(top, parked=True):
                 stop.told[strand] = now
@@ -193,15 +192,9 @@ def _cleans_up_first(thread: Worker) -> bool:
     return False
 
 
-def _error_handled_by(thread: Worker) -> object:
-    with frames.collector_paused():
-        found: object = sys._current_exceptions().get(thread.thread)
-    return found[1] if isinstance(found, tuple) else found
-
-
 def _handles_an_error(thread: Worker) -> bool:
-    return _error_handled_by(thread) is not None
+    return frames.error_handled_by(thread.thread) is not None
 
 
 def _handles_new_error(thread: Worker, before: object) -> bool:
-    return _error_handled_by(thread) not in (None, before)
+    return frames.error_handled_by(thread.thread) not in (None, before)

@@ -9,7 +9,6 @@ import logging
 import math
 import os
 import queue
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -19,16 +18,18 @@ from types import TracebackType
 from typing import Self, TypeVar
 
 from agents_sdk._abort import block_exit, main_thread
-from agents_sdk._abort.at_progress import Stop
 from agents_sdk._abort.inject import gated_method
 from agents_sdk._abort.ladder import Ladder
 from agents_sdk._errors import Abort
 from agents_sdk._inspect.census import Census
 from agents_sdk._inspect.waiting import awaited_when_raised, is_callers_leaving
-from agents_sdk._model.run import NOWHERE, Holder, Options, Run, current, running_task
+from agents_sdk._model.abort import Stop
+from agents_sdk._model.run import NOWHERE, Holder, Options, Run, current
+from agents_sdk._model.strands import running_task
 from agents_sdk._model.work import Owner, carried
+from agents_sdk._runtime.frames import frame_at
 from agents_sdk._runtime.greenlets import running_thread
-from agents_sdk._util.callback_threads import THREAD_PREFIX, Errands
+from agents_sdk._util.callback_threads import THREAD_PREFIX, CallbackThreads
 
 _T = TypeVar("_T")
 
@@ -49,14 +50,14 @@ def call_within(seconds: float, call: Callable[[], _T], sessions: Iterable[Run] 
     Nothing is ever raised in the SDK's own frames, so `call` must go through `invoke`.
     """
     main_thread.take_signal()
-    with _Alarm(seconds, list(sessions)):
+    with _TimedCall(seconds, list(sessions)):
         return call()
 
 
 def call_until(is_late: Callable[[], bool], call: Callable[[], _T]) -> _T:
     """As `call_within`, for a call whose time runs out when `is_late` says so."""
     main_thread.take_signal()
-    with _Alarm(_ASK_EVERY_SECONDS, [], is_late):
+    with _TimedCall(_ASK_EVERY_SECONDS, [], is_late):
         return call()
 
 
@@ -64,18 +65,19 @@ class AwaitedCall:
     """Notes what an async call starts. A cancel ends the call itself, but not its jobs."""
 
     def __enter__(self) -> Self:
-        self._alarm = alarm = _Alarm(0, [])
+        self._alarm = alarm = _TimedCall(0, [])
         alarm.open()
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._alarm.run.close_unsettled()
         self._alarm.close()
 
     def stop_its_work(self, timeout: BaseException) -> None:
         run = self._alarm.run
-        if (run.work or run.tasks) and (cancel := timeout.__cause__) is not None:
-            run.waited_for = awaited_when_raised(run, cancel)
-            run.has_left, run.was_abandoned = True, is_callers_leaving(cancel)
+        if (run.owned) and (cancel := timeout.__cause__) is not None:
+            run.owned.note_broken_wait(awaited_when_raised(run, cancel), is_callers_leaving(cancel))
+            run.block.leave()
             _timer.add(self._alarm)
 
 
@@ -83,37 +85,34 @@ def is_timing() -> bool:
     return bool(_timer.alarms)
 
 
-class _Alarm:
+class _TimedCall:
     def __init__(
         self, seconds: float, sessions: list[Run], is_late: Callable[[], bool] = lambda: True
     ) -> None:
         self.is_late = is_late
         self._timer = _timer
         self._sessions = sessions
-        self.run = run = Run(_timer.holder, _OPTIONS)
-        run.is_timed_call, run.thread, run.task = True, running_thread(), running_task()
-        run.root.strand = run.task or run.thread
-        run.root.began = run.clock()
+        self.run = run = Run(_timer.holder, _OPTIONS, "timed call")
+        run.block.enter(running_thread(), running_task())
+        run.open(run.block.task or run.block.thread)
         self.due_at = run.root.began + seconds
         self.ladder: Ladder | None = None
         self.forget_at = math.inf
 
     def open(self) -> None:
         run = self.run
-        run.root.closed = run.closed = False
         outer, self._scope = carried.get(), current.get()
-        self._shields = {shield for each in self._sessions for shield in list(each.shields)}
+        self._shields = {shield for each in self._sessions for shield in list(each.abort.shields)}
         scope, runs = (outer.scope, outer.runs) if outer else (NOWHERE, ())
         self._token = carried.set(Owner(scope, (*runs, run)))
 
     def close(self) -> None:
-        self.run.root.closed = self.run.closed = True
         self.run.root.frame = None
         with suppress(ValueError):  # A coroutine may be finalised in another context.
             carried.reset(self._token)
 
     def __enter__(self) -> None:
-        self.run.root.frame = sys._getframe(1)
+        self.run.root.frame = frame_at(1)
         self.open()
         self._timer.add(self)
 
@@ -122,18 +121,18 @@ class _Alarm:
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
         run = self.run
-        if run.fate is not None and error is not None:
-            run.waited_for = awaited_when_raised(run, error)
-        stop = None if run.closed else run.settle(None)
+        if run.abort.fate is not None and error is not None:
+            run.owned.note_broken_wait(awaited_when_raised(run, error))
+        stop = run.close()
         self.close()
         if stop is None:
             self._timer.alarms.pop(self, None)
             return
         self._close_what_was_skipped()
         block_exit.wait_for_releases(run, stop)
-        if run.task is not None:
-            for _cancel in range(stop.cancels.pop(run.task, 0)):
-                run.task.uncancel()
+        if run.block.task is not None:
+            for _cancel in range(stop.cancels.pop(run.block.task, 0)):
+                run.block.task.uncancel()
         if not _may_be_ours(error):
             return
         if self._is_wanted_elsewhere():
@@ -156,9 +155,9 @@ class _Alarm:
         if current.get().closed:
             current.set(self._scope)
         for session in self._sessions:
-            for shield in list(session.shields):
+            for shield in list(session.abort.shields):
                 if shield not in self._shields and getattr(shield, "strand", None) == strand:
-                    session.shields.pop(shield, None)
+                    session.abort.lower_shield(shield)
                     session.call_keeper()
 
     def _is_wanted_elsewhere(self) -> bool:
@@ -170,7 +169,7 @@ class _Alarm:
         around = [each.run for each in list(self._timer.alarms) if not each.run.closed]
         return any(
             run.stop is not None
-            and not run.shields
+            and not run.abort.shields
             and run.stop.told.get(root.strand or 0, -math.inf) >= root.began
             for run in (*self._sessions, *around)
         )
@@ -190,15 +189,15 @@ class _Timer:
     def __init__(self) -> None:
         self.holder = Holder(time.monotonic, lambda: None)
         self.holder.closed = True
-        self.alarms: dict[_Alarm, None] = {}
-        self._errands = Errands()
+        self.alarms: dict[_TimedCall, None] = {}
+        self._callbacks = CallbackThreads()
         self._census = Census()
         self._bell: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._lock = threading.RLock()
         self._is_running = self._has_complained = False
         self._wakes_at = math.inf
 
-    def add(self, alarm: _Alarm) -> None:
+    def add(self, alarm: _TimedCall) -> None:
         # Listed before the waking time is read: the thread then sees the alarm, or we ring.
         self.alarms[alarm] = None
         with self._lock:
@@ -232,7 +231,7 @@ class _Timer:
                         self._is_running = False
                         return
 
-    def _tend(self, alarm: _Alarm, now: float) -> float:
+    def _tend(self, alarm: _TimedCall, now: float) -> float:
         """Returns when to come back."""
         if now < alarm.due_at:
             return alarm.due_at
@@ -242,11 +241,11 @@ class _Timer:
                 alarm.due_at = now + _ASK_EVERY_SECONDS
                 return alarm.due_at
             stop = Stop("timeout", None, None, "", _GRACE_SECONDS)
-            ladder = Ladder(run, stop, self._census, self._errands, interrupt=True)
-            if run.settle(stop) is not stop:
+            ladder = Ladder(run, stop, self._census, self._callbacks, interrupt=True)
+            if run.mark(stop) is not stop:
                 self.alarms.pop(alarm, None)
                 return math.inf
-            run.stop, alarm.ladder = stop, ladder
+            alarm.ladder = ladder
         try:
             again_at = alarm.ladder.climb(now)
         except Exception as error:
@@ -264,7 +263,7 @@ class _Timer:
         if not self._has_complained:
             self._has_complained = True
             message = "Session Watchdog could not interrupt a call that is late. Please report it."
-            self._errands.log(logging.ERROR, message, error)
+            self._callbacks.log(logging.ERROR, message, error)
 
 
 _timer = _Timer()
@@ -274,7 +273,7 @@ def _after_fork() -> None:
     """The thread is gone, and a call that was under way is the parent's to time."""
     global _timer
     for alarm in list(_timer.alarms):
-        alarm.run.root.closed = alarm.run.closed = True
+        alarm.run.close_unsettled()
     _timer = _Timer()
 
 

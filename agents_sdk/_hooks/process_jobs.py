@@ -13,6 +13,7 @@ from agents_sdk._errors import Abort
 from agents_sdk._hooks.threads import aborted_error, queue, run_job
 from agents_sdk._model.owner import NOBODY, new_work
 from agents_sdk._model.work import Batch, Job, carried
+from agents_sdk._runtime import pools
 from agents_sdk._runtime.call_site import invoke
 from agents_sdk._runtime.patches import Function
 from agents_sdk._util.callback_threads import rest
@@ -73,11 +74,11 @@ def pool_request(turn_on: TurnOn, original: Function) -> Function:
         else:
             batch.token = os.urandom(16).hex()
             call = functools.partial(_in_worker, turn_on, batch.token, func)
-        before, batch.executor = set(self._cache), self
+        before, batch.executor = set(pools.open_requests(self)), self
         result = original(self, call, *args, **kwargs)
         # `imap` may hide its request in a generator.
-        request = getattr(result, "_job", None)
-        batch.requests = set(self._cache) - before if request is None else {request}
+        request = pools.request_of(result)
+        batch.requests = set(pools.open_requests(self)) - before if request is None else {request}
         batch.record()
         return result
 

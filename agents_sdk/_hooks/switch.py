@@ -13,7 +13,7 @@ from functools import partial
 
 from agents_sdk._hooks import children, process_jobs, tasks, threads, waits
 from agents_sdk._model.work import running
-from agents_sdk._runtime import imports
+from agents_sdk._runtime import imports, pools
 from agents_sdk._runtime.patches import Patches, Wrap
 
 TIMED_CALLS = object()
@@ -44,10 +44,7 @@ _ONCE_IMPORTED: list[tuple[str, str, Wrap]] = [
     ("concurrent.futures.process:ProcessPoolExecutor", "submit", _submit),
     ("gevent.subprocess:Popen", "__init__", children.with_pid),
     ("gevent.threadpool:ThreadPool", "spawn", threads.gevent_pool_spawn),
-    ("multiprocessing.pool:Pool", "apply_async", _pool_request),
-    ("multiprocessing.pool:Pool", "_map_async", _pool_request),
-    ("multiprocessing.pool:Pool", "imap", _pool_request),
-    ("multiprocessing.pool:Pool", "imap_unordered", _pool_request),
+    *(("multiprocessing.pool:Pool", name, _pool_request) for name in pools.POOL_REQUESTS),
     ("multiprocessing.process:BaseProcess", "start", children.with_pid),
     ("uvloop:Loop", "create_task", tasks.create_task),
 ]

@@ -1,8 +1,6 @@
 """Tasks, on asyncio's loops and on uvloop's."""
 
-import asyncio
 import functools
-import weakref
 from typing import Any
 
 from agents_sdk._model.generators import open_generators
@@ -10,8 +8,7 @@ from agents_sdk._model.owner import calling_owner, carried_owner
 from agents_sdk._model.run import NOWHERE, current_scope
 from agents_sdk._model.work import Owner, carried
 from agents_sdk._runtime.patches import Function
-
-_reference = weakref.ref
+from agents_sdk._runtime.tasks import running_loop
 
 
 def create_task(create: Function) -> Function:
@@ -23,8 +20,7 @@ def create_task(create: Function) -> Function:
                 return create(self, coro, **options) if options else create(self, coro)
             if scope.run.parent is None and not (scope.closed or "context" in options):
                 task = create(self, coro, **options) if options else create(self, coro)
-                tasks = scope.run.tasks
-                tasks[_reference(task, tasks.pop)] = None
+                scope.run.owned.add_task(task)
                 return task
         return _create_for_owner(create, self, coro, options)
 
@@ -36,7 +32,7 @@ def _create_for_owner(create: Function, loop: Any, coro: Any, options: dict[str,
     scope, runs = calling_owner()
     context = options.get("context")
     # The context may be older than the scope: a `Runner` keeps one, and a generator loses its own.
-    may_lack_scope = scope.run is not in_context.run or asyncio._get_running_loop() is None
+    may_lack_scope = scope.run is not in_context.run or running_loop() is None
     if runs and context is not None and may_lack_scope:
         try:
             context.run(carried.set, Owner(scope, runs))
@@ -44,5 +40,5 @@ def _create_for_owner(create: Function, loop: Any, coro: Any, options: dict[str,
             carried.set(Owner(scope, runs))
     task = create(loop, coro, **options)
     for run in runs:
-        run.tasks[_reference(task, run.tasks.pop)] = None
+        run.owned.add_task(task)
     return task

@@ -1,7 +1,6 @@
 """Threads, greenlets and the jobs of thread pools."""
 
 import functools
-import sys
 import threading
 import weakref
 from collections.abc import Sequence
@@ -12,21 +11,21 @@ from agents_sdk._model.generators import open_generators
 from agents_sdk._model.owner import NOBODY, carried_owner, new_work
 from agents_sdk._model.run import NOWHERE, Run, current_scope
 from agents_sdk._model.work import Job, Pool, Thread, Work, carried, running
-from agents_sdk._runtime import greenlets
+from agents_sdk._runtime import greenlets, pools
 from agents_sdk._runtime.call_site import invoke
+from agents_sdk._runtime.frames import frame_at
 from agents_sdk._runtime.greenlets import running_thread
 from agents_sdk._runtime.patches import Function
+from agents_sdk._runtime.threads import module_run_by
 from agents_sdk._util.callback_threads import THREAD_PREFIX
 
 # Their threads serve a pool, a queue or a loop, and only happen to start in a session.
 _SERVING_MODULES = ("anyio._backends.", "asyncio.", "concurrent.", "multiprocessing.queues")
-_HAS_INTERPRETERS = sys.version_info >= (3, 14)
-_frame = sys._getframe
 
 
 def run_work(work: Work, function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     token = carried.set(work)
-    work.frame, work.strand = _frame(), (strand := running_thread())
+    work.frame, work.strand = frame_at(), (strand := running_thread())
     running[strand] = work
     try:
         if isinstance(work, Job):
@@ -59,7 +58,7 @@ def _block_has_heard(run: Run) -> bool:
 
 
 def aborted_error(work: Work) -> SessionAborted | None:
-    return next((run.stop.error(run) for run in work.runs if run.stop is not None), None)
+    return next((run.stop.error(run.options.id) for run in work.runs if run.stop is not None), None)
 
 
 def queue(job: Job, executor: object) -> None:
@@ -80,7 +79,7 @@ def thread_pool_submit(submit: Function) -> Function:
             return submit(self, fn, *args, **kwargs)
         job = new_work(Job)
         # Python 3.14's pool of interpreters pickles its jobs.
-        if job is None or (_HAS_INTERPRETERS and type(self).__name__ == "InterpreterPoolExecutor"):
+        if job is None or type(self).__name__ == "InterpreterPoolExecutor":
             return submit(self, fn, *args, **kwargs)
         queue(job, self)
         try:
@@ -124,10 +123,7 @@ def _run_quietly(job: Job, function: Function, /, *args: Any, **kwargs: Any) -> 
 def anyio_job(run_sync: Function) -> Function:
     async def recorded(job: Job, backend: Any, func: Function, *args: Any, **kwargs: Any) -> Any:
         limiter = kwargs.get("limiter") or (args[2:] and args[2])
-        # One that was made outside an event loop is a shell around the real one.
-        queue(
-            job, getattr(limiter, "_limiter", limiter) or backend.current_default_thread_limiter()
-        )
+        queue(job, pools.real_limiter(limiter) or backend.current_default_thread_limiter())
         try:
             return await run_sync(backend, functools.partial(run_job, job, func), *args, **kwargs)
         finally:
@@ -170,8 +166,7 @@ def thread_start(start: Function) -> Function:
 
 
 def _serves_everyone(thread: threading.Thread) -> bool:
-    code = getattr(thread, "_target", None) or type(thread)
-    module = str(getattr(code, "__module__", ""))
+    module = module_run_by(thread)
     return module.startswith(_SERVING_MODULES) or thread.name.startswith(THREAD_PREFIX)
 
 

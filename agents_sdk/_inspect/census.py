@@ -11,12 +11,13 @@ from dataclasses import replace
 from types import FrameType
 from typing import Generic, TypeVar
 
-from agents_sdk._runtime import frames as _frames
 from agents_sdk._inspect import tasks
 from agents_sdk._inspect.waiting import Links
 from agents_sdk._inspect.worker import Worker
-from agents_sdk._model.run import NOWHERE, Run, Scope, Strand, Task
-from agents_sdk._model.work import Job, tasks_of
+from agents_sdk._model.run import NOWHERE, Run, Scope
+from agents_sdk._model.strands import Strand, Task
+from agents_sdk._model.work import Job, tasks_of, work_of
+from agents_sdk._runtime import frames as _frames
 from agents_sdk._runtime import greenlets, pools, processes
 
 _T = TypeVar("_T")
@@ -95,14 +96,16 @@ class Census:
         return list(dict.fromkeys([*root, *own]))
 
     def task_in_block(self, run: Run) -> Task | None:
-        task = run.task
+        task = run.block.task
         if task is None or not run.is_in_block or run.suspended:
             return None
-        if run.generator is None or run.generator in self.task_worker(task).frames:
+        if run.block.generator is None or run.block.generator in self.task_worker(task).frames:
             return task
         # Each item of a generator may be fetched by another task.
         live = tasks.live_tasks(task.get_loop())
-        return next((each for each in live if run.generator in self.task_worker(each).frames), None)
+        return next(
+            (each for each in live if run.block.generator in self.task_worker(each).frames), None
+        )
 
     def task_worker(self, task: Task) -> Worker:
         frames = _frames.await_chain(task)
@@ -119,7 +122,7 @@ class Census:
         found: dict[Strand, Worker] = {}
         scopes = [each for each in list(run.scopes) if each.run is run]
         by_frame = {each.frame: each for each in scopes}
-        for work in list(run.work):
+        for work in work_of(run):
             ident, entry = work.strand, work.frame
             if ident is None or (not with_children and _is_anothers(work.scope, run)):
                 continue
@@ -129,7 +132,7 @@ class Census:
                 found[ident] = thread = _inside(thread, steps[-1] if steps else work.scope, entry)
                 thread.work = work
                 # A thread that may be shared works for the run while it is in one of its steps.
-                opened = (each for each in steps if run.is_program or not each.is_call)
+                opened = (each for each in steps if run.role == "program" or not each.is_call)
                 thread.block = None if isinstance(work, Job) else next(opened, None)
         for scope in scopes:
             ident = scope.strand if scope.guest and isinstance(scope.strand, int) else None
@@ -143,10 +146,10 @@ class Census:
         return list(found.values())
 
     def _thread_in_block(self, run: Run) -> Worker | None:
-        if not run.is_in_block or run.task is not None or run.suspended:
+        if not run.is_in_block or run.block.task is not None or run.suspended:
             return None
-        thread, entry = self.thread(run.thread), run.root.frame
-        if run.generator is not None:
+        thread, entry = self.thread(run.block.thread), run.root.frame
+        if run.block.generator is not None:
             # Each item of a generator may be fetched by another thread.
             candidates = [thread, *self.threads.get().values()]
             return next((each for each in candidates if each and entry in each.frames), None)
@@ -160,7 +163,7 @@ class Census:
         """Every live task and thread of the run, each with those that it waits for."""
         own_tasks = [self.task_worker(each) for each in self.tasks_of(run) if not each.done()]
         workers = [*own_tasks, *self.threads_of(run)]
-        if len(workers) > 1 or run.is_in_graph:
+        if len(workers) > 1 or run.limits.is_in_graph:
             links = Links(run)
             for worker in workers:
                 _, _, worker.awaits, worker.needs_all = links.of(worker)
@@ -175,7 +178,7 @@ def _is_anothers(scope: Scope, run: Run) -> bool:
     """Whether code in this scope is in some other session that is still open."""
     while scope is not NOWHERE and scope.run is not run:
         if not scope.run.closed and not run.within(scope.run):
-            return not run.is_timed_call
+            return run.role != "timed call"
         scope = scope.outer
     return False
 
@@ -213,7 +216,9 @@ def stuck_worker(run: Run, scope: Scope, workers: Collection[Worker]) -> Worker 
         return scope.frame in worker.frames or worker.strand == scope.strand
 
     by_strand = {each.strand: each for each in workers}
-    users = {w for w in workers if any(_frames.is_users(each, run.package) for each in w.frames)}
+    users = {
+        w for w in workers if any(_frames.is_users(each, run.block.package) for each in w.frames)
+    }
 
     def behind(waiters: list[Worker]) -> set[Worker]:
         found: set[Worker] = set()
@@ -240,10 +245,12 @@ def stuck_worker(run: Run, scope: Scope, workers: Collection[Worker]) -> Worker 
 
 
 def stuck_at(run: Run, scope: Scope, workers: Collection[Worker]) -> str | None:
-    if (generator := run.generator) is not None and run.suspended:
+    if (generator := run.block.generator) is not None and run.suspended:
         return _frames.place(generator)
     worker = stuck_worker(run, scope, workers)
     if worker is None or not worker.frames:
         return None
     shown = [each for each in worker.frames if _frames.origin(each.f_code.co_filename) != "sdk"]
-    return _frames.users_place(shown, run.package) or _frames.place((shown or worker.frames)[-1])
+    return _frames.users_place(shown, run.block.package) or _frames.place(
+        (shown or worker.frames)[-1]
+    )

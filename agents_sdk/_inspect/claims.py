@@ -8,8 +8,9 @@ from agents_sdk._inspect import tasks
 from agents_sdk._inspect.census import Census
 from agents_sdk._inspect.waiting import Links
 from agents_sdk._inspect.worker import Worker
-from agents_sdk._model.run import Run, Strand, Task, enclosing
-from agents_sdk._model.work import Child, Job, Started, Work, is_over, running, tasks_of
+from agents_sdk._model.run import Run, enclosing
+from agents_sdk._model.strands import Strand, Task
+from agents_sdk._model.work import Child, Job, Started, Work, is_over, running, tasks_of, work_of
 from agents_sdk._runtime import futures
 
 
@@ -31,7 +32,7 @@ class Claims:
 
     def survey(self) -> None:
         run, census = self._run, self._census
-        if self._has_surveyed and not (run.work or run.tasks or run.scopes or self.own):
+        if self._has_surveyed and not (run.owned or run.scopes or self.own):
             return
         self._has_surveyed = True
         links = Links(run)
@@ -48,8 +49,8 @@ class Claims:
                 elif (thread := threads.get(each.strand or 0)) and thread.work is each:
                     todo.append(thread)
 
-        self._claim(run.waited_for, None)
-        if run.has_left or run.failed:
+        self._claim(run.owned.waited_for, None)
+        if run.block.has_left or run.block.failed:
             self._claim((each for each in tasks_of(run) if _was_gathered_in_vain(each)), None)
         follow(self.live())
         while True:
@@ -68,14 +69,14 @@ class Claims:
 
     def is_own(self, task: Task) -> bool:
         """For a task that the run's own code turns out to await, even since the last survey."""
-        is_started_here = weakref.ref(task) in self._run.tasks or self._works_here(task)
+        is_started_here = weakref.ref(task) in self._run.owned.tasks or self._works_here(task)
         return task in self.own or (
             is_started_here and task not in self._shared and not self._serves_others(task)
         )
 
     def left(self) -> list[Started]:
         """What it started and did not claim, as far as that still runs."""
-        started: list[Started] = [*tasks_of(self._run), *list(self._run.work)]
+        started: list[Started] = [*tasks_of(self._run), *list(self._run.owned.work)]
         return [each for each in started if each not in self.own and not is_over(each)]
 
     def _blocks(self) -> Iterator[Worker]:
@@ -88,13 +89,15 @@ class Claims:
             elif run is not self._run:
                 yield from (each for each in self._census.threads_of(run) if each.block)
         # A timed call may be blocking code inside a task.
-        thread = self._census.thread(self._run.thread) if self._run.is_timed_call else None
-        if thread is not None and self._run.task is not None and self._run.is_in_block:
+        thread = (
+            self._census.thread(self._run.block.thread) if self._run.role == "timed call" else None
+        )
+        if thread is not None and self._run.block.task is not None and self._run.is_in_block:
             yield thread
 
     def reaches(self, child: Run) -> bool:
         """Not a session in a thread that may be shared, and that only happened to start here."""
-        return child.in_thread is None or child.in_thread in self.own
+        return child.owned.in_thread is None or child.owned.in_thread in self.own
 
     def _awaited_by(self, worker: Worker, links: Links) -> list[Started]:
         waiting = links.of(worker)
@@ -125,9 +128,9 @@ class Claims:
         if isinstance(started, Work):
             return started.other_session is not None and not started.other_session.closed
         inside = enclosing(tasks.scope_of(started)).run
-        if inside.task is started and not inside.within(run) and not run.within(inside):
+        if inside.block.task is started and not inside.within(run) and not run.within(inside):
             return True
-        return not run.is_timed_call and self.is_awaited_elsewhere(started)
+        return run.role != "timed call" and self.is_awaited_elsewhere(started)
 
     def is_awaited_elsewhere(self, future: asyncio.Future[object]) -> bool:
         """Whether a task outside this run awaits it too."""
@@ -140,24 +143,26 @@ class Claims:
 
     def _works_here(self, task: Task) -> bool:
         run = self._run
-        return task in self.own or task is run.task or tasks.scope_of(task).run.within(run)
+        return task in self.own or task is run.block.task or tasks.scope_of(task).run.within(run)
 
     def _jobs(self) -> Iterator[Job]:
         """All but those of a task or thread that is left, which go with it."""
         run = self._run
         self.handed_over = []
-        for job in list(run.work):
+        for job in work_of(run):
             if isinstance(job, Job) and not job.is_over():
                 starter = job.starter
                 if isinstance(starter, Work):
-                    stray: Started | None = starter if starter in run.work else None
+                    stray: Started | None = starter if starter in run.owned.work else None
                 else:
                     task = None if starter is None else starter()
-                    stray = task if task is not None and starter in run.tasks else None
+                    stray = task if task is not None and starter in run.owned.tasks else None
                 if stray is not None and stray not in self.own and not is_over(stray):
                     continue
-                is_unwanted = run.was_abandoned or stray in self.own or job in run.waited_for
-                if run.has_left and not (is_unwanted or _is_given_up(job)):
+                is_unwanted = (
+                    run.owned.was_abandoned or stray in self.own or job in run.owned.waited_for
+                )
+                if run.block.has_left and not (is_unwanted or _is_given_up(job)):
                     self.handed_over.append(job)
                 else:
                     yield job
@@ -169,7 +174,7 @@ class Claims:
             if isinstance(strand, int):
                 if isinstance(job := running.get(strand), Job) and self._run in job.runs:
                     yield job
-            elif strand is not None and strand is not self._run.task and not strand.done():
+            elif strand is not None and strand is not self._run.block.task and not strand.done():
                 yield strand
 
 

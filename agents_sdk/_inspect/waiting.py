@@ -14,12 +14,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FrameType
 from typing import NamedTuple, TypeGuard
 
-from agents_sdk._runtime.frames import await_chain, locals_of, module_of, origin
 from agents_sdk._inspect.tasks import scope_of
 from agents_sdk._inspect.worker import Worker
-from agents_sdk._model.run import Run, Strand, Task
-from agents_sdk._model.work import Child, Job, Started, Work, tasks_of
+from agents_sdk._model.run import Run
+from agents_sdk._model.strands import Strand, Task
+from agents_sdk._model.work import Child, Job, Started, Work, tasks_of, work_of
 from agents_sdk._runtime import bytecode, call_site, descriptors, futures, greenlets, processes
+from agents_sdk._runtime.frames import await_chain, locals_of, module_of, origin
+from agents_sdk._runtime.tasks import is_loops_frame, takes_first_result
 
 _ITEMS_MAX = 10_000
 _CAUSES_MAX = 5
@@ -51,7 +53,7 @@ class Links:
         for task in tasks_of(run)[:_ITEMS_MAX]:
             if not task.done():
                 self._add(task, [task, *_futures_served_by(task)])
-        for work in list(run.work)[:_ITEMS_MAX]:
+        for work in work_of(run)[:_ITEMS_MAX]:
             handles = work.handles()
             if isinstance(work, Child):
                 self._children.append(work)
@@ -103,9 +105,9 @@ class Links:
     def _was_made_here(self, task: object) -> TypeGuard[Task]:
         """`asyncio.Task(...)` passes no hook, but its context is from where it was made."""
         run = self._run
-        if not isinstance(task, asyncio.Task) or id(task) in self._behind or task is run.task:
+        if not isinstance(task, asyncio.Task) or id(task) in self._behind or task is run.block.task:
             return False
-        return run.generator is None and not task.done() and scope_of(task).run is run
+        return run.block.generator is None and not task.done() and scope_of(task).run is run
 
     def children_feeding(self, child: Child) -> list[Child]:
         """Those before it in a pipeline."""
@@ -148,7 +150,7 @@ class Links:
 
 def awaited_when_raised(run: Run, error: BaseException | None) -> list[Started]:
     """An exception's traceback still shows the wait that it broke."""
-    is_abort = run.fate is not None
+    is_abort = run.abort.fate is not None
     # One who gives up a read has not given up the child, which may serve others.
     links, found = Links(run, through_pipes=is_abort), []
     for _ in range(_CAUSES_MAX):
@@ -183,7 +185,7 @@ def _waiting_frames(frames: Sequence[FrameType]) -> Iterator[FrameType]:
         if whose == "sdk" and frame.f_code.co_name == "run_work":
             return  # Further out is the pool or the thread that runs this work.
         if whose == "stdlib" or module == call_site.__name__:
-            if frame.f_code.co_name in ("_run", "_run_once"):
+            if is_loops_frame(frame.f_code.co_name):
                 return  # Further out is the event loop.
             yield frame
         elif module.partition(".")[0] in _WAITING_PACKAGES:
@@ -231,7 +233,7 @@ def _strand_of(thing: object) -> Strand | None:
 
 
 def _takes_the_first(frame: FrameType) -> bool:
-    if frame.f_code.co_name in ("as_completed", "_wait_for_one"):
+    if takes_first_result(frame.f_code.co_name):
         return True
     mode = locals_of(frame).get("return_when")
     return type(mode) is str and mode == "FIRST_COMPLETED"

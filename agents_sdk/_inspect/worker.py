@@ -1,14 +1,15 @@
 """A task, thread or greenlet, as it was seen."""
 
-import threading
 from dataclasses import dataclass, field
 from types import FrameType
 
-from agents_sdk._runtime.frames import top_frames
-from agents_sdk._model.run import NOWHERE, Scope, Strand, Task
+from agents_sdk._model.run import NOWHERE, Scope
+from agents_sdk._model.strands import Strand, Task
 from agents_sdk._model.work import Work
 from agents_sdk._runtime import greenlets
+from agents_sdk._runtime.frames import top_frames
 from agents_sdk._runtime.syscalls import SystemCall, system_call
+from agents_sdk._runtime.threads import thread_object
 
 
 @dataclass(eq=False)
@@ -52,9 +53,3 @@ class Worker:
         """Whether the thread stands, even now, where it was seen."""
         top = self.frames[-1]
         return top_frames().get(self.thread) is top and top.f_lasti == self.instruction
-
-
-def thread_object(ident: int) -> threading.Thread | None:
-    # `threading.enumerate` takes a lock, which a hung thread may hold.
-    thread: threading.Thread | None = threading._active.get(ident)  # type: ignore[attr-defined]
-    return thread

@@ -6,7 +6,7 @@ import traceback
 from collections import deque
 from collections.abc import Callable, Hashable
 
-from agents_sdk._util.callback_threads import Errands
+from agents_sdk._util.callback_threads import CallbackThreads
 from agents_sdk.wire.connecting import gist
 
 LINES_A_MINUTE_MAX = 10
@@ -20,8 +20,8 @@ _BUG = "Session Watchdog hit an error of its own and carries on. Please report i
 class ErrorLog:
     """It takes no lock, since a signal handler may use it. A race at worst doubles a line."""
 
-    def __init__(self, errands: Errands, clock: Callable[[], float]) -> None:
-        self._errands = errands
+    def __init__(self, callbacks: CallbackThreads, clock: Callable[[], float]) -> None:
+        self._callbacks = callbacks
         self._clock = clock
         self._noted_at: dict[Hashable, float] = {}
         self._waiting: deque[tuple[int, str, BaseException | None]] = deque()
@@ -40,7 +40,7 @@ class ErrorLog:
         """Logs what waits, as far as the rate allows."""
         while self._waiting and (now := self._clock()) >= self._logged_at[0] + 60:
             self._logged_at.append(now)
-            self._errands.log(*self._waiting.popleft())
+            self._callbacks.log(*self._waiting.popleft())
 
     def _note(self, key: Hashable, level: int, message: str, error: BaseException | None) -> None:
         now = self._clock()

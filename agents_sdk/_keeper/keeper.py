@@ -22,7 +22,7 @@ from agents_sdk._keeper.obeying.commands import Commands
 from agents_sdk._keeper.obeying.incidents import Incidents
 from agents_sdk._keeper.settings import Settings
 from agents_sdk._model.run import Holder, Run
-from agents_sdk._util.callback_threads import Errands
+from agents_sdk._util.callback_threads import CallbackThreads
 from agents_sdk.wire import Json
 
 TURN_SECONDS = 0.04
@@ -36,11 +36,11 @@ _REPLY_SECONDS = 0.1
 
 class Keeper:
     def __init__(
-        self, holder: Holder, settings: Settings, errands: Errands, presence: Presence
+        self, holder: Holder, settings: Settings, callbacks: CallbackThreads, presence: Presence
     ) -> None:
         self._holder = holder
         self._settings = settings
-        self.errors = ErrorLog(errands, holder.clock)
+        self.errors = ErrorLog(callbacks, holder.clock)
         self._presence = presence
         holder.is_observed = presence.is_observed
         self._by_number: dict[int, Lease] = {}
@@ -52,8 +52,8 @@ class Keeper:
         self._pools = PoolWatches(holder, census)
         self._leases = Leases(outbox, self.freezes, census)
         self._waits = Waits(self._by_number, outbox, self.freezes, census)
-        self._warnings = Warnings(self._leases, outbox, census, errands)
-        self.incidents = Incidents(settings, self._by_number, outbox, census, errands)
+        self._warnings = Warnings(self._leases, outbox, census, callbacks)
+        self.incidents = Incidents(settings, self._by_number, outbox, census, callbacks)
         self._histograms = Histograms(outbox)
         self._commands = Commands(outbox, self.complain)
         self._probe_at = self._refresh_at = self._beaten_at = -math.inf
@@ -177,9 +177,7 @@ class Keeper:
         # A review may ask for a parent's or a child's, which should not have to wait a turn.
         for _ in range(3):
             for _ in range(len(urgent)):
-                run = urgent.popleft()
-                run.is_urgent = False
-                self._review(run, now)
+                self._review(self._holder.take_urgent(), now)
 
     def _review_due(self, now: float) -> bool:
         """Returns whether it got through them all. A burst goes out in slices, oldest first."""

@@ -14,7 +14,7 @@ from agents_sdk._keeper.keeper import TURN_SECONDS, Keeper
 from agents_sdk._keeper.settings import Settings
 from agents_sdk._keeper.supervised import Supervised
 from agents_sdk._model.run import Holder
-from agents_sdk._util.callback_threads import THREAD_PREFIX, Errands, rest
+from agents_sdk._util.callback_threads import THREAD_PREFIX, CallbackThreads, rest
 from agents_sdk.wire.address import RedisAddress
 from agents_sdk.wire.keys import Keys
 
@@ -36,9 +36,9 @@ class Runner:
         self._messages: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
         self.holder = Holder(time.monotonic, lambda: self._post("wake", None))
         self.holder.home = address, keys, settings.hello
-        errands = Errands()
-        self._presence = Presence(errands, str(address), keys.namespace)
-        self._keeper = self.keeper_type(self.holder, settings, errands, self._presence)
+        callbacks = CallbackThreads()
+        self._presence = Presence(callbacks, str(address), keys.namespace)
+        self._keeper = self.keeper_type(self.holder, settings, callbacks, self._presence)
         self._link = Link(address, keys, self.holder, settings.lease, self._post)
         self.holder.tell_end = self._link.notices.ended
         self._uploader = Uploader(self._link, settings.lease, self._post)
@@ -80,7 +80,8 @@ class Runner:
             redis=presence.redis and is_open,
             daemon=presence.daemon and is_open,
             sessions=sum(
-                not (run.closed or run.stands_in) for run in list(self.holder.runs.values())
+                not (run.closed or run.role == "loop blocker")
+                for run in list(self.holder.runs.values())
             ),
             leaked_threads=sum(list(self._keeper.incidents.leaked.values())),
             problem=presence.problem if is_open or presence.problem else "The watchdog is closed.",

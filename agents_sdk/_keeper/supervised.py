@@ -10,15 +10,15 @@ from contextlib import suppress
 from types import FrameType
 
 from agents_sdk._abort import main_thread
-from agents_sdk._abort.at_progress import attend
-from agents_sdk._runtime.safe_points import may_interrupt
+from agents_sdk._abort.at_progress import check_progress
 from agents_sdk._errors import Abort
 from agents_sdk._keeper.beating.health import Presence
 from agents_sdk._keeper.keeper import Keeper
 from agents_sdk._keeper.measuring import limits
-from agents_sdk._keeper.obeying.gil_holder import Culprit
+from agents_sdk._keeper.obeying.gil_holder import GilHolder
 from agents_sdk._keeper.settings import Settings
 from agents_sdk._model.run import Holder, Run
+from agents_sdk._runtime.safe_points import may_interrupt
 from agents_sdk._util.callback_threads import rest
 from agents_sdk.wire import encode, supervision
 from agents_sdk.wire.supervision import Pulse
@@ -42,7 +42,7 @@ class Supervised:
         self._holder = holder
         self._settings = settings
         self._presence = presence
-        self._culprit = Culprit(holder, keeper.incidents)
+        self._gil_holder = GilHolder(holder, keeper.incidents)
         self._socket: socket.socket | None = None
         self._unsent = b""
         self._pulse = Pulse(supervision.VERSION, holder.id, settings.lease)
@@ -107,7 +107,11 @@ class Supervised:
 
     def _survey(self, now: float) -> Pulse:
         holder = self._holder
-        runs = [run for run in list(holder.runs.values()) if not (run.closed or run.stands_in)]
+        runs = [
+            run
+            for run in list(holder.runs.values())
+            if not (run.closed or run.role == "loop blocker")
+        ]
         progress_at = max([self._pulse.progress_at, *(run.progress_at() for run in runs)])
         # A session may have come and gone since the last survey. Only the counter knows.
         comings_and_goings = repr(holder.numbers), len(runs)
@@ -115,8 +119,8 @@ class Supervised:
             self._comings_and_goings, progress_at = comings_and_goings, now
         if not self._is_answering and now >= self._answered_at + _CARRIED_ON_SECONDS:
             self._answered = self._orders
-        self._culprit.forgive()
-        limit_at, main_runs = self._culprit.suspects(runs)
+        self._gil_holder.forgive()
+        limit_at, main_runs = self._gil_holder.suspects(runs)
         excuses = (until for run in runs if run.stop is None for until in _excuses(run))
         return Pulse(
             supervision.VERSION,
@@ -154,7 +158,7 @@ class Supervised:
             self._is_answering = False
 
     def _obey(self, is_interrupt: bool, frame: FrameType) -> None:
-        run = self._culprit.look(may_blame=is_interrupt)
+        run = self._gil_holder.look(may_blame=is_interrupt)
         if run is not None:
             run.call_keeper()
         self._catch_up()
@@ -164,13 +168,13 @@ class Supervised:
             lambda: (
                 run.stop is not None
                 or self._presence.is_away
-                or not self._culprit.awaits_verdict(run)
+                or not self._gil_holder.awaits_verdict(run)
             ),
             _VERDICT_SECONDS_MAX,
         )
         self._catch_up()
         if run.stop is not None and may_interrupt(frame, parked=True):
-            attend(run)
+            check_progress(run)
 
     def _catch_up(self) -> None:
         """Waits until Redis and the supervisor have heard how things stand."""

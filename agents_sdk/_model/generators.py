@@ -3,12 +3,13 @@
 `asyncio.wait_for(anext(...))` does that before Python 3.12, and so does iterating in a thread pool.
 """
 
-import asyncio
 import inspect
-import sys
 from types import FrameType
 
-from agents_sdk._model.run import Scope, current, running_task
+from agents_sdk._model.run import Scope, current
+from agents_sdk._model.strands import running_task
+from agents_sdk._runtime.frames import frame_at
+from agents_sdk._runtime.tasks import running_loop
 
 GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 _CALLS_MAX = 64
@@ -19,8 +20,7 @@ open_generators: dict[FrameType, list[Scope]] = {}
 def remember(scope: Scope, generator: FrameType) -> None:
     scope.in_generator = generator
     open_generators.setdefault(generator, []).append(scope)
-    for run in scope.run.lineage():
-        run.may_roam = True
+    scope.run.note_generator()
 
 
 def forget(scope: Scope, generator: FrameType) -> None:
@@ -30,10 +30,10 @@ def forget(scope: Scope, generator: FrameType) -> None:
         del open_generators[generator]
 
 
-def rejoin() -> Scope:
+def restore_scope() -> Scope:
     """The calling code's scope, put back in its context if a generator around it has lost it."""
     scope = current.get()
-    frame = sys._getframe(1) if open_generators else None
+    frame = frame_at(1) if open_generators else None
     for _ in range(_CALLS_MAX):
         if frame is None or frame is scope.frame:
             break
@@ -53,7 +53,7 @@ def _leads_to(scope: Scope, block: Scope) -> bool:
 
 def _runs_the_loop(generator: FrameType) -> bool:
     """Then the caller is one of that loop's tasks or callbacks, which may serve anyone."""
-    if asyncio._get_running_loop() is None:
+    if running_loop() is None:
         return False
     task = running_task()
     coroutine = task and task.get_coro()

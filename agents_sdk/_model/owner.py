@@ -1,15 +1,17 @@
 """Whom the calling code works for."""
 
 import asyncio
-import sys
 import weakref
 from types import FrameType
 from typing import TypeVar
 
-from agents_sdk._model.generators import open_generators, rejoin
-from agents_sdk._model.run import NOWHERE, Run, Scope, current_scope, running_task
+from agents_sdk._model.generators import open_generators, restore_scope
+from agents_sdk._model.run import NOWHERE, Run, Scope, current_scope
+from agents_sdk._model.strands import running_task
 from agents_sdk._model.work import Owner, Work, carried, running
+from agents_sdk._runtime.frames import frame_at
 from agents_sdk._runtime.greenlets import running_thread
+from agents_sdk._runtime.tasks import running_loop
 
 _W = TypeVar("_W", bound=Work)
 
@@ -17,12 +19,12 @@ NOBODY = Owner(NOWHERE, ())
 """Carried while a pool starts its own workers, which are no session's."""
 
 carried_owner = carried.get
-_running_loop, _current_task = asyncio._get_running_loop, asyncio.current_task
+_running_loop, _current_task = running_loop, asyncio.current_task
 
 
 def calling_scope() -> Scope:
     """The innermost open scope that the calling code works in."""
-    scope = open_scope(rejoin() if open_generators else current_scope())
+    scope = open_scope(restore_scope() if open_generators else current_scope())
     owner = _recorded_owner()
     if owner is not None and owner.scope.run is not scope.run:
         recorded = open_scope(owner.scope)
@@ -33,9 +35,9 @@ def calling_scope() -> Scope:
 
 def _recorded_owner() -> Owner | None:
     # A library may run a job in a context that it copied before the generator's scope was in it.
-    if open_generators and asyncio._get_running_loop() is None:
+    if open_generators and running_loop() is None:
         work = running.get(running_thread())
-        if work is not None and work.scope.run.may_roam:
+        if work is not None and work.scope.run.has_generator:
             return work
     return carried_owner()
 
@@ -44,7 +46,7 @@ def open_scope(scope: Scope) -> Scope:
     """From `scope` outwards. A generator's scope leaks to its consumer, who is not its work."""
     while scope is not NOWHERE:
         run = scope.run
-        if not (scope.closed or run.closed) and (run.generator is None or _works_for(run)):
+        if not (scope.closed or run.closed) and (run.block.generator is None or _works_for(run)):
             break
         scope = scope.outer
     return scope
@@ -55,13 +57,13 @@ def _works_for(run: Run) -> bool:
     if task is None:
         owner = running.get(running_thread()) or carried_owner()
         return not run.suspended or (owner is not None and run in owner.runs)
-    if weakref.ref(task) in run.tasks:
+    if weakref.ref(task) in run.owned.tasks:
         return True
-    return not run.suspended and (task is run.task or is_called_by(run.generator))
+    return not run.suspended and (task is run.block.task or is_called_by(run.block.generator))
 
 
 def is_called_by(generator: FrameType | None) -> bool:
-    frame = sys._getframe().f_back
+    frame = frame_at().f_back
     while frame is not None and frame is not generator:
         frame = frame.f_back
     return frame is not None
@@ -77,7 +79,7 @@ def calling_owner() -> tuple[Scope, tuple[Run, ...]]:
     run = scope.run
     runs = () if scope is NOWHERE else (run,) if run.parent is None else _still_open(run)
     if owner is not None:
-        runs += tuple(each for each in owner.runs if each.is_timed_call and not each.closed)
+        runs += tuple(each for each in owner.runs if each.role == "timed call" and not each.closed)
     return scope, runs
 
 

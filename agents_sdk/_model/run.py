@@ -1,4 +1,4 @@
-"""Sessions, steps and waits as plain state, with no I/O.
+"""The core of the model: a holder has runs, and a run has scopes. Plain state, with no I/O.
 
 The agent's threads write this state and the keeper reads it, without a lock: each write is one
 atomic store, and where the order of two matters a comment says why.
@@ -6,50 +6,43 @@ atomic store, and where the order of two matters a comment says why.
 
 from __future__ import annotations
 
-import asyncio
 import itertools
 import math
-import opcode
 import os
 import threading
 import time
-import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from types import FrameType
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import Any, Literal
 
-from agents_sdk._model.budget import Amounts, Budget
-from agents_sdk._runtime.greenlets import running_thread
+from agents_sdk._model.abort import AbortState, Stop
+from agents_sdk._model.block import Block
+from agents_sdk._model.budget import Budget
+from agents_sdk._model.diagnostics import Diagnostics
+from agents_sdk._model.limits import Limits, LockFacts
+from agents_sdk._model.owned import OwnedWork
+from agents_sdk._model.spending import Spending
+from agents_sdk._model.strands import Strand
+from agents_sdk._runtime.frames import is_at_yield
 from agents_sdk.wire import Json, run_id
-
-if TYPE_CHECKING:
-    from agents_sdk._abort.at_progress import Stop
-    from agents_sdk._abort.release import Release
-    from agents_sdk._errors import StallWarning
-    from agents_sdk._model.repeats import Repeats, Repetition
-    from agents_sdk._model.work import Pool, Started, Work
-    from agents_sdk._session.session import Session
-    from agents_sdk.wire.address import RedisAddress
-    from agents_sdk.wire.keys import Keys
+from agents_sdk.wire.address import RedisAddress
+from agents_sdk.wire.keys import Keys
 
 HISTORY_MAX = 64
 OPEN_STEPS_MAX = 10_000
-DEAD_TASKS_MAX = 16
 
-Task = asyncio.Task[Any]
-Strand = Task | int
-"""What runs code: a task, or by its identifier a thread or one of gevent's greenlets."""
+Role = Literal["session", "program", "timed call", "loop blocker"]
+"""A program is a whole process under `run --instrument`, a timed call is a guard's attempt, and a
+loop blocker stands for code outside any session that blocks an event loop."""
 FinishedStep = tuple[str | None, float, float, bool]
 """Its name, when it began and ended, and whether it failed."""
 
-_YIELD_VALUE, _RESUME = opcode.opmap["YIELD_VALUE"], opcode.opmap["RESUME"]
-
 
 class Holder:
-    """One process's sessions, and the queues through which they get the keeper's attention."""
+    """One process's sessions, and the queues through which they ask the keeper for a review."""
 
     abort_grace = 5.0
     may_interrupt = True
@@ -71,39 +64,22 @@ class Holder:
         self.changed: deque[Run] = deque()
         self.instrumented: dict[str, Any] = {}
         """The terms of each integration that is on for its sessions."""
-        self.pools: dict[int, Pool] = {}
-        """By the `id` of the executor."""
+        self.pools: dict[int, Any] = {}
+        """Each `work.Pool`, by the `id` of its executor."""
         self.spending = threading.RLock()
-        """Held by a spender while it adds. The keeper reads `Run.spent` without it."""
+        """Held by a spender while it adds. The keeper reads what was spent without it."""
+
+    def take_urgent(self) -> Run:
+        """From the keeper."""
+        run = self.urgent.popleft()
+        run.is_urgent = False
+        return run
 
     def disown(self) -> None:
         """Turns every run inert, as those inherited through `fork()` must be."""
         self.closed = True
         for run in list(self.runs.values()):
-            run.attention, run.stop, run.closed = False, None, True
-
-
-@dataclass
-class LockFacts:
-    key: str
-    """Names the lock in this process or, after `shared:`, in the whole namespace."""
-    slots: int | None
-    """How many may hold it at once, if that is known."""
-    holders: dict[Hold, None] = field(default_factory=dict)
-    changes: int = 0
-
-
-@dataclass(eq=False)
-class Hold:
-    lock: LockFacts
-    strand: Strand
-
-
-class GuardedCall(Protocol):
-    is_over: bool
-
-    def facts(self) -> Json:
-        """For the snapshot. The keeper calls it, so it takes no lock and runs no user's code."""
+            run.needs_slow_path, run.stop, run.closed = False, None, True
 
 
 class Scope:
@@ -186,104 +162,155 @@ class Options:
 
 
 class Run:
-    """One entry into a session's block. As for `Scope`, what the hot path reads is in slots."""
+    """One entry into a session's block: a core that `touch` and `step` use, and its parts."""
 
     __slots__ = (
-        "__dict__", "__weakref__", "attention", "clock", "closed", "deadline", "history", "holder",
-        "is_changed", "is_urgent", "may_roam", "number", "options", "outside", "root", "scopes",
-        "stop", "tasks", "warns_before", "work",
+        "__weakref__",
+        "abort",
+        "block",
+        "clock",
+        "closed",
+        "deadline",
+        "depth",
+        "diagnostics",
+        "has_generator",
+        "history",
+        "holder",
+        "is_changed",
+        "is_urgent",
+        "limits",
+        "needs_slow_path",
+        "number",
+        "options",
+        "outside",
+        "owned",
+        "parent",
+        "role",
+        "root",
+        "scopes",
+        "session",
+        "shielded",
+        "spending",
+        "stop",
+        "warns_before",
     )  # fmt: skip
 
-    session: Session
-    parent: Run | None = None
-    depth = 0
-    shielded: Sequence[Run] = ()
-    """Unrelated runs further out on the same task or thread, whose aborts must wait for this."""
-    task: Task | None = None
-    loop: asyncio.AbstractEventLoop | None = None
-    thread = 0
-    generator: FrameType | None = None
-    """The generator that the block is in, if it is in one."""
-    may_roam: bool
-    """Whether any of its blocks, or a child's, has been in a generator."""
-    package = ""
-    """The package that opened the session, which is the user's code wherever it is installed."""
-    stands_in = False
-    """It is no session, but stands for code outside any that blocks an event loop."""
-    is_program = False
-    """It is the whole process, under `run --instrument`."""
-    is_timed_call = False
-    """It is no session, but a guarded call with a deadline."""
-    has_left = False
-    """Its block has ended, and it stays open for work of its own that has not."""
-    has_handed_over = False
-    """All of that work was left to run on purpose, so a stall in it is only reported."""
-    was_abandoned = False
-    """Its caller went away, so nobody wants the results of its jobs."""
-    waited_for: Sequence[Started] = ()
-    """What the block was waiting for when an exception ended it."""
-    in_thread: Work | None = None
-    """The plain thread through which alone it has a parent."""
-    prune_at = 64
-    froze_process = False
-    """Its own code held the GIL, so a freeze of the process earns it no credit."""
-    cancelling_at_entry = 0
-    closed: bool
-    doing: str | None = None
-    doing_since = 0.0
-    steps_untracked = 0
-    deadline: float
-    """The lease as the keeper last saw it. A nearer limit must get its attention."""
-    warns_before: float
-    """A step opened before this would be due a warning sooner than the keeper looks again."""
-    attention: bool
-    """Whether the next progress must take the slow path: the keeper awaits it, or an abort does."""
-    is_in_graph = False
-    """Whether it, or a child, has ever waited for a session or a lock."""
-    stop: Stop | None
-    repeats: Repeats | None = None
-    repeat_warning: Repetition | None = None
-    repeated: Repetition | None = None
-    """Set once a cycle has reached `max_repeats`."""
-    spent = Amounts()
-    budget_warned: tuple[str, ...] = ()
-    phase: str | None = None
-    unmet: tuple[str, ...] = ()
-    """The pre-flight checks that keep it in the phase `BLOCKED_WAITING`."""
-    trace_id: str | None = None
-    end_trace: Callable[[], None] | None = None
-    on_progress: Callable[[], None] | None = None
-    """Called at the next progress, if `attention` is set."""
-    failed = False
-    """Its block was left by an exception."""
-
-    def __init__(self, holder: Holder, options: Options) -> None:
-        self.holder = holder
-        self.clock = holder.clock
-        self.options = options
+    def __init__(
+        self, holder: Holder, options: Options, role: Role = "session", session: Any = None
+    ) -> None:
+        self.holder, self.clock, self.options, self.role = holder, holder.clock, options, role
+        self.session = session
+        """The `Session` that users hold."""
         self.number = next(holder.numbers)
-        self.closed = self.is_changed = True
-        self.attention = self.is_urgent = self.may_roam = False
-        self.deadline, self.warns_before, self.stop = math.inf, -math.inf, None
+        self.parent: Run | None = None
+        self.depth = 0
+        self.shielded: Sequence[Run] = ()
+        """Unrelated runs further out on the same task or thread, whose aborts wait for this one."""
+        self.closed = True
+        self.stop: Stop | None = None
+
         self.root = Root(self, options.idle, options.timeout)
-        # Takes the touches from threads that the session's context has not reached.
         self.outside = Scope(self)
-        # Open steps, and the roots of open child sessions. A dict keeps them in order.
+        """Takes the touches from plain threads and jobs, which are in no particular step."""
         self.scopes: dict[Scope, None] = {}
+        """Open steps, and the roots of open child sessions, in order. Each lists itself."""
         # The fields of each `FinishedStep`, laid flat: tuples that pile up would set off the
         # garbage collector, which stops the host's loop for milliseconds.
         self.history: deque[Any] = deque(maxlen=4 * HISTORY_MAX)
-        self.tasks: dict[weakref.ref[Task], None] = {}
-        self.work: dict[Work, None] = {}
-        self.holds: dict[Hold, None] = {}
-        self.shields: dict[object, None] = {}
-        self.notes: dict[str, object] = {}
-        self.releases: list[Release] = []
-        self.warning_callbacks: list[Callable[[StallWarning], object]] = []
-        self.dead_tasks: list[dict[str, Any]] = []
-        self.warnings_due: list[StallWarning] = []
-        self.guarded_calls: dict[GuardedCall, None] = {}
-        self._fate: dict[None, Stop | None] = {}
+        self.has_generator = False
+        """Whether any of its blocks, or a child's, has been in a generator."""
+
+        self.needs_slow_path = False
+        """Set when the next progress must wake the keeper or raise an abort."""
+        self.deadline = math.inf
+        """The lease as the keeper last saw it. A nearer limit must ask for a review."""
+        self.warns_before = -math.inf
+        """A step opened before this would be due a warning sooner than the keeper looks again."""
+        self.is_changed, self.is_urgent = True, False
+
+        self.block = Block()
+        self.limits = Limits()
+        self.owned = OwnedWork()
+        self.abort = AbortState()
+        self.spending = Spending()
+        self.diagnostics = Diagnostics()
+
+    def open(self, strand: Strand | None, at: float | None = None) -> None:
+        """From whoever made it. The keeper meets it only after `register`."""
+        root = self.root
+        root.strand = strand
+        root.began = root.last = self.clock() if at is None else at
+        root.closed = self.closed = False
+
+    def nest(self, above: Scope | None, shielded: Sequence[Run]) -> None:
+        """From the block's thread, as it enters. `above` is the parent's scope."""
+        if above is not None:
+            self.parent, self.depth, self.root.parent = above.run, above.run.depth + 1, above
+            above.last = self.root.began
+            above.run.scopes[self.root] = None
+            above.run.mark_changed()
+        self.shielded = shielded
+        for each in shielded:
+            each.abort.raise_shield(self)
+
+    def leave_parent(self) -> None:
+        if (parent := self.parent) is not None:
+            parent.scopes.pop(self.root, None)
+            parent.mark_urgent()
+
+    def register(self) -> None:
+        if not self.holder.closed:
+            self.holder.runs[self.number] = self
+            self.mark_urgent()
+
+    def close(self) -> Stop | None:
+        """From the block's thread, or the keeper if that has left. Returns an earlier abort."""
+        stop = None if self.closed else self.abort.settle(None)
+        if stop is not None:
+            # Whoever marked it may not have got this far, and the keeper must not miss it.
+            self.stop = stop
+        self.close_unsettled()
+        return stop
+
+    def close_unsettled(self) -> None:
+        """Its work can still be aborted after this."""
+        self.root.closed = self.closed = True
+
+    def mark(self, stop: Stop) -> Stop | None:
+        """From any thread. Returns the abort that stands, or None if the run ended first."""
+        if (standing := self.abort.settle(stop)) is not None:
+            # In this order, so that an abort cannot slip past `take_progress`.
+            self.stop = standing
+            self.needs_slow_path = True
+        return standing
+
+    def await_progress(self) -> None:
+        """From any thread."""
+        self.needs_slow_path = True
+
+    def take_progress(self) -> None:
+        """From the thread that made the progress which was awaited."""
+        self.needs_slow_path = False
+        if callback := self.limits.on_progress:
+            callback()
+        self.mark_urgent()
+        if self.stop is not None:
+            self.needs_slow_path = True
+
+    def note_generator(self) -> None:
+        for run in self.lineage():
+            run.has_generator = True
+
+    def begin_review(self) -> None:
+        """From the keeper. Until `note_deadline`, each change of limits asks for another review."""
+        self.deadline, self.is_changed = math.inf, False
+
+    def note_deadline(self, deadline: float) -> None:
+        self.deadline = deadline
+
+    def note_next_warning(self, warns_before: float) -> None:
+        """From the keeper."""
+        self.warns_before = warns_before
 
     @property
     def id(self) -> str:
@@ -292,23 +319,15 @@ class Run:
     @property
     def has_news(self) -> bool:
         """Whether the keeper must look at it, even if it closed before they ever met."""
-        return bool(self.stop or self.repeat_warning or self.warnings_due)
+        return bool(self.stop or self.limits.repeat_warning or self.diagnostics.warnings_due)
 
     @property
     def is_in_block(self) -> bool:
-        return not (self.closed or self.has_left)
+        return not (self.closed or self.block.has_left)
 
     @property
     def is_observed(self) -> bool:
-        return self.options.observe or self.has_handed_over
-
-    @property
-    def fate(self) -> Stop | None:
-        return self._fate.get(None)
-
-    def settle(self, stop: Stop | None) -> Stop | None:
-        """The block's exit (None) and an abort race through here, and the first one stands."""
-        return self._fate.setdefault(None, stop)
+        return self.options.observe or self.limits.has_handed_over
 
     def lineage(self) -> Iterator[Run]:
         run: Run | None = self
@@ -351,23 +370,20 @@ class Run:
     @property
     def suspended(self) -> bool:
         """Whether the block is parked at a `yield`, so that its task runs the consumer's code."""
-        frame = self.generator
-        if frame is None:
-            return False
-        code, at = frame.f_code.co_code, frame.f_lasti
-        if code[at] == _YIELD_VALUE:
-            at += 2
-        # The low bits of RESUME's argument tell a `yield` (1) or `yield from` (2) from an `await`.
-        return code[at] == _RESUME and code[at + 1] & 3 in (1, 2)
+        frame = self.block.generator
+        return frame is not None and is_at_yield(frame)
 
     def let_go(self) -> None:
-        """A task or thread that it started may keep the run for ever, but none of its objects."""
-        self.root.frame = self.generator = self.in_thread = self.repeats = None
-        self.session, self.notes, self.dead_tasks, self.waited_for = INERT.session, {}, [], ()
-        self.tasks, self.work = {}, {}
-        if self.stop is None:
-            self.task = self.root.strand = None
-            self.releases, self.warning_callbacks = [], []
+        """From the keeper. A thread that it started may keep the run, but none of its objects."""
+        self.root.frame = self.session = None
+        # The exit of an aborted block may still be under way.
+        is_aborted = self.stop is not None
+        self.block.let_go(keeps_task=is_aborted)
+        for part in (self.limits, self.owned, self.diagnostics):
+            part.let_go()
+        if not is_aborted:
+            self.root.strand = None
+            self.abort.let_go()
 
     def mark_urgent(self) -> None:
         if not self.is_urgent and not self.holder.closed:
@@ -384,15 +400,6 @@ class Run:
         if not self.is_changed and not self.holder.closed:
             self.is_changed = True
             self.holder.changed.append(self)
-
-
-def running_task() -> Task | None:
-    loop = asyncio._get_running_loop()
-    return None if loop is None else asyncio.current_task(loop)
-
-
-def running_strand() -> Strand:
-    return running_task() or running_thread()
 
 
 def innermost_open(scope: Scope) -> Scope:

@@ -1,6 +1,5 @@
 """Work that a session has started, written down at the moment that it starts.
 
-A run lists its tasks in `Run.tasks` and all else in `Run.work`, those of its child sessions too.
 The record keeps nothing alive: it knows a task, a thread or a child by a weak reference.
 """
 
@@ -14,8 +13,11 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import Any, Literal
 
-from agents_sdk._model.run import Run, Scope, Task
-from agents_sdk._runtime.processes import Process, is_alive
+from agents_sdk._model.run import Run, Scope
+from agents_sdk._model.strands import Task
+from agents_sdk._runtime import pools
+from agents_sdk._runtime.processes import Process, is_alive, launcher_of
+from agents_sdk._runtime.tasks import transport_of
 
 # A wait for a place in a pool that is shorter than this is only the cost of handing a job over.
 _QUEUED_SECONDS_MIN = 0.02
@@ -67,12 +69,7 @@ class Work(Owner):
 
     def record(self) -> None:
         for run in self.runs:
-            work = run.work
-            work[self] = None
-            if len(work) >= run.prune_at:
-                for each in [each for each in list(work) if each.can_be_forgotten()]:
-                    work.pop(each, None)
-                run.prune_at = 2 * len(work) + Run.prune_at
+            run.owned.add(self)
 
     def end(self) -> None:
         """It may be called twice."""
@@ -81,8 +78,8 @@ class Work(Owner):
             running.pop(self.strand, None)
         self.strand = self.frame = None
         for run in self.runs:
-            run.work.pop(self, None)
-            if run.has_left:
+            run.owned.remove(self)
+            if run.block.has_left:
                 run.mark_urgent()
 
 
@@ -121,9 +118,8 @@ class Job(Work):
         return [each for each in [self.future or self.executor] if each is not None]
 
     def is_over(self) -> bool:
-        # `Future.done` takes a lock, which a thread may keep as it is interrupted.
-        state = getattr(self.future, "_state", "PENDING")
-        return self.has_ended or state not in ("PENDING", "RUNNING")
+        future = self.future
+        return self.has_ended or (future is not None and pools.is_done(future))
 
     def take_place(self) -> None:
         """The time that it spent in the queue was not its session's idleness."""
@@ -150,10 +146,8 @@ class Batch(Job):
     executor: Any
 
     def is_over(self) -> bool:
-        pool = self.executor
-        if pool is None or pool._state == "TERMINATE":
-            return True
-        return not any(each in pool._cache for each in self.requests)
+        unfinished = pools.open_requests(self.executor)
+        return not any(each in unfinished for each in self.requests)
 
 
 class Thread(Work):
@@ -198,7 +192,7 @@ class Child(Work):
         for handle in self.handles():
             for name in ("stdin", "stdout", "stderr"):
                 stream = vars(handle).get(name)
-                transport = getattr(stream, "_transport", None)
+                transport = transport_of(stream)
                 try:
                     pipe = transport.get_extra_info("pipe") if transport else stream
                     found.append(pipe.fileno())
@@ -208,7 +202,7 @@ class Child(Work):
 
 
 def _has_no_exit_code(handle: Any) -> bool:
-    return getattr(getattr(handle, "_popen", handle), "returncode", 0) is None
+    return getattr(launcher_of(handle), "returncode", 0) is None
 
 
 Started = Task | Work
@@ -222,7 +216,11 @@ carried: ContextVar[Owner | None] = ContextVar("agents_sdk.owner", default=None)
 
 def tasks_of(run: Run) -> list[Task]:
     """Finished ones too, as long as something else refers to them."""
-    return [task for reference in list(run.tasks) if (task := reference()) is not None]
+    return [task for reference in list(run.owned.tasks) if (task := reference()) is not None]
+
+
+def work_of(run: Run) -> list[Work]:
+    return list(run.owned.work)
 
 
 def is_over(started: Started) -> bool:

@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import gc
+import opcode
 import os
 import sys
 import sysconfig
@@ -12,10 +13,12 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any, Literal
 
-from agents_sdk._model.run import Task
-
 FRAMES_MAX = 2_000
 
+frame_at = sys._getframe
+"""The frame so many calls up from the caller's own."""
+
+_YIELD_VALUE, _RESUME = opcode.opmap["YIELD_VALUE"], opcode.opmap["RESUME"]
 _SDK_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STDLIB_FOLDERS = (os.path.dirname(os.__file__) + os.sep, sysconfig.get_path("stdlib") + os.sep)
 _PACKAGE_FOLDERS = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
@@ -128,8 +131,24 @@ def locals_of(frame: FrameType) -> Mapping[str, Any]:
         return frame.f_locals
 
 
+def error_handled_by(thread: int) -> object:
+    """The exception whose `except`, `finally` or `__exit__` the thread is in, if any."""
+    with collector_paused():
+        found: object = sys._current_exceptions().get(thread)
+    return found[1] if isinstance(found, tuple) else found  # A tuple in Python 3.11.
+
+
+def is_at_yield(frame: FrameType) -> bool:
+    """Whether a generator is parked at a `yield`, and neither runs nor awaits."""
+    code, at = frame.f_code.co_code, frame.f_lasti
+    if code[at] == _YIELD_VALUE:
+        at += 2
+    # The low bits of RESUME's argument tell a `yield` (1) or `yield from` (2) from an `await`.
+    return code[at] == _RESUME and code[at + 1] & 3 in (1, 2)
+
+
 @collector_paused()
-def await_chain(task: Task) -> list[FrameType]:
+def await_chain(task: asyncio.Task[Any]) -> list[FrameType]:
     """All of a suspended task's frames, where `Task.get_stack` gives only the first."""
     frames: list[FrameType] = []
     link: object = task.get_coro()

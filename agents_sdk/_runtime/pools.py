@@ -1,10 +1,13 @@
 """What a pool is running at this moment, whoever asked for it."""
 
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future
 from types import FrameType
 from typing import Any
+
+POOL_REQUESTS = "apply_async", "_map_async", "imap", "imap_unordered"
+"""The methods through which all work reaches a `multiprocessing` pool."""
 
 Frames = Callable[[int], list[FrameType]]
 Locals = Callable[[FrameType], Mapping[str, Any]]
@@ -43,3 +46,22 @@ def worker_pids(pool: Any) -> list[int]:
     if hasattr(pool, "_pool"):  # One of `multiprocessing`'s.
         return [each.pid for each in list(pool._pool)]
     return list(getattr(pool, "_processes", None) or ())
+
+
+def is_done(future: Future[Any]) -> bool:
+    """`Future.done` takes a lock, which a thread may keep as it is interrupted."""
+    return future._state not in ("PENDING", "RUNNING")
+
+
+def real_limiter(limiter: object) -> object:
+    """One of anyio's that was made outside an event loop is a shell around the real one."""
+    return getattr(limiter, "_limiter", limiter)
+
+
+def open_requests(pool: Any) -> Collection[int]:
+    """The numbers of what a `multiprocessing` pool has yet to finish."""
+    return () if pool._state == "TERMINATE" else pool._cache
+
+
+def request_of(result: object) -> int | None:
+    return getattr(result, "_job", None)

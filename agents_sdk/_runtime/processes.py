@@ -75,3 +75,8 @@ def descendants(pid: int) -> list[Process]:
 
 def command_of(pid: int) -> list[str]:
     return read_proc(f"{pid}/cmdline").rstrip("\0").split("\0")
+
+
+def launcher_of(handle: object) -> object:
+    """What has a child's `poll` and `returncode`. A `multiprocessing.Process` keeps it inside."""
+    return getattr(handle, "_popen", handle)

@@ -3,8 +3,8 @@
 import linecache
 from types import FrameType
 
-from agents_sdk._runtime.frames import collector_paused, module_of, origin, stack
 from agents_sdk._runtime import bytecode, call_site
+from agents_sdk._runtime.frames import collector_paused, module_of, origin, stack
 
 # An exception between two lines of these can leave a lock taken or a loop wedged, for everyone.
 _DELICATE_PACKAGES = {

@@ -1,7 +1,6 @@
 """`acquire`: takes a lock so that an abort can end the wait, and declares the wait and the hold."""
 
 import asyncio
-import gc
 import inspect
 import itertools
 import math
@@ -9,12 +8,15 @@ import reprlib
 import time
 import weakref
 from collections.abc import Awaitable
-from types import CoroutineType, MethodType, TracebackType
+from types import TracebackType
 from typing import Any
 
-from agents_sdk._abort.at_progress import attend
+from agents_sdk._abort.at_progress import check_progress
 from agents_sdk._abort.inject import gated_method
-from agents_sdk._model.run import Hold, LockFacts, Run, running_strand
+from agents_sdk._model.limits import Hold, LockFacts
+from agents_sdk._model.run import Run
+from agents_sdk._model.strands import running_strand
+from agents_sdk._runtime.threads import free_slots, most_slots, with_blocks_holding
 from agents_sdk._session.steps import Wait
 
 _POLL_SECONDS = 0.02
@@ -31,34 +33,17 @@ class UnsizedSemaphore(LockFacts):
         self._lock: weakref.ref[Any] | None = weakref.ref(lock)
 
     def count_bare_holders(self) -> None:
-        """Adds the slots that plain `with` blocks hold. It searches the heap, so it does so once.
-
-        Such a block keeps the semaphore's bound exit method, from before it has its slot.
-        """
+        """Adds the slots that plain `with` blocks hold. That is slow, so it is done once."""
         lock, self._lock = self._lock and self._lock(), None
-        if lock is None:
-            return
-        bare = 0
-        for each in gc.get_referrers(lock):
-            if type(each) is MethodType:
-                bare += getattr(each, "__name__", "") in ("__exit__", "__aexit__")
-            elif type(each) is CoroutineType:
-                bare -= each.cr_code is getattr(getattr(lock, "__aenter__", None), "__code__", None)
+        bare = 0 if lock is None else with_blocks_holding(lock)
         if bare > 0:
-            self.slots = max(self.slots or 0, bare + len(self.holders) + (_free_slots(lock) or 0))
-
-
-def _free_slots(lock: Any) -> int | None:
-    """None for a plain lock."""
-    return getattr(lock, "_value", None)
+            self.slots = max(self.slots or 0, bare + len(self.holders) + (free_slots(lock) or 0))
 
 
 def _declared_slots(lock: Any, shared: bool) -> int | None:
-    if (bound := getattr(lock, "_bound_value", getattr(lock, "_initial_value", None))) is not None:
-        return int(bound)
-    if (most := getattr(getattr(lock, "_semlock", None), "maxvalue", None)) is not None:
-        return int(most)
-    if _free_slots(lock) is not None:
+    if (most := most_slots(lock)) is not None:
+        return most
+    if free_slots(lock) is not None:
         return None if shared else 0
     return None if "semaphore" in type(lock).__name__.lower() else 1
 
@@ -74,7 +59,7 @@ def _facts_of(lock: Any, name: str, shared: bool, slots: int | None) -> LockFact
             facts = _facts.setdefault(lock, facts)
     except TypeError:  # It takes no weak reference.
         facts = LockFacts(f"@{id(lock)}", slots)
-    changes, held, free = facts.changes, len(facts.holders), _free_slots(lock)
+    changes, held, free = facts.changes, len(facts.holders), free_slots(lock)
     if facts.slots is not None and isinstance(free, int) and changes == facts.changes:
         facts.slots = max(facts.slots, slots or 0, held + free)
     return facts
@@ -101,7 +86,7 @@ class Acquisition:
                 f"{self._wait.name!r} is an asyncio lock. Use `async with`, not `with`."
             )
         with self._wait:
-            # Short tries, since nothing can interrupt a worker thread's wait for a lock.
+            # Short tries, since nothing can interrupt a worker thread's wait for a bare lock.
             while not self._try(_POLL_SECONDS):
                 self._check_abort()
             self._hold()
@@ -131,7 +116,7 @@ class Acquisition:
     def _check_abort(self) -> None:
         for run in self._wait.run.lineage():
             if run.stop is not None:
-                attend(run, asks_to_work=True)
+                check_progress(run, asks_to_work=True)
 
     def _hold(self) -> None:
         run = self._wait.run
@@ -139,14 +124,14 @@ class Acquisition:
         self._facts.changes += 1
         self._facts.holders[hold] = None
         if not run.closed:
-            run.holds[hold] = None
+            run.limits.hold(hold)
 
     def _release(self) -> Any:
         run, hold = self._wait.run, self._held
-        run.holds.pop(hold, None)
+        run.limits.release(hold)
         self._facts.holders.pop(hold, None)
         self._facts.changes += 1
-        if run.is_in_graph:
+        if run.limits.is_in_graph:
             run.mark_urgent()
         return self._lock.release()
 

@@ -1,25 +1,24 @@
 """The session as its user sees it."""
 
-import asyncio
 import math
-import sys
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from types import FrameType, TracebackType
 from typing import Any, Protocol, Self, TypedDict, TypeVar, Unpack
 
 from agents_sdk._abort import block_exit
-from agents_sdk._abort.at_progress import attend
+from agents_sdk._abort.at_progress import check_progress
 from agents_sdk._abort.inject import gated_method
-from agents_sdk._abort.release import Release, add_release, release_of
+from agents_sdk._abort.release import add_release, release_of
 from agents_sdk._errors import StallWarning
-from agents_sdk._runtime.frames import stack, users_place
+from agents_sdk._model.abort import Release
 from agents_sdk._model.budget import Amounts, Budget, Dollars, Price, Tally
 from agents_sdk._model.digest import digest_of
-from agents_sdk._model.generators import rejoin
+from agents_sdk._model.generators import restore_scope
 from agents_sdk._model.owner import calling_scope, carried_owner
-from agents_sdk._model.repeats import WARN_AT_TURN, Repeats, Repetition
 from agents_sdk._model.run import INERT, Holder, Options, Run, Scope, current, current_scope
+from agents_sdk._runtime.frames import frame_at, stack, users_place
+from agents_sdk._runtime.tasks import running_loop
 from agents_sdk._session.entry import close_run, open_run, parent_scope
 from agents_sdk._session.locks import Acquisition
 from agents_sdk._session.spending import spend, tally_of
@@ -123,7 +122,7 @@ class Session:
     def touch(self, step: str | None = None) -> None:
         """Reports progress, from any thread. `step` names what the session is now doing."""
         run = self._run
-        scope = rejoin() if run.may_roam else current_scope()
+        scope = restore_scope() if run.has_generator else current_scope()
         if scope.run is not run or scope.closed:
             scope = run.scope_in(scope) or run.outside
             run = scope.run
@@ -131,8 +130,8 @@ class Session:
         scope.last = clock()
         if step is not None:
             _name_work(run, step, scope.last)
-        if run.attention:
-            attend(run)
+        if run.needs_slow_path:
+            check_progress(run)
 
     def step(self, name: str, *, timeout: float | None = None, idle: float | None = None) -> Step:
         """A named part of the work. `timeout` caps it and, given alone, replaces the idle limit."""
@@ -147,7 +146,7 @@ class Session:
             if idle is None:
                 idle = _INFINITY
         run = self._run
-        scope = rejoin() if run.may_roam else current_scope()
+        scope = restore_scope() if run.has_generator else current_scope()
         if scope.run is not run and not run.scope_in(scope):
             return GuestStep(run, name, timeout, idle)
         # What `Step.__init__` does, without the call, which is a twentieth of a step's cost.
@@ -193,7 +192,7 @@ class Session:
             is_limited = run.options.max_repeats != _INFINITY
             _record(run, tool, digest_of(tool, args, result, is_limited))
         if run.stop is not None:
-            attend(run)
+            check_progress(run)
 
     def spend(
         self,
@@ -220,7 +219,7 @@ class Session:
     def note(self, /, **context: object) -> None:
         """Adds context to the snapshot. It is copied, masked and trimmed now."""
         if not self._run.closed:
-            add_notes(self._run.notes, context)
+            add_notes(self._run.diagnostics.notes, context)
 
     def shield(self) -> Shield:
         """A block that an abort waits for. The grace period does not wait."""
@@ -230,7 +229,7 @@ class Session:
         """Calls `callback()` if the session is aborted. It may be async."""
         checks.function("on_abort", callback)
         if not self._run.closed:
-            add_release(self._run, Release(lambda _: callback(), asyncio._get_running_loop()))
+            add_release(self._run, Release(lambda _: callback(), running_loop()))
         return callback
 
     def own(self, thing: _T) -> _T:
@@ -243,14 +242,14 @@ class Session:
     def on_warning(self, callback: Callable[[StallWarning], _T]) -> Callable[[StallWarning], _T]:
         """Calls `callback(warning)` for each warning about the session. It may be async."""
         checks.function("on_warning", callback)
-        callbacks = self._run.warning_callbacks
+        callbacks = self._run.diagnostics.warning_callbacks
         if not self._run.closed and callback not in callbacks:
             if len(callbacks) >= WARNING_CALLBACKS_MAX:
                 raise ValueError(
                     f"Session {self.id!r} already has {WARNING_CALLBACKS_MAX} warning callbacks."
                     " Register each one once, outside the loop."
                 )
-            callbacks.append(callback)
+            self._run.diagnostics.add_warning_callback(callback)
         return callback
 
     def remaining(self) -> float:
@@ -304,16 +303,15 @@ class Session:
             )
         holder, parent = request.holder(), request.parent
         above = parent_scope(holder, parent._run if isinstance(parent, Session) else parent)
-        self._run = run = Run(holder, request.options(above))
-        run.session = self
+        self._run = run = Run(holder, request.options(above), session=self)
         open_run(run, above, caller, is_parent_named=isinstance(parent, Session))
 
     def __enter__(self) -> Self:
-        self._open(sys._getframe(1))
+        self._open(frame_at(1))
         return self
 
     async def __aenter__(self) -> Self:
-        self._open(sys._getframe(1))
+        self._open(frame_at(1))
         return self
 
     @gated_method
@@ -347,41 +345,37 @@ def _wait_cap(timeout: float | None) -> float:
 
 
 def _name_work(run: Run, step: str, now: float) -> None:
-    if step != run.doing and not run.closed:
+    if step != run.diagnostics.doing and not run.closed:
         checks.text("step name", step)
-        if run.doing is not None:
-            run.history.extend((run.doing, run.doing_since, now, False))
-        run.doing, run.doing_since = step, now
+        if run.diagnostics.doing is not None:
+            run.history.extend((run.diagnostics.doing, run.diagnostics.doing_since, now, False))
+        run.diagnostics.name_work(step, now)
         run.mark_changed()
 
 
 def _record(run: Run, tool: str, digest: object) -> None:
-    repeats = run.repeats = run.repeats or Repeats()
-    before = repeats.turns
-    repeats.add(tool[:512], digest)
-    warn = before < WARN_AT_TURN <= repeats.turns
-    over = repeats.turns >= run.options.max_repeats
-    if warn or (over and run.repeated is None):
-        place = users_place(stack(sys._getframe()), run.package)
-        repetition = Repetition(repeats.turns, repeats.tools, run.clock(), place)
-        if warn:
-            run.repeat_warning = repetition
-        if over and run.repeated is None:
-            run.repeated = repetition
+    def where() -> tuple[float, str | None]:
+        return run.clock(), users_place(stack(frame_at()), run.block.package)
+
+    if run.limits.add_call(tool[:512], digest, run.options.max_repeats, where):
         run.call_keeper()
-    elif run.repeated is not None and not over:
-        run.mark_urgent()
 
 
-INERT.session = Session(None)
+_NO_SESSION = Session(None)
+
+
+def session_of(run: Run) -> Session:
+    """One that does nothing, once the run has been let go or its session entered anew."""
+    session: Session | None = run.session
+    return session if session is not None and session._run is run else _NO_SESSION
 
 
 def current_session() -> Session:
     """The calling context's session, or one that does nothing."""
-    run, owner = rejoin().run, carried_owner()
+    run, owner = restore_scope().run, carried_owner()
     if run is INERT and owner is not None:
         run = owner.scope.run
     # A thread that outlives its aborted block must still find the session, to hear of the abort.
-    if not (run.closed and run.stop is not None and run.generator is None):
+    if not (run.closed and run.stop is not None and run.block.generator is None):
         run = calling_scope().run
-    return run.session if run.session._run is run else INERT.session
+    return session_of(run)

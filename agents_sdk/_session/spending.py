@@ -4,18 +4,20 @@ The keeper may be late and the daemon away, so the spender does the first half o
 itself: the snapshot and the mark. The keeper then adopts the marked runs.
 """
 
-import asyncio
 import sys
 from contextlib import suppress
 from decimal import Decimal
 
-from agents_sdk._abort.at_progress import Account, Stop, attend
+from agents_sdk._abort.at_progress import check_progress
 from agents_sdk._errors import Abort, StallWarning
 from agents_sdk._inspect.census import Census
-from agents_sdk._runtime.frames import stack, users_place
 from agents_sdk._inspect.worker import Worker
+from agents_sdk._model.abort import Account, Stop
 from agents_sdk._model.budget import EXACT, Amounts, Gauge, Tally, gauges
-from agents_sdk._model.run import Run, Scope, running_strand
+from agents_sdk._model.run import Run, Scope
+from agents_sdk._model.strands import running_strand
+from agents_sdk._runtime.frames import frame_at, stack, users_place
+from agents_sdk._runtime.tasks import running_loop
 from agents_sdk._snapshot.build import snapshot_body
 from agents_sdk._snapshot.masking import shown_name
 from agents_sdk.wire import derived_id
@@ -27,12 +29,12 @@ def tally_of(run: Run) -> Tally:
     left: dict[str, Decimal] = {}
     low = False
     for each in run.lineage():
-        for gauge in gauges(each.options.budget, each.spent):
+        for gauge in gauges(each.options.budget, each.spending.spent):
             rest = max(EXACT.subtract(gauge.limit, gauge.spent), Decimal(0))
             left[gauge.name] = min(rest, left.get(gauge.name, rest))
             low |= gauge.is_low
     tokens, steps = (int(left[name]) if name in left else None for name in ("tokens", "steps"))
-    return Tally(*run.spent, tokens, left.get("usd"), steps, low)
+    return Tally(*run.spending.spent, tokens, left.get("usd"), steps, low)
 
 
 def spend(scope: Scope, amounts: Amounts, is_advance: bool = False) -> list[Run]:
@@ -45,17 +47,16 @@ def spend(scope: Scope, amounts: Amounts, is_advance: bool = False) -> list[Run]
     news: list[tuple[Run, Gauge]] = []
     with scope.run.holder.spending:
         for run in runs:
-            run.spent = run.spent.plus(amounts)
+            run.spending.add(amounts)
         for run in runs:
-            now = list(gauges(run.options.budget, run.spent))
+            now = list(gauges(run.options.budget, run.spending.spent))
             over = next((each for each in now if each.is_over), None)
             if over and not (run.options.observe or run.holder.is_observed()):
                 passed[run] = over
-            elif gauge := over or next((each for each in now if each.is_low), None):
-                reason = _warning_reason(gauge)
-                if reason not in run.budget_warned:
-                    run.budget_warned += (reason,)
-                    news.append((run, gauge))
+                continue
+            gauge = over or next((each for each in now if each.is_low), None)
+            if gauge and run.spending.is_first_warning(_warning_reason(gauge)):
+                news.append((run, gauge))
     for run, gauge in news:
         _warn(run, gauge, scope)
     if passed:
@@ -64,7 +65,7 @@ def spend(scope: Scope, amounts: Amounts, is_advance: bool = False) -> list[Run]
         for run in runs:
             if run.stop is not None:
                 is_exhausted = bool(passed) or run.stop.reason == "budget_exhausted"
-                attend(run, asks_to_work=True, spends=is_exhausted)
+                check_progress(run, asks_to_work=True, spends=is_exhausted)
                 if is_exhausted and _is_next_job(run, run.stop):
                     raise Abort
     except Abort:
@@ -77,15 +78,15 @@ def spend(scope: Scope, amounts: Amounts, is_advance: bool = False) -> list[Run]
 def refund(runs: list[Run], amounts: Amounts) -> None:
     for run in runs:
         with run.holder.spending:
-            run.spent = run.spent.minus(amounts)
+            run.spending.refund(amounts)
 
 
 def _is_next_job(run: Run, stop: Stop) -> bool:
     """A thread that got the abort is left to clean up, but a pool soon gives it other work."""
     strand = running_strand()
-    if not isinstance(strand, int) or asyncio._get_running_loop() is not None:
+    if not isinstance(strand, int) or running_loop() is not None:
         return False
-    if strand == run.root.strand or strand not in stop.told or run.shields or run.suspended:
+    if strand == run.root.strand or strand not in stop.told or run.abort.shields or run.suspended:
         return False
     error = sys.exception()
     for _ in range(_CHAIN_MAX):
@@ -100,7 +101,7 @@ def _warning_reason(gauge: Gauge) -> str:
 
 
 def _spender(scope: Scope) -> Worker:
-    frames = stack(sys._getframe(1))
+    frames = stack(frame_at(1))
     strand = running_strand()
     if not isinstance(strand, int):
         # Below the task's own frames are those of the loop that runs it.
@@ -111,8 +112,8 @@ def _spender(scope: Scope) -> Worker:
 
 def _step_and_place(spender: Worker) -> tuple[str | None, str | None]:
     scope = spender.scope
-    step = scope.run.doing if scope.kind == "session" else scope.name
-    place = users_place(spender.frames, scope.run.package)
+    step = scope.run.diagnostics.doing if scope.kind == "session" else scope.name
+    place = users_place(spender.frames, scope.run.block.package)
     return step and shown_name(step), place and shown_name(place)
 
 
@@ -120,7 +121,7 @@ def _warn(run: Run, gauge: Gauge, scope: Scope) -> None:
     state = "has been passed, but is only observed" if gauge.is_over else "is running low"
     step, place = _step_and_place(_spender(scope))
     summary = f"Its budget {state}: it has spent {gauge}."
-    run.warnings_due.append(StallWarning(_warning_reason(gauge), step, place, summary))
+    run.diagnostics.add_warning(StallWarning(_warning_reason(gauge), step, place, summary))
     run.call_keeper()
 
 
@@ -138,7 +139,7 @@ def _mark(runs: list[Run], passed: dict[Run, Gauge], scope: Scope) -> None:
             stop = _stop(run, "parent_aborted", summary, spender, census)
             stop.told = above[1].told
             assert above[1].account is not None
-            above[1].account.child = run
+            above[1].account.child = run.number
             planned.append(above := (run, stop))
         elif run in passed:
             summary = f"It spent past its budget: {passed[run]}."
@@ -148,12 +149,10 @@ def _mark(runs: list[Run], passed: dict[Run, Gauge], scope: Scope) -> None:
     for run, stop in planned:
         if rival is not None and stop.reason == "parent_aborted":
             stop.told = rival.told
-        standing = run.settle(stop)
+        standing = run.mark(stop)
         if standing is None:
             break  # Its block ended first.
         rival = standing if standing is not stop else None
-        run.stop = standing
-        run.attention = True
     for run, _ in planned:
         run.call_keeper()
 

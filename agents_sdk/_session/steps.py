@@ -1,13 +1,12 @@
 """The blocks inside a session: steps, waits and shields. These are the hot path."""
 
-import sys
 from collections.abc import Sequence
 from types import FrameType, TracebackType
 from typing import Self
 
-from agents_sdk._abort.at_progress import attend
+from agents_sdk._abort.at_progress import check_progress
 from agents_sdk._abort.inject import gated_method
-from agents_sdk._model.generators import GENERATOR, forget, rejoin, remember
+from agents_sdk._model.generators import GENERATOR, forget, remember, restore_scope
 from agents_sdk._model.owner import calling_scope
 from agents_sdk._model.run import (
     INERT,
@@ -18,11 +17,12 @@ from agents_sdk._model.run import (
     current,
     current_scope,
     innermost_open,
-    running_strand,
 )
+from agents_sdk._model.strands import running_strand
+from agents_sdk._runtime.frames import frame_at
 
 _ENTERING = {"__enter__", "__aenter__", "enter_context", "enter_async_context"}
-_caller, _enter = sys._getframe, current.set
+_caller, _enter = frame_at, current.set
 
 
 def with_statement(frame: FrameType) -> FrameType:
@@ -73,27 +73,27 @@ class Step(Scope, Block):
         """Progress for this very step, from any context."""
         run = self.run
         self.last = run.clock()
-        if run.attention:
-            attend(run)
+        if run.needs_slow_path:
+            check_progress(run)
 
     def __enter__(self) -> Self:
         run = self.run
-        outer = parent = rejoin() if run.may_roam else current_scope()
+        outer = parent = restore_scope() if run.has_generator else current_scope()
         if parent.run is not run or parent.closed:
             outer = innermost_open(outer)
             parent = run.scope_in(outer) or run.scope_in(calling_scope()) or run.root
             run = self.run = parent.run
         clock = run.clock
         now = parent.last = clock()
-        if run.attention:
-            attend(run, asks_to_work=True)
+        if run.needs_slow_path:
+            check_progress(run, asks_to_work=True)
         scopes = run.scopes
         if not self.closed:
             raise RuntimeError(f"Step {self.name!r} is open already. Call step() for each use.")
         if run.closed and run.stop is None:
             return self
         if len(scopes) >= OPEN_STEPS_MAX:
-            run.steps_untracked += 1
+            run.diagnostics.count_untracked_step()
             return self
         idle = self._idle
         self.idle = idle = parent.idle if idle is None else idle
@@ -140,7 +140,7 @@ class Step(Scope, Block):
         # Closed by identity, not by token: a generator may be finalised in another context.
         if current_scope() is self:
             _enter(self.outer)
-        if now + parent.idle < run.deadline or run.attention:
+        if now + parent.idle < run.deadline or run.needs_slow_path:
             run.mark_urgent()
         elif not run.is_changed:
             run.mark_changed()
@@ -155,11 +155,11 @@ class GuestStep(Step):
     def __enter__(self) -> Self:
         self.strand = running_strand()
         self.guest = isinstance(self.strand, int)
-        if self.guest and self.run.attention:
-            attend(self.run, asks_to_work=True, opens_step=True)
+        if self.guest and self.run.needs_slow_path:
+            check_progress(self.run, asks_to_work=True, opens_step=True)
         super().__enter__()
         if not self.closed:
-            self.frame = with_statement(sys._getframe(1))
+            self.frame = with_statement(frame_at(1))
         return self
 
     __exit__ = gated_method(Step.__exit__)
@@ -176,7 +176,7 @@ class Wait(GuestStep):
         self.in_wait, self.guest = True, self.guest and is_guest
         if not self.closed and (self.on is not None or self.lock is not None):
             for run in self.run.lineage():
-                run.is_in_graph = True
+                run.limits.join_graph()
             self.run.mark_urgent()
         return self
 
@@ -193,7 +193,7 @@ class Shield(Block):
         self._runs = list((self._run if scope is NOWHERE else scope.run).lineage())
         for run in self._runs:
             if run is not INERT:
-                run.shields[self] = None
+                run.abort.raise_shield(self)
         return self
 
     def __exit__(
@@ -203,11 +203,11 @@ class Shield(Block):
         if kind is None:
             for run in self._runs:
                 if run.stop is not None:
-                    attend(run)
+                    check_progress(run)
 
 
 def lower_shield(shield: object, runs: Sequence[Run]) -> None:
     for run in runs:
-        run.shields.pop(shield, None)
+        run.abort.lower_shield(shield)
         if run.stop is not None:
             run.call_keeper()

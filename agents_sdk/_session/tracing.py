@@ -5,7 +5,6 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from agents_sdk._errors import SessionAborted
 from agents_sdk._model.run import Run
 
 TRACE_MODULE = "opentelemetry.trace"
@@ -22,16 +21,16 @@ def join_trace(run: Run) -> None:
     with suppress(Exception):
         trace = sys.modules[TRACE_MODULE]
         span, token = trace.get_current_span(), None
-        is_own = not (span.is_recording() or run.is_program)
+        is_own = not (span.is_recording() or run.role == "program")
         if is_own:
             span = _tracer().start_span("session", attributes=_identity(run))
         if not (context := span.get_span_context()).is_valid:
             return
-        run.trace_id = f"{context.trace_id:032x}"
         # A generator's context would leak to its consumer, and may end in another.
-        if is_own and run.generator is None:
+        if is_own and run.block.generator is None:
             token = sys.modules["opentelemetry.context"].attach(trace.set_span_in_context(span))
-        run.end_trace = functools.partial(_leave, run, span, is_own, token)
+        leave = functools.partial(_leave, run, span, is_own, token)
+        run.diagnostics.join_trace(f"{context.trace_id:032x}", leave)
 
 
 def _identity(run: Run) -> dict[str, str]:
@@ -39,7 +38,6 @@ def _identity(run: Run) -> dict[str, str]:
 
 
 def _leave(run: Run, span: Any, is_own: bool, token: object) -> None:
-    run.end_trace = None
     with suppress(Exception):
         trace = sys.modules[TRACE_MODULE]
         if (stop := run.stop) and span.is_recording():
@@ -51,9 +49,7 @@ def _leave(run: Run, span: Any, is_own: bool, token: object) -> None:
             }
             named = {f"session_watchdog.{name}": each for name, each in facts.items() if each}
             span.add_event("session_aborted", {**_identity(run), **named})
-            error = SessionAborted(
-                run.options.id, stop.reason, stop.step, stop.stuck_at, stop.incident_id
-            )
+            error = stop.error(run.options.id)
             span.set_status(trace.Status(trace.StatusCode.ERROR, str(error)))
         if token is not None and trace.get_current_span() is span:
             sys.modules["opentelemetry.context"].detach(token)

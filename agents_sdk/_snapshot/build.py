@@ -12,13 +12,14 @@ from datetime import UTC, datetime
 from types import FrameType
 
 from agents_sdk._errors import Abort, SessionAborted
-from agents_sdk._inspect import tasks
-from agents_sdk._runtime import frames
 from agents_sdk._inspect.census import Census, stuck_at, stuck_worker
 from agents_sdk._inspect.worker import Worker
-from agents_sdk._model.run import DEAD_TASKS_MAX, Run, Scope, Task
-from agents_sdk._model.work import Child, Job, Started, Work
-from agents_sdk._runtime import processes
+from agents_sdk._model.diagnostics import DEAD_TASKS_MAX
+from agents_sdk._model.run import Run, Scope
+from agents_sdk._model.strands import Task
+from agents_sdk._model.work import Child, Job, Started, Work, work_of
+from agents_sdk._runtime import frames, processes
+from agents_sdk._runtime.tasks import failure_of
 from agents_sdk._snapshot.extras import budget_part, guards_part
 from agents_sdk._snapshot.masking import shown, shown_name
 from agents_sdk._snapshot.place import place_fields
@@ -65,11 +66,11 @@ def snapshot_body(
 
     scopes = [each for member in family for each in list(member.scopes)]
     children = census.children.get()
-    own = {each.pid for each in list(run.work) if isinstance(each, Child) and not each.is_over()}
+    own = {each.pid for each in work_of(run) if isinstance(each, Child) and not each.is_over()}
     own |= {each.pid for each in processes.below(filter(None, own), children)}
     children = sorted(children, key=lambda each: each.pid not in own)
     cuts = {
-        "openSteps": max(len(scopes) - _ITEMS_MAX, 0) + run.steps_untracked,
+        "openSteps": max(len(scopes) - _ITEMS_MAX, 0) + run.diagnostics.steps_untracked,
         "children": max(len(children) - _CHILDREN_MAX, 0),
         "tasks": 0,
         "threads": 0,
@@ -80,7 +81,7 @@ def snapshot_body(
         if index and (index >= _ITEMS_MAX or time.thread_time() > give_up_at):
             cuts[part] += 1
         else:
-            stacks[part].append(_worker(worker, run.package, stuck=index == 0))
+            stacks[part].append(_worker(worker, run.block.package, stuck=index == 0))
 
     body = {
         "time": datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z"),
@@ -102,7 +103,7 @@ def snapshot_body(
         **stacks,
         "deadTasks": _dead_tasks(run, census.tasks_of(run)),
         "children": [_child(each, each.pid in own) for each in children[:_CHILDREN_MAX]],
-        "notes": dict(run.notes),
+        "notes": dict(run.diagnostics.notes),
         **budget_part(run),
         **guards_part(family, cuts),
         "cuts": {part: count for part, count in cuts.items() if count},
@@ -166,7 +167,7 @@ def _worker(worker: Worker, package: str, stuck: bool) -> Json:
 
 def dead_task(task: Task, package: str) -> Json | None:
     """What is known of a task that raised, or None if it did not."""
-    error = tasks.failure_of(task)
+    error = failure_of(task)
     if error is None or isinstance(error, asyncio.CancelledError | Abort | SessionAborted):
         return None
     # `str(error)` would run the user's code, which might hang.
@@ -184,12 +185,12 @@ def dead_task(task: Task, package: str) -> Json | None:
 
 
 def _dead_tasks(run: Run, own_tasks: Sequence[Task]) -> list[Json]:
-    found = [dict(each) for each in list(run.dead_tasks)]
+    found = [dict(each) for each in list(run.diagnostics.dead_tasks)]
     for task in own_tasks:
         if (
             len(found) < 2 * DEAD_TASKS_MAX
             and task.done()
-            and (dead := dead_task(task, run.package))
+            and (dead := dead_task(task, run.block.package))
         ):
             found.append(dead)
     return found

@@ -5,13 +5,12 @@ from contextlib import suppress
 from typing import Any
 
 from agents_sdk._inspect.tasks import scope_of
-from agents_sdk._model.run import DEAD_TASKS_MAX
 from agents_sdk._snapshot.build import dead_task
 
 Loop = asyncio.AbstractEventLoop
 
 
-class _Witness:
+class _Handler:
     """A loop's exception handler that passes everything on, unchanged, to the one before it."""
 
     def __init__(self, previous: Any) -> None:
@@ -22,8 +21,8 @@ class _Witness:
             task = context.get("future")
             if isinstance(task, asyncio.Task):
                 run = scope_of(task).run
-                if not run.closed and (dead := dead_task(task, run.package)):
-                    run.dead_tasks[:] = [*run.dead_tasks[1 - DEAD_TASKS_MAX :], dead]
+                if not run.closed and (dead := dead_task(task, run.block.package)):
+                    run.diagnostics.add_dead_task(dead)
         if self.previous is None:
             loop.default_exception_handler(context)
         else:
@@ -36,7 +35,7 @@ _open_runs: dict[Loop, int] = {}
 def watch_loop(loop: Loop) -> None:
     _open_runs[loop] = count = _open_runs.get(loop, 0) + 1
     if count == 1:
-        loop.set_exception_handler(_Witness(loop.get_exception_handler()))
+        loop.set_exception_handler(_Handler(loop.get_exception_handler()))
 
 
 def leave_loop(loop: Loop) -> None:
@@ -44,5 +43,5 @@ def leave_loop(loop: Loop) -> None:
     count = _open_runs.pop(loop, 1) - 1
     if count:
         _open_runs[loop] = count
-    elif isinstance(witness := loop.get_exception_handler(), _Witness):
-        loop.set_exception_handler(witness.previous)
+    elif isinstance(handler := loop.get_exception_handler(), _Handler):
+        loop.set_exception_handler(handler.previous)

@@ -19,9 +19,9 @@ def budget_part(run: Run) -> Json:
             "state": "exhausted" if gauge.is_over else "low" if gauge.is_low else "ok",
         }
         for each in run.lineage()
-        for gauge in gauges(each.options.budget, each.spent)
+        for gauge in gauges(each.options.budget, each.spending.spent)
     ]
-    spent = run.spent
+    spent = run.spending.spent
     if not limits and spent == Amounts():
         return {}
     return {
@@ -38,7 +38,7 @@ def budget_part(run: Run) -> Json:
 
 def guards_part(family: list[Run], cuts: dict[str, int]) -> Json:
     """Calls under way come first, and then the latest."""
-    calls = [each for member in family for each in reversed(list(member.guarded_calls))]
+    calls = [each for member in family for each in reversed(list(member.diagnostics.guarded_calls))]
     calls.sort(key=lambda each: each.is_over)
     cuts["guards"] = max(len(calls) - GUARDS_MAX, 0)
     return {"guards": [each.facts() for each in calls[:GUARDS_MAX]]} if calls else {}

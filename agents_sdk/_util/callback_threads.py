@@ -25,7 +25,7 @@ def rest(seconds: float) -> None:
     threading.Event().wait(seconds)
 
 
-class Errands:
+class CallbackThreads:
     """A pool of daemon threads, which exist only while there is work.
 
     `ThreadPoolExecutor` would not do: it joins its threads at exit, so a hung callback would hang
@@ -83,7 +83,9 @@ class Errands:
                 return
             self._threads += 1
         try:
-            threading.Thread(target=self._work, name=f"{THREAD_PREFIX}-errand", daemon=True).start()
+            threading.Thread(
+                target=self._work, name=f"{THREAD_PREFIX}-callback", daemon=True
+            ).start()
         except RuntimeError:  # Out of threads, or exiting: the job waits for the next worker.
             with self._lock:
                 self._threads -= 1

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from agents_sdk._session.session import Session
-from agents_sdk.guard._callers import Ending, Means
+from agents_sdk.guard._callers import Caller, Ending
 from agents_sdk.guard._cancels import Cancels
 from agents_sdk.guard._charges import Charges
 from agents_sdk.guard._classify import classify_with
@@ -18,7 +18,7 @@ from agents_sdk.guard._failures import BreakerOpen, DeadlineExceeded, Failure, L
 from agents_sdk.guard._http import retry_after
 from agents_sdk.guard._policy import Policy
 from agents_sdk.guard._record import Record, State
-from agents_sdk.guard._retry import schedule
+from agents_sdk.guard._retry import retry_backoff
 
 RETRY_AFTER_SECONDS_MAX = 3600.0
 
@@ -27,14 +27,14 @@ class Call:
     def __init__(
         self,
         policy: Policy,
-        means: Means,
+        caller: Caller,
         session: Session,
         function: Callable[..., Any],
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
     ) -> None:
         self._policy = policy
-        self._means = means
+        self._caller = caller
         self._session = session
         self._run = run = session._run
         self._function, self._args, self._kwargs = function, list(args), kwargs
@@ -80,16 +80,13 @@ class Call:
             breaker._report(term, is_healthy)
 
     async def _with_retries(self) -> Outcome[Any]:
-        backoffs: list[float] = []
-        outcome: Outcome[Any] = Outcome()
-        for turn in schedule(self._retry, self._policy.random, _is_transient, backoffs.append):
-            if (
-                backoffs
-                and (last := await self._prepare_retry(outcome, backoffs.pop())) is not None
-            ):
+        failures = 0
+        while _is_transient(outcome := await self._attempt()):
+            if (failures := failures + 1) >= self._retry.attempts:
+                break
+            wait = retry_backoff(self._retry, failures, self._policy.random)
+            if (last := await self._prepare_retry(outcome, wait)) is not None:
                 return last
-            outcome = await self._attempt()
-            turn.retry_state.set_result(outcome)
         return outcome
 
     async def _prepare_retry(self, failed: Outcome[Any], backoff: float) -> Outcome[Any] | None:
@@ -110,14 +107,14 @@ class Call:
                 return self._out_of_time("its `before` hook")
             backoff = retry_at.left()
         await self._wait("backoff", backoff)
-        await self._means.give_way()
+        await self._caller.give_way()
         return self._refused() if self._is_cut_off() else None
 
     async def _adjust(self, hook: Callable[..., object], error: Exception) -> bool:
         """Returns whether the hook was in time."""
         with attempt_ending(replace(self._deadline)):
             arguments = error, self._args, self._kwargs
-            ending = await self._means.call(hook, arguments, {}, self._deadline.left())
+            ending = await self._caller.call(hook, arguments, {}, self._deadline.left())
         if ending.error is not None and not ending.timed_out:
             ending.error.__context__ = ending.error.__context__ or error
             raise ending.error
@@ -149,7 +146,7 @@ class Call:
             self._charges.pay()
             self._record.attempts += 1
             with attempt_ending(deadline):
-                ending = await self._means.call(self._function, self._args, self._kwargs, seconds)
+                ending = await self._caller.call(self._function, self._args, self._kwargs, seconds)
             if ending.error is not None:
                 # Errors travel as values here, but the session's recent steps must show it failed.
                 step.__exit__(type(ending.error), ending.error, None)
@@ -185,7 +182,7 @@ class Call:
             self._record.state, self._has_waited = state, True
             what = f"{self._policy.name} ({state.replace('_', ' ')})"
             with self._session.waiting(what, timeout=seconds + self._run.holder.abort_grace):
-                await self._means.sleep(seconds)
+                await self._caller.sleep(seconds)
 
     def _is_cut_off(self) -> bool:
         breaker = self._policy.breaker

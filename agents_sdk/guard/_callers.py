@@ -1,4 +1,4 @@
-"""The two ways to call and to sleep. The blocking one never suspends, so it needs no loop."""
+"""How a guard makes one timed call, and sleeps: awaited, or blocking."""
 
 import asyncio
 import inspect
@@ -7,15 +7,13 @@ import time
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
-from agents_sdk._abort.at_progress import attend
+from agents_sdk._abort.at_progress import check_progress
 from agents_sdk._abort.timeouts import AwaitedCall, Interrupted, call_within
 from agents_sdk._hooks import switch
 from agents_sdk._model.run import Run
 from agents_sdk._runtime.call_site import invoke
-
-_T = TypeVar("_T")
 
 Sleep = Callable[[float], object]
 
@@ -28,7 +26,7 @@ class Ending(NamedTuple):
     timed_out: bool = False
 
 
-class Means(Protocol):
+class Caller(Protocol):
     async def call(
         self,
         function: Callable[..., Any],
@@ -42,7 +40,7 @@ class Means(Protocol):
     async def give_way(self) -> None: ...
 
 
-class Awaiting:
+class AsyncCaller:
     def __init__(self, sleep: Sleep | None, run: Run, may_interrupt: bool) -> None:
         self._may_interrupt = may_interrupt and run.holder.may_interrupt
         self._sleep = sleep or asyncio.sleep
@@ -77,7 +75,7 @@ class Awaiting:
         await asyncio.sleep(0)
 
 
-class Blocking:
+class BlockingCaller:
     def __init__(self, sleep: Sleep | None, run: Run, may_interrupt: bool) -> None:
         self._sleep = sleep
         self._run = run
@@ -107,13 +105,13 @@ class Blocking:
             returned = invoke(self._sleep, (seconds,), {})
             _refuse_awaitable(self._sleep, returned, "Give this guard a plain `sleep`.")
             return
-        # In slices, since nothing can interrupt a worker thread's sleep.
+        # In slices, so that an abort ends it even under `interrupt=False`.
         until = time.monotonic() + seconds
         while (left := until - time.monotonic()) > 0:
             time.sleep(min(left, _SLICE_SECONDS) if self._run.options.id else left)
             for run in self._run.lineage():
                 if run.stop is not None:
-                    attend(run, asks_to_work=True)
+                    check_progress(run, asks_to_work=True)
 
     async def give_way(self) -> None:
         pass
@@ -124,12 +122,3 @@ def _refuse_awaitable(function: object, value: object, mend: str) -> None:
         value.close()
         name = getattr(function, "__qualname__", function)
         raise TypeError(f"{name} returned a coroutine, which a blocking call cannot await. {mend}")
-
-
-def run_blocking(coroutine: Coroutine[Any, Any, _T]) -> _T:
-    try:
-        coroutine.send(None)
-    except StopIteration as done:
-        result: _T = done.value
-        return result
-    raise AssertionError("A blocking call never suspends.")

@@ -4,7 +4,8 @@ import asyncio
 import concurrent.futures
 
 from agents_sdk._errors import SessionAborted
-from agents_sdk._model.run import Run, running_task
+from agents_sdk._model.run import Run
+from agents_sdk._model.strands import running_task
 
 _CHAIN_MAX = 10
 
@@ -22,7 +23,7 @@ class Cancels:
             return True
         if isinstance(error, ExceptionGroup) and error.subgroup(SessionAborted):
             return True
-        if any(run.stop is not None and not run.shields for run in self._unaborted):
+        if any(run.stop is not None and not run.abort.shields for run in self._unaborted):
             return True
         # The count alone cannot tell: before Python 3.13, a failed TaskGroup leaves it high.
         is_cancelling = self._task is not None and self._task.cancelling() > self._cancelling

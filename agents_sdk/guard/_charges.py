@@ -18,7 +18,7 @@ class Charges:
             gauge.is_over
             for run in self._run.lineage()
             if run.options.budget and not run.options.observe
-            for gauge in gauges(run.options.budget, run.spent.plus(self._cost))
+            for gauge in gauges(run.options.budget, run.spending.spent.plus(self._cost))
         ):
             # If this returns, the call is shielded, or clean-up. Its attempts will pay.
             refund(self.pay(), self._cost)

@@ -1,6 +1,5 @@
 """The guard as its user sees it."""
 
-import asyncio
 import contextlib
 import functools
 import inspect
@@ -12,11 +11,13 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, ParamSpec, TypeVar, cast
 
 from agents_sdk._model.budget import Amounts
+from agents_sdk._runtime.tasks import running_loop
 from agents_sdk._session.session import current_session
 from agents_sdk._util import checks
+from agents_sdk._util.sync_or_async import run_blocking
 from agents_sdk.guard._breaker import Breaker
 from agents_sdk.guard._call import Call
-from agents_sdk.guard._callers import Awaiting, Blocking, Sleep, run_blocking
+from agents_sdk.guard._callers import AsyncCaller, BlockingCaller, Sleep
 from agents_sdk.guard._classify import Classifier
 from agents_sdk.guard._failures import Outcome
 from agents_sdk.guard._policy import Policy
@@ -110,7 +111,7 @@ class Guard:
         wraps_async = inspect.iscoroutinefunction(inspect.unwrap(function))
 
         def guarded(*args: Any, **kwargs: Any) -> Any:
-            if wraps_async and asyncio._get_running_loop() is not None:
+            if wraps_async and running_loop() is not None:
                 return self.acall(function, *args, **kwargs)
             return self.call(function, *args, **kwargs)
 
@@ -135,16 +136,16 @@ class Guard:
         """Returns a failure as a value. An abort or a cancel is still raised."""
         _check_function(function)
         session = current_session()
-        means = Blocking(self._sleep, session._run, self._interrupt)
-        return run_blocking(Call(self._policy, means, session, function, args, kwargs).run())
+        caller = BlockingCaller(self._sleep, session._run, self._interrupt)
+        return run_blocking(Call(self._policy, caller, session, function, args, kwargs).run())
 
     async def aoutcome(
         self, function: Callable[_P, Awaitable[_T]], /, *args: _P.args, **kwargs: _P.kwargs
     ) -> Outcome[_T]:
         _check_function(function)
         session = current_session()
-        means = Awaiting(self._sleep, session._run, self._interrupt)
-        return await Call(self._policy, means, session, function, args, kwargs).run()
+        caller = AsyncCaller(self._sleep, session._run, self._interrupt)
+        return await Call(self._policy, caller, session, function, args, kwargs).run()
 
 
 def _check_function(function: object) -> None:

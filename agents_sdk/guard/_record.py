@@ -33,7 +33,7 @@ class Record:
     def list_in(self, run: Run) -> None:
         if not run.closed:
             self._is_listed = True
-            run.guarded_calls[self] = None
+            run.diagnostics.list_call(self)
 
     def add_error(self, error: Exception, failure: Failure) -> None:
         if self._is_listed:
@@ -57,7 +57,7 @@ class Record:
             if len(finished) > FINISHED_KEPT_MAX:
                 stale = finished.pop(next(iter(finished)))
         if stale is not None:
-            run.guarded_calls.pop(stale, None)
+            run.diagnostics.unlist_call(stale)
 
     def facts(self) -> Json:
         return {

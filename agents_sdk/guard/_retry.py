@@ -1,15 +1,15 @@
-"""When to try again: tenacity's capped exponential backoff, with jitter."""
+"""When to try again: capped exponential backoff, with jitter."""
 
 import reprlib
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
-import tenacity
-
 from agents_sdk._util import checks
 from agents_sdk.guard._settings import finite_seconds
 
+# Any more would overflow a float.
+_DOUBLINGS_MAX = 1_000
 # The share of each backoff that is left to chance.
 _JITTERS = {"full": 1.0, "equal": 0.5, "none": 0.0}
 
@@ -44,19 +44,8 @@ class Retry:
             checks.function("before", self.before)
 
 
-def schedule(
-    retry: Retry,
-    random: Callable[[], float],
-    is_worth_retrying: Callable[[Any], bool],
-    on_backoff: Callable[[float], None],
-) -> tenacity.Retrying:
-    """Iterate it, and give each attempt a result. Nothing sleeps here, or catches an abort."""
-    ceiling = tenacity.wait_exponential(multiplier=retry.base, max=retry.cap)
+def retry_backoff(retry: Retry, failures: int, random: Callable[[], float]) -> float:
+    """The wait after this many failed attempts."""
+    ceiling = min(retry.cap, retry.base * 2.0 ** min(failures - 1, _DOUBLINGS_MAX))
     chance = _JITTERS[retry.jitter]
-    return tenacity.Retrying(
-        stop=lambda state: state.attempt_number >= retry.attempts,
-        wait=lambda state: ceiling(state) * (1 - chance + chance * random()),
-        retry=tenacity.retry_if_result(is_worth_retrying),
-        sleep=lambda seconds: on_backoff(float(seconds)),
-        retry_error_callback=lambda _: None,
-    )
+    return ceiling * (1 - chance + chance * random())

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from agents_sdk.integrations._calls import blind_spots
 from agents_sdk.integrations._calls.calls import CLIENTS, Call
 from agents_sdk.integrations._calls.hooks import version_of
-from agents_sdk.integrations._calls.options import Terms
+from agents_sdk.integrations._calls.options import CallOptions
 from agents_sdk.integrations._clients.anthropic import ANTHROPIC
 from agents_sdk.integrations._clients.bodies import RESPONSES
 from agents_sdk.integrations._clients.mcp import MCP
@@ -19,10 +19,10 @@ INTEGRATIONS = {
     each.name: each for each in (LANGCHAIN, OPENAI_AGENTS, PYDANTIC_AI, OPENAI, ANTHROPIC, MCP)
 }
 
-_users: dict[int, dict[str, Terms]] = {}
+_users: dict[int, dict[str, CallOptions]] = {}
 
 
-def turn_on(instrumented: dict[str, Terms], names: Sequence[str], terms: Terms) -> None:
+def turn_on(instrumented: dict[str, CallOptions], names: Sequence[str], terms: CallOptions) -> None:
     for name in _checked(names):
         distribution = INTEGRATIONS[name].libraries[0].distribution
         if version_of(distribution) is None:
@@ -35,7 +35,7 @@ def turn_on(instrumented: dict[str, Terms], names: Sequence[str], terms: Terms) 
     refresh()
 
 
-def turn_off(instrumented: dict[str, Terms], names: Sequence[str]) -> None:
+def turn_off(instrumented: dict[str, CallOptions], names: Sequence[str]) -> None:
     for name in _checked(names) or INTEGRATIONS:
         instrumented.pop(name, None)
     if not instrumented:

@@ -4,7 +4,6 @@ It opens at the first call that is in no other session, and lasts until the proc
 body has no idle limit, since the supervisor judges that and also sees the program's output.
 """
 
-import asyncio
 import atexit
 import json
 import math
@@ -14,14 +13,16 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from agents_sdk._abort.release import Release, add_release
+from agents_sdk._abort.release import add_release
+from agents_sdk._model.abort import Release
 from agents_sdk._model.run import NOWHERE, Options, Run, Scope, current
+from agents_sdk._runtime.tasks import running_loop
 from agents_sdk._session.entry import close_run
 from agents_sdk._session.session import IDLE_DEFAULT
 from agents_sdk._session.tracing import TRACE_MODULE, join_trace
 from agents_sdk._watchdog import Watchdog
 from agents_sdk.integrations._calls.calls import Call, Program
-from agents_sdk.integrations._calls.options import Terms
+from agents_sdk.integrations._calls.options import CallOptions
 from agents_sdk.integrations._switch import refresh
 from agents_sdk.wire.supervision import DEFAULT_IDLE_VARIABLE
 
@@ -41,7 +42,7 @@ class _Session:
     def prepare(self) -> None:
         """Ahead of the first call, so that the tasks around that call are known for its own."""
         run = self._prepared()
-        if current.get() is NOWHERE and asyncio._get_running_loop() is None:
+        if current.get() is NOWHERE and running_loop() is None:
             current.set(run.root)
         os.register_at_fork(after_in_child=self._start_over)
 
@@ -50,10 +51,10 @@ class _Session:
             self._watchdog = self._watchdog or Watchdog(service=self.plan["service"])
             name = f"{self.plan['session'] or self.plan['service'][:48]}:{os.getpid()}"
             options = Options(name, max_repeats=self.plan["max_repeats"] or math.inf)
-            self._run = run = Run(self._watchdog._holder(), options)
-            run.session = self._watchdog.session(name)
-            run.session._run, run.is_program, run.root.outer = run, True, NOWHERE
-            run.thread = run.root.strand = threading.main_thread().ident or 0
+            session = self._watchdog.session(name)
+            self._run = run = Run(self._watchdog._holder(), options, "program", session)
+            session._run, run.root.outer = run, NOWHERE
+            run.block.enter(threading.main_thread().ident or 0, None)
         return self._run
 
     def root(self) -> Scope:
@@ -65,15 +66,13 @@ class _Session:
         return run.root
 
     def _open(self, run: Run) -> None:
-        run.root.began = run.root.last = run.clock()
-        run.root.closed = run.closed = False
+        run.open(run.block.thread)
         if TRACE_MODULE in sys.modules:
             join_trace(run)
         add_release(run, Release(lambda _: self._tell_supervisor(run)))
         with suppress(OSError):
             self._marker(run).touch()
-        run.holder.runs[run.number] = run
-        run.mark_urgent()
+        run.register()
         # After the watchdog's own, and so called before it.
         atexit.register(self._close, run)
         process = sys.modules.get("multiprocessing.process")
@@ -98,13 +97,13 @@ class _Session:
         if stop := run.stop:
             draft = self._folder / f"draft-{os.getpid()}-{threading.get_ident()}"
             with suppress(OSError):
-                draft.write_text(str(stop.error(run)), errors="replace")
+                draft.write_text(str(stop.error(run.options.id)), errors="replace")
                 draft.rename(self._folder / "aborted" / str(os.getpid()))
 
 
 def start(folder: str) -> None:
     session = _Session(Path(folder))
     idle = IDLE_DEFAULT if DEFAULT_IDLE_VARIABLE in os.environ else session.plan["idle"]
-    Call.program = Program(session.root, Terms.checked(**session.plan["terms"]), idle)
+    Call.program = Program(session.root, CallOptions.checked(**session.plan["terms"]), idle)
     session.prepare()
     refresh()

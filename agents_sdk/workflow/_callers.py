@@ -1,23 +1,18 @@
-"""The two ways to call and to wait. Logic is written once, as a coroutine that takes either.
-
-The blocking way never suspends, so `run_blocking` needs no loop.
-"""
+"""How a stage calls the user's functions, and waits: awaited, or blocking."""
 
 import asyncio
 import concurrent.futures
 import inspect
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any
 
-from agents_sdk._abort.at_progress import attend
+from agents_sdk._abort.at_progress import check_progress
 from agents_sdk._errors import Abort
 from agents_sdk._model.run import current
 from agents_sdk._session.session import Session
-
-_T = TypeVar("_T")
 
 _SLICE_SECONDS_MAX = 0.25
 
@@ -26,7 +21,7 @@ class Misuse(TypeError):
     """A mistake in how a stage is declared, which is not to be taken for a check's answer."""
 
 
-class Means(ABC):
+class Caller(ABC):
     """Serves one call of the user's, in `session`."""
 
     def __init__(self, session: Session) -> None:
@@ -62,14 +57,14 @@ class Means(ABC):
     def _disturbances(self) -> list[object]:
         """What an abort has done so far. One that is only marked has touched nothing."""
         done = (
-            (dict(run.stop.told), bool(run.releases) and not run.shields)
+            (dict(run.stop.told), bool(run.abort.releases) and not run.abort.shields)
             for run in self.scope.run.lineage()
             if run.stop is not None
         )
         return [each for each in done if any(each)]
 
 
-class Awaiting(Means):
+class AsyncCaller(Caller):
     async def wait(self, future: Future[Any], seconds: float) -> None:
         waiter = asyncio.wrap_future(future)
         # The caller reads the error from `future`, and asyncio must not log it as unseen.
@@ -84,9 +79,9 @@ class Awaiting(Means):
         return value
 
 
-class Blocking(Means):
+class BlockingCaller(Caller):
     async def wait(self, future: Future[Any], seconds: float) -> None:
-        # Nothing can interrupt a worker thread's wait, so it looks for an abort between slices.
+        # In slices, so that an abort ends it even under `interrupt=False`.
         slice = min(self.scope.run.holder.abort_grace / 10, _SLICE_SECONDS_MAX)
         wake_at = time.monotonic() + seconds
         while (left := wake_at - time.monotonic()) > 0:
@@ -94,7 +89,7 @@ class Blocking(Means):
                 return
             for run in self.scope.run.lineage():
                 if run.stop is not None:
-                    attend(run, asks_to_work=True)
+                    check_progress(run, asks_to_work=True)
 
     async def _resolved(self, function: object, value: object) -> Any:
         if inspect.isawaitable(value):
@@ -116,11 +111,3 @@ def _cannot_wait(function: object) -> Misuse:
         f"{name} is async, so a blocking call cannot wait for it."
         " Use `await s.aonce(...)` or `await plan.arun()`."
     )
-
-
-def run_blocking(logic: Coroutine[Any, Any, _T]) -> _T:
-    try:
-        logic.send(None)
-    except StopIteration as returned:
-        return returned.value  # type: ignore[no-any-return]
-    raise AssertionError("Blocking means never suspend.")

@@ -13,7 +13,8 @@ from typing import Any, Unpack
 from agents_sdk import wire
 from agents_sdk._session.session import Session, StageOptions, current_session
 from agents_sdk._util import checks
-from agents_sdk.workflow._callers import Awaiting, Blocking, Means, refuse_async, run_blocking
+from agents_sdk._util.sync_or_async import run_blocking
+from agents_sdk.workflow._callers import AsyncCaller, BlockingCaller, Caller, refuse_async
 from agents_sdk.workflow._checkpoints.checkpoints import ledger_of, ledgers
 from agents_sdk.workflow._checkpoints.stage import Call, Spec
 from agents_sdk.workflow._errors import PlanFailed, Superseded
@@ -61,7 +62,7 @@ class Plan:
 
         def stage(key: str) -> str:
             with progress.child(key) as child:
-                return run_blocking(progress.call(key, Blocking(child)).result())
+                return run_blocking(progress.call(key, BlockingCaller(child)).result())
 
         try:
             while jobs := progress.start(lambda key: pool.submit(copy_context().run, stage, key)):
@@ -77,7 +78,7 @@ class Plan:
 
         async def stage(key: str) -> str:
             async with progress.child(key) as child:
-                return await progress.call(key, Awaiting(child)).result()
+                return await progress.call(key, AsyncCaller(child)).result()
 
         jobs: list[Any] = []
         try:
@@ -152,12 +153,12 @@ class _Progress:
             replace(self._request, id=id, timeout=None, budget=None, parent=self._session)
         )
 
-    def call(self, key: str, means: Means) -> Call:
-        child = means.session._run
+    def call(self, key: str, caller: Caller) -> Call:
+        child = caller.session._run
         # This module opened the child, but the user's code is where the parent's is.
-        child.package = self._run.package
+        child.block.count_as_users(self._run.block.package)
         ledgers[child] = self._ledger.inside(key)
-        return Call(self._specs[key], self._ledger, means, self._loaded(self._after[key]))
+        return Call(self._specs[key], self._ledger, caller, self._loaded(self._after[key]))
 
     def _loaded(self, keys: Iterable[str]) -> dict[str, Any]:
         return {key: json.loads(self._results[key]) for key in keys}

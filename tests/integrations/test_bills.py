@@ -229,7 +229,7 @@ def test_an_abort_waits_until_a_call_is_priced(idle_stack, monkeypatch):
     calculate, shields = genai_prices.calc_price, []
 
     def seen(*args, **kwargs):
-        shields.append(len(s._run.shields))
+        shields.append(len(s._run.abort.shields))
         return calculate(*args, **kwargs)
 
     monkeypatch.setattr(genai_prices, "calc_price", seen)
@@ -237,4 +237,4 @@ def test_an_abort_waits_until_a_call_is_priced(idle_stack, monkeypatch):
         watch = ModelWatch(Place(s._run.root, "openai", Terms()), GPT, "Hello.")
         watch.usage = Usage(1000)
         watch.pay(None)
-        assert (shields, s._run.shields, s.budget.usd) == ([1], {}, Decimal("0.0025"))
+        assert (shields, s._run.abort.shields, s.budget.usd) == ([1], {}, Decimal("0.0025"))

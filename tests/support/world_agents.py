@@ -15,7 +15,7 @@ from agents_sdk._keeper.keeper import Keeper
 from agents_sdk._keeper.settings import Settings
 from agents_sdk._model.run import Holder
 from agents_sdk._session.session import Request, Session
-from agents_sdk._util.callback_threads import Errands
+from agents_sdk._util.callback_threads import CallbackThreads
 from agents_sdk.wire.scripts import BEAT, UPLOAD
 
 BEATS_A_STEP_MAX = 500
@@ -103,7 +103,7 @@ def connected(call):
     return call()
 
 
-class _Errands(Errands):
+class _Errands(CallbackThreads):
     def __init__(self):
         super().__init__()
         self.errors = []

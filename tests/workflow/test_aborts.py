@@ -44,7 +44,7 @@ def test_an_abort_after_the_effect_waits_until_the_result_is_stored(wd, operator
     session = wd.session("order")
 
     def abort():
-        wait_for(lambda: session._run.shields)
+        wait_for(lambda: session._run.abort.shields)
         operator.abort(session)
         wait_for(lambda: session._run.stop)
         time.sleep(0.1)  # The ladder's chance to do harm.
@@ -76,7 +76,7 @@ async def test_a_cancel_after_the_effect_waits_too(wd):
     async with wd.session("order") as s:
         with locked_after_the_effect(wd, lambda: cancelled.wait(30)) as charge:
             task = asyncio.create_task(s.aonce("charge", charge))
-            await until(lambda: s._run.shields)
+            await until(lambda: s._run.abort.shields)
             task.cancel()
             loop.call_later(0.05, cancelled.set)
             with pytest.raises(asyncio.CancelledError):
@@ -170,7 +170,7 @@ def test_a_worker_thread_that_waits_for_its_checks_is_freed(wd, operator):
 
     with ThreadPoolExecutor() as pool:
         job = pool.submit(work)
-        wait_for(lambda: session._run.unmet)
+        wait_for(lambda: session._run.diagnostics.unmet)
         operator.abort(session)
         assert isinstance(job.exception(30), SessionAborted)
     assert states(wd) == {}

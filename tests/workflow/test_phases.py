@@ -52,7 +52,7 @@ def test_a_stage_goes_through_the_phases_and_gives_back_the_one_around_it(wd):
     seen = []
 
     def look(*_):
-        seen.append(s._run.phase)
+        seen.append(s._run.diagnostics.phase)
         return True
 
     with wd.session("order") as s:
@@ -70,14 +70,14 @@ async def test_a_stage_is_blocked_with_exactly_the_unmet_checks_until_all_pass_t
     checks = {name: lambda name=name: asyncio.sleep(0, world[name]) for name in world}
     async with wd.session("order") as s:
         stage = asyncio.create_task(s.aonce("ship", world.copy, preflight=checks))
-        await until(lambda: s._run.unmet == ("in stock", "no conflict"))
-        assert await s.aonce("beside it", lambda: s._run.phase) == "BLOCKED_WAITING"
+        await until(lambda: s._run.diagnostics.unmet == ("in stock", "no conflict"))
+        assert await s.aonce("beside it", lambda: s._run.diagnostics.phase) == "BLOCKED_WAITING"
         world |= {"in stock": True, "no conflict": True, "signed in": False}
-        await until(lambda: s._run.unmet == ("signed in",))
+        await until(lambda: s._run.diagnostics.unmet == ("signed in",))
         assert states(wd) == {"beside it": True}
         world["signed in"] = True
         assert all((await stage).values())
-        assert (s._run.phase, s._run.unmet) == (None, ())
+        assert (s._run.diagnostics.phase, s._run.diagnostics.unmet) == (None, ())
 
 
 @pytest.mark.parametrize("timeout", [0, 0.1])

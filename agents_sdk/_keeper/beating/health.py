@@ -5,7 +5,7 @@ import threading
 import time
 from dataclasses import dataclass
 
-from agents_sdk._util.callback_threads import Errands
+from agents_sdk._util.callback_threads import CallbackThreads
 from agents_sdk.wire.connecting import CAUSES_AN_OUTAGE_MAX
 
 # The watch clock moves twenty times a second, and a standby takes over within this.
@@ -33,8 +33,8 @@ class Health:
 
 
 class Presence:
-    def __init__(self, errands: Errands, where: str, namespace: str) -> None:
-        self._errands = errands
+    def __init__(self, callbacks: CallbackThreads, where: str, namespace: str) -> None:
+        self._callbacks = callbacks
         self._where = where
         self._namespace = namespace
         self._watch_clock: int | None = None
@@ -78,7 +78,7 @@ class Presence:
             self.daemon, self.problem, self._still_since = True, None, None
             if self._logged is not None:
                 self._logged = None
-                self._errands.log(logging.INFO, "Sessions are being watched again.")
+                self._callbacks.log(logging.INFO, "Sessions are being watched again.")
             return
         if self._still_since is None:
             self._still_since = now
@@ -109,4 +109,4 @@ class Presence:
         self.daemon, self.problem = False, problem
         if self._logged != part:
             self._logged = part
-            self._errands.log(logging.WARNING, problem)
+            self._callbacks.log(logging.WARNING, problem)

@@ -6,12 +6,12 @@ from contextlib import suppress
 from typing import Any
 
 from agents_sdk._inspect.census import Census
-from agents_sdk._runtime.frames import locals_of
 from agents_sdk._inspect.readers import reader_of
 from agents_sdk._keeper.measuring.limits import Limit, is_under
 from agents_sdk._model.run import Holder
-from agents_sdk._model.work import Job, Pool
+from agents_sdk._model.work import Job, Pool, work_of
 from agents_sdk._runtime import generators, pools
+from agents_sdk._runtime.frames import locals_of
 
 _LOOK_EVERY_SECONDS = 0.1
 
@@ -70,19 +70,19 @@ def excused_until(limit: Limit, census: Census, now: float) -> float:
     """For an idle limit that has run out: when it does so with these excuses."""
     scope, run, until = limit.scope, limit.scope.run, -math.inf
     queues = set()
-    for work in list(run.work):
+    for work in work_of(run):
         owner = work.scope.run
-        if owner is not run and owner.has_left and not owner.closed:
+        if owner is not run and owner.block.has_left and not owner.closed:
             # A child session's block has ended, and the parent may be waiting for its work.
             until = max(until, owner.progress_at() + limit.seconds)
         if isinstance(work, Job) and work.began_at is None and not work.is_over():
             is_here = owner is run and (work.scope.closed or is_under(scope, work.scope))
-            if is_here or owner.has_left:
+            if is_here or owner.block.has_left:
                 queues.add(work.pool)
     for pool in queues:
         if pool is not None:
             until = max(until, _queue_limit(pool, limit))
-    if (frame := run.generator) is not None and run.suspended:
+    if (frame := run.block.generator) is not None and run.suspended:
         reader = reader_of(run, generators.generator_of(frame), census)
         if (quiet := reader.seconds_since_sent()) is not None:
             until = max(until, now - quiet + limit.seconds)

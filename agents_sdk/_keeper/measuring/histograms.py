@@ -63,7 +63,7 @@ class Histograms:
         self._looked_at = -math.inf
 
     def follow(self, run: Run) -> None:
-        if len(self._traces) < RUNS_FOLLOWED_MAX and not run.stands_in:
+        if len(self._traces) < RUNS_FOLLOWED_MAX and run.role != "loop blocker":
             self._traces[run.number] = _Trace(run)
 
     def look(self, now: float) -> None:
@@ -74,7 +74,7 @@ class Histograms:
 
     def finish(self, run: Run) -> None:
         trace = self._traces.pop(run.number, None)
-        if trace is None or not run.closed or run.failed or run.stop is not None:
+        if trace is None or not run.closed or run.block.failed or run.stop is not None:
             return
         self._look_at(trace, self._looked_at, run.clock())
         trace.samples[("gap", None), bucket_of(trace.gap)] += 1

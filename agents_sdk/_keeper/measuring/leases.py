@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass, field
 
 from agents_sdk._inspect.census import Census
-from agents_sdk._runtime.frames import users_place
 from agents_sdk._keeper.beating.outbox import Outbox
 from agents_sdk._keeper.measuring import limits
 from agents_sdk._keeper.measuring.excuses import excused_until
@@ -12,6 +11,7 @@ from agents_sdk._keeper.measuring.limits import Limit, ceil_ms, floor_ms
 from agents_sdk._keeper.measuring.loops import LoopWatch
 from agents_sdk._keeper.measuring.pauses import Freezes, credited_deadline, merged
 from agents_sdk._model.run import Run, Scope
+from agents_sdk._runtime.frames import users_place
 from agents_sdk._snapshot.masking import MASK, is_secret_key, shown_name
 from agents_sdk._snapshot.place import place_fields
 from agents_sdk.wire import Json, encode
@@ -52,12 +52,12 @@ def identity(run: Run) -> Json:
             key: MASK if is_secret_key(key) else shown_name(value)
             for key, value in options.labels.items()
         }
-    if run.phase is not None:
-        facts["phase"] = run.phase
-    if run.unmet:
-        facts["unmet"] = [shown_name(check) for check in run.unmet]
-    if run.trace_id is not None:
-        facts["traceId"] = run.trace_id
+    if run.diagnostics.phase is not None:
+        facts["phase"] = run.diagnostics.phase
+    if run.diagnostics.unmet:
+        facts["unmet"] = [shown_name(check) for check in run.diagnostics.unmet]
+    if run.diagnostics.trace_id is not None:
+        facts["traceId"] = run.diagnostics.trace_id
     return facts
 
 
@@ -68,7 +68,7 @@ class Leases:
         self._census = census
 
     def credited(self, lease: Lease, since: float, seconds: float) -> float:
-        if lease.run.froze_process:
+        if lease.run.limits.froze_process:
             return since + seconds
         pauses = [span for span in self._freezes.spans if span[1] > since]
         if lease.loop is not None:
@@ -78,18 +78,16 @@ class Leases:
     def review(self, lease: Lease, now: float) -> float:
         """Files the run as it stands, having read `now` first. Returns when its lease runs out."""
         run = lease.run
-        # Until the new deadline is known, every change of limits asks for another review.
-        run.deadline = math.inf
-        run.is_changed = False
+        run.begin_review()
         progress_at, scopes = run.progress_at(), list(run.scopes)
         deadline, overdue = (math.inf, []) if run.stop else self._measure(lease, scopes, now)
-        if overdue and not run.attention:
+        if overdue and not run.needs_slow_path:
             # Progress since the reading went unannounced, so read again once it would not be.
-            run.attention = True
+            run.await_progress()
             if run.progress_at() != progress_at:
                 scopes = list(run.scopes)
                 deadline, overdue = self._measure(lease, scopes, now)
-        run.deadline = deadline
+        run.note_deadline(deadline)
         self._note_stall(lease, overdue, scopes)
         self._file(lease, scopes, None if deadline == math.inf else ceil_ms(deadline), now)
         return math.inf if overdue else deadline
@@ -137,8 +135,8 @@ class Leases:
 
     def _place_of(self, lease: Lease, limit: Limit, scopes: list[Scope]) -> str | None:
         run = lease.run
-        if limit.kind == "repeats" and run.repeated is not None:
-            place = run.repeated.place
+        if limit.kind == "repeats" and run.limits.repeated is not None:
+            place = run.limits.repeated.place
         else:
             scope = limits.stalled_scope(limit.scope, scopes)
             place = self._blocking_place(lease) or self._census.place_of(scope)
@@ -149,12 +147,20 @@ class Leases:
         if lease.loop is None or not lease.loop.is_blocked_by(lease.run):
             return None
         thread = self._census.thread(lease.loop.thread)
-        return users_place(thread.frames, lease.run.package) if thread else None
+        return users_place(thread.frames, lease.run.block.package) if thread else None
 
     def _file(self, lease: Lease, scopes: list[Scope], deadline_ms: int | None, now: float) -> None:
         run = lease.run
         status, step = limits.status_and_step(run, scopes)
-        outline = status, step, lease.stall, *lease.overdue, run.phase, run.unmet, run.is_observed
+        outline = (
+            status,
+            step,
+            lease.stall,
+            *lease.overdue,
+            run.diagnostics.phase,
+            run.diagnostics.unmet,
+            run.is_observed,
+        )
         is_nearer = deadline_ms is not None and (
             lease.deadline_ms is None or deadline_ms < lease.deadline_ms
         )
@@ -188,7 +194,9 @@ class Leases:
             optional["limits"] = [_limit_facts(limit, scopes) for limit in overdue]
             optional["dueAt"], optional["seenAt"] = ceil_ms(run.deadline), floor_ms(now)
             optional |= place_fields(lease.stuck_at)
-            optional["blocksLoop"] = run.stands_in or (lease.loop and lease.loop.is_blocked_by(run))
+            optional["blocksLoop"] = run.role == "loop blocker" or (
+                lease.loop and lease.loop.is_blocked_by(run)
+            )
         record.update((name, value) for name, value in optional.items() if value)
         return record
 
@@ -207,7 +215,7 @@ def _limit_facts(limit: Limit, scopes: list[Scope]) -> Json:
         "limitMs": round(limit.seconds * 1000),
         "progressAt": floor_ms(limits.progress_in(limit.scope, scopes)),
     }
-    if limit.kind == "repeats" and run.repeated is not None:
-        facts["turns"] = run.repeated.turns
-        facts["calls"] = [shown_name(tool) for tool in run.repeated.tools]
+    if limit.kind == "repeats" and run.limits.repeated is not None:
+        facts["turns"] = run.limits.repeated.turns
+        facts["calls"] = [shown_name(tool) for tool in run.limits.repeated.tools]
     return facts

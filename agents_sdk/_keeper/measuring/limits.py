@@ -38,8 +38,8 @@ def limits_of(run: Run, scopes: list[Scope]) -> Iterator[Limit]:
         if scope.idle != math.inf and scope.run is run:
             since = max(scope.last, run.outside.last)
             yield Limit(since + scope.idle, "idle", scope, since, scope.idle)
-    if run.repeated is not None:
-        yield Limit(run.repeated.at, "repeats", run.root, run.repeated.at, 0.0)
+    if run.limits.repeated is not None:
+        yield Limit(run.limits.repeated.at, "repeats", run.root, run.limits.repeated.at, 0.0)
 
 
 def is_under(scope: Scope, above: Scope) -> bool:
@@ -68,7 +68,7 @@ def stalled_scope(scope: Scope, scopes: list[Scope]) -> Scope:
 
 def step_name(scope: Scope) -> str | None:
     """What to call the work in `scope`, as it may be shown outside the process."""
-    name = scope.run.doing if scope.kind == "session" else scope.name
+    name = scope.run.diagnostics.doing if scope.kind == "session" else scope.name
     return None if name is None else shown_name(name)
 
 

@@ -11,14 +11,16 @@ class LoopWatches:
         self._holder = holder
         self._lease = lease
         self._watches: dict[asyncio.AbstractEventLoop, LoopWatch] = {}
-        self._stand_ins: dict[LoopWatch, Run] = {}
+        self._blockers: dict[LoopWatch, Run] = {}
 
     def join(self, run: Run) -> LoopWatch | None:
-        if run.loop is None:
+        if run.block.loop is None:
             return None
-        if run.loop not in self._watches:
-            self._watches[run.loop] = LoopWatch(run.loop, run.thread, run.clock, run.root.began)
-        watch = self._watches[run.loop]
+        if run.block.loop not in self._watches:
+            self._watches[run.block.loop] = LoopWatch(
+                run.block.loop, run.block.thread, run.clock, run.root.began
+            )
+        watch = self._watches[run.block.loop]
         watch.runs += 1
         return watch
 
@@ -31,25 +33,24 @@ class LoopWatches:
             blocked = watch.blocked()
             if blocked != before:
                 changed = True
-                self._end_stand_in(watch)
+                self._close_blocker(watch)
             if not watch.runs:
-                self._end_stand_in(watch)
+                self._close_blocker(watch)
                 del self._watches[watch.loop]
             elif blocked and not blocked[1] and now - blocked[0] >= self._lease:
-                self._stand_in(watch, blocked[0])
+                self._open_blocker(watch, blocked[0])
         return changed
 
-    def _stand_in(self, watch: LoopWatch, since: float) -> None:
+    def _open_blocker(self, watch: LoopWatch, since: float) -> None:
         """Overdue from the start, and only observed: the blocker is not ours to stop."""
-        if watch not in self._stand_ins:
-            run = Run(self._holder, Options("", timeout=self._lease, observe=True))
-            run.stands_in, run.thread, run.root.strand = True, watch.thread, watch.thread
-            run.root.began = run.root.last = since
-            run.root.closed = run.closed = False
-            self._stand_ins[watch] = self._holder.runs[run.number] = run
-            run.mark_urgent()
+        if watch not in self._blockers:
+            options = Options("", timeout=self._lease, observe=True)
+            run = self._blockers[watch] = Run(self._holder, options, "loop blocker")
+            run.block.enter(watch.thread, None)
+            run.open(watch.thread, since)
+            run.register()
 
-    def _end_stand_in(self, watch: LoopWatch) -> None:
-        if run := self._stand_ins.pop(watch, None):
-            run.root.closed = run.closed = True
+    def _close_blocker(self, watch: LoopWatch) -> None:
+        if run := self._blockers.pop(watch, None):
+            run.close()
             run.mark_urgent()

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 
 from agents_sdk._inspect import tasks
 from agents_sdk._keeper.measuring.pauses import PAUSE_SECONDS_MIN, PAUSES_MAX, Span, remember
-from agents_sdk._model.run import NOWHERE, Run, Task, enclosing
+from agents_sdk._model.run import NOWHERE, Run, enclosing
+from agents_sdk._model.strands import Task
 
 # A probe that is only this old may simply be in the queue.
 _ANSWER_SECONDS = 0.02

@@ -5,13 +5,15 @@ import math
 from collections.abc import Mapping
 
 from agents_sdk._inspect.census import Census, stuck_at
-from agents_sdk._runtime.frames import module_of
 from agents_sdk._inspect.worker import Worker
 from agents_sdk._keeper.beating.outbox import Outbox
 from agents_sdk._keeper.measuring.leases import Lease
 from agents_sdk._keeper.measuring.limits import floor_ms, leaves_of
 from agents_sdk._keeper.measuring.pauses import Freezes
-from agents_sdk._model.run import Hold, LockFacts, Run, Scope, Strand
+from agents_sdk._model.limits import Hold, LockFacts
+from agents_sdk._model.run import Run, Scope
+from agents_sdk._model.strands import Strand
+from agents_sdk._runtime.frames import module_of
 from agents_sdk._session.locks import Acquisition, UnsizedSemaphore
 from agents_sdk._snapshot.masking import shown_name
 from agents_sdk._snapshot.place import place_fields
@@ -39,11 +41,11 @@ class Waits:
     def review(self, lease: Lease, now: float) -> float:
         """Returns when to look again. Progress asks for that by itself, through `attention`."""
         run = lease.run
-        if not run.is_in_graph:
+        if not run.limits.is_in_graph:
             return math.inf
         settled_at = run.progress_at() + _SETTLE_SECONDS
         if run.stop is None and settled_at <= now:
-            run.attention = True
+            run.await_progress()
             settled_at = run.progress_at() + _SETTLE_SECONDS
         scopes = list(run.scopes)
         edges = [each for each in scopes if each.run is run and (each.on or each.lock)]
@@ -111,7 +113,7 @@ class Waits:
         if blocks_loop:
             held_up.update(hold.strand for hold in _holds_on_loop(run))
         # A lock is not stuck while its holder is another task that simply works on.
-        holds = [hold for hold in list(run.holds) if hold.strand in held_up]
+        holds = [hold for hold in list(run.limits.holds) if hold.strand in held_up]
         mark = derived_id(run.progress_at(), *(f"{id(leaf)} {leaf.began}" for leaf in leaves))
         lease.cycle_key = f"cycle:{mark}"
         first = next((leaf for leaf in leaves if leaf.run is run), run.root)
@@ -166,7 +168,7 @@ class Waits:
                 del self._blockers[each]
             else:
                 self._blockers[each] = blocker
-            each.run.is_in_graph = True
+            each.run.limits.join_graph()
             each.run.mark_urgent()
 
     def _bystanders_entry(self, lease: Lease, blocker: Run) -> Json:
@@ -202,8 +204,8 @@ def _is_parked(thread: Worker) -> bool:
 def _holds_on_loop(run: Run) -> list[Hold]:
     return [
         hold
-        for hold in list(run.holds)
-        if not isinstance(hold.strand, int) and hold.strand.get_loop() is run.loop
+        for hold in list(run.limits.holds)
+        if not isinstance(hold.strand, int) and hold.strand.get_loop() is run.block.loop
     ]
 
 

@@ -5,17 +5,18 @@ import weakref
 from functools import partial
 
 from agents_sdk._errors import StallWarning
-from agents_sdk._runtime import frames
 from agents_sdk._inspect.census import Census, stuck_at
 from agents_sdk._inspect.waiting import Links
 from agents_sdk._inspect.worker import Worker
 from agents_sdk._keeper.beating.outbox import Outbox
 from agents_sdk._keeper.measuring import limits
 from agents_sdk._keeper.measuring.leases import Lease, Leases, identity
-from agents_sdk._model.run import Run, Task
+from agents_sdk._model.run import Run
+from agents_sdk._model.strands import Task
+from agents_sdk._runtime import frames
 from agents_sdk._snapshot.masking import shown_name
 from agents_sdk._snapshot.place import place_fields
-from agents_sdk._util.callback_threads import Errands
+from agents_sdk._util.callback_threads import CallbackThreads
 from agents_sdk.wire import derived_id
 
 CALLBACK_SECONDS_MAX = 5.0
@@ -24,39 +25,39 @@ OVERDUE_TASKS_A_SCAN_MAX = 10
 
 
 class Warnings:
-    def __init__(self, leases: Leases, outbox: Outbox, census: Census, errands: Errands) -> None:
+    def __init__(
+        self, leases: Leases, outbox: Outbox, census: Census, callbacks: CallbackThreads
+    ) -> None:
         self._leases = leases
         self._outbox = outbox
         self._census = census
-        self._errands = errands
+        self._callbacks = callbacks
         # Asking a task its age is impossible, so it counts from when a scan first saw it.
         self._first_seen: weakref.WeakKeyDictionary[Task, float] = weakref.WeakKeyDictionary()
 
     def review(self, lease: Lease, now: float) -> float:
         """Gives the warnings that are due, and returns when the next may be."""
         run = lease.run
-        if (repetition := run.repeat_warning) is not None:
-            run.repeat_warning = None
+        if (repetition := run.limits.take_repeat_warning()) is not None:
             calls = " → ".join(map(shown_name, repetition.tools))
             summary = f"The same calls ({calls}) gave the same results {repetition.turns} times."
             step = limits.status_and_step(run, list(run.scopes))[1]
             self._warn(run, repetition.at, "repetition", step, repetition.place, 0.0, summary)
-        while run.warnings_due:
-            due = run.warnings_due.pop(0)
+        while due := run.diagnostics.take_warning():
             self._warn(run, None, due.reason, due.step, due.stuck_at, 0.0, due.summary)
         if run.closed or run.stop is not None:
             return math.inf
         return min(self._slow_steps(lease, now), self._overdue_tasks(lease, now))
 
     def tell(self, run: Run, warning: StallWarning) -> None:
-        for callback in list(run.warning_callbacks):
-            self._errands.call(partial(callback, warning), run.loop, CALLBACK_SECONDS_MAX)
+        for callback in list(run.diagnostics.warning_callbacks):
+            self._callbacks.call(partial(callback, warning), run.block.loop, CALLBACK_SECONDS_MAX)
 
     def _slow_steps(self, lease: Lease, now: float) -> float:
         run, after = lease.run, lease.run.options.warn_after
         if after == math.inf:
             return math.inf
-        run.warns_before = math.inf
+        run.note_next_warning(math.inf)
         scopes, soonest = list(run.scopes), math.inf
         for scope in scopes:
             if scope.kind != "step" or scope.warned or scope.closed:
@@ -78,7 +79,7 @@ class Warnings:
             summary = f"Step {step!r} has run for {now - scope.began:.1f} s, past {after:g} s."
             quiet = now - limits.progress_in(scope, scopes)
             self._warn(run, (id(scope), scope.began), "slow_step", step, place, quiet, summary)
-        run.warns_before = soonest - after
+        run.note_next_warning(soonest - after)
         return soonest
 
     def _overdue_tasks(self, lease: Lease, now: float) -> float:
@@ -87,7 +88,7 @@ class Warnings:
             return math.inf
         warned = 0
         for task in self._census.tasks_of(run):
-            if task is run.task or task.done():
+            if task is run.block.task or task.done():
                 continue
             seen = self._first_seen.setdefault(task, now)
             if seen + most > now or self._leases.credited(lease, seen, most) > now:
@@ -106,7 +107,7 @@ class Warnings:
 
     def _place_of(self, run: Run, task: Worker) -> str | None:
         """A task made straight from `to_thread` has the user's code only in its job."""
-        if place := frames.users_place(task.frames, run.package):
+        if place := frames.users_place(task.frames, run.block.package):
             return place
         awaited = Links(run).of(task).strands
         threads = [each for each in self._census.threads_of(run) if each.strand in awaited]

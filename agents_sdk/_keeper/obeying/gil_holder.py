@@ -5,10 +5,11 @@ import threading
 
 from agents_sdk._keeper.measuring import limits
 from agents_sdk._keeper.obeying.incidents import Incidents
-from agents_sdk._model.run import NOWHERE, Holder, Run, Scope, current, enclosing, running_task
+from agents_sdk._model.run import NOWHERE, Holder, Run, Scope, current, enclosing
+from agents_sdk._model.strands import running_task
 
 
-class Culprit:
+class GilHolder:
     def __init__(self, holder: Holder, incidents: Incidents) -> None:
         self._holder = holder
         self._incidents = incidents
@@ -20,28 +21,30 @@ class Culprit:
         before, scope = enclosing(self._seen), enclosing(current.get())
         run, task = scope.run, running_task()
         # A plain callback has the context of whoever scheduled it, but may serve anyone.
-        if run.holder is not self._holder or (run.task is not None and task is None):
+        if run.holder is not self._holder or (run.block.task is not None and task is None):
             self._seen = NOWHERE
             return None
         self._seen = scope
         # If the loop has moved on to another task since the look, that one is a bystander.
-        if may_blame and (run is before.run or run.task is None):
+        if may_blame and (run is before.run or run.block.task is None):
             now = run.clock()
             for each, deadline in _own_limits(scope).items():
                 if deadline <= now:
                     self._blamed[each] = now
-                    each.froze_process = True
+                    each.limits.blame_for_freeze(True)
                     each.call_keeper()
         return run
 
     def awaits_verdict(self, run: Run) -> bool:
-        return any(each.froze_process and not self._is_spared(each) for each in run.lineage())
+        return any(
+            each.limits.froze_process and not self._is_spared(each) for each in run.lineage()
+        )
 
     def forgive(self) -> None:
         """A run that has moved on earns credit for pauses again."""
         for run, since in list(self._blamed.items()):
             if run.closed or run.progress_at() > since:
-                run.froze_process = False
+                run.limits.blame_for_freeze(False)
                 del self._blamed[run]
 
     def suspects(self, runs: list[Run]) -> tuple[float | None, tuple[int, ...]]:
@@ -49,13 +52,13 @@ class Culprit:
         scope = enclosing(self._seen)
         if scope is NOWHERE:
             main = threading.main_thread().ident
-            plain = [run for run in runs if run.thread == main and run.task is None]
+            plain = [run for run in runs if run.block.thread == main and run.block.task is None]
             scope = next((run.root for run in reversed(plain) if not run.suspended), NOWHERE)
         if scope is NOWHERE:
             return None, ()
         deadlines = _own_limits(scope)
         nearest = min(
-            math.inf if run.shields or self._is_spared(run) else 0.0 if run.stop else deadline
+            math.inf if run.abort.shields or self._is_spared(run) else 0.0 if run.stop else deadline
             for run, deadline in deadlines.items()
         )
         return None if nearest == math.inf else nearest, tuple(run.number for run in deadlines)

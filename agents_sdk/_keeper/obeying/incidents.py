@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from agents_sdk._abort.at_progress import Account, Stop
 from agents_sdk._abort.ladder import Ladder
 from agents_sdk._inspect.census import Census
 from agents_sdk._inspect.worker import Worker
@@ -15,11 +14,12 @@ from agents_sdk._keeper.measuring import limits
 from agents_sdk._keeper.measuring.leases import Lease, identity
 from agents_sdk._keeper.obeying.heading import heading_of
 from agents_sdk._keeper.settings import Settings
+from agents_sdk._model.abort import Account, Stop
 from agents_sdk._model.run import Run
 from agents_sdk._model.work import Started
 from agents_sdk._snapshot.build import brief, brief_of_work, snapshot_text, take_snapshot
 from agents_sdk._snapshot.place import place_fields
-from agents_sdk._util.callback_threads import Errands
+from agents_sdk._util.callback_threads import CallbackThreads
 from agents_sdk.wire import Json, derived_id
 
 OUTCOMES_KEPT_MAX = 1_000
@@ -64,14 +64,14 @@ class Incidents:
         leases: Mapping[int, Lease],
         outbox: Outbox,
         census: Census,
-        errands: Errands,
+        callbacks: CallbackThreads,
     ) -> None:
         self._settings = settings
         self._hello = settings.hello
         self._leases = leases
         self._outbox = outbox
         self._census = census
-        self._errands = errands
+        self._callbacks = callbacks
         self._cases: dict[int, _Case] = {}
         self._outcomes: deque[tuple[float, Json]] = deque(maxlen=OUTCOMES_KEPT_MAX)
         self.leaked: dict[int, int] = {}
@@ -125,7 +125,7 @@ class Incidents:
         if case.ladder is not None:
             return self._climb(lease, case, case.ladder, now)
         if is_closed:
-            self._finish(run, "recovered" if run.stands_in else "ended", now)
+            self._finish(run, "recovered" if run.role == "loop blocker" else "ended", now)
             return None
         again_at = math.inf
         for incident in list(case.incidents.values()):
@@ -150,12 +150,14 @@ class Incidents:
 
     def _is_giving_up(self, run: Run, incident: _Incident, now: float) -> bool:
         """A cancel or an error closes the stalled step too, and that is no recovery yet."""
-        steps, task = run.finished_steps()[-1:], run.task
+        steps, task = run.finished_steps()[-1:], run.block.task
         has_failed = any(failed and ended >= run.progress_at() for _, _, ended, failed in steps)
-        is_cancelled = task is not None and task.cancelling() > run.cancelling_at_entry
+        is_cancelled = task is not None and task.cancelling() > run.block.cancelling_at_entry
         incident.lapsed_at = min(incident.lapsed_at, now)
         is_recent = now < incident.lapsed_at + self._settings.abort_grace
-        return (run.has_left and run.failed) or (is_recent and (has_failed or is_cancelled))
+        return (run.block.has_left and run.block.failed) or (
+            is_recent and (has_failed or is_cancelled)
+        )
 
     def _mark(
         self, lease: Lease, case: _Case, incident: _Incident, now: float, told: Stop | None
@@ -173,9 +175,7 @@ class Incidents:
         if told is not None:
             stop.told = told.told
         ladder = self._ladder(run, stop)
-        if run.settle(stop) is stop:
-            run.stop = stop
-            run.attention = True
+        if run.mark(stop) is stop:
             case.ladder, case.fail_at = ladder, now + stop.grace
 
     def _adopt(self, lease: Lease, stop: Stop, account: Account, now: float) -> None:
@@ -191,19 +191,19 @@ class Incidents:
         incident = _Incident(stop.incident_id, cause, None, None, taken=account.snapshot)
         case = self._cases.setdefault(run.number, _Case())
         case.incidents[incident.id] = incident
-        if account.child is not None and account.child.stop is not None:
-            case.children.add(account.child)
+        if (child := run.holder.runs.get(account.child or 0)) and child.stop is not None:
+            case.children.add(child)
         case.ladder, case.fail_at = self._ladder(run, stop), now + stop.grace
         self._snapshot(lease, incident, now)
         incident.taken = None
         self._report("opened", run, incident)
 
     def _ladder(self, run: Run, stop: Stop) -> Ladder:
-        return Ladder(run, stop, self._census, self._errands, self._settings.interrupt)
+        return Ladder(run, stop, self._census, self._callbacks, self._settings.interrupt)
 
     def _climb(self, lease: Lease, case: _Case, ladder: Ladder, now: float) -> float | None:
         run = lease.run
-        if not run.shields and (now >= case.cascade_at or run.closed):
+        if not run.abort.shields and (now >= case.cascade_at or run.closed):
             self._cascade(run, case, now)
         again_at = ladder.climb(now)
         case.children = {each for each in case.children if each.number in run.holder.runs}
@@ -214,7 +214,7 @@ class Incidents:
             return None
         if case.failure is None and now >= case.fail_at:
             leaked = [
-                brief(each, run.package) for each in self._threads_of_family(run)[:LISTED_MAX]
+                brief(each, run.block.package) for each in self._threads_of_family(run)[:LISTED_MAX]
             ]
             case.failure = {
                 "blockExited": run.closed,
@@ -228,7 +228,7 @@ class Incidents:
         return again_at if case.failure else min(again_at, case.fail_at)
 
     def _listed(self, work: list[Started], run: Run) -> list[Json]:
-        return [brief_of_work(each, self._census, run.package) for each in work[:LISTED_MAX]]
+        return [brief_of_work(each, self._census, run.block.package) for each in work[:LISTED_MAX]]
 
     def _threads_of_family(self, run: Run) -> list[Worker]:
         case = self._cases.get(run.number)
@@ -295,9 +295,9 @@ class Incidents:
     def _blocker(self, lease: Lease) -> Worker | None:
         """The run's task that blocks its loop, which need not be one that the session awaits."""
         run = lease.run
-        if run.loop is None or lease.loop is None or not lease.loop.is_blocked_by(run):
+        if run.block.loop is None or lease.loop is None or not lease.loop.is_blocked_by(run):
             return None
-        task = asyncio.current_task(run.loop)
+        task = asyncio.current_task(run.block.loop)
         return None if task is None else self._census.task_worker(task)
 
     def _finish(self, run: Run, kind: str, now: float, **extra: object) -> None:
@@ -364,6 +364,5 @@ def _holds(incident: _Incident, lease: Lease) -> bool:
 
 def _forget_broken_cycle(run: Run) -> None:
     """An abort for repetition is never declined, but a run that is only observed may recover."""
-    if run.repeated and run.repeats and run.repeats.turns < run.options.max_repeats:
-        run.repeated = None
+    if run.limits.forget_broken_cycle(run.options.max_repeats):
         run.mark_urgent()

@@ -6,16 +6,17 @@ reads it is parked, so the time that its consumer takes is judged as the consume
 
 import math
 import os
-import sys
 from collections.abc import Callable
 from types import TracebackType
 from typing import ClassVar, NamedTuple
 
-from agents_sdk._abort.at_progress import attend
+from agents_sdk._abort.at_progress import check_progress
 from agents_sdk._model.owner import calling_scope, open_scope
-from agents_sdk._model.run import NOWHERE, OPEN_STEPS_MAX, Run, Scope, current, running_strand
+from agents_sdk._model.run import NOWHERE, OPEN_STEPS_MAX, Run, Scope, current
+from agents_sdk._model.strands import running_strand
+from agents_sdk._runtime.frames import frame_at
 from agents_sdk._session.session import IDLE_DEFAULT
-from agents_sdk.integrations._calls.options import Terms
+from agents_sdk.integrations._calls.options import CallOptions
 from agents_sdk.wire.supervision import DEFAULT_IDLE_VARIABLE
 
 CLIENTS = "openai", "anthropic", "mcp"
@@ -32,7 +33,7 @@ class Program(NamedTuple):
     """Under `session-watchdog run --instrument`: the session of calls that have no other."""
 
     root: Callable[[], Scope]
-    terms: Terms
+    terms: CallOptions
     idle: float
 
 
@@ -41,7 +42,7 @@ class Place(NamedTuple):
 
     scope: Scope
     integration: str
-    terms: Terms
+    terms: CallOptions
 
 
 class Call(Scope):
@@ -60,10 +61,11 @@ class Call(Scope):
         self._is_fresh = True
         run = self.run
         self.began = self.last = self._parked_at = place.scope.last = run.clock()
-        if run.attention:
-            attend(run, asks_to_work=True)
+        if run.needs_slow_path:
+            check_progress(run, asks_to_work=True)
         self.closed = len(run.scopes) >= OPEN_STEPS_MAX
-        run.steps_untracked += self.closed
+        if self.closed:
+            run.diagnostics.count_untracked_step()
 
     @property
     def is_entered(self) -> bool:
@@ -73,8 +75,8 @@ class Call(Scope):
         run = self.run
         (self.open_ancestor() if self.closed else self).last = run.clock()
         self._is_fresh = True
-        if run.attention:
-            attend(run)
+        if run.needs_slow_path:
+            check_progress(run)
 
     def set_limit(self, limit: float | None) -> None:
         """Starts the clock again."""
@@ -141,13 +143,13 @@ class Call(Scope):
 
     def _own(self, limit: float | None) -> float | None:
         parent, program = self.open_ancestor(), Call.program
-        if limit is None and program and parent is parent.run.root and parent.run.is_program:
+        if limit is None and program and parent is parent.run.root and parent.run.role == "program":
             return program.idle
         return limit
 
     def _tell_keeper(self, deadline: float) -> None:
         run = self.run
-        if deadline < run.deadline or run.attention or self.began < run.warns_before:
+        if deadline < run.deadline or run.needs_slow_path or self.began < run.warns_before:
             run.mark_urgent()
         else:
             run.mark_changed()
@@ -197,7 +199,7 @@ class Visit:
             self._before = current.get()
             call.enter(self._before)
             if not call.closed:
-                call.frame = call.frame or sys._getframe(1)
+                call.frame = call.frame or frame_at(1)
                 current.set(call)
 
     def __exit__(
@@ -256,18 +258,20 @@ def await_human(place: Place) -> None:
     run = place.scope.run
     if run.stop is not None or run.closed:
         return
-    if run.on_progress and any(each.open_ancestor() is place.scope for each in _waits_in(run)):
+    if run.limits.on_progress and any(
+        each.open_ancestor() is place.scope for each in _waits_in(run)
+    ):
         return
     _UntilProgress(place)
 
     def end() -> None:
-        run.on_progress = None
+        run.limits.call_at_progress(None)
         # All of them, since two threads may each have begun one.
         for wait in _waits_in(run):
             wait.close()
 
-    run.on_progress = end
-    run.attention = True
+    run.limits.call_at_progress(end)
+    run.await_progress()
 
 
 def _waits_in(run: Run) -> list[_UntilProgress]:

@@ -12,7 +12,8 @@ from functools import partial
 from types import TracebackType
 from typing import Any
 
-from agents_sdk._abort.release import Release
+from agents_sdk._model.abort import Release
+from agents_sdk._runtime.tasks import running_loop
 from agents_sdk._session.steps import lower_shield
 from agents_sdk._util.callback_threads import rest
 from agents_sdk.integrations._calls.blind_spots import report
@@ -46,9 +47,9 @@ class HistoryWatch(Watch):
     def mend_even_if_stuck(self, is_async: bool) -> None:
         """For a run that the abort may not unwind: a thread is stuck, or its stream is not read."""
         act = partial(self._mend_late, self._mend_async if is_async else self._mend)
-        self._release = Release(act, asyncio._get_running_loop(), self._claim.locked)
+        self._release = Release(act, running_loop(), self._claim.locked)
         # The first is released last, after whatever may free the run.
-        self.place.scope.run.releases.insert(0, self._release)
+        self.place.scope.run.abort.releases.insert(0, self._release)
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
@@ -69,8 +70,7 @@ class HistoryWatch(Watch):
         self._claim.acquire(blocking=False)
         self._is_done = True
         if self._release is not None:
-            with suppress(ValueError):
-                run.releases.remove(self._release)
+            run.abort.remove_release(self._release)
         return False
 
     def _mend(self) -> None:
@@ -125,7 +125,7 @@ class HistoryWatch(Watch):
         timer.daemon = True
         try:
             for each in runs:
-                each.shields[shield] = None
+                each.abort.raise_shield(shield)
             timer.start()
             yield run.stop.cleanup
         except Exception as error:

@@ -16,7 +16,7 @@ _T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
-class Terms:
+class CallOptions:
     """A limit that is None leaves the enclosing idle limit in force."""
 
     first_token: float | None = None

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from types import CodeType, ModuleType
 from typing import Any
 
-from agents_sdk._abort.at_progress import attend
+from agents_sdk._abort.at_progress import check_progress
 from agents_sdk._model.run import current
+from agents_sdk._runtime.frames import frame_at
 from agents_sdk.integrations._calls.calls import Pause, Place, place_of
 from agents_sdk.integrations._calls.hooks import Hook
 from agents_sdk.integrations._calls.watches import Watch
@@ -78,7 +79,7 @@ def _sleep_abortably(seconds: float) -> None:
     time.sleep(min(seconds, _SLICE_SECONDS))
     while (left := ends - time.monotonic()) > 0:
         if run.stop is not None:
-            attend(run)
+            check_progress(run)
         time.sleep(min(left, _SLICE_SECONDS))
 
 
@@ -91,11 +92,7 @@ class _Sleepers(ModuleType):
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(self._module, name)
-        if (
-            name == "sleep"
-            and sys._getframe(1).f_code in self._codes
-            and place_of(self._integration)
-        ):
+        if name == "sleep" and frame_at(1).f_code in self._codes and place_of(self._integration):
             return _declared(self._integration, found, is_async=self._module is not time)
         return found
 

@@ -12,7 +12,7 @@ from decimal import Decimal
 from typing import Any
 
 from agents_sdk._model.budget import EXACT, Price
-from agents_sdk.integrations._calls.options import Terms
+from agents_sdk.integrations._calls.options import CallOptions
 from agents_sdk.integrations._calls.usage import Usage
 
 NAME_CHARACTERS_MAX = 512
@@ -23,7 +23,7 @@ _LOCAL_TAG = re.compile(r":(latest|[0-9.]+b\b.*)$")
 _SHARES = decimal.Context(28, traps=[])
 
 
-def cost_of(usage: Usage, asked: str, provider: str | None, terms: Terms) -> Decimal | None:
+def cost_of(usage: Usage, asked: str, provider: str | None, terms: CallOptions) -> Decimal | None:
     """None if no price is known. `provider` is a URL or a name."""
     if not usage.rounds:
         return _cost(usage, asked, provider, terms)
@@ -38,7 +38,7 @@ def cost_of(usage: Usage, asked: str, provider: str | None, terms: Terms) -> Dec
     return total
 
 
-def _cost(usage: Usage, asked: str, provider: str | None, terms: Terms) -> Decimal | None:
+def _cost(usage: Usage, asked: str, provider: str | None, terms: CallOptions) -> Decimal | None:
     # What was asked for may be a gateway's alias, or a deployment's name.
     names = [*dict.fromkeys((usage.model or asked, asked))]
     price = next(filter(None, map(terms.price_of, reversed(names))), None)

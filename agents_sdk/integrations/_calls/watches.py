@@ -12,6 +12,7 @@ from typing import Any
 from agents_sdk._model.budget import Amounts
 from agents_sdk._model.owner import open_scope
 from agents_sdk._model.run import NOWHERE, Run, Scope
+from agents_sdk._session.session import session_of
 from agents_sdk._session.spending import spend
 from agents_sdk._session.steps import lower_shield
 from agents_sdk.integrations._calls.background import Job
@@ -136,14 +137,14 @@ def saw_tool(place: Place, /, *_: Any, **__: Any) -> None:
 
 def tools_heard_of(run: Run) -> int:
     """Grows with each tool that a framework runs, and with each call that anyone records."""
-    return _tools_seen.get(run, 0) + (run.repeats.calls if run.repeats else 0)
+    return _tools_seen.get(run, 0) + (run.limits.repeats.calls if run.limits.repeats else 0)
 
 
 def record(place: Place, tool: str, arguments: object, outcome: object) -> None:
     if type(arguments) is str:
         with suppress(ValueError, RecursionError):  # So that spacing and order don't matter.
             arguments = json.loads(arguments)
-    place.scope.run.session.record(tool, arguments, outcome)
+    session_of(place.scope.run).record(tool, arguments, outcome)
 
 
 def _letters(name: str) -> str:
@@ -254,7 +255,7 @@ class _Shielded:
 
     def __enter__(self) -> None:
         for run in self._runs:
-            run.shields[self] = None
+            run.abort.raise_shield(self)
 
     def __exit__(self, *_: object) -> None:
         lower_shield(self, self._runs)

@@ -3,16 +3,16 @@
 So every helper above them is covered, and an event counts even if the client then drops it.
 """
 
-import asyncio
 import inspect
 import time
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from agents_sdk._abort.release import Release, add_release
+from agents_sdk._abort.release import add_release
+from agents_sdk._model.abort import Release
+from agents_sdk._runtime.tasks import running_loop
 from agents_sdk._util.callback_threads import rest
 from agents_sdk.integrations._calls.blind_spots import Excused
 from agents_sdk.integrations._calls.content import field
@@ -56,7 +56,7 @@ class Body(Watch):
         _tap(response, self)
         self._release = Release(
             self._disconnect_async if is_async else self._disconnect,
-            asyncio._get_running_loop(),
+            running_loop(),
             lambda: self._response() is None,
         )
         add_release(self.place.scope.run, self._release)
@@ -73,8 +73,7 @@ class Body(Watch):
         return any(field(self._reader(), each) for each in ("gi_running", "ag_running"))
 
     def closed(self, _: object) -> None:
-        with suppress(ValueError):
-            self.place.scope.run.releases.remove(self._release)
+        self.place.scope.run.abort.remove_release(self._release)
         # During a read the response closes itself, maybe before its last bytes are handed on.
         if not self._is_reading:
             with Excused(self.place.integration):

@@ -36,14 +36,14 @@ def remember_calls(run: Run, calls: dict[object, tuple[str, object]], is_by_hand
     for id, (tool, arguments) in calls.items():
         asked[id] = _Asked(tool, arguments, tools_heard_of(run))
     if is_by_hand:
-        add_notes(run.notes, {_NOTE: [tool for tool, _ in calls.values()]})
+        add_notes(run.diagnostics.notes, {_NOTE: [tool for tool, _ in calls.values()]})
 
 
 def record_results(place: Place, request: Any, is_by_hand: bool) -> None:
     run = place.scope.run
     if not (asked := _asked.get(run)):
         return
-    run.notes.pop(_NOTE, None)
+    run.diagnostics.remove_note(_NOTE)
     recorded = tools_heard_of(run)
     messages = held_items(request, "messages") + held_items(request, "input")
     # A framework also answers the call that carries a turn's final output, which is no tool. Only

@@ -10,7 +10,6 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from agents_sdk._model.run import Run
-from agents_sdk.integrations._frameworks import langgraph_history as history
 from agents_sdk.integrations._calls.calls import Call, Pause, Place, await_human
 from agents_sdk.integrations._calls.content import characters, field, held, items
 from agents_sdk.integrations._calls.hooks import Hook, Integration, Library
@@ -25,6 +24,7 @@ from agents_sdk.integrations._calls.watches import (
     watch_for_human,
 )
 from agents_sdk.integrations._calls.wrappers import Start, watched
+from agents_sdk.integrations._frameworks import langgraph_history as history
 
 _NAME = "langchain"
 _GRAPHS_MAX = 64

@@ -2,11 +2,10 @@
 
 import asyncio
 import functools
-from contextlib import suppress
 from typing import Any
 
-from agents_sdk._abort.release import Release, add_release
-from agents_sdk.integrations._frameworks import openai_agents_history as history
+from agents_sdk._abort.release import add_release
+from agents_sdk._model.abort import Release
 from agents_sdk.integrations._calls.calls import Place, await_human
 from agents_sdk.integrations._calls.content import characters, field
 from agents_sdk.integrations._calls.hooks import Hook, Integration, Library
@@ -22,6 +21,7 @@ from agents_sdk.integrations._calls.watches import (
 )
 from agents_sdk.integrations._calls.wrappers import watched
 from agents_sdk.integrations._clients.replies import TOOL_CALL_DELTAS
+from agents_sdk.integrations._frameworks import openai_agents_history as history
 
 _NAME = "openai-agents"
 _ACTIONS = {
@@ -82,8 +82,7 @@ def _own(place: Place, result: Any) -> None:
         await asyncio.wait([task], timeout=limit)
 
     def done(_: object) -> None:
-        with suppress(ValueError):
-            run.releases.remove(release)
+        run.abort.remove_release(release)
         if result.interruptions:
             await_human(place)
 

@@ -1,16 +1,17 @@
 """Asking a person: a declared wait for an answer, which is kept with the checkpoints."""
 
-import asyncio
 import itertools
 import os
 from dataclasses import asdict
 
+from agents_sdk._runtime.tasks import running_loop
 from agents_sdk._session.session import WAIT_TIMEOUT_DEFAULT, Session
 from agents_sdk._util import checks
+from agents_sdk._util.sync_or_async import run_blocking
 from agents_sdk.wire import Json, derived_id
-from agents_sdk.workflow._approvals.request import Answer, Question, Ticket
+from agents_sdk.workflow._approvals.request import Answer, Question, Request
 from agents_sdk.workflow._approvals.transport import desk_of
-from agents_sdk.workflow._callers import Awaiting, Blocking, Means, run_blocking
+from agents_sdk.workflow._callers import AsyncCaller, BlockingCaller, Caller
 from agents_sdk.workflow._checkpoints.checkpoints import ledger_of
 from agents_sdk.workflow._checkpoints.phases import Phase, Phases
 from agents_sdk.workflow._errors import CheckpointError
@@ -33,9 +34,11 @@ def ask(
     As with `once`, the same `key` gets the stored answer, in this run or a later one, but only for
     the same `question` and `details`. After a timeout it asks anew.
     """
-    if asyncio._get_running_loop() is not None:
+    if running_loop() is not None:
         raise RuntimeError("ask() would block the event loop. Use `await aask(...)`.")
-    return run_blocking(_ask(Blocking, session, Question.checked(key, question, details), timeout))
+    return run_blocking(
+        _ask(BlockingCaller, session, Question.checked(key, question, details), timeout)
+    )
 
 
 async def aask(
@@ -47,49 +50,49 @@ async def aask(
     timeout: float | None = WAIT_TIMEOUT_DEFAULT,
 ) -> Answer:
     """As `ask`, on an event loop."""
-    return await _ask(Awaiting, session, Question.checked(key, question, details), timeout)
+    return await _ask(AsyncCaller, session, Question.checked(key, question, details), timeout)
 
 
 async def _ask(
-    way: type[Means], session: Session, question: Question, timeout: float | None
+    way: type[Caller], session: Session, question: Question, timeout: float | None
 ) -> Answer:
     if not isinstance(session, Session):
         raise TypeError("The first argument is not a session. Call ask(s, key, question).")
     timeout = WAIT_TIMEOUT_DEFAULT if timeout is None else checks.seconds("timeout", timeout)
-    ledger, means = ledger_of(session).inside(f"ask: {question.key}"), way(session)
+    ledger, caller = ledger_of(session).inside(f"ask: {question.key}"), way(session)
     session.touch()
     # Random, so that once the checkpoints are forgotten no old answer in Redis can count.
     name, fresh = f"question {question.digest}", os.urandom(16).hex()
-    seed = _read(name, await ledger.remember(means, name, _stored(seed=fresh)))["seed"]
+    seed = _read(name, await ledger.remember(caller, name, _stored(seed=fresh)))["seed"]
     for number in itertools.count(1):
         id = derived_id(seed, number)
         name = f"answer {id}"
-        if seed == fresh or not (stored := await ledger.recall(means, name)):
+        if seed == fresh or not (stored := await ledger.recall(caller, name)):
             break
         if (answer := Answer(**_read(name, stored))).outcome != "expired":
             return answer
         session.touch()
     with session.waiting(question.key, timeout=timeout + _SPARE_SECONDS):
-        answer = await _wait(means, question, id, timeout)
+        answer = await _wait(caller, question, id, timeout)
     with session.shield():
-        stored = await ledger.remember(means, name, _stored(**asdict(answer)))
+        stored = await ledger.remember(caller, name, _stored(**asdict(answer)))
     return Answer(**_read(name, stored))
 
 
-async def _wait(means: Means, question: Question, id: str, timeout: float) -> Answer:
-    run = means.session._run
-    with Phases(means.session) as phases:
+async def _wait(caller: Caller, question: Question, id: str, timeout: float) -> Answer:
+    run = caller.session._run
+    with Phases(caller.session) as phases:
         phases.move(Phase.INSPECTING)
         phases.move(Phase.BLOCKED_WAITING)
-        ticket = Ticket(id, run, question, timeout)
+        request = Request(id, run, question, timeout)
         try:
-            desk_of(run.holder).take(ticket)
-            while not ticket.answer.done() and (left := ticket.deadline - run.clock()) > 0:
-                await means.wait(ticket.answer, left)
-            ticket.give_up()
-            return ticket.answer.result()
+            desk_of(run.holder).take(request)
+            while not request.answer.done() and (left := request.deadline - run.clock()) > 0:
+                await caller.wait(request.answer, left)
+            request.give_up()
+            return request.answer.result()
         finally:
-            ticket.leave()
+            request.leave()
 
 
 def _stored(**fields: object) -> Json:

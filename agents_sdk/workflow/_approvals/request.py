@@ -87,7 +87,7 @@ def _depth(value: object) -> int:
     return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)
 
 
-class Ticket:
+class Request:
     """An answer counts only if it is heard before `deadline`, on the agent's monotonic clock.
 
     The waiter and the desk race through `answer`, and the first to set it stands.

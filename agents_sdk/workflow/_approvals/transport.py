@@ -11,12 +11,12 @@ from redis.exceptions import NoScriptError
 
 from agents_sdk._keeper.beating.client import make_client
 from agents_sdk._model.run import Holder
-from agents_sdk._util.callback_threads import THREAD_PREFIX, Errands, rest
+from agents_sdk._util.callback_threads import THREAD_PREFIX, CallbackThreads, rest
 from agents_sdk.wire import PROTOCOL_VERSION, encode
 from agents_sdk.wire.connecting import mend_for, problem_of
 from agents_sdk.wire.scripts import Script
-from agents_sdk.workflow._approvals.request import Ticket
-from agents_sdk.workflow._approvals.schedule import Agenda
+from agents_sdk.workflow._approvals.request import Request
+from agents_sdk.workflow._approvals.schedule import Schedule
 
 _ASK = Script("agents_sdk.wire", "ask.lua")
 _POLL_SECONDS = 0.25
@@ -27,29 +27,29 @@ _ITEMS_MAX = 250
 # Few enough to cross a slow link within the timeout.
 _CHARACTERS_A_CALL = 1 << 16
 
-_desks: WeakKeyDictionary[Holder, "Desk"] = WeakKeyDictionary()
+_desks: WeakKeyDictionary[Holder, "Transport"] = WeakKeyDictionary()
 
 
-def desk_of(holder: Holder) -> "Desk":
+def desk_of(holder: Holder) -> "Transport":
     """A forked child has a holder of its own, and so a desk of its own."""
-    return _desks.get(holder) or _desks.setdefault(holder, Desk(holder))
+    return _desks.get(holder) or _desks.setdefault(holder, Transport(holder))
 
 
-class Desk:
+class Transport:
     """Its thread runs only while a request is open."""
 
     def __init__(self, holder: Holder) -> None:
         self._address, self._keys, hello = holder.home
         self._sender = {"v": PROTOCOL_VERSION, "holder": holder.id, "about": encode(hello)}
         self._clock = holder.clock
-        self._arrived: list[Ticket] = []
+        self._arrived: list[Request] = []
         self._lock = threading.Lock()
         self._has_news = threading.Event()
         self._is_running = False
-        self._agenda = Agenda()
+        self._schedule = Schedule()
         self._cursor: dict[str, int] = {}
 
-    def take(self, ticket: Ticket) -> None:
+    def take(self, request: Request) -> None:
         with self._lock:
             if not self._is_running:
                 # An empty context, so that the thread is no part of whichever session is open.
@@ -58,21 +58,21 @@ class Desk:
                     target=Context().run, args=(self._run,), name=name, daemon=True
                 ).start()
                 self._is_running = True
-            self._arrived.append(ticket)
+            self._arrived.append(request)
         self._has_news.set()
 
     def _run(self) -> None:
         client: Any = None
         failures = 0
         while self._has_work():
-            items: dict[Ticket, list[object]] = {}
+            items: dict[Request, list[object]] = {}
             try:
                 client = client or make_client(self._address, _TIMEOUT_SECONDS)
                 pause, failures = self._turn(client, items), 0
             except Exception as error:
                 pause, failures = _POLL_SECONDS, failures + 1
-                for ticket in items:
-                    self._agenda.put(ticket)
+                for request in items:
+                    self._schedule.put(request)
                 # A connection that was dropped once, and came straight back, is no news.
                 if failures == 2:
                     self._warn(error)
@@ -83,15 +83,15 @@ class Desk:
 
     def _has_work(self) -> bool:
         self._has_news.clear()
-        is_busy = self._agenda.next_at(self._clock()) is not None
+        is_busy = self._schedule.next_at(self._clock()) is not None
         with self._lock:
             arrived, self._arrived = self._arrived, []
             self._is_running = is_busy = is_busy or bool(arrived)
-        for ticket in arrived:
-            self._agenda.put(ticket)
+        for request in arrived:
+            self._schedule.put(request)
         return is_busy
 
-    def _turn(self, client: Any, items: dict[Ticket, list[object]]) -> float:
+    def _turn(self, client: Any, items: dict[Request, list[object]]) -> float:
         """Returns how long to pause. `items` gets what it has taken off the agenda."""
         # After a manual failover the old primary takes writes for a while.
         if self._address.kind == "sentinel":
@@ -99,31 +99,31 @@ class Desk:
         self._gather(items)
         call = encode({**self._sender, **self._cursor, "items": list(items.values())})
         states, after, settled = self._call(client, call.encode(errors="replace"))[:3]
-        agenda, now, self._cursor = self._agenda, self._clock(), {"after": after}
-        for (ticket, item), state in zip(items.items(), states, strict=True):
-            agenda.put(ticket, ticket.hear(item, state, now, len(agenda.by_id)))
+        schedule, now, self._cursor = self._schedule, self._clock(), {"after": after}
+        for (request, item), state in zip(items.items(), states, strict=True):
+            schedule.put(request, request.hear(item, state, now, len(schedule.by_id)))
         # Where Redis has lost one request, it has likely lost them all.
         has_forgotten = any(
             item[0] == "check" and not each.is_filed for each, item in items.items()
         )
-        for id in agenda.by_id if has_forgotten else (each.decode("latin-1") for each in settled):
-            for ticket in agenda.by_id.get(id, ()):
-                ticket.is_filed &= not has_forgotten
-                agenda.put(ticket)
-        due_at = agenda.next_at(now)
+        for id in schedule.by_id if has_forgotten else (each.decode("latin-1") for each in settled):
+            for request in schedule.by_id.get(id, ()):
+                request.is_filed &= not has_forgotten
+                schedule.put(request)
+        due_at = schedule.next_at(now)
         if due_at is None or len(settled) >= _ITEMS_MAX:
             return 0
         return max(min(due_at - now, _POLL_SECONDS), 0)
 
-    def _gather(self, items: dict[Ticket, list[object]]) -> None:
+    def _gather(self, items: dict[Request, list[object]]) -> None:
         """One at least, due or not: it tells whether Redis has forgotten."""
         size = 0
         while len(items) < _ITEMS_MAX and size < _CHARACTERS_A_CALL:
-            due_at = self._agenda.next_at(now := self._clock())
+            due_at = self._schedule.next_at(now := self._clock())
             if due_at is None or (items and due_at > now):
                 return
-            ticket = self._agenda.pop()
-            items[ticket] = item = ticket.item(now)
+            request = self._schedule.pop()
+            items[request] = item = request.item(now)
             size += sum(len(part) for part in item if isinstance(part, str))
 
     def _call(self, client: Any, call: bytes) -> Any:
@@ -134,7 +134,7 @@ class Desk:
 
     def _warn(self, error: Exception) -> None:
         mend = mend_for(self._address, error)
-        Errands().log(
+        CallbackThreads().log(
             logging.WARNING,
             f"Requests for a person cannot reach Redis at {self._address} ({problem_of(error)})."
             f" They are tried again until their time runs out.{f' {mend}.' if mend else ''}",

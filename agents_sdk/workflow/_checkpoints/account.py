@@ -44,7 +44,7 @@ class Account:
     @property
     def is_unsaved(self) -> bool:
         """Asked often, of every account, so one that has spent nothing more does no sums."""
-        spent = self.run.spent
+        spent = self.run.spending.spent
         if not self._session or spent is self._spent_when_saved:
             return False
         if self._own() != self._saved:
@@ -85,14 +85,15 @@ class Account:
 
     def _own(self) -> Amounts:
         with self.run.holder.spending:
-            return self.run.spent.minus(self._carried)
+            return self.run.spending.spent.minus(self._carried)
 
     def _carry(self, earlier: Amounts) -> None:
         """Not to its parents, whose own accounts have what their children spent."""
         with self.run.holder.spending:
             # Transactions may end in any order, so an older reading must not take anything back.
             most = Amounts._make(map(max, earlier, self._carried))
-            self.run.spent, self._carried = self._own().plus(most), most
+            self.run.spending.replace(self._own().plus(most))
+            self._carried = most
 
     def _open(self, sql: Transaction) -> None:
         self._session = [*map(escaped, self._service.locate(sql, self.run.options.id))]

@@ -5,7 +5,7 @@ import threading
 from contextlib import suppress
 
 from agents_sdk._model.run import Run
-from agents_sdk._util.callback_threads import Errands, logger
+from agents_sdk._util.callback_threads import CallbackThreads, logger
 from agents_sdk.workflow._checkpoints.account import Account
 from agents_sdk.workflow._checkpoints.services import Service
 from agents_sdk.workflow._checkpoints.store import Store
@@ -51,7 +51,7 @@ class Accounts:
 
     def _start_afresh(self) -> None:
         self.by_run: dict[str, Account] = {}
-        self._saver = Errands(1)
+        self._saver = CallbackThreads(1)
         self._is_saving = False
         self._hurry = threading.Event()
         self._waiters: list[threading.Event] = []

@@ -14,7 +14,8 @@ from agents_sdk import wire
 from agents_sdk._model.run import Run
 from agents_sdk._session.session import Session, StageOptions, current_session
 from agents_sdk._util import checks
-from agents_sdk.workflow._callers import Awaiting, Blocking, refuse_async, run_blocking
+from agents_sdk._util.sync_or_async import run_blocking
+from agents_sdk.workflow._callers import AsyncCaller, BlockingCaller, refuse_async
 from agents_sdk.workflow._checkpoints.accounts import Accounts
 from agents_sdk.workflow._checkpoints.location import Location
 from agents_sdk.workflow._checkpoints.schema import (
@@ -29,7 +30,7 @@ from agents_sdk.workflow._checkpoints.schema import (
 )
 from agents_sdk.workflow._checkpoints.services import Service
 from agents_sdk.workflow._checkpoints.stage import Call, Spec
-from agents_sdk.workflow._checkpoints.stage_rows import Claim, Ledger
+from agents_sdk.workflow._checkpoints.stage_rows import Claim, StageRows
 from agents_sdk.workflow._checkpoints.store import Store
 from agents_sdk.workflow._errors import CheckpointError
 
@@ -38,7 +39,7 @@ _T = TypeVar("_T")
 LISTED_DEFAULT = 1000
 PRUNE_BATCH = 500
 
-ledgers: WeakKeyDictionary[Run, Ledger] = WeakKeyDictionary()
+ledgers: WeakKeyDictionary[Run, StageRows] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -183,7 +184,9 @@ class Checkpoints:
                 return None
             except OSError:
                 pass  # The transaction fails too, and says why.
-        return run_blocking(self._store.transact(Blocking(current_session()), work, otherwise))
+        return run_blocking(
+            self._store.transact(BlockingCaller(current_session()), work, otherwise)
+        )
 
 
 class ProgramCheckpoints(Checkpoints):
@@ -219,17 +222,17 @@ class Stages:
     def once(self, session: Session, key: str, fn: Callable[[], object], how: StageOptions) -> Any:
         spec = Spec.checked(key, fn, how)
         refuse_async(spec.fn, spec.verify, spec.check, spec.compensate)
-        call = Call(spec, ledger_of(session), Blocking(session), {})
+        call = Call(spec, ledger_of(session), BlockingCaller(session), {})
         return json.loads(run_blocking(call.result()))
 
     async def aonce(
         self, session: Session, key: str, fn: Callable[[], object], how: StageOptions
     ) -> Any:
         spec = Spec.checked(key, fn, how)
-        return json.loads(await Call(spec, ledger_of(session), Awaiting(session), {}).result())
+        return json.loads(await Call(spec, ledger_of(session), AsyncCaller(session), {}).result())
 
 
-def ledger_of(session: Session) -> Ledger:
+def ledger_of(session: Session) -> StageRows:
     run, request = session._run, session._opened()
     if ledger := ledgers.get(run):
         return ledger
@@ -254,4 +257,4 @@ def ledger_of(session: Session) -> Ledger:
         # Asked each time, since a parent may come to the store after its child.
         lambda: [ledgers[each].claim for alive in parents if (each := alive()) and each in ledgers],
     )
-    return ledgers.setdefault(run, Ledger(checkpoints._store, claim, checkpoints._accounts))
+    return ledgers.setdefault(run, StageRows(checkpoints._store, claim, checkpoints._accounts))

@@ -83,8 +83,8 @@ class Phases:
             phases = [phase for phase, _ in states]
             latest = phases[-1].value if phases else None
             unmet = dict.fromkeys(name for _, names in states for name in names)
-            run.unmet = tuple(unmet)[:UNMET_MAX]
-            run.phase = Phase.BLOCKED_WAITING.value if Phase.BLOCKED_WAITING in phases else latest
+            phase = Phase.BLOCKED_WAITING.value if Phase.BLOCKED_WAITING in phases else latest
+            run.diagnostics.show_phase(phase, tuple(unmet)[:UNMET_MAX])
             run.mark_urgent()
 
 

@@ -14,10 +14,15 @@ from agents_sdk._session.session import StageOptions
 from agents_sdk._session.steps import Step
 from agents_sdk._util import checks
 from agents_sdk.wire import checked_name
-from agents_sdk.workflow._callers import Blocking, Means
-from agents_sdk.workflow._checkpoints.preflight import TIMEOUT_DEFAULT, run_checks
+from agents_sdk.workflow._callers import BlockingCaller, Caller
 from agents_sdk.workflow._checkpoints.phases import Phase, Phases, checked_unmet
-from agents_sdk.workflow._checkpoints.stage_rows import Entry, Ledger, as_json, new_entry
+from agents_sdk.workflow._checkpoints.preflight import (
+    TIMEOUT_DEFAULT,
+    Checks,
+    objection,
+    wait_until_met,
+)
+from agents_sdk.workflow._checkpoints.stage_rows import Entry, StageRows, as_json, new_entry
 from agents_sdk.workflow._errors import VerificationFailed
 
 _TURN_SECONDS = 0.02
@@ -50,8 +55,8 @@ def current_stage() -> Stage:
 class Spec:
     key: str
     fn: Callable[[], object]
-    preflight: preflight.Checks = field(default_factory=dict)
-    preflight_timeout: float = preflight.TIMEOUT_DEFAULT
+    preflight: Checks = field(default_factory=dict)
+    preflight_timeout: float = TIMEOUT_DEFAULT
     verify: Callable[[Any], object] | None = None
     check: Callable[[], object] | None = None
     compensate: Callable[[], object] | None = None
@@ -101,15 +106,17 @@ def _check_function(name: str, function: Any, *arguments: str) -> None:
 
 
 class Call:
-    def __init__(self, spec: Spec, ledger: Ledger, means: Means, inputs: Mapping[str, Any]) -> None:
+    def __init__(
+        self, spec: Spec, ledger: StageRows, caller: Caller, inputs: Mapping[str, Any]
+    ) -> None:
         self.spec = spec
         self.inputs = inputs
         self.entry = Entry("")
         self.attempt = 0
-        self._session = means.session
+        self._session = caller.session
         self._ledger = ledger
-        self._means = means
-        self._phases = Phases(means.session)
+        self._caller = caller
+        self._phases = Phases(caller.session)
 
     async def result(self) -> str:
         """As JSON, the first time too, so that a replay cannot differ."""
@@ -121,7 +128,7 @@ class Call:
             _calls.set((*outer, self))
             with self._phases:
                 self._session.touch()
-                self.entry = await self._ledger.read(self._means, self.spec.key)
+                self.entry = await self._ledger.read(self._caller, self.spec.key)
                 return self.entry.result or await self._complete()
         finally:
             if busy.get(path) is mine:
@@ -129,7 +136,7 @@ class Call:
             _calls.set(outer)
 
     async def _wait_for_turn(self, path: tuple[str, ...], thread: int, call: object) -> None:
-        blocks_it = isinstance(self._means, Blocking) and thread == threading.get_ident()
+        blocks_it = isinstance(self._caller, BlockingCaller) and thread == threading.get_ident()
         if blocks_it or call in _calls.get():
             raise RuntimeError(
                 f"Stage {self.spec.key!r} would wait for itself for ever. Give the inner stage a"
@@ -138,20 +145,20 @@ class Call:
         # The other call is watched, so this wait needs no limit of its own.
         with self._session.waiting(f"{self.spec.key}: another call", timeout=math.inf):
             while path in self._ledger.busy:
-                await self._means.sleep(_TURN_SECONDS)
+                await self._caller.sleep(_TURN_SECONDS)
 
     async def _complete(self) -> str:
-        spec, means = self.spec, self._means
+        spec, caller = self.spec, self._caller
         self._phases.move(Phase.INSPECTING)
         self.attempt = self.entry.attempts + 1
         if self.entry.attempts and (recovered := await self._recover()):
             return recovered
         if spec.preflight:
-            await preflight.wait_until_met(
-                means, self._phases, spec.key, spec.preflight, spec.preflight_timeout
+            await wait_until_met(
+                caller, self._phases, spec.key, spec.preflight, spec.preflight_timeout
             )
         self.entry = self.entry._replace(attempts=self.attempt)
-        await self._ledger.write(means, spec.key, self.entry)
+        await self._ledger.write(caller, spec.key, self.entry)
         self._phases.move(Phase.DISPATCHING)
         return await self._finish(await self._call(spec.key, spec.fn))
 
@@ -168,10 +175,10 @@ class Call:
         if spec.compensate:
             if spec.check:
                 # The check may have taken long, and what a newer run has done must not be undone.
-                await self._ledger.read(self._means, spec.key)
+                await self._ledger.read(self._caller, spec.key)
             await self._call(f"{spec.key}: compensate", spec.compensate)
             # Under the old idempotency key, a provider would answer with what was just undone.
-            await self._ledger.erase(self._means, spec.key)
+            await self._ledger.erase(self._caller, spec.key)
             self.entry = new_entry()
         return None
 
@@ -181,7 +188,7 @@ class Call:
         if self.spec.verify is not None:
             text = as_json(key, result)
             with self._step(f"{key}: verify"):
-                why = await preflight.objection(self._means, self.spec.verify, json.loads(text))
+                why = await objection(self._caller, self.spec.verify, json.loads(text))
             if why:
                 raise VerificationFailed(
                     f"The verifier of stage {key!r} {why}, so the result was not stored."
@@ -190,7 +197,7 @@ class Call:
         # The effect has happened, so an abort that comes now must not cost its record.
         with self._session.shield():
             text = text or as_json(key, result)
-            await self._ledger.write(self._means, key, self.entry._replace(result=text))
+            await self._ledger.write(self._caller, key, self.entry._replace(result=text))
             self._phases.move(Phase.COMPLETED)
         return text
 
@@ -199,4 +206,4 @@ class Call:
 
     async def _call(self, step: str, function: Callable[[], object]) -> object:
         with self._step(step):
-            return await self._means.call(function)
+            return await self._caller.call(function)

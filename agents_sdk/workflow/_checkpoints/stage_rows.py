@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 from agents_sdk._model.budget import Amounts
 from agents_sdk._session.spending import spend
 from agents_sdk._util.callback_threads import logger
-from agents_sdk.workflow._callers import Means
+from agents_sdk.workflow._callers import Caller
 from agents_sdk.workflow._checkpoints.account import Account
 from agents_sdk.workflow._checkpoints.accounts import Accounts
 from agents_sdk.workflow._checkpoints.schema import (
@@ -117,7 +117,7 @@ class Claim:
 
 
 @dataclass(frozen=True)
-class Ledger:
+class StageRows:
     store: Store
     claim: Claim
     accounts: Accounts
@@ -128,20 +128,20 @@ class Ledger:
     changing: dict[tuple[str, ...], object] = field(default_factory=dict)
     """The change to each stage that is on its way to the store."""
 
-    def inside(self, key: str) -> "Ledger":
+    def inside(self, key: str) -> "StageRows":
         return replace(self, path=(*self.path, key))
 
-    async def read(self, means: Means, key: str) -> Entry:
+    async def read(self, caller: Caller, key: str) -> Entry:
         self.changing.pop((*self.path, key), None)
-        found = await self._transact(means, key, self._select(key), "was not started")
-        self._check_budget(means)
+        found = await self._transact(caller, key, self._select(key), "was not started")
+        self._check_budget(caller)
         return found or new_entry()
 
-    async def write(self, means: Means, key: str, entry: Entry) -> None:
+    async def write(self, caller: Caller, key: str, entry: Entry) -> None:
         otherwise = "ran, but may not be stored" if entry.result else "was not started"
-        await self._change(means, key, self._upsert(key, entry), otherwise)
+        await self._change(caller, key, self._upsert(key, entry), otherwise)
 
-    async def erase(self, means: Means, key: str) -> None:
+    async def erase(self, caller: Caller, key: str) -> None:
         """With all that was stored inside it, which the next attempt must not skip."""
         *session, stage = self._row(key)
         delete = (
@@ -150,13 +150,13 @@ class Ledger:
         )
         values = *session, stage, f"{stage}\t", f"{stage}\t"
         otherwise = "was compensated, but not started again"
-        await self._change(means, key, lambda sql: sql(delete, *values), otherwise)
+        await self._change(caller, key, lambda sql: sql(delete, *values), otherwise)
 
-    async def recall(self, means: Means, key: str) -> Any:
+    async def recall(self, caller: Caller, key: str) -> Any:
         """What `remember` has kept, or None."""
-        return json.loads((await self.read(means, key)).result or "null")
+        return json.loads((await self.read(caller, key)).result or "null")
 
-    async def remember(self, means: Means, key: str, value: object) -> Any:
+    async def remember(self, caller: Caller, key: str, value: object) -> Any:
         """Keeps `value` unless the key has one already, and returns the one that stands."""
         text = as_json(key, value)
 
@@ -166,17 +166,17 @@ class Ledger:
             self._upsert(key, new_entry()._replace(attempts=1, result=text))(sql)
             return text
 
-        kept = await self._transact(means, key, work, "may not be stored", True)
-        self._check_budget(means)
+        kept = await self._transact(caller, key, work, "may not be stored", True)
+        self._check_budget(caller)
         return json.loads(kept)
 
-    def _check_budget(self, means: Means) -> None:
+    def _check_budget(self, caller: Caller) -> None:
         """Earlier runs may have used it up, and then this one must start nothing."""
-        if any(each.is_resumed for each in self._accounts(means)):
-            spend(means.scope, Amounts())
+        if any(each.is_resumed for each in self._accounts(caller)):
+            spend(caller.scope, Amounts())
 
-    def _accounts(self, means: Means) -> list[Account]:
-        return self.accounts.of(means.session._run, self.claim.service)
+    def _accounts(self, caller: Caller) -> list[Account]:
+        return self.accounts.of(caller.session._run, self.claim.service)
 
     def _row(self, key: str) -> list[str]:
         return [*self.claim.row, escaped(*self.path, key)]
@@ -199,25 +199,25 @@ class Ledger:
         return lambda sql: sql(upsert, *self._row(key), *entry, sql.now())
 
     async def _change(
-        self, means: Means, key: str, work: Callable[[Transaction], object], otherwise: str
+        self, caller: Caller, key: str, work: Callable[[Transaction], object], otherwise: str
     ) -> None:
         """One that was given up on may still arrive, and is dropped if the stage was read since."""
         path, changing = (*self.path, key), self.changing
         changing[path] = work
         await self._transact(
-            means, key, lambda sql: changing.get(path) is work and work(sql), otherwise, True
+            caller, key, lambda sql: changing.get(path) is work and work(sql), otherwise, True
         )
         del changing[path]
 
     async def _transact(
         self,
-        means: Means,
+        caller: Caller,
         key: str,
         work: Callable[[Transaction], _T],
         otherwise: str,
         must_land: bool = False,
     ) -> _T:
-        accounts = self._accounts(means)
+        accounts = self._accounts(caller)
 
         def fenced(sql: Transaction) -> tuple[_T, list[Callable[[], None]]]:
             self.claim.prove(sql)
@@ -225,7 +225,7 @@ class Ledger:
 
         stage = shown_path((*self.path, key))
         otherwise = f"Stage {stage!r} {otherwise}. Mend the store, and run the session again."
-        result, synced = await self.store.transact(means, fenced, otherwise, must_land)
+        result, synced = await self.store.transact(caller, fenced, otherwise, must_land)
         for committed in synced:
             committed()
         self.claim.confirm()

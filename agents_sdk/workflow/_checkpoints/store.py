@@ -9,8 +9,8 @@ from concurrent.futures import Future
 from contextlib import nullcontext
 from typing import Protocol, TypeVar
 
-from agents_sdk._util.callback_threads import Errands
-from agents_sdk.workflow._callers import Means
+from agents_sdk._util.callback_threads import CallbackThreads
+from agents_sdk.workflow._callers import Caller
 from agents_sdk.workflow._checkpoints.location import Location
 from agents_sdk.workflow._checkpoints.schema import Transaction
 from agents_sdk.workflow._errors import AmbiguousSession, CheckpointError, Superseded
@@ -37,7 +37,7 @@ class Store:
 
     async def transact(
         self,
-        means: Means,
+        caller: Caller,
         work: Callable[[Transaction], _T],
         otherwise: str,
         must_land: bool = False,
@@ -50,7 +50,7 @@ class Store:
             self._start_afresh()
         outcome: Future[_T] = Future()
         asked_at, cancel, is_slow = time.monotonic(), None, False
-        self._errands.submit(lambda: self._serve(work, outcome))
+        self._callbacks.submit(lambda: self._serve(work, outcome))
         while not outcome.done():
             # A long queue is no failure, so long as it moves.
             left = max(asked_at, self._answered_at) + SILENCE_SECONDS_MAX - time.monotonic()
@@ -58,10 +58,10 @@ class Store:
                 outcome.cancel()
                 break
             # A slow store is no stall of the session. A prompt one stays out of its history.
-            wait = means.session.waiting("checkpoint store", timeout=math.inf) if is_slow else None
+            wait = caller.session.waiting("checkpoint store", timeout=math.inf) if is_slow else None
             try:
                 with wait or nullcontext():
-                    await means.wait(outcome, left if is_slow else _PROMPT_SECONDS)
+                    await caller.wait(outcome, left if is_slow else _PROMPT_SECONDS)
                 is_slow = True
             except asyncio.CancelledError as error:
                 cancel = error
@@ -99,7 +99,7 @@ class Store:
 
     def _start_afresh(self) -> None:
         """A forked child has none of its parent's threads, and must not use its connections."""
-        self._errands = Errands(1 if self.location.path else POSTGRES_CONNECTIONS_MAX)
+        self._callbacks = CallbackThreads(1 if self.location.path else POSTGRES_CONNECTIONS_MAX)
         self._database: _Database | None = None
         self._pid = os.getpid()
 

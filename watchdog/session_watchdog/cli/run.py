@@ -11,7 +11,7 @@ from contextlib import suppress
 import click
 
 from agents_sdk import wire
-from agents_sdk._session.session import IDLE_DEFAULT
+from agents_sdk.lowlevel import IDLE_DEFAULT
 from session_watchdog.cli.options import DURATION, with_settings
 from session_watchdog.settings import Settings
 from session_watchdog.supervisor.signals import exit_like

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 import psutil
 
-from agents_sdk._runtime.processes import read_proc
+from agents_sdk.lowlevel import read_proc
 from agents_sdk.wire import supervision
 from agents_sdk.wire.supervision import Pulse
 from session_watchdog import records

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 
 import psutil
 
+from agents_sdk.lowlevel import ExternalSession
 from agents_sdk.wire import Json, supervision
 from agents_sdk.wire.supervision import Pulse
 from session_watchdog.records import BadRecord
 from session_watchdog.store.client import REDIS_ERRORS
 from session_watchdog.supervisor.descendant import Descendant
-from session_watchdog.supervisor.holder import CommandSession
 from session_watchdog.supervisor.snapshot import View
 from session_watchdog.supervisor.stacks import read_stacks
 from session_watchdog.supervisor.store import Store
@@ -43,7 +43,7 @@ class Rescue:
         self,
         tree: Tree,
         store: Store,
-        session: CommandSession,
+        session: ExternalSession,
         descendants: Callable[[], Collection[Descendant]],
     ) -> None:
         self._tree = tree
@@ -121,7 +121,7 @@ class Rescue:
         report = {
             "kind": "snapshot",
             "incident": incident,
-            "run": self._session.run.number,
+            "run": self._session.run_number,
             "session": {"id": base.get("sessionId")},
             "cause": {"reason": base.get("reason"), "stuckAt": view.stuck_at},
         }

@@ -8,11 +8,16 @@ from datetime import UTC, datetime
 
 import psutil
 
-from agents_sdk._runtime.frames import Place, origin
-from agents_sdk._runtime.processes import read_proc
-from agents_sdk._snapshot.masking import shown, shown_name
-from agents_sdk._snapshot.place import place_fields
-from agents_sdk._snapshot.trimming import encoded_within_limit, fold_frames
+from agents_sdk.lowlevel import (
+    Place,
+    encoded_within_limit,
+    fold_frames,
+    origin,
+    place_fields,
+    read_proc,
+    shown,
+    shown_name,
+)
 from agents_sdk.wire import SNAPSHOT_VERSION, Json
 from session_watchdog.supervisor.stacks import Stacks, read_stacks, runs_python
 from session_watchdog.supervisor.tree import Tree

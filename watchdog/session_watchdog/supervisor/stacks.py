@@ -12,8 +12,7 @@ from dataclasses import dataclass, field
 
 import psutil
 
-from agents_sdk._snapshot.masking import shown
-from agents_sdk._util.callback_threads import THREAD_PREFIX
+from agents_sdk.lowlevel import THREAD_PREFIX, shown
 from agents_sdk.wire import Json
 from session_watchdog.supervisor.tree import Tree, is_alive
 

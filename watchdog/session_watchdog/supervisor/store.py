@@ -5,7 +5,7 @@ from typing import Any
 
 from redis.exceptions import NoPermissionError
 
-from agents_sdk._keeper.beating.client import make_client
+from agents_sdk.lowlevel import make_client
 from agents_sdk.wire import PROTOCOL_VERSION, Json, encode
 from agents_sdk.wire.address import RedisAddress
 from agents_sdk.wire.keys import Keys

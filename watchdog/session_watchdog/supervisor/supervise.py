@@ -15,16 +15,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agents_sdk import wire
-from agents_sdk._keeper.measuring.pauses import PAUSE_SECONDS_MIN
-from agents_sdk._model.run import Options
-from agents_sdk._session.session import IDLE_DEFAULT
+from agents_sdk.lowlevel import GRACE_SECONDS, IDLE_DEFAULT, PAUSE_SECONDS_MIN, ExternalSession
 from agents_sdk.wire import Json
 from agents_sdk.wire.address import RedisAddress
 from agents_sdk.wire.keys import Keys
 from agents_sdk.wire.supervision import DEFAULT_IDLE_VARIABLE, SOCKET_VARIABLE
 from session_watchdog.store.client import REDIS_ERRORS
 from session_watchdog.supervisor import family, signals
-from session_watchdog.supervisor.holder import GRACE_SECONDS, CommandSession
+from session_watchdog.supervisor.holder import Command
 from session_watchdog.supervisor.instrument import Instrumented
 from session_watchdog.supervisor.notify import Notifications
 from session_watchdog.supervisor.output import open_channels
@@ -120,8 +118,15 @@ class _Supervisor:
 
         keys = Keys(plan.namespace)
         name = plan.session or f"{plan.service[:48]}-{tree.pid}"
-        options = Options(name, idle=plan.idle, timeout=plan.timeout)
-        self._session = CommandSession(tree, plan.redis, keys, plan.service, options)
+        self._session = ExternalSession(
+            Command(tree),
+            plan.redis,
+            keys,
+            service=plan.service,
+            id=name,
+            idle=plan.idle,
+            timeout=plan.timeout,
+        )
         self._selector = selector = selectors.DefaultSelector()
         self._family = family.Family(tree, listener, selector)
         self._store = Store(plan.redis, keys, say)
@@ -199,7 +204,7 @@ class _Supervisor:
             return self._stopping.advance(now)
         if self._tree.status is not None:
             return True
-        seconds, stop = self._plan.kill_after, self._session.run.stop
+        seconds, stop = self._plan.kill_after, self._session.aborted
         if stop is None:
             living = [each.process.pid for each in self._family.living()]
             if trouble := self._instrumented and self._instrumented.trouble(living):
@@ -222,7 +227,7 @@ class _Supervisor:
         if is_crash and status not in self._rescue.reported:
             self._session.abandon()
             with suppress(*REDIS_ERRORS):
-                self._store.report_death(self._session.holder.id, status)
+                self._store.report_death(self._session.holder_id, status)
         else:
             self._session.end(failed=status != 0)
 

@@ -1,0 +1,65 @@
+"""Raises an exception in another thread.
+
+Python delivers it at that thread's next check, which comes after a call, at a loop's end, or as a
+function starts.
+"""
+
+import ctypes
+import itertools
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from agents_sdk._runtime.greenlets import native_thread
+
+_E = TypeVar("_E", bound=BaseException)
+
+# A prototype of our own leaves alone the `argtypes` that the host may have set on the shared one.
+raise_in_thread = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_ulong, ctypes.py_object)(
+    ("PyThreadState_SetAsyncExc", ctypes.pythonapi)
+)
+
+
+def readings_of_frames() -> Iterator[dict[int, Any]]:
+    """Each thread's top frame. A `for` fetches it with no check for a switch of threads after."""
+    return iter(sys._current_frames, None)
+
+
+class _Flush(BaseException):
+    pass
+
+
+def leave_slow_path() -> None:
+    """Before Python 3.13, every thread is slow until some thread takes an injected exception."""
+    if sys.version_info < (3, 13):
+        with suppress(_Flush):
+            raise_in_thread(native_thread(), _Flush)
+
+
+class _Gate(itertools.chain):  # type: ignore[type-arg]
+    """Calling it resumes a generator and then calls what that yields, all from C."""
+
+    __call__ = property(next)
+
+
+def _absorbing(then: Any, kind: type[_E], absorbed: Callable[[_E], None]) -> Iterator[Any]:
+    while True:
+        try:
+            while True:
+                yield then
+        except kind as error:
+            absorbed(error)
+
+
+def behind_gate(
+    function: Callable[..., Any], kind: type[_E], absorbed: Callable[[_E], None]
+) -> Any:
+    """`function`, made safe to call while an injected exception of this kind is pending.
+
+    When a blocked call fails, the next check is at the first instruction of `__exit__`, where no
+    `try` can cover it and the block would never close. A suspended generator takes it inside one.
+    """
+    gate = _Gate(_absorbing(function, kind, absorbed))
+    next(gate)
+    return gate
