@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 class SessionAborted(Exception):
-    """Raised at the edge of a session's `with` block once the watchdog has stopped it."""
+    """Raised at the end of a session's `with` block once the watchdog has stopped it."""
 
     def __init__(
         self,

@@ -144,7 +144,7 @@ def _mark(runs: list[Run], passed: dict[Run, Gauge], scope: Scope) -> None:
         elif run in passed:
             summary = f"It spent past its budget: {passed[run]}."
             planned.append(above := (run, _stop(run, "budget_exhausted", summary, spender, census)))
-    # Snapshots take time, so all come first: no edge may see half a family marked.
+    # Snapshots take time, so all come first: no block may end with half its family marked.
     rival = None
     for run, stop in planned:
         if rival is not None and stop.reason == "parent_aborted":

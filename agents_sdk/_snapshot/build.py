@@ -34,10 +34,10 @@ _PYTHON = platform.python_version()
 
 
 def take_snapshot(
-    run: Run, scope: Scope, census: Census, heading: Json, culprit: Worker | None
+    run: Run, scope: Scope, census: Census, heading: Json, known: Worker | None
 ) -> tuple[str, str | None]:
     """The snapshot as JSON text, and its `stuckAt`. `scope` is the part that stalled."""
-    body, place = snapshot_body(run, scope, census, culprit)
+    body, place = snapshot_body(run, scope, census, known)
     return snapshot_text(heading, body), place
 
 
@@ -46,9 +46,9 @@ def snapshot_text(heading: Json, body: Json) -> str:
 
 
 def snapshot_body(
-    run: Run, scope: Scope, census: Census, culprit: Worker | None = None
+    run: Run, scope: Scope, census: Census, known: Worker | None = None
 ) -> tuple[Json, str | None]:
-    """`culprit` is the task or thread to show as stuck, where that is known."""
+    """`known` is the task or thread to show as stuck, if the caller knows it."""
     give_up_at = time.thread_time() + _SECONDS_MAX
     now = run.clock()
     family = [run]
@@ -57,9 +57,9 @@ def snapshot_body(
     by_run = {member: census.workers_of(member) for member in family}
     workers = list({each.strand: each for found in by_run.values() for each in found}.values())
     suspects = by_run.get(scope.run, workers)
-    if culprit is not None:
-        suspects = [culprit]
-        workers = [culprit, *(each for each in workers if each.strand != culprit.strand)]
+    if known is not None:
+        suspects = [known]
+        workers = [known, *(each for each in workers if each.strand != known.strand)]
     stuck = stuck_worker(scope.run, scope, suspects)
     workers.sort(key=lambda each: stuck is None or each.strand != stuck.strand)
     place = stuck_at(scope.run, scope, suspects)

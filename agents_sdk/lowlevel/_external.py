@@ -161,7 +161,7 @@ class ExternalSession:
     @property
     def aborted(self) -> SessionAborted | None:
         stop = self._run.stop
-        return stop and stop.error(self._run.options.id)
+        return None if stop is None else stop.error(self._run.options.id)
 
     def progress(self, at: float | None = None) -> None:
         """From any thread."""

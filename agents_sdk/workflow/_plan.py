@@ -15,7 +15,7 @@ from agents_sdk._session.session import Session, StageOptions, current_session
 from agents_sdk._util import checks
 from agents_sdk._util.sync_or_async import run_blocking
 from agents_sdk.workflow._callers import AsyncCaller, BlockingCaller, Caller, refuse_async
-from agents_sdk.workflow._checkpoints.checkpoints import ledger_of, ledgers
+from agents_sdk.workflow._checkpoints.checkpoints import rows_by_run, rows_of
 from agents_sdk.workflow._checkpoints.stage import Call, Spec
 from agents_sdk.workflow._errors import PlanFailed, Superseded
 
@@ -100,7 +100,7 @@ class _Progress:
         self._limit, self._specs, self._after = plan._limit, dict(plan._specs), dict(plan._after)
         self._order = _ordered(self._after)
         self._session, self._run, self._request = session, session._run, session._opened()
-        self._ledger = ledger_of(session)
+        self._rows = rows_of(session)
         self._ready: deque[str] = deque()
         self._running: dict[_Job, str] = {}
         self._results: dict[str, str] = {}
@@ -157,8 +157,8 @@ class _Progress:
         child = caller.session._run
         # This module opened the child, but the user's code is where the parent's is.
         child.block.count_as_users(self._run.block.package)
-        ledgers[child] = self._ledger.inside(key)
-        return Call(self._specs[key], self._ledger, caller, self._loaded(self._after[key]))
+        rows_by_run[child] = self._rows.inside(key)
+        return Call(self._specs[key], self._rows, caller, self._loaded(self._after[key]))
 
     def _loaded(self, keys: Iterable[str]) -> dict[str, Any]:
         return {key: json.loads(self._results[key]) for key in keys}

@@ -11,7 +11,7 @@ import pytest
 from agents_sdk import current_session
 from agents_sdk._model.run import Holder, Options, Run
 from agents_sdk.workflow import Answer, Superseded, aask, ask
-from agents_sdk.workflow._approvals.request import DETAILS_CHARACTERS_MAX, Question, Ticket
+from agents_sdk.workflow._approvals.request import DETAILS_CHARACTERS_MAX, Question, Request
 from session_watchdog.store.questions import answer_question, question_pages, read_question
 from support.waiting import PATIENCE, wait_for
 
@@ -225,7 +225,7 @@ def test_a_race_with_the_deadline_has_one_winner_and_redis_is_told(
 ):
     time = SimpleNamespace(now=0)
     run = Run(Holder(lambda: time.now, lambda: None), Options("job"))
-    ticket = Ticket("a", run, Question.checked("refund", "Refund?", None), 10)
+    ticket = Request("a", run, Question.checked("refund", "Refund?", None), 10)
     closing = ticket.item(9.75)
     assert closing[:3] == ["file", "a", 0]
     if waiter_is_first:

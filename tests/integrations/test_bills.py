@@ -8,7 +8,7 @@ import genai_prices
 import pytest
 
 from agents_sdk.integrations._calls.calls import Place
-from agents_sdk.integrations._calls.options import Terms
+from agents_sdk.integrations._calls.options import CallOptions
 from agents_sdk.integrations._calls.prices import cost_of
 from agents_sdk.integrations._calls.usage import Usage
 from agents_sdk.integrations._calls.watches import ModelWatch
@@ -210,19 +210,19 @@ def test_each_token_counts_once(told, expected):
 )
 def test_the_price_is_that_of_the_provider_that_serves_the_model(model, provider, usd):
     with decimal.localcontext(prec=1, traps=[decimal.Inexact]):
-        cost = cost_of(Usage(1_000_000), model, provider, Terms())
+        cost = cost_of(Usage(1_000_000), model, provider, CallOptions())
     assert cost == (usd and Decimal(usd))
 
 
 def test_parts_that_do_not_add_up_are_left_out():
-    assert cost_of(Usage(1000, parts={"cache_read_tokens": 2000}), GPT, None, Terms()) == Decimal(
-        "0.0025"
-    )
+    assert cost_of(
+        Usage(1000, parts={"cache_read_tokens": 2000}), GPT, None, CallOptions()
+    ) == Decimal("0.0025")
 
 
 def test_without_the_price_list_there_is_no_price(monkeypatch):
     monkeypatch.setitem(sys.modules, "genai_prices", None)
-    assert cost_of(Usage(1000), GPT, None, Terms()) is None
+    assert cost_of(Usage(1000), GPT, None, CallOptions()) is None
 
 
 def test_an_abort_waits_until_a_call_is_priced(idle_stack, monkeypatch):
@@ -234,7 +234,7 @@ def test_an_abort_waits_until_a_call_is_priced(idle_stack, monkeypatch):
 
     monkeypatch.setattr(genai_prices, "calc_price", seen)
     with idle_stack.watchdog().session() as s:
-        watch = ModelWatch(Place(s._run.root, "openai", Terms()), GPT, "Hello.")
+        watch = ModelWatch(Place(s._run.root, "openai", CallOptions()), GPT, "Hello.")
         watch.usage = Usage(1000)
         watch.pay(None)
         assert (shields, s._run.abort.shields, s.budget.usd) == ([1], {}, Decimal("0.0025"))

@@ -262,7 +262,7 @@ class Incidents:
         self._snapshot(lease, incident, now)
         self._report("opened", child, incident)
         self._mark(lease, case, incident, now, told=parents)
-        # All of a family is marked before any of it is stopped, so each edge sees the whole.
+        # All of a family is marked before any of it is stopped, so each block's exit sees all.
         if child.stop is not None:
             self._cascade(child, case, now)
         child.mark_urgent()

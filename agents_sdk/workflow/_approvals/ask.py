@@ -10,9 +10,9 @@ from agents_sdk._util import checks
 from agents_sdk._util.sync_or_async import run_blocking
 from agents_sdk.wire import Json, derived_id
 from agents_sdk.workflow._approvals.request import Answer, Question, Request
-from agents_sdk.workflow._approvals.transport import desk_of
+from agents_sdk.workflow._approvals.transport import transport_of
 from agents_sdk.workflow._callers import AsyncCaller, BlockingCaller, Caller
-from agents_sdk.workflow._checkpoints.checkpoints import ledger_of
+from agents_sdk.workflow._checkpoints.checkpoints import rows_of
 from agents_sdk.workflow._checkpoints.phases import Phase, Phases
 from agents_sdk.workflow._errors import CheckpointError
 
@@ -59,15 +59,15 @@ async def _ask(
     if not isinstance(session, Session):
         raise TypeError("The first argument is not a session. Call ask(s, key, question).")
     timeout = WAIT_TIMEOUT_DEFAULT if timeout is None else checks.seconds("timeout", timeout)
-    ledger, caller = ledger_of(session).inside(f"ask: {question.key}"), way(session)
+    stage_rows, caller = rows_of(session).inside(f"ask: {question.key}"), way(session)
     session.touch()
     # Random, so that once the checkpoints are forgotten no old answer in Redis can count.
     name, fresh = f"question {question.digest}", os.urandom(16).hex()
-    seed = _read(name, await ledger.remember(caller, name, _stored(seed=fresh)))["seed"]
+    seed = _read(name, await stage_rows.remember(caller, name, _stored(seed=fresh)))["seed"]
     for number in itertools.count(1):
         id = derived_id(seed, number)
         name = f"answer {id}"
-        if seed == fresh or not (stored := await ledger.recall(caller, name)):
+        if seed == fresh or not (stored := await stage_rows.recall(caller, name)):
             break
         if (answer := Answer(**_read(name, stored))).outcome != "expired":
             return answer
@@ -75,7 +75,7 @@ async def _ask(
     with session.waiting(question.key, timeout=timeout + _SPARE_SECONDS):
         answer = await _wait(caller, question, id, timeout)
     with session.shield():
-        stored = await ledger.remember(caller, name, _stored(**asdict(answer)))
+        stored = await stage_rows.remember(caller, name, _stored(**asdict(answer)))
     return Answer(**_read(name, stored))
 
 
@@ -86,7 +86,7 @@ async def _wait(caller: Caller, question: Question, id: str, timeout: float) -> 
         phases.move(Phase.BLOCKED_WAITING)
         request = Request(id, run, question, timeout)
         try:
-            desk_of(run.holder).take(request)
+            transport_of(run.holder).take(request)
             while not request.answer.done() and (left := request.deadline - run.clock()) > 0:
                 await caller.wait(request.answer, left)
             request.give_up()

@@ -90,7 +90,7 @@ def _depth(value: object) -> int:
 class Request:
     """An answer counts only if it is heard before `deadline`, on the agent's monotonic clock.
 
-    The waiter and the desk race through `answer`, and the first to set it stands.
+    The waiter and the transport race through `answer`, and the first to set it stands.
     """
 
     def __init__(self, id: str, run: Run, question: Question, timeout: float) -> None:
@@ -110,7 +110,7 @@ class Request:
 
     @functools.cached_property
     def _body(self) -> str:
-        """Masking is slow, so it is left to the desk's thread."""
+        """Masking is slow, so it is left to the transport's thread."""
         details = masked_whole(json.loads(self._question.details))
         return encode({"question": masked(self._question.text), "details": details})
 
@@ -136,7 +136,7 @@ class Request:
 
     def hear(self, item: list[object], reply: list[bytes | None], now: float, crowd: int) -> float:
         """Returns when it is next due. `now` was read after the reply, and `crowd` is how many
-        requests the desk has."""
+        requests the transport has."""
         state, by, reason = (
             each.decode(errors="replace") if each else None for each in [*reply, None, None][:3]
         )

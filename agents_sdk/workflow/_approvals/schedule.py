@@ -1,4 +1,4 @@
-"""The open tickets by when each is due, so that a turn costs the same however many wait."""
+"""The open requests by when each is due, so that a turn costs the same however many wait."""
 
 import heapq
 import itertools
@@ -12,7 +12,7 @@ class Schedule:
         self.by_id: dict[str, dict[Request, None]] = {}
         self._heap: list[tuple[float, int, Request]] = []
         self._entries: dict[Request, int] = {}
-        """The number of each ticket's one entry in the heap that still holds."""
+        """The number of each request's one entry in the heap that still holds."""
         self._numbers = itertools.count()
 
     def put(self, request: Request, due_at: float = -math.inf) -> None:
@@ -21,7 +21,7 @@ class Schedule:
         heapq.heappush(self._heap, (due_at, number, request))
 
     def next_at(self, now: float) -> float | None:
-        """None once no ticket is open."""
+        """None once no request is open."""
         while self._heap:
             due_at, number, request = self._heap[0]
             if self._entries.get(request) == number:

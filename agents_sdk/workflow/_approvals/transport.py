@@ -27,12 +27,12 @@ _ITEMS_MAX = 250
 # Few enough to cross a slow link within the timeout.
 _CHARACTERS_A_CALL = 1 << 16
 
-_desks: WeakKeyDictionary[Holder, "Transport"] = WeakKeyDictionary()
+_transports: WeakKeyDictionary[Holder, "Transport"] = WeakKeyDictionary()
 
 
-def desk_of(holder: Holder) -> "Transport":
-    """A forked child has a holder of its own, and so a desk of its own."""
-    return _desks.get(holder) or _desks.setdefault(holder, Transport(holder))
+def transport_of(holder: Holder) -> "Transport":
+    """A forked child has a holder of its own, and so a transport of its own."""
+    return _transports.get(holder) or _transports.setdefault(holder, Transport(holder))
 
 
 class Transport:
@@ -92,7 +92,7 @@ class Transport:
         return is_busy
 
     def _turn(self, client: Any, items: dict[Request, list[object]]) -> float:
-        """Returns how long to pause. `items` gets what it has taken off the agenda."""
+        """Returns how long to pause. `items` gets what it has taken off the schedule."""
         # After a manual failover the old primary takes writes for a while.
         if self._address.kind == "sentinel":
             client.ask_the_way()

@@ -39,7 +39,7 @@ _T = TypeVar("_T")
 LISTED_DEFAULT = 1000
 PRUNE_BATCH = 500
 
-ledgers: WeakKeyDictionary[Run, StageRows] = WeakKeyDictionary()
+rows_by_run: WeakKeyDictionary[Run, StageRows] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -222,20 +222,20 @@ class Stages:
     def once(self, session: Session, key: str, fn: Callable[[], object], how: StageOptions) -> Any:
         spec = Spec.checked(key, fn, how)
         refuse_async(spec.fn, spec.verify, spec.check, spec.compensate)
-        call = Call(spec, ledger_of(session), BlockingCaller(session), {})
+        call = Call(spec, rows_of(session), BlockingCaller(session), {})
         return json.loads(run_blocking(call.result()))
 
     async def aonce(
         self, session: Session, key: str, fn: Callable[[], object], how: StageOptions
     ) -> Any:
         spec = Spec.checked(key, fn, how)
-        return json.loads(await Call(spec, ledger_of(session), AsyncCaller(session), {}).result())
+        return json.loads(await Call(spec, rows_of(session), AsyncCaller(session), {}).result())
 
 
-def ledger_of(session: Session) -> StageRows:
+def rows_of(session: Session) -> StageRows:
     run, request = session._run, session._opened()
-    if ledger := ledgers.get(run):
-        return ledger
+    if stage_rows := rows_by_run.get(run):
+        return stage_rows
     above = [each for each in run.lineage() if each is not run]
     if request.is_id_generated and any(
         each.session._request and not each.session._request.is_id_generated for each in above
@@ -255,6 +255,10 @@ def ledger_of(session: Session) -> StageRows:
         run.id,
         lambda: clock() - began,
         # Asked each time, since a parent may come to the store after its child.
-        lambda: [ledgers[each].claim for alive in parents if (each := alive()) and each in ledgers],
+        lambda: [
+            rows_by_run[each].claim
+            for alive in parents
+            if (each := alive()) and each in rows_by_run
+        ],
     )
-    return ledgers.setdefault(run, StageRows(checkpoints._store, claim, checkpoints._accounts))
+    return rows_by_run.setdefault(run, StageRows(checkpoints._store, claim, checkpoints._accounts))

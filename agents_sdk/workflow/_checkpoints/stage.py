@@ -107,20 +107,20 @@ def _check_function(name: str, function: Any, *arguments: str) -> None:
 
 class Call:
     def __init__(
-        self, spec: Spec, ledger: StageRows, caller: Caller, inputs: Mapping[str, Any]
+        self, spec: Spec, stage_rows: StageRows, caller: Caller, inputs: Mapping[str, Any]
     ) -> None:
         self.spec = spec
         self.inputs = inputs
         self.entry = Entry("")
         self.attempt = 0
         self._session = caller.session
-        self._ledger = ledger
+        self._rows = stage_rows
         self._caller = caller
         self._phases = Phases(caller.session)
 
     async def result(self) -> str:
         """As JSON, the first time too, so that a replay cannot differ."""
-        busy, path = self._ledger.busy, (*self._ledger.path, self.spec.key)
+        busy, path = self._rows.busy, (*self._rows.path, self.spec.key)
         outer, mine = _calls.get(), (threading.get_ident(), self)
         try:
             while (other := busy.setdefault(path, mine)) is not mine:
@@ -128,7 +128,7 @@ class Call:
             _calls.set((*outer, self))
             with self._phases:
                 self._session.touch()
-                self.entry = await self._ledger.read(self._caller, self.spec.key)
+                self.entry = await self._rows.read(self._caller, self.spec.key)
                 return self.entry.result or await self._complete()
         finally:
             if busy.get(path) is mine:
@@ -144,7 +144,7 @@ class Call:
             )
         # The other call is watched, so this wait needs no limit of its own.
         with self._session.waiting(f"{self.spec.key}: another call", timeout=math.inf):
-            while path in self._ledger.busy:
+            while path in self._rows.busy:
                 await self._caller.sleep(_TURN_SECONDS)
 
     async def _complete(self) -> str:
@@ -158,7 +158,7 @@ class Call:
                 caller, self._phases, spec.key, spec.preflight, spec.preflight_timeout
             )
         self.entry = self.entry._replace(attempts=self.attempt)
-        await self._ledger.write(caller, spec.key, self.entry)
+        await self._rows.write(caller, spec.key, self.entry)
         self._phases.move(Phase.DISPATCHING)
         return await self._finish(await self._call(spec.key, spec.fn))
 
@@ -175,10 +175,10 @@ class Call:
         if spec.compensate:
             if spec.check:
                 # The check may have taken long, and what a newer run has done must not be undone.
-                await self._ledger.read(self._caller, spec.key)
+                await self._rows.read(self._caller, spec.key)
             await self._call(f"{spec.key}: compensate", spec.compensate)
             # Under the old idempotency key, a provider would answer with what was just undone.
-            await self._ledger.erase(self._caller, spec.key)
+            await self._rows.erase(self._caller, spec.key)
             self.entry = new_entry()
         return None
 
@@ -197,7 +197,7 @@ class Call:
         # The effect has happened, so an abort that comes now must not cost its record.
         with self._session.shield():
             text = text or as_json(key, result)
-            await self._ledger.write(self._caller, key, self.entry._replace(result=text))
+            await self._rows.write(self._caller, key, self.entry._replace(result=text))
             self._phases.move(Phase.COMPLETED)
         return text
 

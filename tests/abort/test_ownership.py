@@ -18,8 +18,7 @@ import uvloop
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agents_sdk import SessionAborted, current_session
-from sdk.ways import (
+from abort.ways import (
     AWAITS,
     BLOCKING_WAITS,
     EVENT_KINDS,
@@ -30,6 +29,7 @@ from sdk.ways import (
     Pulse,
     wait_for_it,
 )
+from agents_sdk import SessionAborted, current_session
 from support.waiting import until, wait_for
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")

@@ -1,0 +1,1 @@
+from sdk.conftest import make_watchdog, operator, wd  # noqa: F401

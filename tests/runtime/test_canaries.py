@@ -1,0 +1,348 @@
+"""One test for each thing that `agents_sdk._runtime` assumes of Python and its libraries.
+
+When a new version breaks one of these, its name says what has changed.
+"""
+
+import asyncio
+import concurrent.futures
+import fcntl
+import functools
+import multiprocessing
+import multiprocessing.pool
+import operator
+import os
+import queue
+import subprocess
+import sys
+import threading
+import warnings
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from pathlib import Path
+
+import anyio
+import anyio.to_thread
+import gevent
+import greenlet
+import pytest
+
+import agents_sdk
+from agents_sdk._runtime import (
+    bytecode,
+    descriptors,
+    frames,
+    futures,
+    generators,
+    greenlets,
+    injection,
+    pools,
+    processes,
+    restart,
+    safe_points,
+    syscalls,
+    tasks,
+    threads,
+)
+from support.waiting import until, wait_for
+
+
+@contextmanager
+def blocked_thread(block, release):
+    thread = threading.Thread(target=block, daemon=True)
+    thread.start()
+    wait_for(lambda: syscalls.system_call(thread.native_id).kind != "none")
+    try:
+        yield thread
+    finally:
+        release()
+        thread.join()
+
+
+def top_of(thread):
+    return frames.top_frames()[thread.ident]
+
+
+async def parked(awaitable):
+    async def wait():
+        return await awaitable
+
+    task = asyncio.create_task(wait())
+    await asyncio.sleep(0)
+    return task
+
+
+def test_an_exception_can_be_raised_in_another_thread():
+    def spin():
+        with suppress(LookupError):
+            while True:
+                spinning.set()
+
+    spinning = threading.Event()
+    (thread := threading.Thread(target=spin, daemon=True)).start()
+    spinning.wait()
+    assert injection.raise_in_thread(thread.ident, LookupError) == 1
+    thread.join()
+    injection.leave_slow_path()
+    assert threading.get_ident() in next(injection.readings_of_frames())
+
+
+def test_a_suspended_generator_takes_a_pending_exception_before_the_next_function_starts():
+    absorbed = []
+    gate = injection.behind_gate(lambda: "ran", LookupError, absorbed.append)
+    arm = functools.partial(injection.raise_in_thread, threading.get_ident(), LookupError)
+    assert list(map(operator.call, [arm, gate])) == [1, "ran"]
+    assert len(absorbed) == 1
+
+
+async def test_an_await_chain_leads_through_coroutines_and_async_generators():
+    async def items():
+        yield await asyncio.Event().wait()
+
+    task = await parked(anext(items(), None))
+    assert [each.f_code.co_name for each in frames.await_chain(task)] == ["wait", "items", "wait"]
+    task.cancel()
+
+
+async def test_bytecode_tells_a_generator_at_a_yield_from_one_that_awaits():
+    async def items():
+        yield
+        yield await asyncio.Event().wait()
+
+    await anext(stream := items())
+    assert frames.is_at_yield(stream.ag_frame)
+    task = await parked(anext(stream))
+    assert not frames.is_at_yield(stream.ag_frame)
+    task.cancel()
+
+
+def test_the_exception_that_a_thread_handles_can_be_read():
+    assert frames.error_handled_by(threading.get_ident()) is None
+    try:
+        raise LookupError
+    except LookupError as error:
+        assert frames.error_handled_by(threading.get_ident()) is error
+
+
+async def test_a_task_shows_its_context_its_failure_and_a_pending_cancel():
+    (variable := ContextVar("canary")).set(1)
+    task = asyncio.create_task(asyncio.to_thread(int, "no number"))
+    assert tasks.context_of(task)[variable] == 1
+    await asyncio.wait([task])
+    assert tasks.failure_of(task) is task.exception()
+    (unstarted := asyncio.create_task(asyncio.sleep(0))).cancel()
+    assert tasks.has_cancel_pending(unstarted)
+
+
+async def test_a_loop_shows_its_thread_and_calls_tasks_from_known_frames():
+    assert tasks.thread_of(tasks.running_loop()) == threading.get_ident()
+    assert any(
+        tasks.is_loops_frame(each.f_code.co_name) for each in frames.stack(frames.frame_at())
+    )
+
+
+async def test_as_completed_waits_in_a_known_frame():
+    task = await parked(next(iter(asyncio.as_completed([asyncio.Future()]))))
+    assert any(tasks.takes_first_result(each.f_code.co_name) for each in frames.await_chain(task))
+    task.cancel()
+
+
+@pytest.mark.parametrize("link", [asyncio.gather, asyncio.shield, lambda f: asyncio.wait([f])])
+async def test_a_future_s_callbacks_lead_to_the_future_that_its_waiter_is_parked_on(link):
+    task = await parked(link(source := asyncio.Future()))
+    reached = dict(futures.set_off_by(source))
+    assert reached[futures.waiter_of(task)] is (link is asyncio.shield)
+    callbacks = futures.callbacks_of(futures.waiter_of(task))
+    assert task in [futures.wakes(each) for each, _ in callbacks]
+    source.set_result(None)
+    await task
+
+
+async def test_gather_and_wrap_future_show_what_a_cancel_would_reach():
+    job = concurrent.futures.Future()
+    assert job in futures.cancelled_with(outer := asyncio.gather(asyncio.wrap_future(job)))
+    job.set_result(None)
+    await outer
+
+
+async def test_a_task_can_be_cancelled_without_the_future_that_it_awaits():
+    task = await parked(shared := asyncio.Future())
+    assert futures.cancel_alone(task, "alone") and task.cancelling() == 1
+    await asyncio.wait([task])
+    assert task.cancelled() and not shared.done()
+
+
+async def test_a_child_s_stream_shows_its_transport():
+    child = await asyncio.create_subprocess_exec("true", stdout=subprocess.PIPE)
+    assert tasks.transport_of(child.stdout).get_extra_info("pipe")
+    await child.communicate()
+
+
+def test_a_condition_s_waiter_blocks_on_a_private_lock_that_it_lists():
+    with blocked_thread((event := threading.Event()).wait, event.set) as thread:
+        wait_for(lambda: safe_points.is_condition_wait(top_of(thread)))
+        names = frames.locals_of(top_of(thread))
+        assert list(threads.waiters_of(names["self"])) == [names["waiter"]]
+        assert threads.thread_object(thread.ident) is thread
+        assert threads.module_run_by(thread) == "threading"
+
+
+@pytest.mark.parametrize("module", [threading, asyncio, multiprocessing.get_context("fork")])
+def test_a_semaphore_shows_its_slots(module):
+    assert threads.most_slots(module.BoundedSemaphore(3)) == 3
+    assert threads.free_slots(module.Semaphore(2)) == (
+        2 if module in (threading, asyncio) else None
+    )
+
+
+def test_a_with_block_keeps_its_semaphore_s_exit_method():
+    with (slots := threading.Semaphore(2)):
+        assert threads.with_blocks_holding(slots) == 1
+
+
+def occupants(pool):
+    return pools.occupants(pool, lambda i: frames.stack(frames.top_frames()[i]), frames.locals_of)
+
+
+@pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+def test_executors_show_the_jobs_that_have_a_place():
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        job = pool.submit((gate := queue.SimpleQueue()).get)
+        wait_for(lambda: occupants(pool) == [job] and not pools.is_done(job))
+        gate.put(None)
+    reader, writer = os.pipe()
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        jobs = [pool.submit(os.read, reader, 1), pool.submit(os.getpid)]
+        assert occupants(pool) == jobs[:1]
+        os.write(writer, b"x")
+        assert pools.worker_pids(pool) == [jobs[1].result()] and pools.is_done(jobs[1])
+
+
+LIMITER = anyio.CapacityLimiter(1)
+
+
+async def test_anyio_s_limiter_shows_its_borrowers():
+    task = await parked(
+        anyio.to_thread.run_sync((gate := queue.SimpleQueue()).get, limiter=LIMITER)
+    )
+    await until(lambda: occupants(pools.real_limiter(LIMITER)) == [task])
+    gate.put(None)
+    await task
+
+
+def test_a_multiprocessing_pool_shows_its_open_requests():
+    assert all(hasattr(multiprocessing.pool.Pool, each) for each in pools.POOL_REQUESTS)
+    with multiprocessing.pool.ThreadPool(1) as pool:
+        result = pool.apply_async((gate := queue.SimpleQueue()).get)
+        assert list(pools.open_requests(pool)) == [pools.request_of(result)]
+        gate.put(None)
+    assert not pools.open_requests(pool)
+
+
+def test_a_generator_is_found_from_its_frame_and_from_its_reader():
+    inner = (each for each in "ab")
+    next(outer := (each for each in inner))
+    assert generators.generator_of(inner.gi_frame) is inner
+    assert generators.is_read_by(outer, inner)
+
+
+def test_a_generator_counts_as_running_while_its_return_is_profiled():
+    holder, seen = [(each for each in "ab")], []
+    next(holder[0])
+    with pytest.raises(LookupError):
+        generators.throw_and_hold(holder, LookupError(), lambda: seen.append(holder[0].gi_running))
+    assert seen == [True] and generators.references_of_throw() >= 2
+
+
+async def test_what_an_async_generator_awaits_can_yield_for_it():
+    async def items():
+        await generators.yield_from_exit()
+        yield "own"
+
+    assert [each async for each in items()] == [None, "own"]
+
+
+def test_bytecode_shows_the_loop_the_line_and_the_handlers_around_an_instruction():
+    def look():
+        frame = sys._getframe(1)
+        at = frame.f_code, frame.f_lasti
+        named = bytecode.values_in(bytecode.expression_at(*at), frame, frame.f_locals)
+        asked = bytecode.attributes_in(bytecode.loop_around(*at))
+        return list(bytecode.handlers_at(*at)), look in list(named), asked
+
+    seen = []
+    try:
+        with threading.Lock():
+            while not seen.count(0):
+                seen += [look(), 0]
+    except LookupError:
+        raise
+    assert seen[0] == (["clean-up", "except"], True, {"count"})
+
+
+def test_entering_a_with_block_is_known_where_an_exception_would_skip_its_exit():
+    class Looks:
+        def __enter__(self):
+            return bytecode.enters_with_block(sys._getframe(1))
+
+        def __exit__(self, *_):
+            pass
+
+    with Looks() as is_unsafe:
+        assert is_unsafe is (sys.version_info >= (3, 14))
+
+
+def test_no_abort_is_raised_in_the_sdk_s_own_frames_wherever_its_files_stand():
+    package = Path(agents_sdk.__file__).parent
+    interruptible = set()
+    for file in package.rglob("*.py"):
+        name = ".".join(file.relative_to(package.parent).with_suffix("").parts)
+        names = {"__name__": name, "frame_at": frames.frame_at}
+        if safe_points.may_interrupt(eval(compile("frame_at()", file, "eval"), names), True):
+            interruptible.add(name if "_runtime" in name else name.split(".")[1])
+    assert interruptible == {"agents_sdk._runtime.call_site", "wire", "workflow"}
+
+
+def test_warnings_pass_over_a_file_that_is_named_like_importlib_s():
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        warn = lambda: warnings.warn("canary", stacklevel=2)  # noqa: E731
+        eval(compile("warn()", "x_importlib_bootstrap.py", "eval"), {"warn": warn})
+    assert caught[0].filename == __file__
+
+
+def test_proc_shows_a_thread_s_system_call_and_a_signal_restarts_it_on_another_file():
+    reader, writer = os.pipe()
+    with blocked_thread(lambda: os.read(reader, 1), lambda: os.close(writer)) as thread:
+        wait_for(lambda: list(syscalls.system_call(thread.native_id).descriptors()) == [reader])
+        with open(os.devnull) as nothing:
+            while thread.is_alive():
+                restart.restart(thread.native_id, [reader], nothing.fileno(), 0.01, lambda: True)
+        assert descriptors.link_of(reader).startswith("pipe:")
+
+
+def test_proc_shows_children_the_ends_of_pipes_and_record_locks(tmp_path):
+    with subprocess.Popen("cat", stdin=subprocess.PIPE) as child:
+        assert processes.children_of_thread()[-1] == child.pid
+        found = descriptors.at_other_end([child.stdin.fileno()], processes.descendants(os.getpid()))
+        assert [each.pid for each in found] == [child.pid]
+    with open(tmp_path / "lock", "w") as file:
+        fcntl.lockf(file, fcntl.LOCK_EX)
+        assert descriptors.holds_record_lock(file.fileno())
+
+
+@pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+def test_a_multiprocessing_process_keeps_its_launcher():
+    (child := multiprocessing.get_context("fork").Process(target=int)).start()
+    child.join()
+    assert processes.launcher_of(child).returncode == 0
+
+
+def test_a_greenlet_shows_its_frame_and_whom_its_end_wakes():
+    awaited = gevent.spawn(gevent.sleep, 600)
+    waiter = gevent.spawn(lambda: awaited.join())
+    gevent.sleep(0)
+    seen = greenlets.seen(greenlets.note_gevents(waiter))
+    assert greenlets.parked_frame(seen) is not None and waiter in greenlets.woken_by(awaited)
+    greenlets.throw(seen, greenlet.GreenletExit, lambda _: True)
+    waiter.join()
+    awaited.kill()
