@@ -4,6 +4,10 @@ VENV ?= .venv
 WORKERS ?= 4
 CONSTRAINTS ?= constraints.txt
 
+FAST := tests/test_structure.py tests/runtime/test_canaries.py tests/sdk/test_session.py \
+	tests/sdk/test_verdicts.py tests/sdk/test_snapshot.py tests/abort/test_abort.py \
+	tests/abort/test_blocked_threads.py tests/daemon
+
 PY := $(VENV)/bin/python
 INSTALL := $(PY) -m pip install --quiet --quiet --disable-pip-version-check
 PINNED := $(if $(CONSTRAINTS),--constraint $(CONSTRAINTS))
@@ -17,7 +21,7 @@ export PATH := $(PATH):$(CURDIR)/.tools/bin:/usr/sbin:/usr/local/sbin:/opt/homeb
 # The tests start thousands of processes, and each would compile the whole source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test lint soak bench check-install clean
+.PHONY: help demo test test-fast lint soak bench check-install clean
 .NOTPARALLEL:
 
 help: ## List these targets
@@ -37,6 +41,10 @@ test: $(VENV)/.has-dev $(OLD_REDIS_PY) $(OTEL_THREADING) $(FRAMEWORKS) $(if $(OL
 		$(if $(filter Linux,$(shell uname -s)),systemd-analyze)
 	@sh scripts/install-promtool.sh
 	@sh scripts/run-tests.sh $(PY) -n $(WORKERS) --dist worksteal $(ARGS)
+
+test-fast: $(VENV)/.has-dev ## The core's tests in under a minute, with no browser or frameworks
+	@sh scripts/install-programs.sh redis-server mosquitto
+	$(PY) -m pytest -q -n $(WORKERS) --dist worksteal $(FAST) $(ARGS)
 
 lint: $(VENV)/.has-dev ## Run ruff, mypy and import-linter
 	$(PY) -m ruff check .

@@ -18,6 +18,9 @@ class LockFacts:
     holders: dict[Hold, None] = field(default_factory=dict)
     changes: int = 0
 
+    def count_bare_holders(self) -> None:
+        """From the keeper, before it trusts `slots`."""
+
 
 @dataclass(eq=False)
 class Hold:

@@ -84,18 +84,38 @@ def handlers_at(code: CodeType, offset: int) -> Iterator[Handler]:
 
     A `with` block's exit and a `finally` are clean-up.
     """
-    every, table = _instructions(code), dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
+    for body in _handlers_at(code, offset):
+        ends = ("CHECK_EXC_MATCH", "CHECK_EG_MATCH", "WITH_EXCEPT_START", "RERAISE", "POP_TOP")
+        end = next(each for each in body if each.opname in ends)
+        is_except = end.opname.startswith("CHECK") or (end is body[1] and end.opname == "POP_TOP")
+        yield "except" if is_except else "clean-up"
+
+
+def with_statements_around(code: CodeType, offset: int) -> Iterator[list[dis.Instruction]]:
+    """For each `with` block that the instruction is in, the instructions that name its subject."""
+    for body in _handlers_at(code, offset):
+        if body[1].opname == "WITH_EXCEPT_START" and (place := body[1].positions):
+            yield [each for each in _instructions(code) if _is_within(each.positions, place)]
+
+
+def _is_within(inner: Any, outer: Any) -> bool:
+    if inner is None or None in (*inner, *outer):
+        return False
+    begins = (inner.lineno, inner.col_offset) >= (outer.lineno, outer.col_offset)
+    ends = (inner.end_lineno, inner.end_col_offset) <= (outer.end_lineno, outer.end_col_offset)
+    return bool(begins and ends)
+
+
+def _handlers_at(code: CodeType, offset: int) -> Iterator[list[dis.Instruction]]:
+    """The code from the start of each."""
+    table = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
     for _ in table:
         entry = next((each for each in table if each.start <= offset < each.end), None)
         if entry is None:
             return
-        offset, body = entry.target, every[_at(code, entry.target) :]
+        offset, body = entry.target, _instructions(code)[_at(code, entry.target) :]
         if body[0].opname == "PUSH_EXC_INFO":
-            ends = ("CHECK_EXC_MATCH", "CHECK_EG_MATCH", "WITH_EXCEPT_START", "RERAISE", "POP_TOP")
-            end = next(each for each in body if each.opname in ends)
-            is_except = end.opname.startswith("CHECK") or end is body[1]
-            is_with = end.opname == "WITH_EXCEPT_START"
-            yield "except" if is_except and not is_with else "clean-up"
+            yield body
 
 
 def enters_with_block(frame: FrameType) -> bool:

@@ -1,10 +1,13 @@
 """What `threading` knows of its threads, conditions and semaphores, and does not tell."""
 
 import gc
+import sys
 import threading
 from collections import deque
-from types import CoroutineType, MethodType
+from types import AsyncGeneratorType, CoroutineType, GeneratorType, MethodType
 from typing import Any
+
+from agents_sdk._runtime import bytecode, frames
 
 
 def thread_object(ident: int) -> threading.Thread | None:
@@ -38,6 +41,8 @@ def most_slots(lock: Any) -> int | None:
 
 def with_blocks_holding(lock: Any) -> int:
     """It searches the heap: such a block keeps the lock's bound exit method from its start."""
+    if sys.version_info >= (3, 14):
+        return _with_blocks_naming(lock)
     count = 0
     for each in gc.get_referrers(lock):
         if type(each) is MethodType:
@@ -45,3 +50,17 @@ def with_blocks_holding(lock: Any) -> int:
         elif type(each) is CoroutineType:  # This one still waits for its slot.
             count -= each.cr_code is getattr(getattr(lock, "__aenter__", None), "__code__", None)
     return count
+
+
+def _with_blocks_naming(lock: Any) -> int:
+    """From Python 3.14 no method is bound, so the frames are asked which blocks they are in."""
+    places = {each for top in frames.top_frames().values() for each in frames.stack(top)}
+    for each in gc.get_referrers(lock):
+        if isinstance(each, CoroutineType | GeneratorType | AsyncGeneratorType):
+            names = "cr_frame", "gi_frame", "ag_frame"
+            places.update(filter(None, (getattr(each, name, None) for name in names)))
+    return sum(
+        any(each is lock for each in bytecode.values_in(statement, frame, frame.f_locals))
+        for frame in places
+        for statement in bytecode.with_statements_around(frame.f_code, frame.f_lasti)
+    )

@@ -10,11 +10,11 @@ FACTS = {"phase": "BLOCKED_WAITING", "unmet": ["disk", "login"], "traceId": "4bf
 def test_they_reach_events_snapshots_ps_and_show(stack, read_json):
     agent = stack.agent("""
         with Watchdog().session("job", observe=True) as s:
-            run = s._run
-            run.phase, run.unmet, run.trace_id = "BLOCKED_WAITING", ("disk", "login"), "4bf92f35"
+            shown = s._run.diagnostics
+            shown.show_phase("BLOCKED_WAITING", ("disk", "login")), shown.join_trace("4bf92f35")
             with s.step("check", timeout=0.1):
                 input()
-                run.phase, run.unmet = "COMPLETED", ()
+                shown.show_phase("COMPLETED", ())
             input()
     """)
     verdict, snapshot = stack.alerts.wait("deadlock_detected"), stack.snapshot()

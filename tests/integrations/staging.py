@@ -78,7 +78,7 @@ def place(file, marker, function):
     """What `stuckAt` must be for the line that holds `marker`."""
     lines = (PROGRAMS / file).read_text().splitlines()
     (number,) = [n for n, line in enumerate(lines, start=1) if marker in line]
-    return f"{file}:{number} in {function}"
+    return f"{Path(file).name}:{number} in {function}"
 
 
 MODEL = "model test-model"

@@ -12,7 +12,7 @@ from integrations.staging import MODEL, PATIENCE, PROGRAMS, SLOW_TEXT, place
 from support.stack import COMMAND
 from support.waiting import wait_for
 
-READS = place("unmodified_client.py", "It reads here", "<genexpr>")
+READS = place("unmodified/client.py", "It reads here", "<genexpr>")
 
 
 @pytest.fixture
@@ -34,8 +34,8 @@ def the_verdict(stack):
 
 
 def test_a_hung_tool_is_named_and_the_program_cleans_up(stack, run):
-    process = run("--tool 1h --tool fetch=1", "unmodified_graph.py", "inf")
-    line = place("unmodified_graph.py", "It hangs here", "fetch")
+    process = run("--tool 1h --tool fetch=1", "unmodified/graph.py", "inf")
+    line = place("unmodified/graph.py", "It hangs here", "fetch")
     assert the_verdict(stack) == ("no_progress", "tool fetch", line)
     assert process.popen.returncode == 124
     assert "cleaned up" in process.log
@@ -43,34 +43,34 @@ def test_a_hung_tool_is_named_and_the_program_cleans_up(stack, run):
 
 
 def test_a_tool_loop_is_ended(stack, run):
-    process = run("--max-repeats 5", "unmodified_graph.py", "0.05")
+    process = run("--max-repeats 5", "unmodified/graph.py", "0.05")
     assert the_verdict(stack)[0] == "repetition"
     assert process.popen.returncode == 124
 
 
 @pytest.mark.parametrize("quirk", ["quiet", "noisy"])
 def test_empty_deltas_are_found_whatever_the_program_prints(stack, run, quirk):
-    process = run("--idle 3", "unmodified_client.py", f"play:empty:run.{quirk}", quirk)
+    process = run("--idle 3", "unmodified/client.py", f"play:empty:run.{quirk}", quirk)
     assert the_verdict(stack) == ("no_progress", MODEL, READS)
     assert process.popen.returncode == 124
 
 
 def test_tokens_are_progress_for_a_program_that_prints_nothing(stack, run):
-    process = run("--idle 3", "unmodified_client.py", "play:slow_text:run.slow")
+    process = run("--idle 3", "unmodified/client.py", "play:slow_text:run.slow")
     assert (process.popen.returncode, stack.alerts.events) == (0, []), process.log
     assert SLOW_TEXT in process.log
 
 
 def test_a_wait_for_a_person_is_excused_until_it_is_over(stack, run):
-    process = run("--idle 2", "unmodified_approval.py")
+    process = run("--idle 2", "unmodified/approval.py")
     assert "{'answer': 'yes'}" in process.log
-    line = place("unmodified_approval.py", "It hangs here", "<module>")
+    line = place("unmodified/approval.py", "It hangs here", "<module>")
     assert (process.popen.returncode, the_verdict(stack)[2]) == (124, line)
 
 
 def test_a_program_that_swallows_its_abort_is_stopped(stack, run):
     flags = "--token-gap 1 --kill-after 1"
-    process = run(flags, "unmodified_client.py", "play:silent:run.stubborn", "stubborn", "noisy")
+    process = run(flags, "unmodified/client.py", "play:silent:run.stubborn", "stubborn", "noisy")
     assert process.popen.returncode == 124
     assert "outlives its abort" in process.log
 
@@ -133,7 +133,7 @@ def test_a_python_without_the_sdk_borrows_it_and_keeps_its_own_start_up(stack, r
     (tmp_path / "sitecustomize.py").write_text("print('its own start-up')")
     process = run(
         "--first-token 1",
-        "unmodified_client.py",
+        "unmodified/client.py",
         "play:no_answer:run.bare",
         python=tmp_path / "bare/bin/python",
         env={"PYTHONPATH": str(tmp_path)},

@@ -159,7 +159,8 @@ async def test_a_future_s_callbacks_lead_to_the_future_that_its_waiter_is_parked
 
 async def test_gather_and_wrap_future_show_what_a_cancel_would_reach():
     job = concurrent.futures.Future()
-    assert job in futures.cancelled_with(outer := asyncio.gather(asyncio.wrap_future(job)))
+    outer = asyncio.gather(asyncio.wrap_future(job))
+    assert job in futures.cancelled_with(outer)
     job.set_result(None)
     await outer
 
@@ -194,9 +195,18 @@ def test_a_semaphore_shows_its_slots(module):
     )
 
 
-def test_a_with_block_keeps_its_semaphore_s_exit_method():
-    with (slots := threading.Semaphore(2)):
-        assert threads.with_blocks_holding(slots) == 1
+async def test_with_blocks_that_hold_a_semaphore_can_be_counted_apart_from_those_that_wait():
+    slots, async_slots = threading.Semaphore(2), asyncio.Semaphore(2)
+
+    async def hold():
+        async with async_slots:
+            await asyncio.Event().wait()
+
+    holders = [await parked(hold()) for _ in range(3)]
+    with slots:
+        assert [threads.with_blocks_holding(each) for each in (slots, async_slots)] == [1, 2]
+    for each in holders:
+        each.cancel()
 
 
 def occupants(pool):

@@ -14,7 +14,6 @@ from agents_sdk._model.limits import Hold, LockFacts
 from agents_sdk._model.run import Run, Scope
 from agents_sdk._model.strands import Strand
 from agents_sdk._runtime.frames import module_of
-from agents_sdk._session.locks import Acquisition, UnsizedSemaphore
 from agents_sdk._snapshot.masking import shown_name
 from agents_sdk._snapshot.place import place_fields
 from agents_sdk.wire import Json, derived_id, encode
@@ -197,7 +196,7 @@ def _held_up(waiting: set[Strand | None], workers: list[Worker]) -> set[Strand |
 def _is_parked(thread: Worker) -> bool:
     """Whether it blocks in the wait itself, and not in some work that it does meanwhile."""
     return module_of(thread.frames[-1]) == "threading" or any(
-        frame.f_code is Acquisition.__enter__.__code__ for frame in thread.frames
+        frame.f_code.co_qualname == "Acquisition.__enter__" for frame in thread.frames
     )
 
 
@@ -216,8 +215,7 @@ def _holds_up(run: Run, waits: list[Scope]) -> bool:
 
 def _holds(holds: list[Hold], run: Run) -> list[Json]:
     for hold in holds:
-        if isinstance(hold.lock, UnsizedSemaphore):
-            hold.lock.count_bare_holders()
+        hold.lock.count_bare_holders()
     return [_lock(hold.lock, run) for hold in holds[:EDGES_MAX]]
 
 

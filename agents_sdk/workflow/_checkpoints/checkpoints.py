@@ -36,7 +36,6 @@ from agents_sdk.workflow._errors import CheckpointError
 
 _T = TypeVar("_T")
 
-LISTED_DEFAULT = 1000
 PRUNE_BATCH = 500
 
 rows_by_run: WeakKeyDictionary[Run, StageRows] = WeakKeyDictionary()
@@ -58,6 +57,8 @@ class Checkpoints:
     """The stored stages of one namespace, and of one service if that is given. Its calls block."""
 
     _is_service_given = True
+
+    LISTED_DEFAULT = 1000
 
     def __init__(
         self, url: str | None = None, *, namespace: str | None = None, service: str | None = None

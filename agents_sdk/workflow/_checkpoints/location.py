@@ -8,8 +8,7 @@ from typing import Self
 from urllib.parse import unquote
 
 from agents_sdk._snapshot.masking import MASK
-
-URL_VARIABLE = "SESSION_WATCHDOG_CHECKPOINTS_URL"
+from agents_sdk.wire import CHECKPOINTS_URL_VARIABLE
 
 _FORMS = "sqlite:///relative.db, sqlite:////absolute.db or postgresql://user:password@host/db"
 _POSTGRES = re.compile(
@@ -29,7 +28,7 @@ class Location:
     @classmethod
     def parse(cls, url: str | None) -> Self:
         """No error repeats the URL: in a malformed one, the password could be anywhere."""
-        if url is None and not (url := os.environ.get(URL_VARIABLE)):
+        if url is None and not (url := os.environ.get(CHECKPOINTS_URL_VARIABLE)):
             path = os.path.join(_state_folder(), "session-watchdog", "checkpoints.db")
             return cls(path, path)
         if not isinstance(url, str):

@@ -10,8 +10,6 @@ import click
 
 from agents_sdk import wire
 from agents_sdk.workflow import Checkpoint, CheckpointError, Checkpoints
-from agents_sdk.workflow._checkpoints.checkpoints import LISTED_DEFAULT
-from agents_sdk.workflow._checkpoints.location import URL_VARIABLE
 from session_watchdog.cli import common
 from session_watchdog.cli.filters import Names, any_of, either
 from session_watchdog.cli.options import DURATION, BadSettings, with_settings
@@ -31,7 +29,8 @@ def _with_store(command: Callable[..., None]) -> Callable[..., None]:
         "--checkpoints",
         "url",
         metavar="URL",
-        help=f"The agents' store.  [env: {URL_VARIABLE}; default: in your state folder]",
+        help="The agents' store."
+        f"  [env: {wire.CHECKPOINTS_URL_VARIABLE}; default: in your state folder]",
     )
     @any_of("service", "NAME", "Only this service's sessions.")
     @with_settings
@@ -61,7 +60,7 @@ def _with_store(command: Callable[..., None]) -> Callable[..., None]:
     "--limit",
     type=click.IntRange(min=1),
     metavar="N",
-    default=LISTED_DEFAULT,
+    default=Checkpoints.LISTED_DEFAULT,
     show_default=True,
     help="Only the latest N.",
 )
