@@ -7,9 +7,9 @@ from agents_sdk._errors import Abort
 from agents_sdk._model.abort import Stop
 from agents_sdk._model.owner import is_called_by
 from agents_sdk._model.run import Run, current
-from agents_sdk._model.strands import Strand, running_strand
+from agents_sdk._model.strands import Strand, Task, running_strand
 from agents_sdk._model.work import Job, running
-from agents_sdk._runtime.tasks import running_loop
+from agents_sdk._runtime.tasks import failure_of, running_loop
 
 
 def check_progress(
@@ -30,7 +30,15 @@ def check_progress(
     stop.told[strand] = now
     # The abort may have come from a child task, which makes this clean-up code already.
     if not (is_first and _is_unwinding(sys.exception())):
+        if not isinstance(strand, int) and strand is not run.block.task:
+            strand.add_done_callback(_take_abort)
         raise Abort
+
+
+def _take_abort(task: Task) -> None:
+    """Or asyncio would log it as never retrieved, if nobody awaits the task."""
+    if isinstance(failure_of(task), Abort):
+        task.exception()
 
 
 def _may_raise(run: Run, stop: Stop, strand: Strand, asks_to_work: bool, opens_step: bool) -> bool:

@@ -3,6 +3,7 @@
 import asyncio
 import weakref
 from collections.abc import Iterable, Iterator
+from types import FrameType
 
 from agents_sdk._inspect import tasks
 from agents_sdk._inspect.census import Census
@@ -12,6 +13,7 @@ from agents_sdk._model.run import Run, enclosing
 from agents_sdk._model.strands import Strand, Task
 from agents_sdk._model.work import Child, Job, Started, Work, is_over, running, tasks_of, work_of
 from agents_sdk._runtime import futures
+from agents_sdk._runtime.frames import is_users, origin
 
 
 class Claims:
@@ -101,7 +103,11 @@ class Claims:
 
     def _awaited_by(self, worker: Worker, links: Links) -> list[Started]:
         waiting = links.of(worker)
-        self._share(waiting.shielded, links)
+        if waiting.shielded:
+            asker = next((each for each in reversed(worker.frames) if not _is_stdlibs(each)), None)
+            self._share(
+                waiting.shielded, links, bool(asker and is_users(asker, self._run.block.package))
+            )
         if worker.inner_task is not None:
             return waiting.work
         entry = worker.work.frame if worker.work else self._run.root.frame
@@ -109,13 +115,18 @@ class Claims:
         polled = links.asked_about((each, each.f_lasti) for each in frames or worker.frames)
         return [*waiting.work, *polled, *links.children_blocking(worker, self._census.children.get)]
 
-    def _share(self, shielded: list[Started], links: Links) -> None:
-        """With all that those wait for in turn."""
+    def _share(self, shielded: list[Started], links: Links, by_user: bool) -> None:
+        """With all that those wait for in turn. A framework shields its tools, but shares none."""
         for each in shielded:
-            if each not in self._shared:
+            if each not in self._shared and (by_user or not self._runs_call(each)):
                 self._shared.add(each)
                 if not isinstance(each, Work):
-                    self._share(links.of(self._census.task_worker(each)).work, links)
+                    self._share(links.of(self._census.task_worker(each)).work, links, by_user)
+
+    def _runs_call(self, started: Started) -> bool:
+        if isinstance(started, Work):
+            return isinstance(started, Job) and _is_in_call(started)
+        return any(each.is_call and each.strand is started for each in list(self._run.scopes))
 
     def _claim(self, found: Iterable[Started], waiter: Strand | None) -> list[Started]:
         new = [each for each in dict.fromkeys(found) if each not in self.own]
@@ -157,7 +168,8 @@ class Claims:
                 else:
                     task = None if starter is None else starter()
                     stray = task if task is not None and starter in run.owned.tasks else None
-                if stray is not None and stray not in self.own and not is_over(stray):
+                is_left = stray is not None and stray not in self.own and not is_over(stray)
+                if is_left and (stray in self._shared or not _is_in_call(job)):
                     continue
                 is_unwanted = (
                     run.owned.was_abandoned or stray in self.own or job in run.owned.waited_for
@@ -176,6 +188,14 @@ class Claims:
                     yield job
             elif strand is not None and strand is not self._run.block.task and not strand.done():
                 yield strand
+
+
+def _is_stdlibs(frame: FrameType) -> bool:
+    return origin(frame.f_code.co_filename) == "stdlib"
+
+
+def _is_in_call(job: Job) -> bool:
+    return job.scope.is_call and not job.scope.closed
 
 
 def _was_gathered_in_vain(task: Task) -> bool:

@@ -38,7 +38,8 @@ HANGS = """
 
     def stubborn():
         with wd.session("thread", idle=0.2):
-            threading.Event().wait()
+            import queue
+            queue.SimpleQueue().get()
 
     def observed(name, recovers):
         with wd.session(name, idle=0.2, observe=True) as s:

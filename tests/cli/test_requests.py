@@ -79,9 +79,11 @@ def test_both_work_with_no_daemon_and_their_alerts_follow_later(idle_stack):
 
 
 SLEEPER = """
+    import queue
+
     def work():
         with Watchdog(abort_grace=0.3).session("job") as s, s.step("sleep"):
-            time.sleep(600)
+            queue.SimpleQueue().get()
 
     threading.Thread(target=work, name="sleeper").start()
 """
