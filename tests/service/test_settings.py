@@ -1,5 +1,6 @@
 """Where settings come from, and what a wrong one is told."""
 
+import gc
 import math
 import subprocess
 import tomllib
@@ -175,6 +176,7 @@ MISTAKES = [
 
 @pytest.mark.parametrize(("content", "fault", "mend"), MISTAKES, ids=[m[1] for m in MISTAKES])
 def test_a_mistake_gets_one_line_with_file_key_value_and_mend(load, tmp_path, content, fault, mend):
+    gc.collect()  # Or other tests' finalizers could run, and fail, at the parser's recursion limit.
     with pytest.raises(SettingsError) as refusal:
         load(content, redis="redis://overridden:1")
     message = str(refusal.value)
