@@ -12,21 +12,12 @@ from agents_sdk import wire
 from agents_sdk.wire.address import RedisAddress
 from session_watchdog.config import values
 from session_watchdog.config.file import read_file
+from session_watchdog.config.keys import SETTINGS, flag_of
 from session_watchdog.config.values import HttpAddress, SettingsError
-from session_watchdog.mqtt.address import DEFAULT_MQTT_URL, MQTT_URL_VARIABLE, BrokerAddress
+from session_watchdog.mqtt.address import DEFAULT_MQTT_URL, BrokerAddress
 from session_watchdog.policy import Policy
 
-__all__ = ["VARIABLES", "Settings", "SettingsError", "Sources", "state_folder"]
-
-VARIABLES = {
-    "redis": wire.REDIS_URL_VARIABLE,
-    "mqtt": MQTT_URL_VARIABLE,
-    "namespace": wire.NAMESPACE_VARIABLE,
-    "snapshot_dir": "SESSION_WATCHDOG_SNAPSHOT_DIR",
-    "config": "SESSION_WATCHDOG_CONFIG",
-    "http": "SESSION_WATCHDOG_HTTP",
-    "http_token": "SESSION_WATCHDOG_HTTP_TOKEN",
-}
+__all__ = ["Settings", "SettingsError", "Sources", "state_folder"]
 
 
 def state_folder() -> Path:
@@ -94,7 +85,7 @@ class Sources:
 
     def _given(self, key: str, check: Callable[[Any], Any]) -> Any:
         if (flag := self.flags.get(key)) is not None:
-            return values.checked(f"--{key.replace('_', '-')}", check, flag)
-        if variable := self.environment.get(VARIABLES[key]):
-            return values.checked(VARIABLES[key], check, variable)
+            return values.checked(flag_of(key), check, flag)
+        if variable := self.environment.get(SETTINGS[key].variable):
+            return values.checked(SETTINGS[key].variable, check, variable)
         return None

@@ -57,7 +57,15 @@ def _without_password(url: str) -> str:
     return without_password(url)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="Commands talk to Redis, not to the daemon, so they work from any host. Results go to"
+    " standard output, and warnings to standard error. The exit status is 0 when done (an empty"
+    " list too), 1 on a failure, and 2 for a wrong flag or setting. A DURATION is seconds, or has"
+    " units: 90, 500ms, 1h30m, 30d, or inf for no limit. A repeated filter matches any of its"
+    " values, and different filters must all match.",
+)
 @click.version_option(package_name="session-watchdog", message="session-watchdog %(version)s")
 def main() -> None:
     """Finds hung agent sessions, says where they are stuck, and frees them."""

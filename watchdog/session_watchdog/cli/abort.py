@@ -23,6 +23,10 @@ def abort(
 ) -> None:
     """Abort every live run of a session, and wait until its work has stopped.
 
+    The request goes straight to the agent: it needs no daemon, and no policy applies. If it gets no
+    answer, it is withdrawn. Each run's result is aborted, abort_failed, observe_only, silent,
+    ended, refused or unfinished, and any but the first exits with 1.
+
     Put -- before a SESSION that starts with a dash.
     """
     asking.check_target(session, runs)

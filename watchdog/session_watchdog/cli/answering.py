@@ -44,7 +44,7 @@ def answering_command(name: str, help: str, *, approves: bool) -> click.Command:
     @click.command(name, help=help)
     @click.argument("id", metavar="REQUEST")
     @click.option("--reason", metavar="TEXT", default="", help="Why. The agent gets it too.")
-    @click.option("--by", metavar="NAME", help="Who answers. By default, your login name.")
+    @click.option("--by", metavar="NAME", help="Who answers.  [default: your login name]")
     @common.json_option
     @with_settings
     def command(settings: Settings, id: str, reason: str, by: str | None, as_json: bool) -> None:

@@ -31,9 +31,9 @@ def _with_store(command: Callable[..., None]) -> Callable[..., None]:
         "--checkpoints",
         "url",
         metavar="URL",
-        help=f"The agents' store.  [env: {URL_VARIABLE}; default: in your state folder]",
+        help=f"The agents' store.  [env: {URL_VARIABLE}; default: SQLite, in the state folder]",
     )
-    @any_of("service", "NAME", "Only this service's sessions.")
+    @any_of("service", "NAME", "Only this service.")
     @with_settings
     @functools.wraps(command)
     def wrapper(settings: Settings, url: str | None, services: Names, **rest: Any) -> None:
@@ -97,7 +97,7 @@ def forget(stores: list[Checkpoints], where: str, session: str, key: str | None)
 
 
 @checkpoints.command()
-@click.option("--older-than", type=DURATION, required=True, help="Such as 30d.")
+@click.option("--older-than", type=DURATION, required=True, help="How long unused, such as 30d.")
 @_with_store
 def prune(stores: list[Checkpoints], where: str, older_than: float) -> None:
     """Forget every session that no run has used for a time."""

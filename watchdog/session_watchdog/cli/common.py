@@ -25,7 +25,9 @@ _SKIPPED_LISTED_MAX = 5
 
 _Result = TypeVar("_Result")
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, with nothing cut.")
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print JSON, with nothing cut. What is unknown is null."
+)
 
 
 class RedisFailed(click.ClickException):

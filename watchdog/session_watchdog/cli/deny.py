@@ -2,4 +2,6 @@
 
 from session_watchdog.cli.answering import answering_command
 
-deny = answering_command("deny", "Deny an agent's request for a person.", approves=False)
+deny = answering_command(
+    "deny", "Deny an agent's request. It works as `approve` does.", approves=False
+)

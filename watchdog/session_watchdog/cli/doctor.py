@@ -19,9 +19,13 @@ _STYLES = {"ok": "green", "warning": "bold yellow", "failed": "bold red"}
 
 @click.command()
 @common.json_option
-@with_sources("A namespace to check. Repeat it for several.")
+@with_sources
 def doctor(sources: Sources, as_json: bool) -> None:
-    """Check the settings, Redis, the broker and the snapshot folder."""
+    """Check the settings, Redis, the broker and the snapshot folder.
+
+    Each finding is ok, a warning or failed, and says how to mend it. It exits with 1 if any failed.
+    It publishes nothing and leaves nothing behind. Run it as the daemon's user.
+    """
     try:
         found = _examine(sources.load())
     except SettingsError as error:

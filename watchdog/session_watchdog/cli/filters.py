@@ -35,7 +35,7 @@ def any_of(name: str, metavar: str, help: str) -> Callable[[_Command], _Command]
         metavar=metavar,
         multiple=True,
         callback=_distinct,
-        help=f"{help} Repeat it to allow several.",
+        help=f"{help} Repeatable.",
     )
 
 
@@ -49,8 +49,8 @@ def filter_options(command: _Command) -> _Command:
             callback=_labels,
             help="Only those with this label. Each name must match, with any of its values.",
         ),
-        any_of("service", "NAME", "Only those of this service."),
-        any_of("session", "ID", "Only those of this session."),
+        any_of("service", "NAME", "Only this service."),
+        any_of("session", "ID", "Only this session."),
     )
     for option in options:
         command = option(command)

@@ -14,9 +14,9 @@ from session_watchdog.store.presence import is_watched
 
 @click.command()
 @click.option("--open", "only_open", is_flag=True, help="Only those that have not ended.")
-@any_of("reason", "REASON", "Only those with this reason.")
+@any_of("reason", "REASON", "Only this reason.")
 @filter_options
-@click.option("--all", "unfold", is_flag=True, help="List every incident of every group.")
+@click.option("--all", "unfold", is_flag=True, help="List them all, not 20 groups of 3.")
 @common.json_option
 @with_settings
 def incidents(

@@ -72,7 +72,7 @@ def _pause(ctx: click.Context, param: click.Parameter, seconds: float) -> float:
     "--state",
     type=click.Path(path_type=Path),
     metavar="FILE",
-    help="Where it keeps its place.  [default: in your state folder]",
+    help="Keeps its position and unsent messages.  [default: in the state folder]",
 )
 @click.option("--test", is_flag=True, help="Send each target a test message, and exit.")
 @with_settings

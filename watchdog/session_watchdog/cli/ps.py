@@ -24,10 +24,15 @@ from session_watchdog.store.sessions import STATUSES, session_pages
     "statuses",
     type=click.Choice(STATUSES, case_sensitive=False),
     multiple=True,
-    help="Only those with this status. Repeat it to allow several.",
+    help="Only this status. Repeatable.",
 )
 @filter_options
-@click.option("--all", "unfold", is_flag=True, help="Show every row and column, uncut.")
+@click.option(
+    "--all",
+    "unfold",
+    is_flag=True,
+    help="Show every row and column, as a pipe gets. A terminal gets 200 rows.",
+)
 @common.json_option
 @with_settings
 def ps(
@@ -39,7 +44,12 @@ def ps(
     unfold: bool,
     as_json: bool,
 ) -> None:
-    """List the live sessions, blocked ones first."""
+    """List the live sessions, blocked ones first.
+
+    There is one row for each run. BLOCKED is past a limit, being aborted, the victim of a wait
+    cycle, or in a silent process. TERMINATED was aborted, but some of its work still runs. WAITING
+    does nothing but a declared wait. BUSY has entered a step, and IDLE has not yet.
+    """
     for session in sessions:
         common.check_name("session id", session)
     wanted = {"status": statuses, "service": services}

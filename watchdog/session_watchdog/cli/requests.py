@@ -30,7 +30,7 @@ def requests(
     labels: Labels,
     as_json: bool,
 ) -> None:
-    """List the requests that wait for a person, or read one in full."""
+    """List the requests that wait for a person, oldest first, or read one in full."""
     if id is not None:
         question = found(settings, id, lambda namespace: read_question(namespace, id))
         if as_json:

@@ -78,7 +78,7 @@ def _tool_limits(
     metavar="[NAME=]DURATION",
     multiple=True,
     callback=_tool_limits,
-    help="With --instrument: the idle limit of every tool, or of one. May be repeated.",
+    help="With --instrument: the idle limit of every tool, or of one. Repeatable.",
 )
 @click.option(
     "--max-repeats",
@@ -102,10 +102,11 @@ def run(
     max_repeats: int | None,
     command: tuple[str, ...],
 ) -> None:
-    """Supervises any program as one session.
+    """Supervise any program as one session.
 
     Progress is output, WATCHDOG=1 on $NOTIFY_SOCKET, or progress in the program's own SDK sessions.
-    The exit status is the command's, or 124 once it had to be stopped.
+    The exit status is the command's, or 124 once it had to be stopped, 125 if the supervisor
+    failed, 126 if it cannot be executed and 127 if it was not found.
     """
     if not instrument and (first_token or token_gap or tools or max_repeats):
         raise click.UsageError(

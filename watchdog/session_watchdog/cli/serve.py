@@ -14,7 +14,7 @@ import structlog
 
 from agents_sdk.wire.embedded import FOLDER
 from session_watchdog import logs
-from session_watchdog.cli.options import http_flag, load, with_sources
+from session_watchdog.cli.options import load, setting_flag, with_sources
 from session_watchdog.daemon import Daemon, Part
 from session_watchdog.embedded import (
     EmbeddedError,
@@ -42,14 +42,16 @@ log = structlog.get_logger()
 )
 @click.option("--observe", is_flag=True, help="Alert and take snapshots, but never abort.")
 @click.option("--check", is_flag=True, help="Check the settings, and exit.")
-@http_flag
-@with_sources("A namespace to watch. Repeat it for several.")
+@setting_flag("http")
+@with_sources
 def serve(sources: Sources, embedded: bool, observe: bool, check: bool) -> None:
     """Run the daemon.
 
     It finds hung sessions, publishes alerts, exports snapshots and orders aborts. Of several
     daemons on a namespace, one leads and the others stand by. SIGHUP reloads the policy from the
     settings file.
+
+    It exits with 0 on SIGTERM or SIGINT, and 1 if a part of it or an embedded server failed.
     """
     sources = replace(sources, observe=observe)
     settings = load(sources)

@@ -40,7 +40,8 @@ class _Found:
 def show(settings: Settings, prefix: str, unfold: bool, as_json: bool) -> None:
     """Show an incident's timeline and snapshot.
 
-    INCIDENT is the id of an incident or of a snapshot, or enough of its start to be unique.
+    INCIDENT is the id of an incident or of a snapshot, or enough of its start to be unique. The
+    snapshot comes from Redis, or else from the snapshot folder.
     """
     try:
         records.token(prefix, "id")

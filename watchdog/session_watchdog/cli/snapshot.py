@@ -32,6 +32,8 @@ def snapshot(
 ) -> None:
     """Take a snapshot of every live run of a session, and let it run on.
 
+    It works as `abort` does. A result is taken, snapshot_failed, silent, ended or unfinished.
+
     Put -- before a SESSION that starts with a dash.
     """
     asking.check_target(session, runs)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from session_watchdog.config import values
+from session_watchdog.config.keys import POLICY_KEYS, RULE_KEYS, SETTINGS
 from session_watchdog.config.values import SettingsError, shown
 from session_watchdog.policy import VERDICT_REASONS, Policy, Rule
 from session_watchdog.terminal import printable
@@ -23,18 +24,14 @@ _KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
 _LONG_KEY = re.compile(rf"(?:\.[ \t]*+{_KEY_PART}[ \t]*+){{{KEY_PARTS_MAX}}}")
 
 _HOMES = {
-    "at the top, above every [table]": (
+    "at the top, above every [table]": [
         "version",
-        "redis",
-        "mqtt",
-        "namespace",
-        "snapshot_dir",
-        "http",
-        "http_token",
-    ),
-    "under [policy]": ("observe", "aborts_per_second"),
-    "under [[policy.rules]]": ("action", "service", "reason", "labels"),
+        *(k for k, s in SETTINGS.items() if s.is_in_file),
+    ],
+    "under [policy]": POLICY_KEYS,
+    "under [[policy.rules]]": RULE_KEYS,
 }
+
 _Checks = Mapping[str, Callable[[Any], Any]]
 
 

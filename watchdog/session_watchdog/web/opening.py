@@ -12,8 +12,9 @@ from pathlib import Path
 import click
 import structlog
 
+from session_watchdog.config.keys import SETTINGS
 from session_watchdog.config.values import LOOPBACK, HttpAddress
-from session_watchdog.settings import VARIABLES, Settings, state_folder
+from session_watchdog.settings import Settings, state_folder
 from session_watchdog.terminal import printable
 from session_watchdog.web.access import STRONG_CHARACTERS_MIN
 
@@ -94,5 +95,5 @@ def _keep(token: str, path: Path) -> None:
     except OSError as error:
         raise CannotServe(
             f"The dashboard's token cannot be kept in {printable(path.parent)} ({error.strerror})."
-            f" Make that writable, or give a token in {VARIABLES['http_token']}."
+            f" Make that writable, or give a token in {SETTINGS['http_token'].variable}."
         ) from None
