@@ -9,7 +9,7 @@ from benchmarks import figures
 from benchmarks.processes import wait_for
 from benchmarks.stack import NAMESPACE, running_stack
 from benchmarks.worker import hang, watched
-from session_watchdog.store import requests
+from session_watchdog.store import orders
 from session_watchdog.store.client import Namespace, close_client, make_client
 from session_watchdog.store.sessions import session_pages
 
@@ -36,7 +36,7 @@ async def _abort_each(url, ids):
         asked[id] = time.monotonic()
         pages = session_pages(namespace, session_id=id)
         runs = [each.run async for page in pages for each in page.items]
-        await requests.send(namespace, [requests.Request(run, "abort", "Bench.") for run in runs])
+        await orders.send(namespace, [orders.Request(run, "abort", "Bench.") for run in runs])
     await close_client(client)
     return asked
 

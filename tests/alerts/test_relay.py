@@ -5,7 +5,7 @@ from urllib.parse import unquote
 
 import pytest
 
-from session_watchdog.mqtt import visit
+from session_watchdog.daemon.relay import relay_connection
 from session_watchdog.mqtt.address import BrokerAddress
 from session_watchdog.mqtt.probe import check_broker
 from session_watchdog.store.log import SET_ASIDE_BYTES_MAX, SET_ASIDE_MAX
@@ -40,7 +40,7 @@ async def test_a_paused_broker_is_noticed_and_nothing_counts_as_sent(
     alerts = listen(log)
     await log.start_relay()
     await until(lambda: alerts.state == "online")
-    monkeypatch.setattr(visit, "ROUNDS_UNANSWERED_MAX", 3)
+    monkeypatch.setattr(relay_connection, "ROUNDS_UNANSWERED_MAX", 3)
     log.broker.pause()
     log.append(50)
     await until(lambda: log.relay.problem)
@@ -137,7 +137,7 @@ async def test_a_broker_that_takes_long_topics_gets_them_whole(log, listen):
 
 @pytest.mark.parametrize("answer", [HANG_UP, UNSPECIFIED_ERROR, QUOTA_EXCEEDED])
 async def test_an_event_that_never_passes_holds_up_no_other(log, listen, answer, monkeypatch):
-    monkeypatch.setattr(visit, "ROUND_SECONDS", 0.02)
+    monkeypatch.setattr(relay_connection, "ROUND_SECONDS", 0.02)
     alerts, bad = listen(log), {"bad"}
     log.append(sessionId="bad")
     log.append(30)

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from jsonschema import Draft202012Validator
 
-from session_watchdog.mqtt.backlog import Letter
-from session_watchdog.mqtt.place import Place
+from session_watchdog.daemon.relay.backlog import Letter
+from session_watchdog.subscriber.position import Place
 from support.schemas import published, strict
 from support.stack import COMMAND
 from support.waiting import wait_for

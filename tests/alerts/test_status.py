@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from session_watchdog.mqtt.backlog import Backlog
+from session_watchdog.daemon.relay.backlog import Backlog
 from support.event_log import append
 from support.servers import program
 from support.waiting import until, wait_for

@@ -8,7 +8,7 @@ import aiomqtt
 import pytest
 
 from session_watchdog import Event, subscribe
-from session_watchdog.mqtt import feed, replay
+from session_watchdog.subscriber import feed, replay
 from support.event_log import take
 from support.servers import free_port
 from support.waiting import until

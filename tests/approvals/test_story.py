@@ -5,7 +5,7 @@ import os
 import signal
 import time
 
-from session_watchdog.mqtt.event import typed
+from session_watchdog.subscriber.event import typed
 from support.schemas import strict
 from support.waiting import wait_for
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from session_watchdog.cli.checks import redis_findings
+from session_watchdog.control.checks import redis_findings
 from session_watchdog.store.probe import Probe
 from support.servers import free_port
 

@@ -1,7 +1,7 @@
 """A run's phase, unmet checks and trace, from the agent to everything that shows them."""
 
-from session_watchdog.mqtt.event import typed
-from session_watchdog.records import NAME_MAX, UNMET_MAX
+from session_watchdog.domain.records import NAME_MAX, UNMET_MAX
+from session_watchdog.subscriber.event import typed
 from support.schemas import strict
 
 FACTS = {"phase": "BLOCKED_WAITING", "unmet": ["disk", "login"], "traceId": "4bf92f35"}

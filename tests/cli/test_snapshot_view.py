@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.console import Console
 
-from session_watchdog.cli.layout import span
-from session_watchdog.cli.snapshot_view import render_snapshot
-from session_watchdog.terminal import printable
+from session_watchdog.cli.views.layout import span
+from session_watchdog.cli.views.snapshot import render_snapshot
+from session_watchdog.util.terminal import printable
 
 
 def rendered(unfold=False, width=120, **snapshot):

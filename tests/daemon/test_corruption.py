@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import pytest
 
-from session_watchdog import records
+from session_watchdog.domain import records
 from support.world_agents import report, run
 
 SHARED_KEYS = [

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from session_watchdog import snapshot_folder
-from session_watchdog.snapshot_folder import SnapshotFolder
+from session_watchdog.store import snapshot_folder
+from session_watchdog.store.snapshot_folder import SnapshotFolder
 from support.world_agents import report
 
 

@@ -8,7 +8,7 @@ import redis
 
 from agents_sdk._keeper.uploads import Uploads
 from agents_sdk.wire.scripts import UPLOAD, Script
-from session_watchdog.trimmer import Trimmer
+from session_watchdog.daemon.trimmer import Trimmer
 from support.servers import RedisServer
 from support.world import World, finish
 from support.world_agents import report, run

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from agents_sdk._keeper.histograms import RUNS_FOLLOWED_MAX, SCOPES_A_RUN_MAX, STEP_NAMES_MAX
 from agents_sdk._state import HISTORY_MAX
 from agents_sdk.wire.buckets import bucket_of, upper_seconds
-from session_watchdog.policy import Policy
+from session_watchdog.domain.policy import Policy
+from session_watchdog.domain.suggestions import Histogram, suggested_seconds
 from session_watchdog.store.histograms import read_histograms
-from session_watchdog.suggestions import Histogram, suggested_seconds
 from support.world import finish
 
 

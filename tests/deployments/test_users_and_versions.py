@@ -135,7 +135,7 @@ async def test_doctor_misses_no_command_and_leaves_no_key(kind, tmp_path, closin
 
 def test_the_documented_rights_cover_even_the_rarest_branch_of_each_script():
     users, package = documented_users("default"), ROOT / "watchdog" / "session_watchdog"
-    operators = {"operator", "probe", "request", "withdraw", "sessions", "incidents", "progress"}
+    operators = {"operator", "probe", "order", "withdraw", "sessions", "incidents", "progress"}
     operators.add("questions")
     scripts = [*(ROOT / "agents_sdk").rglob("*.lua"), *package.rglob("*.lua")]
     assert len(scripts) > 10

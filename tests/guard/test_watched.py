@@ -10,7 +10,7 @@ from rich.console import Console
 
 from agents_sdk import SessionAborted
 from agents_sdk.guard import Breaker, Guard, Retry, TransientError
-from session_watchdog.cli.snapshot_view import render_snapshot
+from session_watchdog.cli.views.snapshot import render_snapshot
 from support.schemas import strict
 from support.waiting import PATIENCE, wait_for
 

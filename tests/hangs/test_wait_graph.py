@@ -3,7 +3,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from session_watchdog.wait_graph import Edge, Hold, Node, find_knots
+from session_watchdog.domain.wait_graph import Edge, Hold, Node, find_knots
 
 RUNS, SESSIONS, LOCKS = "012345", "abcd", "xyz"
 

@@ -81,7 +81,7 @@ def test_a_part_that_raises_is_logged_and_stops_the_daemon(service):
     script = """if True:
         import asyncio
         from session_watchdog.cli import main
-        from session_watchdog.exporter import Exporter
+        from session_watchdog.daemon.exporter import Exporter
 
         async def step(self):
             if self._scanner.leadership.term:

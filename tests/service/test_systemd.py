@@ -11,9 +11,9 @@ import pytest
 from click.testing import CliRunner
 
 from session_watchdog.cli import main
-from session_watchdog.policy import Policy
-from session_watchdog.sd_notify import Notifier
-from session_watchdog.settings import Sources
+from session_watchdog.config.settings import Sources
+from session_watchdog.domain.policy import Policy
+from session_watchdog.util.sd_notify import Notifier
 from support.servers import Broker, program
 
 FOLDER = Path(__file__).parents[2] / "systemd"

@@ -12,7 +12,8 @@ import pytest
 from agents_sdk._keeper.leases import Leases
 from agents_sdk._keeper.outbox import Outbox
 from agents_sdk.wire.scripts import BEAT
-from session_watchdog import leadership, reports
+from session_watchdog.daemon import leadership
+from session_watchdog.domain import reports
 from session_watchdog.store import leader
 from support.simulation import Simulation
 from support.world import World

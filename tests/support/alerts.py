@@ -5,7 +5,7 @@ import threading
 
 import paho.mqtt.client as mqtt
 
-from session_watchdog.events import level
+from session_watchdog.domain.events import level
 from support.waiting import PATIENCE, until, wait_for
 
 

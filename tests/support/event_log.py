@@ -7,11 +7,12 @@ from agents_sdk.wire import encode
 from agents_sdk.wire.address import RedisAddress
 from agents_sdk.wire.keys import Keys
 from agents_sdk.wire.scripts import Script
-from session_watchdog import events, subscribe
+from session_watchdog import subscribe
+from session_watchdog.daemon.relay.relay import Relay
+from session_watchdog.daemon.scanner import Scanner
+from session_watchdog.domain import events
+from session_watchdog.domain.policy import Policy
 from session_watchdog.mqtt.address import BrokerAddress
-from session_watchdog.mqtt.relay import Relay
-from session_watchdog.policy import Policy
-from session_watchdog.scanner import Scanner
 from session_watchdog.store.client import Namespace, close_client, make_client
 from support.waiting import PATIENCE, until
 

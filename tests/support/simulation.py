@@ -7,7 +7,7 @@ from unittest import mock
 import redis
 
 from agents_sdk._keeper.leases import Lease
-from session_watchdog.policy import Policy
+from session_watchdog.domain.policy import Policy
 from support.simulation_actors import Actor, Knot
 from support.simulation_promises import Promises
 from support.world_agents import Process

@@ -8,13 +8,13 @@ from contextlib import suppress
 import redis
 
 from agents_sdk.wire.keys import Keys
-from session_watchdog.deadlocks import DeadlockFinder
-from session_watchdog.exporter import Exporter
-from session_watchdog.policy import Policy
-from session_watchdog.scanner import Scanner
-from session_watchdog.snapshot_folder import SnapshotFolder
+from session_watchdog.daemon.deadlocks import DeadlockFinder
+from session_watchdog.daemon.exporter import Exporter
+from session_watchdog.daemon.scanner import Scanner
+from session_watchdog.domain.policy import Policy
 from session_watchdog.store.client import Namespace
 from session_watchdog.store.leader import Deposed
+from session_watchdog.store.snapshot_folder import SnapshotFolder
 from support.world_agents import BareHolder, Process
 
 STEP_MS = 50

@@ -16,8 +16,8 @@ from unittest.mock import Mock
 import psutil
 import pytest
 
-from session_watchdog.settings import SettingsError, Sources
-from session_watchdog.web import opening
+from session_watchdog.config.settings import SettingsError, Sources
+from session_watchdog.web import endpoint
 from session_watchdog.web.access import KEY_SECONDS, Access, TooManyGuesses
 from session_watchdog.web.process import WebProcess
 from support.dashboard import Client, Dashboard, Foreign, hold
@@ -87,15 +87,15 @@ def test_a_short_token_cannot_be_guessed_at_speed_and_a_long_one_is_never_locked
 
 def test_a_taken_port_is_named_unless_embedded_may_take_another(monkeypatch):
     variables = {"SESSION_WATCHDOG_HTTP_TOKEN": "x" * 16}
-    monkeypatch.setattr(opening, "USUAL_PORT", usual := free_port())
+    monkeypatch.setattr(endpoint, "USUAL_PORT", usual := free_port())
 
     def door(**flags):
-        return opening.open_door(Sources(flags, variables).load())
+        return endpoint.open_door(Sources(flags, variables).load())
 
     with door(redis="redis://127.0.0.1:1") as apart, door() as first, door() as second:
         ports = [each.listener.getsockname()[1] for each in (apart, first, second)]
         assert ports[1] == usual and len(set(ports)) == 3
-        refusal = pytest.raises(opening.CannotServe, match=f"{usual} .*in use.*a free port")
+        refusal = pytest.raises(endpoint.CannotServe, match=f"{usual} .*in use.*a free port")
         with refusal, door(http=str(usual)):
             pass
 
@@ -168,7 +168,7 @@ def test_an_abort_that_nobody_took_is_withdrawn_when_the_daemon_stops(idle_stack
 async def scraping(metrics):
     """Gives a call that reads /metrics from a web server whose daemon writes them so."""
     settings = Sources({"http": "0"}, {"SESSION_WATCHDOG_HTTP_TOKEN": "x" * 16}).load()
-    with opening.open_door(settings) as door:
+    with endpoint.open_door(settings) as door:
         process = WebProcess(door, settings, SimpleNamespace(metrics=metrics))
         part = asyncio.create_task(process.run())
         send = Client(door.listener.getsockname()[1]).send

@@ -13,7 +13,7 @@ from click.testing import CliRunner
 
 from agents_sdk.workflow import CheckpointError, Checkpoints, Superseded
 from session_watchdog.cli import main
-from session_watchdog.settings import state_folder
+from session_watchdog.config.settings import state_folder
 from support.postgres import PASSWORD
 from support.servers import free_port
 from support.waiting import wait_for

@@ -4,8 +4,8 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from session_watchdog.mqtt.event import Event
-    from session_watchdog.mqtt.subscription import subscribe
+    from session_watchdog.subscriber.event import Event
+    from session_watchdog.subscriber.subscription import subscribe
 
 __all__ = ["Event", "subscribe"]
 
@@ -16,4 +16,4 @@ def __getattr__(name: str) -> object:
     """Every command imports this package, and most of them need no MQTT client."""
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.mqtt.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"{__name__}.subscriber.{_HOMES[name]}"), name)

@@ -9,11 +9,11 @@ import click
 
 from session_watchdog.cli import common
 from session_watchdog.cli.options import with_settings
-from session_watchdog.records import BadRecord
-from session_watchdog.settings import Settings
+from session_watchdog.config.settings import Settings
+from session_watchdog.domain.records import BadRecord
 from session_watchdog.store.client import Namespace
 from session_watchdog.store.questions import answer_question
-from session_watchdog.terminal import printable
+from session_watchdog.util.terminal import printable
 
 _Result = TypeVar("_Result")
 

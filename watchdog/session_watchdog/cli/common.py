@@ -10,7 +10,7 @@ from typing import TypeVar
 import click
 
 from agents_sdk.wire import Json, checked_name
-from session_watchdog.settings import Settings
+from session_watchdog.config.settings import Settings
 from session_watchdog.store.client import (
     REDIS_ERRORS,
     Namespace,
@@ -19,7 +19,7 @@ from session_watchdog.store.client import (
     make_client,
 )
 from session_watchdog.store.pages import Skipped
-from session_watchdog.terminal import printable
+from session_watchdog.util.terminal import printable
 
 _SKIPPED_LISTED_MAX = 5
 

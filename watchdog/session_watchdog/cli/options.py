@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 from session_watchdog.config.keys import SETTINGS, flag_of
-from session_watchdog.durations import seconds_in
-from session_watchdog.settings import Settings, SettingsError, Sources
-from session_watchdog.terminal import printable
+from session_watchdog.config.settings import Settings, SettingsError, Sources
+from session_watchdog.util.durations import seconds_in
+from session_watchdog.util.terminal import printable
 
 _Command = Callable[..., None]
 

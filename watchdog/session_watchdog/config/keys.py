@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from agents_sdk import wire
+from session_watchdog.domain.policy import VERDICT_REASONS
 from session_watchdog.mqtt.address import DEFAULT_MQTT_URL, MQTT_URL_VARIABLE
-from session_watchdog.policy import VERDICT_REASONS
 
 
 class Setting(NamedTuple):

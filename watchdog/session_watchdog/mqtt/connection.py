@@ -15,6 +15,7 @@ import aiomqtt
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
+from session_watchdog.domain import events
 from session_watchdog.mqtt.address import BrokerAddress
 from session_watchdog.mqtt.problems import BrokerError, HungUp, explain, is_old_broker
 
@@ -173,6 +174,17 @@ async def connect(
             if is_old or not is_old_broker(error):
                 raise BrokerError(explain(address, error)) from None
         is_old = True
+
+
+async def subscribe_to(connection: Connection, address: BrokerAddress, namespace: str) -> None:
+    """One after the other, so that the retained status is here when this returns."""
+    root = f"watchdog/{events.level(namespace)}"
+    await connection.listen(events.status_topic(namespace))
+    if not await connection.listen(f"{root}/+/+/+"):
+        raise BrokerError(
+            f"The MQTT broker at {address} refused the subscription, so no alert can arrive."
+            f" Allow this user to read {root}/#."
+        )
 
 
 def client_name() -> str:

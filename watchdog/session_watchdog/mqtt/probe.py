@@ -2,10 +2,9 @@
 
 from contextlib import closing
 
-from session_watchdog import events
+from session_watchdog.domain import events
 from session_watchdog.mqtt.address import BrokerAddress
-from session_watchdog.mqtt.connection import connect
-from session_watchdog.mqtt.feed import subscribe_to
+from session_watchdog.mqtt.connection import connect, subscribe_to
 from session_watchdog.mqtt.problems import BrokerError
 from session_watchdog.mqtt.status import PUBLISH_REFUSED, Status, decode_status
 

@@ -5,8 +5,8 @@ import socket
 from typing import NamedTuple
 
 from agents_sdk.wire import encode
-from session_watchdog import events, records
-from session_watchdog.records import BadRecord
+from session_watchdog.domain import events, records
+from session_watchdog.domain.records import BadRecord
 
 STATUS_VERSION = 1
 _SUMMARY_MAX = 500

@@ -9,16 +9,16 @@ from datetime import UTC, datetime
 
 import structlog
 
-from session_watchdog.mqtt.event import Event
+from session_watchdog.config.settings import Settings
 from session_watchdog.mqtt.problems import BrokerError
-from session_watchdog.mqtt.subscription import Subscription
-from session_watchdog.notify.courier import Courier, Pace
+from session_watchdog.notify.delivery import Courier, Pace
 from session_watchdog.notify.digest import Digest, News, Notice, Request
-from session_watchdog.notify.ledger import trouble_of
 from session_watchdog.notify.message import Composer, Message
+from session_watchdog.notify.pending import trouble_of
 from session_watchdog.notify.state_file import StateError, StateFile
 from session_watchdog.notify.target import Target
-from session_watchdog.settings import Settings
+from session_watchdog.subscriber.event import Event
+from session_watchdog.subscriber.subscription import Subscription
 
 _ROUND_SECONDS = 0.1
 _SAVE_SECONDS = 1.0

@@ -18,9 +18,9 @@ from session_watchdog.notify.digest import (
     Group,
     Request,
 )
-from session_watchdog.notify.ledger import Ledger, shown_places
+from session_watchdog.notify.pending import Ledger, shown_places
 from session_watchdog.notify.text import cut, inert
-from session_watchdog.terminal import printable
+from session_watchdog.util.terminal import printable
 
 TITLE_MAX = 150
 BODY_MAX = 3_000

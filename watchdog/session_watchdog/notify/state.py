@@ -11,9 +11,9 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from agents_sdk.wire import Json
+from session_watchdog.domain.records import BadRecord, checked, each, required
 from session_watchdog.notify.digest import Digest, Group, News, Notice, Request
-from session_watchdog.notify.ledger import Ledger
-from session_watchdog.records import BadRecord, checked, each, required
+from session_watchdog.notify.pending import Ledger
 
 STATE_VERSION = 1
 _EPOCHS_MAX = 10

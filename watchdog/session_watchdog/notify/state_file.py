@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 from typing import Self
 
+from session_watchdog.domain.records import BadRecord
 from session_watchdog.notify.state import State
-from session_watchdog.records import BadRecord
 
 _BYTES_MAX = 64 << 20
 

@@ -2,7 +2,7 @@
 
 import re
 
-from session_watchdog.terminal import printable
+from session_watchdog.util.terminal import printable
 
 # Apprise escapes for the formats that it knows of, but many chats find mentions, links and markup
 # in plain text too, and have no escape for it. So these become characters that look like them.

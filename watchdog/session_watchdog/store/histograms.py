@@ -5,11 +5,11 @@ import json
 from agents_sdk.wire import PROTOCOL_VERSION
 from agents_sdk.wire.buckets import BUCKET_MAX
 from agents_sdk.wire.scripts import Script
-from session_watchdog import records
-from session_watchdog.records import BadRecord
+from session_watchdog.domain import records
+from session_watchdog.domain.records import BadRecord
+from session_watchdog.domain.suggestions import Histogram
 from session_watchdog.store.client import Namespace
 from session_watchdog.store.pages import Skipped
-from session_watchdog.suggestions import Histogram
 
 _PAGE_MAX = 50
 _HISTOGRAMS = Script(__package__, "histograms.lua")

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from agents_sdk.wire import PROTOCOL_VERSION, Json
-from session_watchdog import events, records
-from session_watchdog.records import BadRecord
+from session_watchdog.domain import events, records
+from session_watchdog.domain.records import BadRecord
 from session_watchdog.store.client import Namespace
 from session_watchdog.store.pages import NO_TOKEN, PAGE_MAX, Page, Skipped, operator_script
 

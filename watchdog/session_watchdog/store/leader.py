@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from agents_sdk.wire import Json, encode
 from agents_sdk.wire.scripts import Script
-from session_watchdog import events
-from session_watchdog.changes import Change, Command, Guarded
+from session_watchdog.domain import events
+from session_watchdog.domain.changes import Change, Command, Guarded
 from session_watchdog.store.client import Namespace
 
 BATCH_MAX = 250

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from agents_sdk.wire import Json
 from agents_sdk.wire.pace import Pace
 from agents_sdk.wire.scripts import Script
-from session_watchdog import records
+from session_watchdog.domain import records
 from session_watchdog.store.client import REDIS_ERRORS, Namespace
 from session_watchdog.store.pages import PAGE_MAX
 

@@ -7,8 +7,8 @@ from typing import NamedTuple, TypeVar
 
 from agents_sdk.wire import encode
 from agents_sdk.wire.scripts import Script
-from session_watchdog import records
-from session_watchdog.records import BadRecord, Holder, Run
+from session_watchdog.domain import records
+from session_watchdog.domain.records import BadRecord, Holder, Run
 from session_watchdog.store.client import Namespace
 from session_watchdog.store.leader import BATCH_MAX
 

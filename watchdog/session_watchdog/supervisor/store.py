@@ -10,7 +10,7 @@ from agents_sdk.wire import PROTOCOL_VERSION, Json, encode
 from agents_sdk.wire.address import RedisAddress
 from agents_sdk.wire.keys import Keys
 from agents_sdk.wire.scripts import BEAT, Script
-from session_watchdog import records
+from session_watchdog.domain import records
 from session_watchdog.supervisor.signals import name_of
 
 INCIDENTS_MAX = 1_000

@@ -23,12 +23,12 @@ from agents_sdk.wire.address import RedisAddress
 from agents_sdk.wire.keys import Keys
 from agents_sdk.wire.supervision import DEFAULT_IDLE_VARIABLE, SOCKET_VARIABLE
 from session_watchdog.store.client import REDIS_ERRORS
-from session_watchdog.supervisor import family, signals
+from session_watchdog.supervisor import sdk_processes, signals
+from session_watchdog.supervisor.frozen import Rescue
 from session_watchdog.supervisor.holder import GRACE_SECONDS, CommandSession
 from session_watchdog.supervisor.instrument import Instrumented
-from session_watchdog.supervisor.notify import Notifications
+from session_watchdog.supervisor.notify_socket import Notifications
 from session_watchdog.supervisor.output import open_channels
-from session_watchdog.supervisor.rescue import Rescue
 from session_watchdog.supervisor.stopping import Stopping
 from session_watchdog.supervisor.store import Store
 from session_watchdog.supervisor.tree import Tree, send
@@ -100,7 +100,7 @@ class _Supervisor:
         self._mask = mask
         self._say = say
         self._notifications = Notifications(folder / "notify")
-        listener = family.listen(folder / "sdk")
+        listener = sdk_processes.listen(folder / "sdk")
         self._channels = channels = open_channels(plan.pty)
         environment, self._instrumented = _environment(plan, folder), None
         if plan.instrument is not None:
@@ -123,7 +123,7 @@ class _Supervisor:
         options = Options(name, idle=plan.idle, timeout=plan.timeout)
         self._session = CommandSession(tree, plan.redis, keys, plan.service, options)
         self._selector = selector = selectors.DefaultSelector()
-        self._family = family.Family(tree, listener, selector)
+        self._family = sdk_processes.Family(tree, listener, selector)
         self._store = Store(plan.redis, keys, say)
         self._rescue = Rescue(tree, self._store, self._session, self._family.living)
         self._signals: queue.SimpleQueue[tuple[int, bool]] = queue.SimpleQueue()

@@ -12,11 +12,11 @@ from pathlib import Path
 from aiohttp import web
 
 from agents_sdk.wire.address import RedisAddress
-from session_watchdog import logs
+from session_watchdog.util import logs
 from session_watchdog.web.access import Access
 from session_watchdog.web.app import make_app
 from session_watchdog.web.link import LINE_BYTES_MAX, DaemonLink
-from session_watchdog.web.site import Site
+from session_watchdog.web.state import Site
 
 _NICENESS = 5
 _IDLE_CONNECTION_SECONDS = 75

@@ -6,11 +6,11 @@ from pathlib import Path
 import structlog
 from aiohttp import web
 
-from session_watchdog.web import gate, inputs
+from session_watchdog.web import inputs, middleware
 from session_watchdog.web.access import Access
 from session_watchdog.web.link import DaemonLink
 from session_watchdog.web.routes import actions, groups, incidents, overview, questions, sessions
-from session_watchdog.web.site import SITE, Site, caller
+from session_watchdog.web.state import SITE, Site, caller
 
 _STATIC = Path(__file__).parent / "static"
 _ID = "{id:[0-9A-Za-z]{1,64}}"
@@ -20,11 +20,11 @@ log = structlog.get_logger()
 
 def make_app(site: Site, access: Access, link: DaemonLink) -> web.Application:
     app = web.Application(
-        middlewares=[gate.errors_as_json(), gate.checks(access)],
+        middlewares=[middleware.errors_as_json(), middleware.checks(access)],
         client_max_size=inputs.BODY_BYTES_MAX,
     )
     app[SITE] = site
-    app.on_response_prepare.append(gate.add_headers)
+    app.on_response_prepare.append(middleware.add_headers)
 
     async def health(_: web.Request) -> web.Response:
         return await link.ask("health")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from aiohttp import web
 
 from agents_sdk.wire import Json, checked_name
-from session_watchdog import records
+from session_watchdog.domain import records
 
 BODY_BYTES_MAX = 32 * 1024
 BODY_SECONDS_MAX = 10

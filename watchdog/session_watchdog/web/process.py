@@ -13,9 +13,9 @@ from contextlib import suppress
 
 import structlog
 
-from session_watchdog.metrics import CONTENT_TYPE, Monitor
-from session_watchdog.settings import Settings
-from session_watchdog.web.opening import Door
+from session_watchdog.config.settings import Settings
+from session_watchdog.daemon.metrics import CONTENT_TYPE, Monitor
+from session_watchdog.web.endpoint import Door
 
 # Anyone may ask for /healthz, so this bounds what all of them together cost the daemon.
 _ANSWER_GAP_SECONDS = 0.02

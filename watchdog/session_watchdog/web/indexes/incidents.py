@@ -7,7 +7,7 @@ from datetime import datetime
 from sys import intern
 from typing import NamedTuple
 
-from session_watchdog.places import Place, place_of
+from session_watchdog.domain.places import Place, place_of
 from session_watchdog.store.client import Namespace
 from session_watchdog.store.incidents import Incident, incident_ids, incidents_page, read_incidents
 from session_watchdog.web.indexes.index import PAGE_ROWS, Index, searched_text

@@ -2,13 +2,13 @@
 
 from aiohttp import web
 
-from session_watchdog import orders
+from session_watchdog.control import orders
+from session_watchdog.control.outcomes import carry_out
 from session_watchdog.store.client import REDIS_ERRORS, explain
-from session_watchdog.store.outcomes import carry_out
-from session_watchdog.store.requests import Action
+from session_watchdog.store.orders import Action
 from session_watchdog.web import inputs
 from session_watchdog.web.routes.replies import reply
-from session_watchdog.web.site import SITE, watched
+from session_watchdog.web.state import SITE, watched
 
 # Under the minute after which proxies tend to give up.
 WAIT_SECONDS = 45

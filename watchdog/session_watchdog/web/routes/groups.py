@@ -7,11 +7,11 @@ from collections import Counter, defaultdict
 from aiohttp import web
 
 from agents_sdk.wire import Json
-from session_watchdog.places import short_names
+from session_watchdog.domain.places import short_names
 from session_watchdog.web import inputs
 from session_watchdog.web.indexes.incidents import Row
 from session_watchdog.web.routes.incidents import matching
-from session_watchdog.web.site import Watched, watched
+from session_watchdog.web.state import Watched, watched
 
 GROUPS_MAX = 50
 _MEMBERS_MAX = 3

@@ -5,7 +5,7 @@ import time
 
 from aiohttp import web
 
-from session_watchdog.places import place_of, stalled_step, stuck_code
+from session_watchdog.domain.places import place_of, stalled_step, stuck_code
 from session_watchdog.store.client import REDIS_ERRORS
 from session_watchdog.store.incidents import Incident, read_incident
 from session_watchdog.store.sessions import entry_of, read_runs
@@ -13,7 +13,7 @@ from session_watchdog.web import inputs
 from session_watchdog.web.indexes.incidents import Row, milliseconds
 from session_watchdog.web.indexes.index import holding
 from session_watchdog.web.routes.replies import reply
-from session_watchdog.web.site import watched
+from session_watchdog.web.state import watched
 
 FILTERS = "q", "state", "reason", "service", "place", "since", "offset", "limit"
 _STANDSTILLS = "no_progress", "process_silent", "loop_blocked", "wait_cycle"

@@ -8,7 +8,7 @@ from agents_sdk.wire import Json
 from session_watchdog.store.client import REDIS_ERRORS, explain
 from session_watchdog.store.log import log_position
 from session_watchdog.store.presence import is_watched
-from session_watchdog.web.site import SITE, Watched, watched
+from session_watchdog.web.state import SITE, Watched, watched
 
 
 async def read(request: web.Request) -> web.Response:

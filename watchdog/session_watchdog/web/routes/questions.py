@@ -2,11 +2,11 @@
 
 from aiohttp import web
 
-from session_watchdog.records import BadRecord
+from session_watchdog.domain.records import BadRecord
 from session_watchdog.store.questions import answer_question, questions_page, read_question
 from session_watchdog.web import inputs
 from session_watchdog.web.routes.replies import reply
-from session_watchdog.web.site import watched
+from session_watchdog.web.state import watched
 
 CARDS_MAX = 100
 SETTLED_MAX = 10

@@ -10,7 +10,7 @@ from session_watchdog.store.questions import may_be_asking, within_request
 from session_watchdog.store.sessions import STATUSES, LiveRun, entry_of
 from session_watchdog.web import inputs
 from session_watchdog.web.indexes.index import PAGE_ROWS, holding
-from session_watchdog.web.site import Watched, watched
+from session_watchdog.web.state import Watched, watched
 
 SERVICES_MAX = 200
 _ROUNDS_MAX = 3

@@ -1,0 +1,1 @@
+"""One module for each command. It parses the arguments, calls `control`, and picks a view."""

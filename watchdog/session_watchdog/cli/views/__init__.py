@@ -1,0 +1,1 @@
+"""Prints results for a person to read. Nothing here talks to Redis."""

@@ -1,0 +1,91 @@
+"""The settings, and where each comes from: a flag beats the environment, which beats the file."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from agents_sdk import wire
+from agents_sdk.wire.address import RedisAddress
+from session_watchdog.config import values
+from session_watchdog.config.file import read_file
+from session_watchdog.config.keys import SETTINGS, flag_of
+from session_watchdog.config.values import HttpAddress, SettingsError
+from session_watchdog.domain.policy import Policy
+from session_watchdog.mqtt.address import DEFAULT_MQTT_URL, BrokerAddress
+
+__all__ = ["Settings", "SettingsError", "Sources", "state_folder"]
+
+
+def state_folder() -> Path:
+    return platformdirs.user_state_path("session-watchdog")
+
+
+@dataclass(frozen=True)
+class Settings:
+    redis: RedisAddress
+    mqtt: BrokerAddress
+    namespaces: tuple[str, ...]
+    snapshot_dir: Path
+    policy: Policy = field(default_factory=Policy)
+    config: Path | None = None
+    """The file that was read, if any."""
+    http: HttpAddress | None = None
+    http_token: str | None = field(default=None, repr=False)
+
+    @property
+    def namespace(self) -> str:
+        """The one that commands other than `serve` work in."""
+        return self.namespaces[0]
+
+    def needing_restart(self, newer: "Settings") -> list[str]:
+        """The keys that differ and that a running daemon cannot change."""
+        same = {
+            "redis": self.redis == newer.redis,
+            "mqtt": self.mqtt == newer.mqtt,
+            "namespace": set(self.namespaces) == set(newer.namespaces),
+            "snapshot_dir": self.snapshot_dir == newer.snapshot_dir,
+            "http": self.http == newer.http,
+            "http_token": self.http_token == newer.http_token,
+        }
+        return [key for key, is_same in same.items() if not is_same]
+
+
+@dataclass(frozen=True)
+class Sources:
+    """What the command was started with. Each `load` reads the file anew."""
+
+    flags: Mapping[str, str | Sequence[str] | None] = field(repr=False)
+    """By key in the file. None is a flag that was not given."""
+    environment: Mapping[str, str] = field(default_factory=os.environ.copy, repr=False)
+    observe: bool = False
+
+    def load(self) -> Settings:
+        """Raises `SettingsError`."""
+        config = self._given("config", values.path)
+        from_file = read_file(config) if config else {}
+
+        def setting(key: str, check: Callable[[Any], Any], default: str | None = None) -> Any:
+            return self._given(key, check) or from_file.get(key) or (default and check(default))
+
+        policy = from_file.get("policy", Policy())
+        return Settings(
+            setting("redis", values.redis_address, wire.DEFAULT_REDIS_URL),
+            setting("mqtt", values.broker_address, DEFAULT_MQTT_URL),
+            setting("namespace", values.namespaces, wire.DEFAULT_NAMESPACE),
+            setting("snapshot_dir", values.path, str(state_folder() / "snapshots")),
+            replace(policy, observe=policy.observe or self.observe),
+            config,
+            setting("http", values.http_address),
+            setting("http_token", values.http_token),
+        )
+
+    def _given(self, key: str, check: Callable[[Any], Any]) -> Any:
+        if (flag := self.flags.get(key)) is not None:
+            return values.checked(flag_of(key), check, flag)
+        if variable := self.environment.get(SETTINGS[key].variable):
+            return values.checked(SETTINGS[key].variable, check, variable)
+        return None

@@ -1,0 +1,173 @@
+"""An operator's aborts and snapshots: which runs they go to, and their outcomes in words."""
+
+import os
+from collections.abc import Callable, Collection
+
+from agents_sdk.wire import Json, derived_id
+from session_watchdog.control.outcomes import Outcome
+from session_watchdog.domain.records import BadRecord, Holder, Run
+from session_watchdog.store.client import Namespace
+from session_watchdog.store.incidents import Incident, read_incidents
+from session_watchdog.store.orders import Action, Request
+from session_watchdog.store.pages import Skipped
+from session_watchdog.store.sessions import session_pages
+from session_watchdog.store.snapshots import has_snapshot, read_snapshot
+
+_SUMMARIES = {"abort": "An operator aborted it.", "snapshot": "An operator asked for a snapshot."}
+
+
+async def requests_for(
+    namespace: Namespace,
+    action: Action,
+    session: str | None,
+    run_ids: Collection[str],
+    key: str | None = None,
+) -> tuple[list[Request], list[Skipped]]:
+    """One for each live run that matches, and for each named one that an operator has aborted.
+
+    No session and no ids match any. Requests for a snapshot that share a `key` share the snapshot.
+    """
+    runs: dict[str, Run] = {}
+    skipped = []
+    async for page in session_pages(namespace, session_id=session):
+        skipped += page.skipped
+        runs |= {
+            each.run.id: each.run for each in page.items if not run_ids or each.run.id in run_ids
+        }
+        if run_ids and len(runs) == len(run_ids):
+            break
+    if action == "abort":
+        found = await _abort_incidents(namespace, {*runs, *run_ids})
+        for id, (_, incident) in found.items():
+            if id not in runs and incident and session in (None, incident.base["sessionId"]):
+                runs[id] = _run_of(id, incident)
+        subjects = {id: (subject, bool(incident)) for id, (subject, incident) in found.items()}
+    else:
+        subjects = {}
+        for id in runs:
+            subject = derived_id(id, action, key or _random())
+            subjects[id] = subject, bool(key) and await has_snapshot(namespace, subject)
+    wanted = [
+        Request(run, action, _SUMMARIES[action], *subjects[id], attempt=_random())
+        for id, run in runs.items()
+    ]
+    return wanted, skipped
+
+
+async def _abort_incidents(
+    namespace: Namespace, run_ids: set[str]
+) -> dict[str, tuple[str, Incident | None]]:
+    """For each run, the id that all its operators' aborts share, and that incident if it exists.
+
+    The id changes only after an incident has ended without an abort.
+    """
+    found: dict[str, tuple[str, Incident | None]] = {}
+    number = 0
+    while subjects := {derived_id(id, "operator", number): id for id in run_ids - found.keys()}:
+        incidents = {each.id: each for each in await read_incidents(namespace, list(subjects))}
+        for subject, id in subjects.items():
+            incident = incidents.get(subject)
+            if incident is None or incident.outcome in (None, "session_aborted"):
+                found[id] = subject, incident
+        number += 1
+    return found
+
+
+def _run_of(id: str, incident: Incident) -> Run:
+    holder_id, _, number = id.partition("-")
+    facts = incident.base
+    holder = Holder(holder_id, facts["service"], facts["host"], facts["pid"])
+    return Run(holder, number, facts["sessionId"])
+
+
+def _random() -> str:
+    return os.urandom(8).hex()
+
+
+def none_live(namespace: Namespace, session: str | None, run_ids: Collection[str]) -> str:
+    runs = [f"run {' or '.join(map(repr, sorted(run_ids)))}"] if run_ids else []
+    what = " of ".join(runs if session is None else [*runs, f"session {session!r}"])
+    return f"There is no live {what} in namespace {namespace.name!r}."
+
+
+def abort_result(outcome: Outcome) -> Json:
+    request = outcome.request
+    return {
+        "sessionId": request.run.session_id,
+        "runId": request.run.id,
+        "result": outcome.result,
+        "incidentId": request.subject if outcome.was_heard else None,
+        "stuckAt": outcome.event.get("stuckAt"),
+        "mayFollow": outcome.may_follow or outcome.result == "abort_failed",
+        "summary": _abort_summary(outcome),
+    }
+
+
+def _abort_summary(outcome: Outcome) -> str:
+    name, event = _name_of(outcome.request.run), outcome.event
+    incident = f" Incident {outcome.request.subject}." if outcome.was_heard else ""
+    if outcome.result == "aborted":
+        place = f" at {event['stuckAt']}" if event.get("stuckAt") else ""
+        return f"Aborted {name}{place}.{incident}"
+    if outcome.result == "abort_failed":
+        return (
+            f"The abort of {name} failed. {event.get('summary')} It still takes effect if the"
+            f" blocked call returns; otherwise restart the process.{incident}"
+        )
+    if outcome.result == "observe_only":
+        why = "It was opened with observe=True, so it is only observed and nothing may abort it."
+    elif outcome.result == "refused":
+        why = "Its agent declined, as it does when a run has too many open incidents."
+    else:
+        why = _why_not(outcome)
+    verdict = "is not aborted yet" if outcome.may_follow else "was not aborted"
+    return f"{name} {verdict}. {why}{incident}"
+
+
+async def snapshot_result(
+    namespace: Namespace, outcome: Outcome, warn: Callable[[str], object]
+) -> Json:
+    request, event = outcome.request, outcome.event
+    result, path = outcome.result, event.get("snapshotPath")
+    why = event.get("summary") if result == "snapshot_failed" else _why_not(outcome)
+    try:
+        taken = await read_snapshot(namespace, request.subject)
+    except BadRecord as error:
+        taken, result, why = None, "snapshot_failed", f"What its agent sent is unusable: {error}."
+    name = _name_of(request.run)
+    if taken is not None and result == "snapshot_failed":
+        warn(str(why))  # Only its file is missing.
+    if taken is not None:
+        result = "taken"
+    return {
+        "sessionId": request.run.session_id,
+        "runId": request.run.id,
+        "result": result,
+        "snapshotId": request.subject if result == "taken" else None,
+        "snapshotPath": path,
+        "summary": f"Took a snapshot of {name}."
+        if result == "taken"
+        else f"No snapshot of {name} was taken. {why}",
+        "snapshot": taken,
+    }
+
+
+def _name_of(run: Run) -> str:
+    return f"{run.session_id!r} (run {run.id})"
+
+
+def _why_not(outcome: Outcome) -> str:
+    """The words for what can go wrong with either request."""
+    holder, action = outcome.request.run.holder, outcome.request.action
+    process = f"process {holder.pid} on {holder.host}"
+    if outcome.result == "ended":
+        return "It ended by itself first."
+    if outcome.was_heard:
+        fate = f"The {action} is under way, and cannot be taken back."
+    elif outcome.may_follow:
+        fate = f"The request may have reached it: if it runs again, the {action} may still happen."
+    else:
+        fate = "No request is left waiting for it."
+    if outcome.result == "silent":
+        return f"Its {process} is silent: dead, frozen, or cut off from Redis. {fate}"
+    return f"Its {process} gave no outcome before the wait was over. {fate}"

@@ -1,0 +1,207 @@
+"""Watches the wait graph: a knot that stands is a verdict, and a wait for the dead is a warning."""
+
+import asyncio
+import time
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from agents_sdk.wire import derived_id
+from session_watchdog.daemon.scanner import Scanner
+from session_watchdog.domain import events, records, verdicts
+from session_watchdog.domain.changes import Change, Command, Guarded
+from session_watchdog.domain.judge import Verdict
+from session_watchdog.domain.records import BadRecord, Cause, Run
+from session_watchdog.domain.wait_graph import Edge, Hold, Knot, Node, find_knots
+from session_watchdog.store import waits as store
+from session_watchdog.store.client import REDIS_ERRORS
+from session_watchdog.store.leader import BATCH_MAX, Deposed, Term, digest
+
+STAND_MS = 1_000
+_LOOK_SECONDS = 0.1
+# On a large graph the looks spread out, so that they take at most this share of the daemon's time.
+_TIME_SHARE_MAX = 0.1
+_SUMMARY_LINES_MAX = 20
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What a holder filed about one run's waits."""
+
+    node: Node
+    digest: str
+    condition: str | None
+    """Set only if the run does nothing but wait."""
+    progress_at_ms: int | None
+    stuck_at: str | None
+    stuck_file: str | None
+
+    @classmethod
+    def parse(cls, run_id: bytes, raw: bytes) -> "Entry":
+        order, _, text = raw.partition(b" ")
+        facts = records.decode(text)
+        edges = tuple(
+            Edge(
+                records.required(edge, "what", str),
+                records.optional(edge, "session", str),
+                records.optional(edge, "lock", str),
+                records.optional(edge, "slots", int),
+                records.optional(edge, "run", str),
+                records.optional(edge, "since", int),
+            )
+            for edge in records.each(facts, "waits", dict)
+        )
+        holds = tuple(
+            Hold(records.required(hold, "lock", str), records.optional(hold, "slots", int))
+            for hold in records.each(facts, "holds", dict)
+        )
+        session_id, number = records.required(facts, "id", str), records.integer(order, "order")
+        return cls(
+            Node(run_id.decode(errors="replace"), session_id, number, edges, holds),
+            digest(raw),
+            records.optional(facts, "key", str),
+            records.optional(facts, "progressAt", int),
+            records.optional(facts, "stuckAt", str),
+            records.optional(facts, "stuckFile", str),
+        )
+
+
+@dataclass
+class _Suspicion:
+    """Edges may be stale, so it must stand for a second on the watch clock and on each holder's."""
+
+    since_ms: int
+    holder_clocks_ms: dict[str, int] = field(default_factory=dict)
+    is_reported: bool = False
+
+    def stands(self, watch_clock_ms: int, run_ids: Collection[str], runs: dict[str, Run]) -> bool:
+        if any(run_id not in runs for run_id in run_ids):
+            return False
+        holders = [runs[run_id].holder for run_id in run_ids]
+        waited = [h.clock_ms - self.holder_clocks_ms.setdefault(h.id, h.clock_ms) for h in holders]
+        return min(watch_clock_ms - self.since_ms, *waited) >= STAND_MS
+
+
+class DeadlockFinder:
+    def __init__(self, scanner: Scanner) -> None:
+        self._scanner = scanner
+        self._read_at: tuple[Term, bytes | None] | None = None
+        self._raw: dict[bytes, bytes] = {}
+        self._entries: dict[str, Entry] = {}
+        self._suspicions: dict[str, _Suspicion] = {}
+
+    async def run(self) -> None:
+        while True:
+            began = time.thread_time()
+            with suppress(Deposed, *REDIS_ERRORS):
+                await self.step()
+            await asyncio.sleep(max(_LOOK_SECONDS, (time.thread_time() - began) / _TIME_SHARE_MAX))
+
+    async def step(self) -> None:
+        term = self._scanner.leadership.term
+        if term is None:
+            return
+        await self._read_entries(term)
+        entries = self._entries
+        awaited = {edge.session for entry in entries.values() for edge in entry.node.edges}
+        targets = await store.targets(
+            term.namespace, [each for each in awaited if each is not None]
+        )
+        nodes = [entry.node for entry in entries.values() if entry.condition is not None]
+        knots = {
+            derived_id(
+                *(f"{each.run_id} {entries[each.run_id].digest}" for each in knot.members)
+            ): knot
+            for knot in find_knots(nodes, {id: target.live_runs for id, target in targets.items()})
+        }
+        orphans = {
+            derived_id(run_id, "orphaned_wait", edge.session, edge.since_ms): (entry, edge)
+            for run_id, entry in entries.items()
+            for edge in entry.node.edges
+            if edge.session is not None and targets[edge.session] == store.Target(True, [])
+        }
+        involved = {id: [each.run_id for each in knot.members] for id, knot in knots.items()}
+        involved |= {id: [entry.node.run_id] for id, (entry, _) in orphans.items()}
+
+        now_ms = self._scanner.leadership.watch_clock_ms
+        self._suspicions = {id: self._suspicions.get(id) or _Suspicion(now_ms) for id in involved}
+        pending = [id for id, each in self._suspicions.items() if not each.is_reported][
+            : BATCH_MAX * 8
+        ]
+        runs = await store.runs(term.namespace, {each for id in pending for each in involved[id]})
+        for id in pending:
+            suspicion = self._suspicions[id]
+            if suspicion.stands(now_ms, involved[id], runs):
+                change = (
+                    self._verdict(knots[id], runs)
+                    if id in knots
+                    else _warning(id, *orphans[id], runs)
+                )
+                await self._scanner.apply(term, [change])
+                suspicion.is_reported = True
+
+    async def _read_entries(self, term: Term) -> None:
+        version = term, self._scanner.waits_version
+        if version == self._read_at:
+            return
+        if self._read_at is not None and self._read_at[0] != term:
+            self._suspicions = {}
+        raws = await store.all_waits(term.namespace)
+        self._entries = {entry.node.run_id: entry for entry in self._parse(raws)}
+        self._raw, self._read_at = raws, version
+
+    def _parse(self, raws: dict[bytes, bytes]) -> Iterator[Entry]:
+        for run_id, raw in raws.items():
+            if self._raw.get(run_id) == raw:
+                if entry := self._entries.get(run_id.decode(errors="replace")):
+                    yield entry
+                continue
+            try:
+                yield Entry.parse(run_id, raw)
+            except BadRecord as error:
+                self._scanner.complain(f"waits of {run_id.decode(errors='replace')}", error)
+
+    def _verdict(self, knot: Knot, runs: dict[str, Run]) -> Guarded:
+        entry, run = self._entries[knot.victim.run_id], runs[knot.victim.run_id]
+        lines = [_describe(*link) for link in knot.cycle[:_SUMMARY_LINES_MAX]]
+        if len(knot.cycle) > len(lines):
+            lines.append(f"… and {len(knot.cycle) - len(lines)} more waits.")
+        progress_at_ms = entry.progress_at_ms
+        inactive_ms = (
+            None if progress_at_ms is None else max(run.holder.clock_ms - progress_at_ms, 0)
+        )
+        cause = Cause(
+            "wait_cycle",
+            "\n".join(lines),
+            knot.cycle[0][1].what,
+            entry.stuck_at,
+            inactive_ms,
+            entry.stuck_file,
+        )
+        # A pause refiles the same waits, and must not make a second incident of them.
+        conditions = sorted(f"{n.run_id} {self._entries[n.run_id].condition}" for n in knot.members)
+        cycle = tuple(waiter.session_id for waiter, _, _ in knot.cycle)
+        verdict = Verdict(run, derived_id(*conditions), cause, entry.condition, cycle)
+        digests = {each.run_id: self._entries[each.run_id].digest for each in knot.members}
+        return ("waits", digests), verdicts.change_for(verdict, self._scanner.policy())
+
+
+def _describe(waiter: Node, edge: Edge, other: Node) -> str:
+    if edge.run is not None:
+        return f"{waiter.session_id!r} waits for {edge.what} {other.session_id!r}."
+    link = "held by" if edge.lock is not None else "from"
+    return f"{waiter.session_id!r} waits for {edge.what!r}, {link} {other.session_id!r}."
+
+
+def _warning(id: str, entry: Entry, edge: Edge, runs: dict[str, Run]) -> Guarded:
+    run = runs[entry.node.run_id]
+    summary = f"{run.session_id!r} waits for {edge.what!r} from {edge.session!r}, which has ended."
+    waited_ms = None if edge.since_ms is None else max(run.holder.clock_ms - edge.since_ms, 0)
+    cause = Cause("orphaned_wait", summary, edge.what, entry.stuck_at, waited_ms, entry.stuck_file)
+    command = Command(
+        run.holder.id, {"action": "warn", "run": run.number, "cause": cause.as_json()}
+    )
+    change = Change(
+        id, events.head("stall_warning", summary), events.base(None, run, cause), command=command
+    )
+    return ("unwarned", {run.id: entry.digest}, id), change

@@ -1,0 +1,134 @@
+"""Turns what one tick found into guarded changes. What cannot be read is reported and cleared."""
+
+import os
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from session_watchdog.domain import events, records, reports, verdicts
+from session_watchdog.domain.changes import Change, Guarded
+from session_watchdog.domain.judge import judge, judge_silence, latest_reading_ms
+from session_watchdog.domain.policy import Policy
+from session_watchdog.domain.records import BadRecord, Holder, Run
+from session_watchdog.store.leader import Due, digest, name_of
+
+LOST_AFTER_LEASES = 10
+_LOST_AFTER_MS_MIN = 1_000
+_DROPPED = "events before the broker took them", "reports from agents", "dead processes"
+
+
+class Findings:
+    def __init__(
+        self,
+        due: Due,
+        policy: Policy,
+        watch_clock_ms: int,
+        complain: Callable[[str, BadRecord], None],
+    ) -> None:
+        self._due = due
+        self._policy = policy
+        self._watch_clock_ms = watch_clock_ms
+        self._complain = complain
+        self.gone: list[str] = []
+        """Holders with nothing more to wait for, as `verdicts` comes across them."""
+
+    @property
+    def overdue_count(self) -> int:
+        return sum(len(found[3]) for found in self._due.overdue)
+
+    def verdicts(self) -> Iterator[Guarded]:
+        for name in self._due.broken:
+            self._complain(f"key {name_of(name)}", BadRecord("it holds the wrong kind of value"))
+        for found in self._due.overdue:
+            yield from self._stalls(*found)
+        for found in self._due.silent:
+            yield from self._silence(*found)
+
+    def follow_ups(self) -> Iterator[Guarded]:
+        for entry_id, flat in self._due.reports:
+            yield ("report", name_of(entry_id)), self._report(entry_id, flat)
+        if summary := _losses(self._due.dropped):
+            head = events.head("history_lost", summary)
+            yield ("dropped",), Change(os.urandom(10).hex(), head, events.base())
+
+    def _holder(self, holder_id: bytes, facts: list[Any]) -> Holder | None:
+        version, about, clock = facts[:3]
+        try:
+            return Holder.parse(holder_id, about, clock, version)
+        except BadRecord as error:
+            self._complain(f"holder {name_of(holder_id)}", error)
+            return None
+
+    def _stalls(
+        self, holder_id: bytes, facts: list[Any], leases: list[bytes], raws: list[bytes | None]
+    ) -> Iterator[Guarded]:
+        # A holder that has just been cleared away has neither.
+        holder = self._holder(holder_id, facts) if leases or facts[0] else None
+        for number, deadline, raw in zip(leases[::2], leases[1::2], raws, strict=True):
+            change = None
+            try:
+                if holder is not None:
+                    run = Run.parse(holder, number, records.decode(raw))
+                    deadline_ms = records.integer(deadline, "deadline")
+                    if verdict := judge(run, deadline_ms):
+                        late_ms = latest_reading_ms(run) - (run.due_at_ms or deadline_ms) + facts[3]
+                        change = verdicts.change_for(verdict, self._policy, late_ms)
+            except BadRecord as error:
+                self._complain(f"run {name_of(holder_id)}-{name_of(number)}", error)
+            guard = "overdue", name_of(holder_id), name_of(number), digest(raw)
+            yield guard, change
+
+    def _silence(
+        self,
+        holder_id: bytes,
+        facts: list[Any],
+        deadline: bytes,
+        next_cursor: bytes,
+        page: list[Any],
+    ) -> Iterator[Guarded]:
+        _, about, _, last_beat, silent_at, cursor = facts
+        has_runs = page or cursor or next_cursor != b"0"
+        is_news = has_runs and silent_at is None and about is not None
+        holder = self._holder(holder_id, facts) if is_news else None
+        if holder is None:
+            self.gone.append(name_of(holder_id))
+            return
+        try:
+            overdue_ms = self._watch_clock_ms - records.integer(deadline, "deadline")
+            beat_number = records.integer(last_beat, "number")
+        except BadRecord as error:
+            self._complain(f"holder {holder.id}", error)
+            self.gone.append(holder.id)
+            return
+        for number, raw in zip(page[::2], page[1::2], strict=True):
+            try:
+                run = Run.parse(holder, number, records.decode(raw))
+            except BadRecord as error:
+                self._complain(f"run {holder.id}-{name_of(number)}", error)
+                continue
+            verdict = judge_silence(run, beat_number, overdue_ms + holder.lease_ms)
+            change = verdicts.change_for(verdict, self._policy, max(overdue_ms, 0))
+            yield ("silent", holder.id, run.number), change
+        wait_ms = max(LOST_AFTER_LEASES * holder.lease_ms, _LOST_AFTER_MS_MIN)
+        yield ("scanned", holder.id, name_of(next_cursor), wait_ms), None
+
+    def _report(self, entry_id: bytes, flat: list[bytes]) -> Change | None:
+        fields = dict(zip(flat[::2], flat[1::2], strict=True))
+        try:
+            holder_id, about = fields.get(b"holder", b""), fields.get(b"about")
+            holder = Holder.parse(holder_id, about, version=fields.get(b"v"))
+            return reports.change_for(holder, records.decode(fields.get(b"report")))
+        except BadRecord as error:
+            self._complain(f"report {name_of(entry_id)}", error)
+            return None
+
+
+def _losses(dropped: list[bytes | None]) -> str:
+    parts = [
+        f"{int(count)} {name}" for count, name in zip(dropped, _DROPPED, strict=False) if count
+    ]
+    sentences = []
+    if parts:
+        sentences.append(f"A limit in Redis was reached, and it dropped {' and '.join(parts)}.")
+    if dropped and dropped[-1]:
+        sentences.append(f"Something else overwrote {int(dropped[-1])} of the namespace's keys.")
+    return " ".join(sentences)

@@ -1,0 +1,59 @@
+"""Answers scrapes and health checks from memory."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+
+from prometheus_client import CollectorRegistry, Info, ProcessCollector, generate_latest
+
+from agents_sdk.wire import Json
+from session_watchdog.daemon.metrics.families import PREFIX, Families
+from session_watchdog.daemon.metrics.gauges import HEALTHY_STATES, Gauges
+from session_watchdog.daemon.relay.relay import Relay
+from session_watchdog.daemon.scanner import Scanner
+
+# The library's own constant names a later version, which Prometheus 2 does not know.
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+# Anyone may scrape, so a page is served again until writing it was a twentieth of the time.
+_REUSE_FACTOR = 20
+
+
+class Monitor:
+    def __init__(
+        self,
+        scanners: Sequence[Scanner],
+        relays: Sequence[Relay],
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.namespaces = [Gauges(*pair, clock) for pair in zip(scanners, relays, strict=True)]
+        self._clock = clock
+        self._registry = registry = CollectorRegistry()
+        registry.register(Families(self.namespaces))
+        build = Info(PREFIX + "build", "The release of this daemon.", registry=registry)
+        build.info({"version": version("session-watchdog")})
+        ProcessCollector(registry=registry)
+        self._is_writing = threading.Lock()
+        self._page, self._page_until = b"", clock()
+
+    async def run(self) -> None:
+        """A part of the daemon, on the scanners' loop."""
+        async with asyncio.TaskGroup() as group:
+            for each in self.namespaces:
+                group.create_task(each.keep_reading())
+
+    def metrics(self) -> bytes:
+        """For a thread: with many namespaces it takes longer than a tick."""
+        with self._is_writing:
+            if (now := self._clock()) >= self._page_until:
+                began = time.thread_time()
+                self._page = generate_latest(self._registry)
+                self._page_until = now + (time.thread_time() - began) * _REUSE_FACTOR
+            return self._page
+
+    def health(self) -> tuple[bool, Json]:
+        """Whether all is well, and why. It names no address, since it needs no token."""
+        states = {each.namespace: each.state for each in self.namespaces}
+        is_ok = set(states.values()) <= HEALTHY_STATES
+        return is_ok, {"status": "ok" if is_ok else "failing", "namespaces": states}

@@ -1,0 +1,1 @@
+"""Publishes the event log to the MQTT broker. Start at `relay.py`."""

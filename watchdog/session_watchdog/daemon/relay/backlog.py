@@ -1,0 +1,238 @@
+"""One term's events on their way from the log to the broker, and the mark of how far they came."""
+
+import asyncio
+import time
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from agents_sdk.wire import encode
+from session_watchdog.daemon.relay.refused import Refused
+from session_watchdog.daemon.scanner import Scanner
+from session_watchdog.domain import events
+from session_watchdog.domain.events import decode_event
+from session_watchdog.domain.records import BadRecord
+from session_watchdog.store.batch import Batch
+from session_watchdog.store.client import REDIS_ERRORS
+from session_watchdog.store.leader import Deposed, Term
+from session_watchdog.store.log import (
+    SET_ASIDE_MAX,
+    Entry,
+    events_after,
+    last_sent,
+    refused_events,
+    set_aside,
+)
+
+BATCH_MAX = 500
+STRIKES_MAX = 5
+_TOPIC_BYTES_MAX = 65_535
+_HEADER_BYTES_MAX = 10
+_RETRY_SECONDS = 0.1
+_MARK_GAP_SECONDS = 0.02
+_SHORT_TEXT_MAX = 120
+_KEPT_WHOLE = ("id", "epoch", "type", "incidentId", "sessionId", "runId", "service", "snapshotPath")
+
+
+@dataclass(slots=True)
+class Letter:
+    seq: int
+    topic: str
+    payload: bytes
+    is_done: bool = False
+    is_refused: bool = False
+    is_cut: bool = False
+    has_short_topic: bool = False
+    strikes: int = 0
+    """How often the broker would not take it, for a reason that may be its size or its topic's."""
+    waits: int = 0
+    """How often it met a quota that had run out."""
+
+    @property
+    def size(self) -> int:
+        return _HEADER_BYTES_MAX + len(self.topic) + len(self.payload)
+
+    @property
+    def kind(self) -> str:
+        """Its type and service, which is what a broker's rules tell apart."""
+        return self.topic.rpartition("/")[0]
+
+    def shorten_topic(self) -> None:
+        self.topic, self.has_short_topic = events.short_topic(self.topic), True
+
+    def cut(self) -> None:
+        """Leaves the same fields, with lists and labels emptied and long texts shortened."""
+        event = decode_event(self.payload)
+        for name, value in event.items():
+            if isinstance(value, list | dict):
+                event[name] = type(value)()
+            elif isinstance(value, str) and name not in _KEPT_WHOLE:
+                event[name] = value[:_SHORT_TEXT_MAX]
+            elif isinstance(value, float):
+                event[name] = None  # No field is one, and NaN cannot be written back.
+        payload = encode({**event, "cut": True}).encode(errors="replace")
+        self.payload, self.is_cut = min(self.payload, payload, key=len), True
+
+
+class Backlog:
+    """It outlives a connection, so what the broker has acknowledged is not sent again."""
+
+    def __init__(self, scanner: Scanner, term: Term) -> None:
+        self.term = term
+        self.letters: deque[Letter] = deque()
+        """In order, from the first that is not done."""
+        self.acknowledged: int | None = None
+        self.refused = Refused()
+        self.needs_short_topics = False
+        self.read_problem: str | None = None
+        self.on_letters: Callable[[list[Letter]], None] = lambda letters: None
+        self._scanner = scanner
+        self._read_to = self._marked = 0
+        self._batch = Batch(BATCH_MAX)
+        self._gone = 0
+        """Refused events that the log has dropped, and that Redis has yet to count as lost."""
+        self._has_room = asyncio.Event()
+        self._has_moved = asyncio.Event()
+        self._aside: deque[Entry] = deque(maxlen=SET_ASIDE_MAX)
+
+    def settle(self) -> None:
+        """To be called once letters are done."""
+        letters = self.letters
+        while letters and letters[0].is_done:
+            letter = letters.popleft()
+            # While the broker refuses all, the mark stands still, and they all count as unsent.
+            if not letter.is_refused:
+                self.refused.remove([letter.seq])
+                self.acknowledged = max(self.acknowledged or 0, letter.seq)
+                self._has_moved.set()
+        if len(letters) < BATCH_MAX:
+            self._has_room.set()
+
+    def step_over(self, letter: Letter, problem: str, hangs_up: bool) -> None:
+        """Later events go ahead of one that the broker refuses, and it is tried again."""
+        letter.is_done = letter.is_refused = True
+        self.refused.add(letter.seq, problem, hangs_up, time.monotonic())
+
+    def put_aside(self, letter: Letter, why: BadRecord) -> None:
+        self._scanner.complain(f"event {letter.seq}", why)
+        self._aside.append(Entry(letter.seq, letter.payload))
+        letter.is_done = True
+
+    async def keep_reading(self) -> None:
+        while True:
+            await self._wait_until_fewer_than(BATCH_MAX)
+            self._scanner.events_appended.clear()
+            try:
+                has_more = await self._read()
+            except REDIS_ERRORS as error:
+                self.read_problem = str(error) or type(error).__name__
+                await asyncio.sleep(_RETRY_SECONDS)
+                continue
+            self.read_problem = None
+            if not has_more:
+                await self._scanner.events_appended.wait()
+
+    async def _wait_until_fewer_than(self, count: int) -> None:
+        while len(self.letters) >= count:
+            self._has_room.clear()
+            await self._has_room.wait()
+
+    async def keep_marking(self) -> None:
+        while True:
+            await self._has_moved.wait()
+            self._has_moved.clear()
+            if not await self.mark():
+                self._has_moved.set()
+                await asyncio.sleep(_RETRY_SECONDS)
+            await asyncio.sleep(_MARK_GAP_SECONDS)
+
+    async def mark(self) -> bool:
+        """Returns whether Redis now knows how far the broker has acknowledged."""
+        namespace, seq = self.term.namespace, self.acknowledged or 0
+        refused = self.refused
+        changed, gone = {each for each in refused.unstored if each <= seq}, self._gone
+        refused.unstored -= changed
+        try:
+            if seq > self._marked or changed:
+                added = {each for each in changed if each in refused}
+                await self.term.mark_sent(seq, added, changed - added, gone)
+                self._marked, self._gone, changed = seq, self._gone - gone, set()
+            while self._aside:
+                await set_aside(namespace, self._aside.popleft())
+        except (Deposed, *REDIS_ERRORS):
+            return False
+        finally:
+            refused.unstored |= changed
+        return True
+
+    async def _read(self) -> bool:
+        namespace = self.term.namespace
+        if self.acknowledged is None:
+            sent = await last_sent(namespace)
+            self.refused.numbers = await refused_events(namespace, sent)
+            self.acknowledged = self._read_to = self._marked = sent
+        with self._batch.size() as most:
+            batch = await events_after(namespace, self._read_to, most)
+        await self._retry_refused(has_newer=bool(batch))
+        if not self._offer([self._letter(*each) for each in batch]):
+            return False
+        self._read_to = batch[-1].seq
+        return len(batch) == most
+
+    def _offer(self, letters: list[Letter]) -> bool:
+        # In another term they may be from the middle of another epoch's log.
+        if not letters or self._scanner.leadership.term is not self.term:
+            return False
+        self.letters.extend(letters)
+        self.on_letters(letters)
+        self.settle()
+        return True
+
+    async def _retry_refused(self, has_newer: bool) -> None:
+        """Once the broker takes one of them, they are all tried, in order."""
+        refused = self.refused
+        for seq in refused.to_try(time.monotonic(), has_newer):
+            if await self._offer_again([seq]):
+                numbers = list(refused.numbers)
+                for start in range(0, len(numbers), BATCH_MAX):
+                    await self._offer_again(numbers[start : start + BATCH_MAX])
+                return
+
+    async def _offer_again(self, numbers: list[int]) -> bool:
+        """Returns once the broker has answered, with whether it took any."""
+        letters: list[Letter] = []
+        while numbers:
+            with self._batch.size() as most:
+                span = numbers[bisect_left(numbers, numbers[0] + most) - 1] - numbers[0] + 1
+                found = await events_after(self.term.namespace, numbers[0] - 1, span)
+            end = found[-1].seq if found else self._read_to
+            self._note_gone(numbers[0], end, {each.seq for each in found})
+            wanted = set(numbers)
+            letters += [self._letter(*each) for each in found if each.seq in wanted]
+            numbers = [each for each in numbers if each > end] if found else []
+        for letter in letters:
+            letter.strikes = (STRIKES_MAX - 1) * self.refused.hangs_up
+        if self._offer(letters):
+            await self._wait_until_fewer_than(1)
+        return any(each.is_done and not each.is_refused for each in letters)
+
+    def _note_gone(self, first: int, last: int, present: set[int]) -> None:
+        numbers = self.refused.numbers
+        between = numbers[bisect_left(numbers, first) : bisect_left(numbers, last + 1)]
+        if gone := [each for each in between if each not in present]:
+            # Redis itself counts those that it drops from past the mark.
+            self._gone += sum(each <= self._marked for each in gone)
+            self.refused.remove(gone)
+            self._has_moved.set()
+
+    def _letter(self, seq: int, payload: bytes) -> Letter:
+        letter = Letter(seq, "", payload)
+        try:
+            event = {"service": None, "sessionId": None, **decode_event(payload, seq)}
+            letter.topic = events.topic(self.term.namespace.name, event)
+            if len(letter.topic) > _TOPIC_BYTES_MAX:
+                raise BadRecord("its topic is longer than MQTT allows")
+        except BadRecord as error:
+            self.put_aside(letter, error)
+        return letter

@@ -1,0 +1,151 @@
+"""What the relay does with one connection, until it is lost or the term is over."""
+
+import asyncio
+import itertools
+from contextlib import suppress
+from typing import Any
+
+import structlog
+
+from session_watchdog.daemon.relay.announcer import Announcer
+from session_watchdog.daemon.relay.backlog import Backlog
+from session_watchdog.daemon.relay.sender import Sender
+from session_watchdog.daemon.scanner import Scanner
+from session_watchdog.mqtt import status
+from session_watchdog.mqtt.connection import Connection
+from session_watchdog.mqtt.problems import BrokerError
+from session_watchdog.mqtt.status import Health
+
+ROUND_SECONDS = 0.1
+# Counted in rounds, so that a pause of the daemon itself is not held against the broker.
+ROUNDS_UNANSWERED_MAX = 50
+_ROUNDS_A_RETRY = 5
+_GOODBYE_SECONDS = 0.6
+
+log = structlog.get_logger()
+
+
+class Visit:
+    def __init__(
+        self, scanner: Scanner, backlog: Backlog | None, connection: Connection, daemon: str
+    ) -> None:
+        self._scanner = scanner
+        self._backlog = backlog
+        self._connection = connection
+        self._daemon = daemon
+        self._announcer = Announcer(connection, scanner.namespace.name, daemon)
+        self._sender: Sender | None = None
+        self._unanswered = 0
+        self._wake = asyncio.Event()
+        connection.on_answer, connection.on_lost = self._answer, self._wake.set
+        connection.on_message = self._hear
+
+    async def run(self) -> None:
+        """Raises `BrokerError` if the connection is lost."""
+        try:
+            await self._listen()
+            await self._keep_watch()
+        except asyncio.CancelledError:
+            await self._say_goodbye()
+            raise
+        finally:
+            if self._sender:
+                self._sender.stop()
+            self._connection.close()
+
+    async def _listen(self) -> None:
+        if not await self._connection.listen(self._announcer.topic):
+            log.warning(
+                "status_unreadable",
+                namespace=self._scanner.namespace.name,
+                mend="A former leader's will may stay as the status."
+                f" Allow the daemon to read {self._announcer.topic}.",
+            )
+
+    async def _keep_watch(self) -> None:
+        connection, backlog = self._connection, self._backlog
+        for round in itertools.count():
+            if self._is_over():
+                return
+            if connection.lost is not None:
+                if self._sender and self._unanswered <= ROUNDS_UNANSWERED_MAX:
+                    self._sender.blame_hang_up()
+                raise BrokerError(connection.lost)
+            is_retry = round % _ROUNDS_A_RETRY == 0
+            if backlog and self._sender is None:
+                self._sender = Sender(connection, backlog)
+            elif self._sender and is_retry:
+                self._sender.retry()
+                self._scanner.events_appended.set()  # In case something else wrote to the log.
+            if (health := self._health()) and self._announcer.is_due(health, is_retry):
+                self._announce(health)
+            self._check_answers()
+            await self._pause()
+
+    def _is_over(self) -> bool:
+        """Between terms the connection stays, so that a Redis that is away can be announced."""
+        leadership = self._scanner.leadership
+        if leadership.term is None:
+            return leadership.is_standby
+        return self._backlog is None or leadership.term is not self._backlog.term
+
+    def _health(self) -> Health | None:
+        if problem := self._scanner.redis_problem or (self._backlog and self._backlog.read_problem):
+            return status.without_redis(problem)
+        if self._scanner.leadership.term is None:
+            return None
+        refusal = self._sender and self._sender.refusal
+        return status.refused(refusal) if refusal else status.ONLINE
+
+    def _announce(self, health: Health) -> None:
+        backlog = self._backlog
+        epoch, seq = (backlog.term.epoch, backlog.acknowledged) if backlog else (None, None)
+        self._announcer.announce(health, status.encode_status(health, self._daemon, epoch, seq))
+
+    def _check_answers(self) -> None:
+        if self._announcer.in_flight is not None or (self._sender and self._sender.in_flight):
+            self._unanswered += 1
+        if self._unanswered > ROUNDS_UNANSWERED_MAX:
+            self._connection.drop("it has stopped answering")
+
+    def _hear(self, topic: str, payload: bytes) -> None:
+        heard = status.decode_status(payload)
+        self._scanner.leadership.hear_of(heard.epoch)
+        self._announcer.hear(heard)
+
+    def _answer(self, number: int, reason: Any) -> None:
+        self._unanswered = 0
+        if number == self._announcer.in_flight:
+            self._announcer.answer(reason)
+            self._wake.set()
+        elif self._sender:
+            self._sender.answer(number, reason)
+
+    async def _pause(self) -> None:
+        alarm = asyncio.get_running_loop().call_later(ROUND_SECONDS, self._wake.set)
+        try:
+            await self._wake.wait()
+        finally:
+            alarm.cancel()
+            self._wake.clear()
+
+    async def _say_goodbye(self) -> None:
+        """Lets the backlog drain if it can do so at once, then publishes `offline`."""
+        connection, sender, backlog = self._connection, self._sender, self._backlog
+        if self._is_over():
+            return
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_GOODBYE_SECONDS):
+                while sender and sender.in_flight and connection.lost is None:
+                    await self._pause()
+        if sender:
+            sender.stop()
+        self._announce(status.STOPPED)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_GOODBYE_SECONDS):
+                while self._announcer.in_flight is not None and connection.lost is None:
+                    await self._pause()
+        if backlog:
+            backlog.settle()
+        if self._announcer.in_flight is not None:
+            connection.drop("it has stopped answering")  # The will says the same.

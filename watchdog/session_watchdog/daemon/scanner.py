@@ -1,0 +1,214 @@
+"""The scan of one namespace: ticks the watch clock, judges what is due, and records reports."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import structlog
+from redis.exceptions import OutOfMemoryError
+
+from agents_sdk.wire import Json
+from agents_sdk.wire.connecting import CAUSES_AN_OUTAGE_MAX, cause_of
+from session_watchdog.daemon.burst import Burst
+from session_watchdog.daemon.counters import Tally
+from session_watchdog.daemon.findings import Findings
+from session_watchdog.daemon.leadership import Leadership
+from session_watchdog.domain import events
+from session_watchdog.domain.changes import Guarded
+from session_watchdog.domain.policy import AbortAllowance, Policy
+from session_watchdog.domain.records import BadRecord
+from session_watchdog.store.batch import Batch
+from session_watchdog.store.client import REDIS_ERRORS, TIMEOUT_SECONDS, Namespace
+from session_watchdog.store.leader import BATCH_MAX, Deposed, Due, Term, Wanted
+
+TICK_SECONDS = 0.05
+_RETRY_SECONDS = 0.1
+# Redis serves nobody else while a script runs.
+_CHANGES_A_SCRIPT_MAX = 90
+_COMPLAINTS_A_MINUTE_MAX = 20
+_NAME_CHARACTERS_MAX = 200
+
+log = structlog.get_logger()
+
+
+class Scanner:
+    def __init__(
+        self,
+        namespace: Namespace,
+        policy: Callable[[], Policy],
+        clock: Callable[[], float] = time.monotonic,
+        explain: Callable[[Exception], str] = str,
+    ) -> None:
+        self.namespace = namespace
+        self.leadership = Leadership(namespace, clock)
+        self.policy = policy
+        self._clock = clock
+        self._explain = explain
+        self._seq: bytes | None = None
+        self._allowance = AbortAllowance()
+        self._burst = Burst()
+        self._batch = Batch(BATCH_MAX)
+        self._wake = asyncio.Event()
+        self._complaints = 0, 0.0
+        self._causes: set[str | None] = set()
+        self._tick_sent_at = 0.0
+        self._unlogged: list[tuple[Json, str, Json]] = []
+        self.tally = Tally()
+        self.events_appended = asyncio.Event()
+        self.exports_queued = asyncio.Event()
+        self.waits_version: bytes | None = None
+        self.redis_problem: str | None = None
+        self.scanned_at = clock()
+        """When the loop last came round, whether or not Redis answered."""
+
+    async def run(self, on_round: Callable[[], None] = lambda: None) -> None:
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(self._listen())
+                while True:
+                    await self._round(on_round)
+        finally:
+            self._log_events()
+
+    async def _round(self, on_round: Callable[[], None]) -> None:
+        self._wake.clear()
+        pause = await self._guarded_step()
+        if not (self._burst.is_on and self.leadership.term and self.redis_problem is None):
+            self._log_events()
+        self.scanned_at = self._clock()
+        on_round()
+        if pause:
+            alarm = asyncio.get_running_loop().call_later(pause, self._wake.set)
+            await self._wake.wait()
+            alarm.cancel()
+
+    async def _guarded_step(self) -> float:
+        try:
+            has_more = await self.step()
+        except REDIS_ERRORS as error:
+            problem = self._explain(error) or type(error).__name__
+            if cause_of(error) not in self._causes and len(self._causes) < CAUSES_AN_OUTAGE_MAX:
+                self._causes.add(cause_of(error))
+                log.error("redis_unavailable", namespace=self.namespace.name, error=problem)
+            self.redis_problem = problem
+            return _RETRY_SECONDS
+        if self.redis_problem is not None:
+            self.redis_problem = None
+            self._causes.clear()
+            log.info("redis_available", namespace=self.namespace.name)
+        return 0.0 if has_more else TICK_SECONDS
+
+    async def _listen(self) -> None:
+        """A beat that leaves a lease overdue, or brings a report, need not wait for a tick."""
+        namespace = self.namespace
+        while True:
+            with suppress(*REDIS_ERRORS):
+                if self.leadership.term is not None:
+                    if await namespace.client.blpop([namespace.keys("wake")], TIMEOUT_SECONDS // 2):
+                        self._wake.set()
+                    continue
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def step(self) -> bool:
+        """One round of the scan. Returns whether the next should follow at once."""
+        term = self.leadership.term
+        if term is None:
+            await self.leadership.campaign()
+            self.events_appended.set()
+            self.exports_queued.set()
+            return self.leadership.term is not None
+        try:
+            with self._batch.size() as most:
+                wanted = Wanted(most, not self._burst.is_on, self.policy().observe)
+                self._tick_sent_at = self._clock()
+                due = await self.leadership.tick(term, wanted)
+                has_more = await self._scan(term, due, wanted)
+        except Deposed:
+            return True
+        if due.is_full:
+            raise OutOfMemoryError("it has reached its maxmemory, and takes no beats")
+        return has_more
+
+    async def _scan(self, term: Term, due: Due, wanted: Wanted) -> bool:
+        self.waits_version = due.waits_version
+        # A script that timed out may still have run, after those who were woken for it had looked.
+        if due.seq != self._seq:
+            self._seq = due.seq
+            self.events_appended.set()
+        if due.exports:
+            self.exports_queued.set()
+        findings = Findings(due, self.policy(), self.leadership.watch_clock_ms, self.complain)
+        await self.apply(term, list(findings.verdicts()))
+        if due.held_back:
+            await self._release_aborts(term)
+        self._burst.update(findings.overdue_count, due, self._clock())
+        if not wanted.with_reports:
+            return findings.overdue_count > 0 or not self._burst.is_on
+        await self.apply(term, list(findings.follow_ups()))
+        # A holder's last reports must be in before its open incidents are ended for it.
+        if findings.gone and len(due.reports) < wanted.most:
+            self.tally.count_given_up(await term.forget(findings.gone))
+            self.events_appended.set()
+        return bool(due.silent) or max(len(due.reports), findings.overdue_count) >= wanted.most
+
+    async def apply(self, term: Term, changes: Sequence[Guarded]) -> None:
+        for start in range(0, len(changes), _CHANGES_A_SCRIPT_MAX):
+            await self._apply_at_once(term, changes[start : start + _CHANGES_A_SCRIPT_MAX])
+
+    async def _apply_at_once(self, term: Term, changes: Sequence[Guarded]) -> None:
+        try:
+            results = await term.apply(changes)
+        finally:
+            # Even with the reply lost, the events may be in the log.
+            self.events_appended.set()
+            if any(change and change.wants_export for _, change in changes):
+                self.exports_queued.set()
+        since_tick_ms = (self._clock() - self._tick_sent_at) * 1000
+        for (guard, change), result in zip(changes, results, strict=True):
+            if isinstance(result, list):
+                self.complain(str(guard[0]), BadRecord(result[0].decode(errors="replace")))
+            elif isinstance(result, bytes) and change and change.head:
+                self.tally.count(change, since_tick_ms)
+                self._unlogged.append((change.head, result.decode(), change.base or {}))
+        if not self._burst.is_on:
+            self._log_events()
+
+    def _log_events(self) -> None:
+        """In a burst they wait, since they would add a tenth to the time to the last alert."""
+        for head, subject, base in self._unlogged:
+            _log_event(self.namespace.name, head, subject, base)
+        self._unlogged.clear()
+
+    async def _release_aborts(self, term: Term) -> None:
+        if self.policy().observe:
+            return  # The operator's brake holds these too.
+        per_second = self.policy().aborts_per_second
+        if per_second is None:
+            await term.release_aborts(BATCH_MAX)
+        elif allowed := min(self._allowance.available(per_second, self._clock()), BATCH_MAX):
+            self._allowance.spend(await term.release_aborts(allowed))
+
+    def complain(self, what: str, error: BadRecord) -> None:
+        self.tally.records_skipped += 1
+        count, since = self._complaints
+        if self._clock() - since >= 60:
+            count, since = 0, self._clock()
+        self._complaints = count + 1, since
+        if count < _COMPLAINTS_A_MINUTE_MAX:
+            record = what[:_NAME_CHARACTERS_MAX].encode(errors="backslashreplace").decode()
+            log.warning(
+                "record_skipped", namespace=self.namespace.name, record=record, why=str(error)
+            )
+
+
+def _log_event(namespace: str, head: Json, subject: str, base: Json) -> None:
+    is_routine = head["suggestedAction"] == events.NOTHING
+    (log.info if is_routine else log.warning)(
+        head["type"],
+        namespace=namespace,
+        incident=base.get("incidentId", subject) and subject,
+        session=base.get("sessionId"),
+        reason=base.get("reason"),
+        summary=head["summary"],
+    )

@@ -1,0 +1,119 @@
+"""Builds events and their topics.
+
+An event is joined from three parts as it enters the log: its `head`, the log's epoch and sequence
+number, and the `base` that all events of one incident share.
+"""
+
+import hashlib
+import re
+from datetime import UTC, datetime
+from functools import lru_cache
+from urllib.parse import quote, unquote
+
+from agents_sdk.wire import Json
+from session_watchdog.domain import records
+from session_watchdog.domain.records import BadRecord, Cause, Run
+
+SCHEMA_VERSION = 1
+SHORT_TOPIC_BYTES = 256
+_DIGEST_DIGITS = 12
+
+ABORT = "SAFE_ABORT_AND_INTERVENE"
+INVESTIGATE = "INVESTIGATE"
+RESTART = "RESTART_PROCESS"
+NOTHING = "NONE"
+
+_SUGGESTED_ACTIONS = {
+    "deadlock_detected": ABORT,
+    "stall_warning": INVESTIGATE,
+    "snapshot_failed": INVESTIGATE,
+    "history_lost": INVESTIGATE,
+    "abort_failed": RESTART,
+    "session_lost": RESTART,
+}
+FINAL_SUMMARIES = {
+    "session_aborted": "The session was aborted, and its work has stopped.",
+    "session_recovered": "What this incident was about no longer holds: the session moved on.",
+    "session_ended": "The session ended without being aborted.",
+    "session_lost": "The session's process never came back.",
+}
+
+
+def timestamp(moment: datetime | None = None) -> str:
+    """The wall clock only labels events. No verdict depends on it."""
+    return (moment or datetime.now(UTC)).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def head(type: str, summary: str, **extra: object) -> Json:
+    return {
+        "type": type,
+        "time": timestamp(),
+        "suggestedAction": _SUGGESTED_ACTIONS.get(type, NOTHING),
+        "summary": summary,
+        **extra,
+    }
+
+
+def base(
+    incident_id: str | None = None, run: Run | None = None, cause: Cause | None = None
+) -> Json:
+    return {
+        "incidentId": incident_id,
+        "sessionId": run and run.session_id,
+        "runId": run and run.id,
+        "service": run and run.holder.service,
+        "host": run and run.holder.host,
+        "pid": run and run.holder.pid,
+        "labels": run.labels if run else {},
+        "phase": run and run.phase,
+        "unmet": list(run.unmet) if run else [],
+        "traceId": run and run.trace_id,
+        "reason": cause and cause.reason,
+        "stagnantStep": cause and cause.step,
+        "inactiveDurationMs": cause and cause.inactive_ms,
+        "stuckAt": cause and cause.stuck_at,
+        "stuckFile": cause and cause.stuck_file,
+    }
+
+
+def decode_event(payload: bytes, seq: int | None = None) -> Json:
+    """Checks only what ordering and routing need. `seq` is its place in the log, if known."""
+    try:
+        event = records.decode(payload.decode())
+    except UnicodeDecodeError:
+        raise BadRecord("it is not UTF-8") from None
+    for name in ("id", "epoch", "type"):
+        records.required(event, name, str)
+    for name in ("service", "sessionId"):
+        records.optional(event, name, str)
+    if records.required(event, "seq", int) != seq and seq is not None:
+        raise BadRecord("its `seq` is not its place in the log")
+    return event
+
+
+@lru_cache(maxsize=1024)
+def level(value: str | None) -> str:
+    """One level of a topic. No text can add a level, a wildcard or a character MQTT forbids."""
+    return quote(value, safe="", errors="replace") if value else "-"
+
+
+def topic(namespace: str, event: Json) -> str:
+    levels = namespace, event["type"], event["service"], event["sessionId"]
+    return "/".join(("watchdog", *map(level, levels)))
+
+
+def short_topic(topic: str) -> str:
+    """For a broker with a limit. The session's level gives way first, and then the service's."""
+    levels = topic.split("/")
+    for index in (-1, -2):
+        excess, whole = len("/".join(levels)) - SHORT_TOPIC_BYTES, levels[index]
+        mark = "~" + hashlib.sha256(whole.encode()).hexdigest()[:_DIGEST_DIGITS]
+        if excess > 0 and len(whole) > len(mark):
+            start = whole[: max(len(whole) - excess - len(mark), 0)]
+            start = re.sub("%.?$", "", start)  # It must not end inside an escape, or a character.
+            levels[index] = quote(unquote(start, errors="ignore"), safe="") + mark
+    return "/".join(levels)
+
+
+def status_topic(namespace: str) -> str:
+    return f"watchdog/{level(namespace)}/status"

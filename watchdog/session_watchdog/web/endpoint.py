@@ -1,0 +1,99 @@
+"""Takes the port, settles the token, and tells the operator how to get in."""
+
+import errno
+import os
+import secrets
+import socket
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import click
+import structlog
+
+from session_watchdog.config.keys import SETTINGS
+from session_watchdog.config.settings import Settings, state_folder
+from session_watchdog.config.values import LOOPBACK, HttpAddress
+from session_watchdog.util.terminal import printable
+from session_watchdog.web.access import STRONG_CHARACTERS_MIN
+
+USUAL_PORT = 7379
+_USUAL_REDIS_PORT = 6379
+_EVERYWHERE = {"0.0.0.0": LOOPBACK, "::": "::1"}
+
+log = structlog.get_logger()
+
+
+class CannotServe(Exception):
+    """Its message is ready for the user."""
+
+
+@dataclass(frozen=True)
+class Door:
+    listener: socket.socket
+    token: str = field(repr=False)
+    code: str | None = field(repr=False)
+    """Signs one browser in, once. A link carries this, since a browser's history keeps links."""
+
+
+@contextmanager
+def open_door(settings: Settings) -> Iterator[Door]:
+    """Without `settings.http` it is for `--embedded`, which takes whatever port it can get."""
+    with ExitStack() as stack:
+        listener = stack.enter_context(
+            _listen(settings.http)
+            if settings.http
+            else _listen_beside(settings.redis.nodes[0].port)
+        )
+        host, port = listener.getsockname()[:2]
+        url = f"http://{HttpAddress(_EVERYWHERE.get(host, host), port)}/"
+        token, token_file = settings.http_token, None
+        if token is None:
+            token, token_file = secrets.token_urlsafe(32), state_folder() / f"http-token-{port}"
+            _keep(token, token_file)
+            stack.callback(token_file.unlink, missing_ok=True)
+        elif len(token) < STRONG_CHARACTERS_MIN:
+            log.warning("http_token_is_short", mend="Make one with `openssl rand -hex 24`.")
+        log.info(
+            "dashboard", url=url, listening=str(HttpAddress(host, port)), token_file=token_file
+        )
+        # Anything but a terminal may be a log, and whoever reads that must not get in.
+        code = secrets.token_urlsafe(18) if os.isatty(2) else None
+        if code:
+            link = click.style(f"{url}#code={code}", fg="cyan", bold=True)
+            click.echo(f"\n  Dashboard: {link}  (signs in once)\n", err=True)
+        yield Door(listener, token, code)
+
+
+def _listen(address: HttpAddress) -> socket.socket:
+    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+    try:
+        return socket.create_server(address, family=family)
+    except (OSError, TypeError) as error:  # A name too long to be a host's is a TypeError.
+        number = getattr(error, "errno", None) or 0
+        why = os.strerror(number) if number > 0 else "no such host"
+        mend = "a free port" if number in (errno.EADDRINUSE, errno.EACCES) else "a local address"
+        raise CannotServe(
+            f"The dashboard cannot listen on {address} ({why}). Pass --http with {mend}."
+        ) from None
+
+
+def _listen_beside(redis_port: int) -> socket.socket:
+    if redis_port == _USUAL_REDIS_PORT:
+        with suppress(CannotServe):
+            return _listen(HttpAddress(LOOPBACK, USUAL_PORT))
+    return _listen(HttpAddress(LOOPBACK, 0))
+
+
+def _keep(token: str, path: Path) -> None:
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+            file.write(f"{token}\n")
+    except OSError as error:
+        raise CannotServe(
+            f"The dashboard's token cannot be kept in {printable(path.parent)} ({error.strerror})."
+            f" Make that writable, or give a token in {SETTINGS['http_token'].variable}."
+        ) from None

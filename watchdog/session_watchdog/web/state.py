@@ -1,0 +1,87 @@
+"""What the routes work with: each namespace, its indexes, and the snapshot folder."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import structlog
+from aiohttp import web
+
+from agents_sdk.wire import Json
+from agents_sdk.wire.address import RedisAddress
+from session_watchdog.domain import places, records
+from session_watchdog.store.client import Namespace, make_client
+from session_watchdog.store.snapshot_folder import read_file
+from session_watchdog.store.snapshots import read_snapshot
+from session_watchdog.web.indexes.incidents import IncidentIndex
+from session_watchdog.web.indexes.questions import QuestionIndex
+from session_watchdog.web.indexes.sessions import SessionIndex
+from session_watchdog.web.inputs import Refusal
+
+_LINES_MAX = 1_000
+
+log = structlog.get_logger()
+
+
+class Watched:
+    def __init__(self, namespace: Namespace, snapshot_dir: Path) -> None:
+        self.namespace = namespace
+        self.incidents = IncidentIndex(namespace)
+        self.sessions = SessionIndex(namespace)
+        self.questions = QuestionIndex(namespace)
+        self._snapshot_dir = snapshot_dir
+        self._lines: dict[str, Json | None] = {}
+
+    async def snapshot(self, id: str) -> Json | None:
+        """From Redis, or once it has left there, from its file."""
+        with suppress(records.BadRecord):
+            if found := await read_snapshot(self.namespace, id):
+                return found
+        return await self.snapshot_file(id)
+
+    async def snapshot_file(self, id: str) -> Json | None:
+        return await asyncio.to_thread(read_file, self._snapshot_dir, id, lambda _: None)
+
+    async def stuck_line(self, ids: Sequence[str]) -> Json | None:
+        """From the first of these incidents that has a snapshot. The very latest may not, yet."""
+        for id in ids:
+            if id not in self._lines and (snapshot := await self.snapshot(id)):
+                if len(self._lines) >= _LINES_MAX:
+                    self._lines.clear()
+                code = places.stuck_code(snapshot)
+                self._lines[id] = {"at": snapshot.get("stuckAt"), "code": code} if code else None
+            if id in self._lines:
+                return self._lines[id]
+        return None
+
+    def log_action(self, request: web.Request, action: str, **facts: object) -> None:
+        log.info(action, namespace=self.namespace.name, **facts, **caller(request))
+
+
+class Site:
+    def __init__(self, redis: RedisAddress, namespaces: Sequence[str], snapshot_dir: Path) -> None:
+        self.redis = redis
+        self.stopping = asyncio.Event()
+        self.namespaces = {
+            name: Watched(Namespace(make_client(redis), name), snapshot_dir) for name in namespaces
+        }
+
+
+SITE = web.AppKey("site", Site)
+
+
+def watched(request: web.Request) -> Watched:
+    """The namespace that the request names, or the daemon's first."""
+    known = request.app[SITE].namespaces
+    name = request.query.get("namespace") or next(iter(known))
+    if name not in known:
+        served = ", ".join(map(repr, known))
+        raise Refusal(404, f"This daemon does not serve the namespace {name!r}, only {served}.")
+    return known[name]
+
+
+def caller(request: web.Request) -> Json:
+    """For the log. Only a proxy in front can vouch for `forwarded_for`."""
+    forwarded = request.headers.get("X-Forwarded-For")
+    return {"client": request.remote, "forwarded_for": forwarded and forwarded[:200]}
