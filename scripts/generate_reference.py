@@ -105,9 +105,7 @@ def _options(command: click.Command) -> list[tuple[str, str]]:
 
 def _option_help(text: str) -> str:
     """With click's `[default: 5s]` and the like as sentences, and without its ranges."""
-    text = re.sub(r"\s*\[[\d<>=]*x[\d<>=]*\]|; x>=\d+", "", text).replace(
-        " [required]", "Required."
-    )
+    text = re.sub(r"\s*\[[\d<>=]*x[\d<>=]*\]|; x>=\d+", "", text)
     text = _EXTRAS.sub(lambda found: f" {found[1][0].upper()}{found[1][1:]}.", text)
     return _prose(text.replace("Env:", "Variable:").replace("[required]", "Required."))
 

@@ -9,7 +9,7 @@ from session_watchdog.mqtt.status import Status, decode_status
 from session_watchdog.subscriber import position as limits
 from session_watchdog.subscriber.event import typed
 from session_watchdog.subscriber.position import Place
-from session_watchdog.util.terminal import printable
+from session_watchdog.util.text import printable
 
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(),

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from session_watchdog.util.terminal import printable
+from session_watchdog.util.text import printable
 from support.servers import free_port
 from support.stack import COMMAND
 from support.waiting import PATIENCE

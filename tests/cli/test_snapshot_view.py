@@ -7,7 +7,7 @@ from rich.console import Console
 
 from session_watchdog.cli.views.layout import span
 from session_watchdog.cli.views.snapshot import render_snapshot
-from session_watchdog.util.terminal import printable
+from session_watchdog.util.text import printable
 
 
 def rendered(unfold=False, width=120, **snapshot):

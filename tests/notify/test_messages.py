@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from session_watchdog.cli.commands.notify import _default_state
 from session_watchdog.config.settings import Sources
+from session_watchdog.control.filters import Filter
 from session_watchdog.domain import events
 from session_watchdog.mqtt.status import Status
 from session_watchdog.notify import pending
@@ -300,8 +301,8 @@ def test_good_news_raises_no_alarm_at_a_pager(url, count):
 
 def test_one_value_of_a_filter_keeps_the_state_file_that_it_had():
     settings = Sources({}, {}).load()
-    path = _default_state(settings, ("support",), (), {"team": ("a",)})
+    path = _default_state(settings, Filter(services=("support",), labels={"team": ("a",)}))
     assert path.name == "4cb5f280cd32a9df.json"
-    assert _default_state(settings, ("a", "b"), (), {}) == _default_state(
-        settings, ("b", "a"), (), {}
+    assert _default_state(settings, Filter(services=("a", "b"))) == _default_state(
+        settings, Filter(services=("b", "a"))
     )

@@ -13,11 +13,17 @@ _COMMANDS = (
     "serve", "demo", "ps", "incidents", "show", "abort", "snapshot", "requests", "approve", "deny",
     "watch", "notify", "run", "suggest", "checkpoints", "doctor",
 )  # fmt: skip
+_SHARED_MODULES = {
+    "abort": "orders",
+    "snapshot": "orders",
+    "approve": "requests",
+    "deny": "requests",
+}
 _URL = re.compile(r"\w://\S+")
 
 
 class _Commands(click.Group):
-    """Each command is the function of its name in the module of its name, imported when used."""
+    """Imports a command only when it is used, from `commands/NAME.py` or its shared module."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
@@ -25,9 +31,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = getattr(
-            importlib.import_module(f"{__name__}.commands.{cmd_name}"), cmd_name
-        )
+        module = f"{__name__}.commands.{_SHARED_MODULES.get(cmd_name, cmd_name)}"
+        command: click.Command = getattr(importlib.import_module(module), cmd_name)
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

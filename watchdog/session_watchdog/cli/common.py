@@ -11,6 +11,7 @@ import click
 
 from agents_sdk.wire import Json, checked_name
 from session_watchdog.config.settings import Settings
+from session_watchdog.control.problems import NotFound, OutcomeUnknown
 from session_watchdog.store.client import (
     REDIS_ERRORS,
     Namespace,
@@ -18,20 +19,14 @@ from session_watchdog.store.client import (
     explain,
     make_client,
 )
-from session_watchdog.store.pages import Skipped
-from session_watchdog.util.terminal import printable
-
-_SKIPPED_LISTED_MAX = 5
+from session_watchdog.store.presence import is_watched
+from session_watchdog.util.text import printable
 
 _Result = TypeVar("_Result")
 
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print JSON, with nothing cut. What is unknown is null."
 )
-
-
-class RedisFailed(click.ClickException):
-    pass
 
 
 def with_redis(settings: Settings, work: Callable[[Namespace], Awaitable[_Result]]) -> _Result:
@@ -48,7 +43,30 @@ def with_redis(settings: Settings, work: Callable[[Namespace], Awaitable[_Result
     try:
         return asyncio.run(connected())
     except REDIS_ERRORS as error:
-        raise RedisFailed(explain(settings.redis, error)) from None
+        raise click.ClickException(explain(settings.redis, error)) from None
+    except OutcomeUnknown as error:
+        warn(str(error))
+        raise click.ClickException(explain(settings.redis, error.cause)) from None
+    except NotFound as error:
+        raise click.ClickException(printable(f"{error} {error.hint}")) from None
+
+
+def with_daemon_check(
+    settings: Settings, work: Callable[[Namespace], Awaitable[_Result]], without_daemon: str
+) -> _Result:
+    """As `with_redis`. If no daemon is watching, it warns of that after the command's output."""
+
+    async def checked(namespace: Namespace) -> _Result:
+        result = await work(namespace)
+        if not await is_watched(namespace):
+            warning = (
+                f"No daemon is watching namespace {namespace.name!r}, so {without_daemon}."
+                " Start one with `session-watchdog serve`."
+            )
+            click.get_current_context().call_on_close(lambda: warn(warning))
+        return result
+
+    return with_redis(settings, checked)
 
 
 def check_name(what: str, value: str | None) -> None:
@@ -63,18 +81,9 @@ def warn(message: str) -> None:
     click.secho(printable(message), fg="yellow", err=True)
 
 
-def warn_unwatched(settings: Settings, consequence: str) -> None:
-    warn(
-        f"No daemon is watching namespace {settings.namespace!r}, so {consequence}."
-        " Start one with `session-watchdog serve`."
-    )
-
-
-def warn_skipped(skipped: Sequence[Skipped]) -> None:
-    for each in skipped[:_SKIPPED_LISTED_MAX]:
-        warn(f"Skipped the record of {each.what}: {each.why}.")
-    if len(skipped) > _SKIPPED_LISTED_MAX:
-        warn(f"Skipped {len(skipped) - _SKIPPED_LISTED_MAX} more records that cannot be read.")
+def echo_none(what: str, is_filtered: bool, settings: Settings) -> None:
+    which = " that match" if is_filtered else ""
+    click.echo(f"No {what}{which} in namespace {settings.namespace!r}.")
 
 
 def echo_array(items: Sequence[Json]) -> None:

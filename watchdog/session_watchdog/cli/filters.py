@@ -1,11 +1,12 @@
 """The filters that the commands share. A repeated one matches any of its values."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
 
-from agents_sdk.wire import Json
+from session_watchdog.control.filters import Filter
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -39,29 +40,25 @@ def any_of(name: str, metavar: str, help: str) -> Callable[[_Command], _Command]
     )
 
 
-def filter_options(command: _Command) -> _Command:
-    options = (
-        click.option(
-            "--label",
-            "labels",
-            metavar="NAME=VALUE",
-            multiple=True,
-            callback=_labels,
-            help="Only those with this label. Each name must match, with any of its values.",
-        ),
-        any_of("service", "NAME", "Only this service."),
-        any_of("session", "ID", "Only this session."),
-    )
-    for option in options:
-        command = option(command)
-    return command
+def with_filter(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the shared filters. They, and the command's own, reach it as one `Filter`: `wanted`."""
 
-
-def matches(item: Json, labels: Labels, **fields: Names) -> bool:
-    """A field with no values matches anything."""
-    return all(not wanted or item[name] in wanted for name, wanted in fields.items()) and all(
-        item["labels"].get(name) in values for name, values in labels.items()
+    @any_of("session", "ID", "Only this session.")
+    @any_of("service", "NAME", "Only this service.")
+    @click.option(
+        "--label",
+        "labels",
+        metavar="NAME=VALUE",
+        multiple=True,
+        callback=_labels,
+        help="Only those with this label. Each name must match, with any of its values.",
     )
+    @functools.wraps(command)
+    def wrapper(**arguments: Any) -> None:
+        given = {name: arguments.pop(name) for name in vars(Filter()) if name in arguments}
+        command(wanted=Filter(**given), **arguments)
+
+    return wrapper
 
 
 def either(names: Names) -> str:

@@ -9,7 +9,7 @@ import click
 from session_watchdog.config.keys import SETTINGS, flag_of
 from session_watchdog.config.settings import Settings, SettingsError, Sources
 from session_watchdog.util.durations import seconds_in
-from session_watchdog.util.terminal import printable
+from session_watchdog.util.text import printable
 
 _Command = Callable[..., None]
 

@@ -11,7 +11,7 @@ from session_watchdog.config import values
 from session_watchdog.config.keys import POLICY_KEYS, RULE_KEYS, SETTINGS
 from session_watchdog.config.values import SettingsError, shown
 from session_watchdog.domain.policy import VERDICT_REASONS, Policy, Rule
-from session_watchdog.util.terminal import printable
+from session_watchdog.util.text import printable
 
 VERSION = 1
 BYTES_MAX = 256 * 1024

@@ -12,7 +12,7 @@ from urllib.parse import quote, unquote
 from agents_sdk import wire
 from agents_sdk.wire.address import RedisAddress, without_password
 from session_watchdog.mqtt.address import DEFAULT_MQTT_URL, BrokerAddress
-from session_watchdog.util.terminal import printable
+from session_watchdog.util.text import printable
 
 NAMESPACES_MAX = 64
 ABORTS_PER_SECOND_MAX = 1_000_000

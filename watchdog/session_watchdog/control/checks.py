@@ -1,12 +1,14 @@
 """The checks that `doctor` makes. None disturbs a daemon, emits an alert or leaves anything."""
 
+import asyncio
+import itertools
 import os
 import re
 import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from redis.exceptions import ResponseError
 
@@ -31,7 +33,19 @@ class Finding(NamedTuple):
     """What was found and, unless all is well, how to mend it."""
 
 
-def check_settings(settings: Settings) -> Finding:
+async def check_all(settings: Settings, client: Any) -> list[Finding]:
+    names = settings.namespaces
+    stores, brokers = await asyncio.gather(
+        asyncio.gather(*(_check_namespace(settings, Namespace(client, name)) for name in names)),
+        asyncio.gather(*(_check_mqtt(settings, name) for name in names)),
+    )
+    folder = _check_folder(settings.snapshot_dir)
+    found = [_check_settings(settings), *itertools.chain(*stores), *brokers, folder]
+    # Namespaces share servers, so drop repeats. Two readings of one Redis's memory count as one.
+    return list({"memory" if each.check == "memory" else each: each for each in found}.values())
+
+
+def _check_settings(settings: Settings) -> Finding:
     names = ", ".join(map(repr, settings.namespaces))
     rules = len(settings.policy.rules)
     policy = "observe only" if settings.policy.observe else f"policy rules: {rules}"
@@ -39,7 +53,7 @@ def check_settings(settings: Settings) -> Finding:
     return Finding("settings", "ok", f"{source}; namespace {names}; {policy}.")
 
 
-async def check_namespace(settings: Settings, namespace: Namespace) -> list[Finding]:
+async def _check_namespace(settings: Settings, namespace: Namespace) -> list[Finding]:
     try:
         await namespace.client.hget(namespace.keys.meta, "v")
     except REDIS_ERRORS as error:
@@ -160,13 +174,13 @@ def _daemon(name: str, found: Probe, watched: bool) -> Finding:
     return Finding("daemon", "ok", f"A daemon is watching namespace {name!r}.")
 
 
-async def check_mqtt(settings: Settings, namespace: str) -> Finding:
+async def _check_mqtt(settings: Settings, namespace: str) -> Finding:
     if problem := await check_broker(settings.mqtt, namespace):
         return Finding("broker", "failed", problem)
     return Finding("broker", "ok", f"The broker at {settings.mqtt} takes alerts.")
 
 
-def check_folder(folder: Path) -> Finding:
+def _check_folder(folder: Path) -> Finding:
     folder = folder.absolute()
     # The daemon makes the folder when it first needs it. Made here, it might get the wrong owner.
     nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))

@@ -1,31 +1,33 @@
 """An operator's aborts and snapshots: which runs they go to, and their outcomes in words."""
 
+import asyncio
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 
 from agents_sdk.wire import Json, derived_id
-from session_watchdog.control.outcomes import Outcome
+from session_watchdog.control.outcomes import Outcome, carry_out
+from session_watchdog.control.problems import NotFound, OutcomeUnknown, Warn, ignore, warn_skipped
 from session_watchdog.domain.records import BadRecord, Holder, Run
-from session_watchdog.store.client import Namespace
+from session_watchdog.store.client import REDIS_ERRORS, Namespace
 from session_watchdog.store.incidents import Incident, read_incidents
 from session_watchdog.store.orders import Action, Request
-from session_watchdog.store.pages import Skipped
 from session_watchdog.store.sessions import session_pages
 from session_watchdog.store.snapshots import has_snapshot, read_snapshot
 
 _SUMMARIES = {"abort": "An operator aborted it.", "snapshot": "An operator asked for a snapshot."}
 
 
-async def requests_for(
+async def prepare(
     namespace: Namespace,
     action: Action,
     session: str | None,
     run_ids: Collection[str],
+    warn: Warn = ignore,
     key: str | None = None,
-) -> tuple[list[Request], list[Skipped]]:
-    """One for each live run that matches, and for each named one that an operator has aborted.
+) -> list[Request]:
+    """An order for each live run that matches, and for each named run that was aborted before.
 
-    No session and no ids match any. Requests for a snapshot that share a `key` share the snapshot.
+    With no session or no ids, any matches. Snapshot orders with the same `key` share a snapshot.
     """
     runs: dict[str, Run] = {}
     skipped = []
@@ -47,11 +49,37 @@ async def requests_for(
         for id in runs:
             subject = derived_id(id, action, key or _random())
             subjects[id] = subject, bool(key) and await has_snapshot(namespace, subject)
-    wanted = [
+    warn_skipped(skipped, warn)
+    if not runs:
+        raise NotFound(_none_live(namespace, session, run_ids), "`session-watchdog ps` lists them.")
+    if missing := set(run_ids) - runs.keys():
+        warn(_none_live(namespace, session, missing))
+    return [
         Request(run, action, _SUMMARIES[action], *subjects[id], attempt=_random())
         for id, run in runs.items()
     ]
-    return wanted, skipped
+
+
+async def execute(
+    namespace: Namespace,
+    wanted: list[Request],
+    timeout: float,
+    stop: asyncio.Event,
+    warn: Warn = ignore,
+) -> list[Json]:
+    """Sends what `prepare` returned, and gives each order's result. `stop` ends the wait early."""
+    action = wanted[0].action
+    try:
+        outcomes = await carry_out(namespace, wanted, timeout, stop)
+    except REDIS_ERRORS as error:
+        raise OutcomeUnknown(action, error) from None
+    if action == "abort":
+        return [_abort_result(each) for each in outcomes]
+    return [await _snapshot_result(namespace, each, warn) for each in outcomes]
+
+
+def succeeded(result: Json) -> bool:
+    return result["result"] in ("aborted", "taken")
 
 
 async def _abort_incidents(
@@ -84,13 +112,13 @@ def _random() -> str:
     return os.urandom(8).hex()
 
 
-def none_live(namespace: Namespace, session: str | None, run_ids: Collection[str]) -> str:
+def _none_live(namespace: Namespace, session: str | None, run_ids: Collection[str]) -> str:
     runs = [f"run {' or '.join(map(repr, sorted(run_ids)))}"] if run_ids else []
     what = " of ".join(runs if session is None else [*runs, f"session {session!r}"])
     return f"There is no live {what} in namespace {namespace.name!r}."
 
 
-def abort_result(outcome: Outcome) -> Json:
+def _abort_result(outcome: Outcome) -> Json:
     request = outcome.request
     return {
         "sessionId": request.run.session_id,
@@ -124,9 +152,7 @@ def _abort_summary(outcome: Outcome) -> str:
     return f"{name} {verdict}. {why}{incident}"
 
 
-async def snapshot_result(
-    namespace: Namespace, outcome: Outcome, warn: Callable[[str], object]
-) -> Json:
+async def _snapshot_result(namespace: Namespace, outcome: Outcome, warn: Warn) -> Json:
     request, event = outcome.request, outcome.event
     result, path = outcome.result, event.get("snapshotPath")
     why = event.get("summary") if result == "snapshot_failed" else _why_not(outcome)

@@ -3,12 +3,9 @@
 from bisect import bisect_left
 
 from session_watchdog.domain.changes import Change
+from session_watchdog.domain.policy import VERDICT_REASONS
 
 OTHER = "other"
-VERDICT_REASONS = (
-    "process_silent", "wait_cycle", "loop_blocked", "session_timeout", "step_timeout",
-    "wait_timeout", "no_progress", "repetition",
-)  # fmt: skip
 WARNING_REASONS = (
     "slow_step", "task_overdue", "orphaned_wait", "repetition", "budget_low", "budget_exhausted",
 )  # fmt: skip

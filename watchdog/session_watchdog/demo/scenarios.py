@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from agents_sdk.wire import Json
-
-FINAL_TYPES = ("session_aborted", "session_recovered", "session_ended", "session_lost")
+from session_watchdog.domain.events import FINAL_SUMMARIES
 
 
 @dataclass(frozen=True)
@@ -91,7 +90,9 @@ class Result:
         if self.status != 0 or self.scene.reason is None:
             return True
         types = {event["type"] for event in self.events}
-        return not types.isdisjoint(FINAL_TYPES) and any(t.startswith("snapshot_") for t in types)
+        return not types.isdisjoint(FINAL_SUMMARIES) and any(
+            t.startswith("snapshot_") for t in types
+        )
 
     @property
     def problem(self) -> str | None:

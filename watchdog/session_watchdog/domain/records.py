@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from agents_sdk.wire import PROTOCOL_VERSION, Json, run_id
+from session_watchdog.util.text import cut
 
 RECORD_BYTES_MAX = 1 << 20
 TEXT_MAX = 16_384
@@ -39,12 +40,8 @@ def checked(value: Any, kind: type[_T], name: str) -> _T:
     if isinstance(value, int) and abs(value) > _INTEGER_MAX:
         raise BadRecord(f"`{name}` is out of range")
     if isinstance(value, str) and (len(value) > TEXT_MAX or not value.isascii()):
-        return _cut(value, TEXT_MAX).encode(errors="replace").decode()  # type: ignore[return-value]
+        return cut(value, TEXT_MAX).encode(errors="replace").decode()  # type: ignore[return-value]
     return value
-
-
-def _cut(text: str, characters_max: int) -> str:
-    return text if len(text) <= characters_max else text[: characters_max - 1] + "…"
 
 
 def required(document: Json, name: str, kind: type[_T]) -> _T:
@@ -59,12 +56,12 @@ def optional(document: Json, name: str, kind: type[_T]) -> _T | None:
 def _name(document: Json, name: str) -> str | None:
     """Text that every event repeats, or that goes into a topic."""
     text = optional(document, name, str)
-    return text and _cut(text, NAME_MAX)
+    return text and cut(text, NAME_MAX)
 
 
 def _names(document: Json, name: str, most: int) -> tuple[str, ...]:
     listed = optional(document, name, list) or []
-    return tuple(_cut(checked(item, str, name), NAME_MAX) for item in listed[:most])
+    return tuple(cut(checked(item, str, name), NAME_MAX) for item in listed[:most])
 
 
 def each(document: Json, name: str, kind: type[_T]) -> list[_T]:
@@ -181,6 +178,12 @@ class Run:
     def id(self) -> str:
         return run_id(self.holder.id, self.number)
 
+    def identity(self) -> Json:
+        """The fields that name a run in every listing."""
+        process = {"service": self.holder.service, "host": self.holder.host, "pid": self.holder.pid}
+        tags = {"labels": self.labels, "traceId": self.trace_id}
+        return {"sessionId": self.session_id, "runId": self.id, **process, **tags}
+
     @classmethod
     def parse(cls, holder: Holder, number: bytes | str, record: Json) -> "Run":
         labels = optional(record, "labels", dict) or {}
@@ -189,7 +192,7 @@ class Run:
             token(number, "run"),
             _name(record, "id"),
             {
-                _cut(checked(key, str, "labels"), NAME_MAX): _cut(
+                cut(checked(key, str, "labels"), NAME_MAX): cut(
                     checked(value, str, "labels"), NAME_MAX
                 )
                 for key, value in itertools.islice(labels.items(), LABELS_MAX)

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from session_watchdog.util.terminal import printable
+from session_watchdog.util.text import printable
 
 START_SECONDS_MAX = 60
 STOP_SECONDS_MAX = 10

@@ -17,7 +17,7 @@ from agents_sdk.wire.embedded import HOSTS, USERS, Scheme
 from session_watchdog.embedded import passwords
 from session_watchdog.embedded.child import Child, EmbeddedError, claim_log, try_lock
 from session_watchdog.mqtt.address import BrokerAddress
-from session_watchdog.util.terminal import printable
+from session_watchdog.util.text import printable
 
 HOST = "127.0.0.1"
 SBIN_FOLDERS = ("/usr/local/sbin", "/usr/sbin", "/opt/homebrew/sbin")

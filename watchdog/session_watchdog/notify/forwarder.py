@@ -19,6 +19,7 @@ from session_watchdog.notify.state_file import StateError, StateFile
 from session_watchdog.notify.target import Target
 from session_watchdog.subscriber.event import Event
 from session_watchdog.subscriber.subscription import Subscription
+from session_watchdog.util.tasks import cancel_all
 
 _ROUND_SECONDS = 0.1
 _SAVE_SECONDS = 1.0
@@ -76,9 +77,7 @@ class Forwarder:
                     await asyncio.gather(*(each.is_sending.acquire() for each in self._couriers))
             await self._save()
             await self._is_saving.acquire()
-            # Repeated, because Python 3.11's `wait_for` can swallow a cancellation.
-            while running := [task for task in tasks if task.cancel()]:
-                await asyncio.wait(running, timeout=_ROUND_SECONDS)
+            await cancel_all(tasks)
         log.info("stopped", unsent_targets=sum(bool(c.outbox.unsent) for c in self._couriers))
 
     async def _follow(self) -> None:

@@ -19,8 +19,8 @@ from session_watchdog.notify.digest import (
     Request,
 )
 from session_watchdog.notify.pending import Ledger, shown_places
-from session_watchdog.notify.text import cut, inert
-from session_watchdog.util.terminal import printable
+from session_watchdog.notify.text import inert
+from session_watchdog.util.text import cut, printable
 
 TITLE_MAX = 150
 BODY_MAX = 3_000

@@ -2,7 +2,7 @@
 
 import re
 
-from session_watchdog.util.terminal import printable
+from session_watchdog.util.text import cut, printable
 
 # Apprise escapes for the formats that it knows of, but many chats find mentions, links and markup
 # in plain text too, and have no escape for it. So these become characters that look like them.
@@ -29,7 +29,3 @@ def inert(text: object, characters_max: int) -> str:
     line = printable(str(text)[: characters_max + 1].replace("\n", " "))
     line = cut(line, characters_max).translate(_LOOKALIKES).replace("://", ":\N{DIVISION SLASH}/")
     return _CLOSING_UNDERSCORE.sub("\N{FULLWIDTH LOW LINE}", line)
-
-
-def cut(text: str, characters_max: int) -> str:
-    return text if len(text) <= characters_max else text[: characters_max - 1] + "…"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from urllib.parse import urlsplit
 
-from session_watchdog.util.terminal import printable
+from session_watchdog.util.text import printable
 
 URLS_VARIABLE = "SESSION_WATCHDOG_NOTIFY_URLS"
 DASHBOARD_VARIABLE = "SESSION_WATCHDOG_DASHBOARD_URL"

@@ -8,7 +8,14 @@ from agents_sdk.wire import PROTOCOL_VERSION, Json
 from session_watchdog.domain import events, records
 from session_watchdog.domain.records import BadRecord
 from session_watchdog.store.client import Namespace
-from session_watchdog.store.pages import NO_TOKEN, PAGE_MAX, Page, Skipped, operator_script
+from session_watchdog.store.pages import (
+    NO_TOKEN,
+    PAGE_MAX,
+    Page,
+    Skipped,
+    all_pages,
+    operator_script,
+)
 
 _INCIDENTS = operator_script("incidents")
 _EVENT = b"event:"
@@ -79,13 +86,8 @@ def _order(head: Json) -> tuple[bool, str, bool]:
     return head["type"] != "deadlock_detected", head["time"], head["type"] in events.FINAL_SUMMARIES
 
 
-async def incident_pages(namespace: Namespace) -> AsyncIterator[Page[Incident]]:
-    cursor = None
-    while True:
-        page = await incidents_page(namespace, cursor)
-        yield page
-        if (cursor := page.cursor) is None:
-            return
+def incident_pages(namespace: Namespace) -> AsyncIterator[Page[Incident]]:
+    return all_pages(lambda cursor: incidents_page(namespace, cursor))
 
 
 async def incidents_page(

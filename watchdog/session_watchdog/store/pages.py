@@ -1,5 +1,6 @@
 """What an operator's queries share. Each page is one short script, so none holds Redis up."""
 
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
@@ -28,3 +29,12 @@ class Page(Generic[_Item]):
     skipped: list[Skipped]
     cursor: bytes | None
     """Where the next page starts, or None after the last. It stays valid as records come and go."""
+
+
+async def all_pages(
+    read: Callable[[bytes | None], Awaitable[Page[_Item]]],
+) -> AsyncIterator[Page[_Item]]:
+    """`read` takes a cursor, or None for the first page."""
+    yield (page := await read(None))
+    while page.cursor is not None:
+        yield (page := await read(page.cursor))

@@ -1,6 +1,6 @@
 """Agents' requests for a person: listing them, reading one, and answering one."""
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -9,7 +9,14 @@ from agents_sdk.wire import PROTOCOL_VERSION, Json, checked_name
 from session_watchdog.domain import events, records
 from session_watchdog.domain.records import BadRecord, Holder, Run
 from session_watchdog.store.client import Namespace
-from session_watchdog.store.pages import NO_TOKEN, PAGE_MAX, Page, Skipped, operator_script
+from session_watchdog.store.pages import (
+    NO_TOKEN,
+    PAGE_MAX,
+    Page,
+    Skipped,
+    all_pages,
+    operator_script,
+)
 
 REASON_BYTES_MAX = 4_096
 
@@ -47,20 +54,13 @@ class Question:
         return f"was {self.state} by {self.by} at {self.answered_at}{why}"
 
     def as_json(self) -> Json:
-        run, holder = self.run, self.run.holder
         return {
             "requestId": self.id,
             "state": self.state,
             "key": self.key,
             "question": self.text,
             "details": self.details,
-            "sessionId": run.session_id,
-            "runId": run.id,
-            "service": holder.service,
-            "host": holder.host,
-            "pid": holder.pid,
-            "labels": run.labels,
-            "traceId": run.trace_id,
+            **self.run.identity(),
             "live": self.is_live,
             "askedAt": self.asked_at,
             "leftMs": self.left_ms,
@@ -111,36 +111,8 @@ def _time(raw: bytes | None) -> str | None:
         return None
 
 
-async def question_pages(
-    namespace: Namespace, *, settled: bool = False
-) -> AsyncIterator[Page[Question]]:
-    cursor = None
-    while True:
-        page = await questions_page(namespace, cursor, settled=settled)
-        yield page
-        if (cursor := page.cursor) is None:
-            return
-
-
-def left_by_run(questions: Iterable[Question]) -> dict[str, int]:
-    """For each run that waits for an answer, the milliseconds until its first request expires."""
-    found: dict[str, int] = {}
-    for each in questions:
-        if each.left_ms is not None:
-            found[each.run.id] = min(each.left_ms, found.get(each.run.id, each.left_ms))
-    return found
-
-
-def may_be_asking(run: Json) -> bool:
-    return bool(run["status"] == "WAITING" or run["phase"] == "BLOCKED_WAITING")
-
-
-def within_request(run: Json, left_ms: int | None) -> Json:
-    """A run as JSON, with no more time left than its request has. Its lease outlasts the request,
-    so that running out of time is an answer and not an abort."""
-    if left_ms is None or run["timeLeftMs"] is None or not may_be_asking(run):
-        return run
-    return run | {"timeLeftMs": min(left_ms, run["timeLeftMs"])}
+def question_pages(namespace: Namespace, *, settled: bool = False) -> AsyncIterator[Page[Question]]:
+    return all_pages(lambda cursor: questions_page(namespace, cursor, settled=settled))
 
 
 async def questions_page(

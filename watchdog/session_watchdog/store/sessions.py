@@ -8,10 +8,18 @@ from agents_sdk.wire import Json
 from session_watchdog.domain import records
 from session_watchdog.domain.records import BadRecord, Holder, Run
 from session_watchdog.store.client import Namespace
-from session_watchdog.store.pages import NO_TOKEN, PAGE_MAX, Page, Skipped, operator_script
+from session_watchdog.store.pages import (
+    NO_TOKEN,
+    PAGE_MAX,
+    Page,
+    Skipped,
+    all_pages,
+    operator_script,
+)
 
 STATUSES = ("BLOCKED", "TERMINATED", "WAITING", "BUSY", "IDLE")
 """The most urgent first."""
+RANKS = {status: rank for rank, status in enumerate(STATUSES)}
 
 _SESSIONS = operator_script("sessions")
 _SEPARATOR = b"\xff"
@@ -34,21 +42,15 @@ class LiveRun:
     """Its entry in the index of sessions."""
 
     def as_json(self) -> Json:
-        run, holder = self.run, self.run.holder
+        run = self.run
         return {
-            "sessionId": run.session_id,
-            "runId": run.id,
-            "service": holder.service,
-            "host": holder.host,
-            "pid": holder.pid,
+            **run.identity(),
             "status": self.status,
             "step": run.step,
             "phase": run.phase,
             "unmet": list(run.unmet),
-            "traceId": run.trace_id,
             "ageMs": self.age_ms,
             "timeLeftMs": self.time_left_ms,
-            "labels": run.labels,
             "parentSessionId": self.parent_session_id,
             "parentRunId": run.parent_run_id,
             "observe": run.observe,
@@ -65,18 +67,13 @@ class _Process(NamedTuple):
     incidents: dict[str, str]
 
 
-async def session_pages(
-    namespace: Namespace, *, session_id: str | None = None, prefix: str = ""
+def session_pages(
+    namespace: Namespace, *, session_id: str | None = None, prefix: str = "", most: int = PAGE_MAX
 ) -> AsyncIterator[Page[LiveRun]]:
     """Every live run, or those of one session, or those whose session id starts with `prefix`."""
     start = prefix.encode() if session_id is None else session_id.encode() + _SEPARATOR
     known: OpenIncidents = {}
-    cursor = None
-    while True:
-        page = await sessions_page(namespace, start, cursor, known)
-        yield page
-        if (cursor := page.cursor) is None:
-            return
+    return all_pages(lambda cursor: sessions_page(namespace, start, cursor, known, most))
 
 
 async def sessions_page(

@@ -23,6 +23,14 @@ def path_of(folder: Path, snapshot_id: str) -> Path:
     return folder / f"snapshot-{snapshot_id}.json"
 
 
+def file_ids(folder: Path, prefix: str, warn: Callable[[str], object]) -> set[str]:
+    try:
+        return {path.stem.partition("-")[2] for path in folder.glob(f"snapshot-{prefix}*.json")}
+    except OSError as error:
+        warn(f"{folder} cannot be read ({error.strerror}).")
+        return set()
+
+
 def read_file(folder: Path, snapshot_id: str, warn: Callable[[str], object]) -> Json | None:
     path = path_of(folder, snapshot_id)
     try:

@@ -1,13 +1,12 @@
 """An event as it is read back, from the log or from the broker."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any, get_args, get_origin
 
 from agents_sdk.wire import Json
-
-_T = TypeVar("_T")
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -53,50 +52,28 @@ class Event:
     """The JSON object, with any fields that this release does not know."""
 
 
+def _reader(hint: Any) -> Callable[[Any], Any]:
+    """Turns a JSON value into a field of this type. One of the wrong type counts as missing."""
+    if get_origin(hint) is tuple:
+        item = str if get_args(hint)[0] is str else dict
+        return lambda v: tuple(each for each in v if type(each) is item) if type(v) is list else ()
+    if get_origin(hint) is Mapping:
+        return lambda value: value if type(value) is dict else {}
+    kind, default = (get_args(hint)[0], None) if get_args(hint) else (hint, hint())
+    return lambda value: value if type(value) is kind else default
+
+
+# A field's name in JSON is its name in camel case, so a new field needs only its line in `Event`.
+_FIELDS = [
+    (each.name, re.sub("_(.)", lambda found: found[1].upper(), each.name), _reader(each.type))
+    for each in fields(Event)
+    if each.name not in ("time", "raw")
+]
+
+
 def typed(raw: Json) -> Event:
-    def get(name: str, kind: type[_T]) -> _T | None:
-        value = raw.get(name)
-        return value if type(value) is kind else None
-
-    def each(name: str, kind: type[_T]) -> tuple[_T, ...]:
-        return tuple(item for item in get(name, list) or () if type(item) is kind)
-
     try:
-        time = datetime.fromisoformat(get("time", str) or "")
-    except ValueError:
+        time = datetime.fromisoformat(raw.get("time", ""))
+    except (TypeError, ValueError):
         time = None
-    return Event(
-        id=raw["id"],
-        epoch=raw["epoch"],
-        seq=raw["seq"],
-        type=raw["type"],
-        time=time,
-        summary=get("summary", str) or "",
-        suggested_action=get("suggestedAction", str),
-        incident_id=get("incidentId", str),
-        session_id=get("sessionId", str),
-        run_id=get("runId", str),
-        service=get("service", str),
-        host=get("host", str),
-        pid=get("pid", int),
-        labels=get("labels", dict) or {},
-        phase=get("phase", str),
-        unmet=each("unmet", str),
-        trace_id=get("traceId", str),
-        reason=get("reason", str),
-        stagnant_step=get("stagnantStep", str),
-        inactive_duration_ms=get("inactiveDurationMs", int),
-        stuck_at=get("stuckAt", str),
-        stuck_file=get("stuckFile", str),
-        cycle=each("cycle", str),
-        request_id=get("requestId", str),
-        approved=get("approved", bool),
-        answered_by=get("answeredBy", str),
-        snapshot_path=get("snapshotPath", str),
-        block_exited=get("blockExited", bool),
-        leaked_threads=each("leakedThreads", dict),
-        stray_tasks=each("strayTasks", dict),
-        left_running=each("leftRunning", dict),
-        not_stopped=each("notStopped", dict),
-        raw=raw,
-    )
+    return Event(time=time, raw=raw, **{name: read(raw.get(key)) for name, key, read in _FIELDS})

@@ -18,6 +18,7 @@ from session_watchdog.subscriber.event import Event, typed
 from session_watchdog.subscriber.feed import Feed
 from session_watchdog.subscriber.position import Place
 from session_watchdog.subscriber.replay import Replay
+from session_watchdog.util.tasks import cancel_all
 
 SEQ_MAX = 1 << 53
 _EVENTS_A_TURN_MAX = 100
@@ -142,9 +143,7 @@ class Subscription:
 
     async def _release(self) -> None:
         self._feed.close()
-        # Repeated, because Python 3.11's `wait_for` can swallow a cancellation.
-        while running := [task for task in self._tasks if task.cancel()]:
-            await asyncio.wait(running, timeout=0.1)
+        await cancel_all(self._tasks)
         self._feed.close()
         if self._replay:
             await self._replay.close()

@@ -3,7 +3,7 @@
 import math
 import re
 
-from session_watchdog.util.terminal import printable
+from session_watchdog.util.text import printable
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _PART = r"([0-9]+(?:\.[0-9]*)?|\.[0-9]+) *(ms|s|m|h|d) *"

@@ -16,7 +16,7 @@ import structlog
 from structlog.typing import EventDict
 
 from agents_sdk.wire.address import without_password
-from session_watchdog.util.terminal import printable
+from session_watchdog.util.text import printable
 
 BACKLOG_LINES_MAX = 50_000
 _LINES_A_WRITE_MAX = 500

@@ -15,7 +15,8 @@ import structlog
 from session_watchdog.config.keys import SETTINGS
 from session_watchdog.config.settings import Settings, state_folder
 from session_watchdog.config.values import LOOPBACK, HttpAddress
-from session_watchdog.util.terminal import printable
+from session_watchdog.embedded.passwords import write_private
+from session_watchdog.util.text import printable
 from session_watchdog.web.access import STRONG_CHARACTERS_MIN
 
 USUAL_PORT = 7379
@@ -89,9 +90,7 @@ def _listen_beside(redis_port: int) -> socket.socket:
 def _keep(token: str, path: Path) -> None:
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        path.unlink(missing_ok=True)
-        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
-            file.write(f"{token}\n")
+        write_private(path, f"{token}\n")
     except OSError as error:
         raise CannotServe(
             f"The dashboard's token cannot be kept in {printable(path.parent)} ({error.strerror})."

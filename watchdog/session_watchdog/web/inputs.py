@@ -7,7 +7,9 @@ from typing import NamedTuple
 from aiohttp import web
 
 from agents_sdk.wire import Json, checked_name
+from session_watchdog.control.filters import Filter
 from session_watchdog.domain import records
+from session_watchdog.store.sessions import STATUSES
 
 BODY_BYTES_MAX = 32 * 1024
 BODY_SECONDS_MAX = 10
@@ -51,24 +53,31 @@ def window(request: web.Request, rows: int = 100, rows_max: int = ROWS_MAX) -> W
     return Window(offset, offset + number(request, "limit", rows, rows_max))
 
 
-def any_of(request: web.Request, name: str) -> set[str]:
-    """The values of a filter. With none, it matches anything."""
+def filter_of(request: web.Request) -> Filter:
+    """Each route first refuses the filters that it does not have, with `only`."""
+    words = " ".join(request.query.getall("q", ())).casefold().split()
+    if len(words) > WORDS_MAX:
+        raise Refusal(400, f"The search has {len(words)} words. Give {WORDS_MAX} at most.")
+    return Filter(
+        services=_values(request, "service"),
+        reasons=_values(request, "reason"),
+        statuses=_choices(request, "status", STATUSES),
+        states=_choices(request, "state", ("open", "closed")),
+        places=_values(request, "place"),
+        words=words,
+    )
+
+
+def _values(request: web.Request, name: str) -> set[str]:
     return set(request.query.getall(name, ())) - {""}
 
 
-def choices(request: web.Request, name: str, known: Collection[str]) -> set[str]:
+def _choices(request: web.Request, name: str, known: Collection[str]) -> set[str]:
     by_lower = {each.lower(): each for each in known}
-    for given in (wanted := any_of(request, name)):
+    for given in (wanted := _values(request, name)):
         if given.lower() not in by_lower:
             raise Refusal(400, f"`{name}` is {given!r}. Use one of: {', '.join(known)}.")
     return {by_lower[each.lower()] for each in wanted}
-
-
-def words(request: web.Request) -> list[str]:
-    found = " ".join(request.query.getall("q", ())).casefold().split()
-    if len(found) > WORDS_MAX:
-        raise Refusal(400, f"The search has {len(found)} words. Give {WORDS_MAX} at most.")
-    return found
 
 
 def session_id(given: str) -> str:

@@ -7,6 +7,7 @@ import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
+from session_watchdog.control.problems import NotFound, OutcomeUnknown
 from session_watchdog.domain.records import BadRecord
 from session_watchdog.store.client import REDIS_ERRORS, explain
 from session_watchdog.web.access import Access, TooManyGuesses
@@ -54,6 +55,10 @@ def errors_as_json() -> Middleware:
             return await handler(request)
         except Refusal as error:
             status, message = error.status, str(error)
+        except NotFound as error:
+            status, message = 404, str(error)
+        except OutcomeUnknown as error:
+            status, message = 503, f"{error} {explain(request.app[SITE].redis, error.cause)}"
         except TooManyGuesses as error:
             status, message = 429, str(error)
         except web.HTTPRequestEntityTooLarge:

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import structlog
@@ -10,10 +9,9 @@ from aiohttp import web
 
 from agents_sdk.wire import Json
 from agents_sdk.wire.address import RedisAddress
-from session_watchdog.domain import places, records
+from session_watchdog.control.incidents import find_snapshot
+from session_watchdog.domain import places
 from session_watchdog.store.client import Namespace, make_client
-from session_watchdog.store.snapshot_folder import read_file
-from session_watchdog.store.snapshots import read_snapshot
 from session_watchdog.web.indexes.incidents import IncidentIndex
 from session_watchdog.web.indexes.questions import QuestionIndex
 from session_watchdog.web.indexes.sessions import SessionIndex
@@ -34,14 +32,7 @@ class Watched:
         self._lines: dict[str, Json | None] = {}
 
     async def snapshot(self, id: str) -> Json | None:
-        """From Redis, or once it has left there, from its file."""
-        with suppress(records.BadRecord):
-            if found := await read_snapshot(self.namespace, id):
-                return found
-        return await self.snapshot_file(id)
-
-    async def snapshot_file(self, id: str) -> Json | None:
-        return await asyncio.to_thread(read_file, self._snapshot_dir, id, lambda _: None)
+        return await find_snapshot(self.namespace, self._snapshot_dir, id)
 
     async def stuck_line(self, ids: Sequence[str]) -> Json | None:
         """From the first of these incidents that has a snapshot. The very latest may not, yet."""

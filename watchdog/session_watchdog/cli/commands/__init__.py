@@ -1,1 +1,4 @@
-"""One module for each command. It parses the arguments, calls `control`, and picks a view."""
+"""The commands. Each parses its arguments, calls `control`, and prints JSON or a view.
+
+Several import their view late: loading rich takes longer than the query, and JSON does not need it.
+"""

@@ -3,20 +3,18 @@
 import functools
 from collections.abc import Callable
 from contextlib import ExitStack
-from datetime import datetime
 from typing import Any
 
 import click
 
 from agents_sdk import wire
 from agents_sdk.workflow import Checkpoint, CheckpointError, Checkpoints
-from agents_sdk.workflow._checkpoints import LISTED_DEFAULT
-from agents_sdk.workflow._location import URL_VARIABLE
 from session_watchdog.cli import common
 from session_watchdog.cli.filters import Names, any_of, either
 from session_watchdog.cli.options import DURATION, BadSettings, with_settings
 from session_watchdog.config.settings import Settings
-from session_watchdog.util.terminal import printable
+from session_watchdog.domain.events import timestamp
+from session_watchdog.util.text import count, printable
 
 
 @click.group()
@@ -31,7 +29,8 @@ def _with_store(command: Callable[..., None]) -> Callable[..., None]:
         "--checkpoints",
         "url",
         metavar="URL",
-        help=f"The agents' store.  [env: {URL_VARIABLE}; default: SQLite, in the state folder]",
+        help="The agents' store."
+        "  [env: SESSION_WATCHDOG_CHECKPOINTS_URL; default: SQLite, in the state folder]",
     )
     @any_of("service", "NAME", "Only this service.")
     @with_settings
@@ -61,7 +60,7 @@ def _with_store(command: Callable[..., None]) -> Callable[..., None]:
     "--limit",
     type=click.IntRange(min=1),
     metavar="N",
-    default=LISTED_DEFAULT,
+    default=1000,
     show_default=True,
     help="Only the latest N.",
 )
@@ -76,7 +75,9 @@ def list_(
     if as_json:
         common.echo_array([_as_json(each) for each in found[-limit:]])
     elif found:
-        _print_table(found[-limit:])
+        from session_watchdog.cli.views.tables import print_checkpoints
+
+        print_checkpoints(found[-limit:])
     else:
         whose = "" if session is None else f" of session {session!r}"
         click.echo(f"No checkpoints{printable(whose)} for {where}.")
@@ -90,10 +91,10 @@ def list_(
 @_with_store
 def forget(stores: list[Checkpoints], where: str, session: str, key: str | None) -> None:
     """Remove the stages of SESSION, or only KEY, so that the next run does them again."""
-    if not (count := sum(each.forget(session, key) for each in stores)):
+    if not (number := sum(each.forget(session, key) for each in stores)):
         which = "checkpoints" if key is None else f"stage {key!r}"
         raise click.ClickException(printable(f"Session {session!r} has no {which} for {where}."))
-    click.echo(printable(f"Forgot {_counted(count, 'stage')} of session {session!r}."))
+    click.echo(printable(f"Forgot {count(number, 'stage')} of session {session!r}."))
 
 
 @checkpoints.command()
@@ -101,16 +102,8 @@ def forget(stores: list[Checkpoints], where: str, session: str, key: str | None)
 @_with_store
 def prune(stores: list[Checkpoints], where: str, older_than: float) -> None:
     """Forget every session that no run has used for a time."""
-    count = sum(each.prune(older_than) for each in stores)
-    click.echo(f"Pruned {_counted(count, 'session')} for {where}.")
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
-
-
-def _utc(time: datetime, precision: str) -> str:
-    return time.isoformat(timespec=precision).replace("+00:00", "Z")
+    number = sum(each.prune(older_than) for each in stores)
+    click.echo(f"Pruned {count(number, 'session')} for {where}.")
 
 
 def _as_json(stage: Checkpoint) -> wire.Json:
@@ -121,21 +114,5 @@ def _as_json(stage: Checkpoint) -> wire.Json:
         "done": stage.done,
         "attempts": stage.attempts,
         "idempotencyKey": stage.idempotency_key,
-        "updatedAt": _utc(stage.updated_at, "milliseconds"),
+        "updatedAt": timestamp(stage.updated_at),
     }
-
-
-def _print_table(stages: list[Checkpoint]) -> None:
-    # Loading rich takes longer than the query, and JSON has no use for it.
-    from session_watchdog.cli.views.layout import Lines, display, text
-
-    heads = "SERVICE", "SESSION", "STAGE", "STATE", "ATTEMPTS", "UPDATED"
-    rows = [[text((head, "bold")) for head in heads]]
-    for each in stages:
-        state = ("done", "green") if each.done else ("unfinished", "yellow")
-        names = each.service, each.session_id, each.key
-        numbers = str(each.attempts), _utc(each.updated_at, "seconds")
-        rows.append([*map(text, names), text(state), *map(text, numbers)])
-    lines = Lines()
-    lines.table(rows)
-    display(lines)

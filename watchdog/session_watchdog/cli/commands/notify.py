@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from session_watchdog.cli.filters import Labels, Names, filter_options, matches
+from session_watchdog.cli.filters import with_filter
 from session_watchdog.cli.options import DURATION, BadSettings, with_settings
 from session_watchdog.config.settings import Settings, state_folder
+from session_watchdog.control.filters import Filter
 from session_watchdog.notify.message import Composer, Message
 from session_watchdog.notify.state_file import StateError, StateFile
 from session_watchdog.notify.urls import (
@@ -25,7 +26,7 @@ from session_watchdog.notify.urls import (
 )
 from session_watchdog.subscriber.event import Event
 from session_watchdog.util import logs
-from session_watchdog.util.terminal import printable
+from session_watchdog.util.text import printable
 
 if TYPE_CHECKING:
     from session_watchdog.notify.target import Target
@@ -67,7 +68,7 @@ def _pause(ctx: click.Context, param: click.Parameter, seconds: float) -> float:
     help="The least time between two messages to one target.",
 )
 @click.option("--warnings", is_flag=True, help="Forward stall warnings too.")
-@filter_options
+@with_filter
 @click.option(
     "--state",
     type=click.Path(path_type=Path),
@@ -84,9 +85,7 @@ def notify(
     group_wait: float,
     group_interval: float,
     warnings: bool,
-    labels: Labels,
-    services: Names,
-    sessions: Names,
+    wanted: Filter,
     state: Path | None,
     test: bool,
 ) -> None:
@@ -107,9 +106,9 @@ def notify(
     from session_watchdog.notify.target import BadTarget, Target, silence_libraries
 
     def is_wanted(event: Event) -> bool:
-        facts = {"service": event.service, "session": event.session_id, "labels": event.labels}
+        facts = {"service": event.service, "sessionId": event.session_id, "labels": event.labels}
         is_kept = warnings or event.type != "stall_warning"
-        return is_kept and matches(facts, labels, service=services, session=sessions)
+        return is_kept and bool(wanted.select([facts]))
 
     with logs.to_standard_error():
         silence_libraries()
@@ -119,7 +118,7 @@ def notify(
             targets = [Target(number, url) for number, url in enumerate(given, start=1)]
             if test:
                 return asyncio.run(_try(targets, composer))
-            path = state or _default_state(settings, services, sessions, labels)
+            path = state or _default_state(settings, wanted)
             with StateFile(path) as file:
                 pace = Pace(group_wait, group_interval)
                 asyncio.run(Forwarder(settings, targets, file, composer, pace, is_wanted).run())
@@ -127,11 +126,12 @@ def notify(
             raise BadSettings(printable(error)) from None
 
 
-def _default_state(settings: Settings, services: Names, sessions: Names, labels: Labels) -> Path:
+def _default_state(settings: Settings, wanted: Filter) -> Path:
     """Each selection of alerts has its own, so that one `notify` a team needs no flag."""
     # Existing files are named after this form, in which one value stands without a list.
-    names = [sorted(each) if each[1:] else next(iter(each), None) for each in (services, sessions)]
-    pairs = sorted((name, value) for name, values in labels.items() for value in values)
+    chosen = sorted(wanted.services), sorted(wanted.sessions)
+    names = [each if each[1:] else next(iter(each), None) for each in chosen]
+    pairs = sorted((name, value) for name, values in wanted.labels.items() for value in values)
     selection = json.dumps([str(settings.mqtt), settings.namespace, *names, pairs]).encode()
     return state_folder() / "notify" / f"{hashlib.sha256(selection).hexdigest()[:16]}.json"
 

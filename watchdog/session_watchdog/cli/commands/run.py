@@ -16,7 +16,7 @@ from session_watchdog.cli.options import DURATION, with_settings
 from session_watchdog.config.settings import Settings
 from session_watchdog.supervisor.signals import exit_like
 from session_watchdog.supervisor.supervise import CannotStart, Plan, supervise
-from session_watchdog.util.terminal import printable
+from session_watchdog.util.text import printable
 
 FAILED, NOT_EXECUTABLE, NOT_FOUND = 125, 126, 127
 _SAY_SECONDS_MAX = 0.2

@@ -24,7 +24,7 @@ from session_watchdog.embedded import (
     wanted_redis,
 )
 from session_watchdog.util import logs
-from session_watchdog.util.terminal import printable
+from session_watchdog.util.text import printable
 
 _ALLOCATIONS_A_COLLECTION = 20_000
 _SERVER_CHECK_SECONDS = 0.2

@@ -15,7 +15,7 @@ from session_watchdog.cli.views.event_line import event_line
 from session_watchdog.config.settings import Settings
 from session_watchdog.mqtt.problems import BrokerError
 from session_watchdog.subscriber.subscription import SEQ_MAX, Subscription
-from session_watchdog.util.terminal import printable
+from session_watchdog.util.text import printable
 
 _READER_CHECK_SECONDS = 0.5
 

@@ -5,7 +5,7 @@ from datetime import datetime
 from rich.text import Text
 
 from agents_sdk.wire import Json
-from session_watchdog.util.terminal import printable
+from session_watchdog.util.text import printable
 
 _STYLES = {
     "deadlock_detected": "bold red",

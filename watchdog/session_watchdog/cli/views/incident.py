@@ -1,9 +1,12 @@
 """An incident for a person to read: what happened, to whom, and when."""
 
 from datetime import datetime
+from pathlib import Path
 
 from agents_sdk.wire import Json
-from session_watchdog.cli.views.layout import Lines, pairs, shown, span, text
+from session_watchdog.cli.views.layout import Lines, display, pairs, shown, span, text
+from session_watchdog.cli.views.snapshot import render_snapshot
+from session_watchdog.control.incidents import Detail
 from session_watchdog.domain.places import objects
 from session_watchdog.store.incidents import Incident
 
@@ -15,6 +18,45 @@ _OUTCOMES = {
 }
 
 
+def print_detail(found: Detail, folder: Path, unfold: bool) -> None:
+    incident, snapshot = found.incident, found.snapshot
+    lines = _incident_heading(incident) if incident else _snapshot_heading(found.id, snapshot or {})
+    if snapshot is not None:
+        lines.extend(render_snapshot(snapshot, unfold=unfold))
+    elif incident is not None:
+        if stuck_at := incident.base["stuckAt"]:
+            lines.heading(("Stuck at ", "bold"), (stuck_at, "bold red"))
+        lines.heading((_why_no_snapshot(incident, folder), "yellow"))
+    if incident is not None:
+        lines.extend(_timeline(incident))
+    display(lines)
+
+
+def _why_no_snapshot(incident: Incident, folder: Path) -> str:
+    if incident.event("snapshot_exported"):
+        return (
+            f"Its snapshot is no longer in Redis, and not in {folder}. Run this on the daemon's"
+            " host, with the daemon's --snapshot-dir."
+        )
+    if incident.base["reason"] == "process_silent":
+        return (
+            "There is no snapshot: a silent process cannot take one. Under"
+            " `session-watchdog run`, its stacks are taken from outside."
+        )
+    return "There is no snapshot." if incident.outcome else "No snapshot has arrived yet."
+
+
+def print_snapshots(results: list[Json], unfold: bool) -> None:
+    lines = Lines()
+    for each in results:
+        if each["snapshot"] is not None:
+            lines.extend(_snapshot_heading(each["snapshotId"], each["snapshot"]))
+            lines.extend(render_snapshot(each["snapshot"], unfold=unfold))
+        if each["snapshotPath"]:
+            lines.heading(("Saved on the daemon's host as ", "dim"), str(each["snapshotPath"]))
+    display(lines)
+
+
 def outcome_of(incident: Json) -> tuple[str, str]:
     """A word for how it stands, and its colour."""
     if outcome := incident["outcome"]:
@@ -22,7 +64,7 @@ def outcome_of(incident: Json) -> tuple[str, str]:
     return ("abort failed", "red") if incident["abortFailed"] else ("open", "yellow")
 
 
-def incident_heading(incident: Incident) -> Lines:
+def _incident_heading(incident: Incident) -> Lines:
     facts, lines = incident.as_json(), Lines()
     word, colour = outcome_of(facts)
     lines.add(
@@ -39,7 +81,7 @@ def incident_heading(incident: Incident) -> Lines:
     return lines
 
 
-def snapshot_heading(id: str, snapshot: Json) -> Lines:
+def _snapshot_heading(id: str, snapshot: Json) -> Lines:
     lines = Lines()
     lines.add((f"Snapshot {id}  ", "bold"), shown(snapshot.get("reason")))
     lines.add(
@@ -68,7 +110,7 @@ def _identity(facts: Json) -> Lines:
     return lines
 
 
-def render_timeline(incident: Incident) -> Lines:
+def _timeline(incident: Incident) -> Lines:
     lines = Lines()
     lines.add(("Timeline", "bold"), (f" from {incident.time}", "dim"))
     events = incident.timeline

@@ -9,8 +9,8 @@ import click
 from agents_sdk.wire import Json
 from session_watchdog.cli.views.incident import outcome_of
 from session_watchdog.cli.views.layout import GAP, shown, span
-from session_watchdog.cli.views.stack import count
 from session_watchdog.domain.places import Place, place_of, short_names
+from session_watchdog.util.text import count
 
 _GROUPS_MAX = 20
 _ROWS_A_GROUP_MAX = 3

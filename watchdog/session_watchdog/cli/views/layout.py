@@ -9,7 +9,7 @@ from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.text import Text
 
-from session_watchdog.util.terminal import printable
+from session_watchdog.util.text import printable
 
 GAP = 2
 _UNWRAPPED = 1 << 24
@@ -108,3 +108,9 @@ def terminal_width() -> int | None:
 
 def display(renderable: RenderableType) -> None:
     Console(width=terminal_width() or _UNWRAPPED).print(renderable)
+
+
+def print_table(rows: Iterable[Iterable[Part]], *headings: str) -> None:
+    lines, top = Lines(), [[text((name, "bold")) for name in headings]] if headings else []
+    lines.table(top + [[text(cell) for cell in row] for row in rows])
+    display(lines)

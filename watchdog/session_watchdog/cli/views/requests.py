@@ -3,32 +3,34 @@
 import json
 
 from agents_sdk.wire import Json
-from session_watchdog.cli.views.layout import Lines, display, pairs, shown, span, text
+from session_watchdog.cli.views.layout import (
+    Lines,
+    Part,
+    display,
+    pairs,
+    print_table,
+    shown,
+    span,
+    text,
+)
 from session_watchdog.store.questions import Question
+from session_watchdog.util.text import cut
 
 _QUESTION_CHARACTERS_LISTED = 120
 _COLOURS = {"pending": "yellow", "approved": "green", "denied": "red", "expired": "dim"}
 
 
 def print_requests(items: list[Json]) -> None:
-    names = "REQUEST", "STATE", "LEFT", "SESSION", "SERVICE", "QUESTION"
-    rows = [[text((name, "bold")) for name in names]]
+    rows: list[list[Part]] = []
     for item in items:
-        state, question = item["state"], " ".join(item["question"].split())
-        if len(question) > _QUESTION_CHARACTERS_LISTED:
-            question = question[: _QUESTION_CHARACTERS_LISTED - 1] + "…"
+        state, question = (
+            item["state"],
+            cut(" ".join(item["question"].split()), _QUESTION_CHARACTERS_LISTED),
+        )
         away = " (not running)" if state == "pending" and not item["live"] else ""
         cells = span(item["leftMs"]), shown(item["sessionId"]), shown(item["service"]), question
-        rows.append(
-            [
-                text(item["requestId"]),
-                text((state + away, _COLOURS.get(state, ""))),
-                *map(text, cells),
-            ]
-        )
-    lines = Lines()
-    lines.table(rows)
-    display(lines)
+        rows.append([item["requestId"], (state + away, _COLOURS.get(state, "")), *cells])
+    print_table(rows, "REQUEST", "STATE", "LEFT", "SESSION", "SERVICE", "QUESTION")
 
 
 def print_request(question: Question) -> None:

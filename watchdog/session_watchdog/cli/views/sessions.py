@@ -7,7 +7,7 @@ from rich.cells import cell_len, set_cell_size
 
 from agents_sdk.wire import Json
 from session_watchdog.cli.views.layout import GAP, pairs, shown, span, terminal_width
-from session_watchdog.store.sessions import STATUSES
+from session_watchdog.store.sessions import RANKS
 
 _ROWS_MAX = 200
 # A longer cell pushes the rest of its own row along, rather than widening every row.
@@ -17,7 +17,6 @@ _SHOWN_IF_USED = "PHASE", "UNMET", "PARENT", "LABELS"
 _CUT_FIRST = "LABELS", "PARENT", "UNMET", "STEP", "HOST", "SERVICE"
 _DROPPED_FIRST = "RUN", "LABELS", "PARENT", "HOST", "PID", "SERVICE", "UNMET", "PHASE"
 _COLOURS = {"BLOCKED": "red", "TERMINATED": "magenta", "WAITING": "yellow", "BUSY": "green"}
-_RANKS = {status: rank for rank, status in enumerate(STATUSES)}
 
 Row = dict[str, str]
 
@@ -25,7 +24,7 @@ Row = dict[str, str]
 def print_sessions(runs: list[Json], unfold: bool) -> None:
     """On a terminal it is made to fit. In a pipe nothing is left out, so `grep` misses nothing."""
     width = None if unfold else terminal_width()
-    runs = sorted(runs, key=lambda run: (_RANKS.get(run["status"], 0), -(run["ageMs"] or 0)))
+    runs = sorted(runs, key=lambda run: (RANKS.get(run["status"], 0), -(run["ageMs"] or 0)))
     rows = [_row(run) for run in (runs if width is None else runs[:_ROWS_MAX])]
     names = [
         name

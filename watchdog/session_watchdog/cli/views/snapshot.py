@@ -5,8 +5,9 @@ from collections.abc import Callable
 
 from agents_sdk.wire import SNAPSHOT_VERSION, Json
 from session_watchdog.cli.views.layout import Lines, Part, shown, span, text
-from session_watchdog.cli.views.stack import add_stack, count
+from session_watchdog.cli.views.stack import add_stack
 from session_watchdog.domain.places import objects, stalled_step, stuck_code
+from session_watchdog.util.text import count
 
 _STACKS_MAX = 8
 _ROWS_MAX = 10

@@ -2,18 +2,13 @@
 
 import itertools
 import re
-from typing import Any
 
 from agents_sdk.wire import Json
 from session_watchdog.cli.views.layout import Lines, shown
 from session_watchdog.domain.places import innermost_users
+from session_watchdog.util.text import count
 
 _LIBRARY_ROOT = re.compile(r".*/(?:site-packages|dist-packages|python\d\.\d+t?|(?=agents_sdk/))/?")
-
-
-def count(number: Any, noun: str) -> str:
-    plural = "es" if noun.endswith("s") else "s"
-    return f"{number} {noun}{'' if number == 1 else plural}"
 
 
 def place(frame: Json, in_full: bool = False) -> str:

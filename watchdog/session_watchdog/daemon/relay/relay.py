@@ -15,6 +15,7 @@ from session_watchdog.mqtt import status
 from session_watchdog.mqtt.address import BrokerAddress
 from session_watchdog.mqtt.connection import Backoff, Connection, client_name, connect
 from session_watchdog.mqtt.problems import BrokerError
+from session_watchdog.util.tasks import cancel_all
 
 _STOP_SECONDS = 0.5
 
@@ -67,7 +68,7 @@ class Relay:
                     self.problem = str(error)
                     await backoff.pause(time.monotonic() - connected_at if connected_at else 0)
         finally:
-            await self._end_backlog()
+            await cancel_all(self._backlog_tasks)
 
     def _speaks(self) -> bool:
         """A daemon that cannot ask Redis who leads says that much. A standby has no connection."""
@@ -102,14 +103,9 @@ class Relay:
         scanner = self._scanner
         if scanner.leadership.term is (self._backlog and self._backlog.term):
             return
-        await self._end_backlog()
+        await cancel_all(self._backlog_tasks)
         term = scanner.leadership.term
         self._backlog = backlog = Backlog(scanner, term) if term else None
         if backlog:
             work = backlog.keep_reading(), backlog.keep_marking()
             self._backlog_tasks = [group.create_task(each) for each in work]
-
-    async def _end_backlog(self) -> None:
-        # Repeated, because Python 3.11's `wait_for` can swallow a cancellation.
-        while running := [task for task in self._backlog_tasks if task.cancel()]:
-            await asyncio.wait(running, timeout=ROUND_SECONDS)

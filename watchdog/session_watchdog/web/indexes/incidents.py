@@ -38,6 +38,10 @@ class Row(NamedTuple):
     run_id: str
     text: str
 
+    @property
+    def state(self) -> str:
+        return "open" if self.is_open else "closed"
+
 
 class IncidentIndex(Index[str, Row]):
     is_incremental = True
@@ -105,10 +109,6 @@ class IncidentIndex(Index[str, Row]):
                 facts["runId"] or "",
                 searched_text(facts, *_SEARCHED),
             )
-
-    def _forget(self, ids: Iterable[str]) -> None:
-        for id in ids:
-            self.rows.pop(id, None)
 
 
 def milliseconds(timestamp: str) -> int:

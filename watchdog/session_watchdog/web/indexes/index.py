@@ -68,6 +68,10 @@ class Index(ABC, Generic[_Key, _Row]):
             began_at = time.monotonic()
         self._began_at, self._took = began_at, time.monotonic() - began_at
 
+    def _forget(self, keys: Iterable[_Key]) -> None:
+        for key in keys:
+            self.rows.pop(key, None)
+
     def as_json(self) -> Json:
         is_complete = self._began_at > -math.inf
         return {
@@ -81,11 +85,3 @@ def searched_text(item: Json, *names: str) -> str:
     labels = (f"{name}={value}" for name, value in item["labels"].items())
     values = (str(item[name]) for name in names if item[name] is not None)
     return "\n".join([*values, *labels])[:SEARCHED_CHARACTERS_MAX].casefold()
-
-
-def holding(rows: Iterable[_Row], words: list[str]) -> list[_Row]:
-    """Each row's `text` is from `searched_text`."""
-    found = list(rows)
-    for word in words:
-        found = [row for row in found if word in row.text]  # type: ignore[attr-defined]
-    return found

@@ -3,8 +3,9 @@
 import math
 import time
 
+from session_watchdog.control.lists import time_to_answer
 from session_watchdog.store.client import Namespace
-from session_watchdog.store.questions import left_by_run, question_pages
+from session_watchdog.store.questions import question_pages
 from session_watchdog.web.indexes.index import Index
 
 
@@ -23,7 +24,7 @@ class QuestionIndex(Index[str, None]):
         async for page in question_pages(self.namespace):
             ids += [each.id for each in page.items if each.state == "pending"]
             unreadable += len(page.skipped)
-            for run_id, left_ms in left_by_run(page.items).items():
+            for run_id, left_ms in time_to_answer(q.as_json() for q in page.items).items():
                 due_at[run_id] = min(
                     time.monotonic() + left_ms / 1000, due_at.get(run_id, math.inf)
                 )

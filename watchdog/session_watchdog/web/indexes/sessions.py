@@ -6,15 +6,15 @@ from sys import intern
 from typing import NamedTuple
 
 from session_watchdog.store.sessions import (
-    STATUSES,
+    RANKS,
     LiveRun,
     OpenIncidents,
     read_runs,
+    session_pages,
     sessions_page,
 )
 from session_watchdog.web.indexes.index import PAGE_ROWS, Index, searched_text
 
-_RANKS = {status: rank for rank, status in enumerate(STATUSES)}
 _SEARCHED = "sessionId", "runId", "service", "host", "pid", "phase", "step", "stuckAt", "traceId"
 
 
@@ -31,15 +31,11 @@ class Row(NamedTuple):
 
 class SessionIndex(Index[bytes, Row]):
     async def sweep(self) -> None:
-        known: OpenIncidents = {}
-        unseen, cursor, unreadable = set(self.rows), None, 0
-        while True:
-            page = await sessions_page(self.namespace, b"", cursor, known, PAGE_ROWS)
+        unseen, unreadable = set(self.rows), 0
+        async for page in session_pages(self.namespace, most=PAGE_ROWS):
             self._note(page.items)
             unseen.difference_update(each.entry for each in page.items)
             unreadable += len(page.skipped)
-            if (cursor := page.cursor) is None:
-                break
         self._forget(unseen)
         self.unreadable = unreadable
         # Every request sorts the rows, which is quick if they are nearly in order.
@@ -66,14 +62,10 @@ class SessionIndex(Index[bytes, Row]):
             # An age is only as exact as a beat, so reading it anew would shuffle the rows.
             before = self.rows.get(run.entry)
             self.rows[run.entry] = Row(
-                _RANKS.get(run.status, 0),
+                RANKS.get(run.status, 0),
                 before.opened_at if before else now - (run.age_ms or 0) / 1000,
                 run.entry,
                 intern(run.status),
                 intern(run.run.holder.service or ""),
                 searched_text(run.as_json(), *_SEARCHED),
             )
-
-    def _forget(self, entries: Iterable[bytes]) -> None:
-        for entry in entries:
-            self.rows.pop(entry, None)

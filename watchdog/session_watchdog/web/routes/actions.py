@@ -3,8 +3,6 @@
 from aiohttp import web
 
 from session_watchdog.control import orders
-from session_watchdog.control.outcomes import carry_out
-from session_watchdog.store.client import REDIS_ERRORS, explain
 from session_watchdog.store.orders import Action
 from session_watchdog.web import inputs
 from session_watchdog.web.routes.replies import reply
@@ -28,24 +26,11 @@ async def carry(request: web.Request) -> web.Response:
     here.log_action(
         request, f"{action}_requested", session=session, run=", ".join(sorted(runs)) or None
     )
-    wanted, _ = await orders.requests_for(here.namespace, action, session, runs, key)
-    if not wanted:
-        raise inputs.Refusal(404, orders.none_live(here.namespace, session, runs))
-    try:
-        outcomes = await carry_out(here.namespace, wanted, timeout, site.stopping)
-    except REDIS_ERRORS as error:
-        unknown = f"The outcome is unknown: the agent may still get the {action} request."
-        raise inputs.Refusal(503, f"{unknown} {explain(site.redis, error)}") from None
-    results = [
-        orders.abort_result(each)
-        if action == "abort"
-        else await orders.snapshot_result(here.namespace, each, lambda _: None)
-        for each in outcomes
-    ]
+    wanted = await orders.prepare(here.namespace, action, session, runs, key=key)
+    results = await orders.execute(here.namespace, wanted, timeout, site.stopping)
     for each in results:
         facts = {"session": session, "run": each["runId"], "result": each["result"]}
         here.log_action(request, f"{action}_finished", **facts)
-    is_done = all(each["result"] in ("aborted", "taken") for each in results)
     response = reply({"results": results})
-    response.set_status(200 if is_done else 409)
+    response.set_status(200 if all(map(orders.succeeded, results)) else 409)
     return response

@@ -2,16 +2,16 @@
 
 import heapq
 import time
+from operator import attrgetter
 
 from aiohttp import web
 
+from session_watchdog.control.incidents import Detail
 from session_watchdog.domain.places import place_of, stalled_step, stuck_code
-from session_watchdog.store.client import REDIS_ERRORS
 from session_watchdog.store.incidents import Incident, read_incident
 from session_watchdog.store.sessions import entry_of, read_runs
 from session_watchdog.web import inputs
 from session_watchdog.web.indexes.incidents import Row, milliseconds
-from session_watchdog.web.indexes.index import holding
 from session_watchdog.web.routes.replies import reply
 from session_watchdog.web.state import watched
 
@@ -21,21 +21,15 @@ _STANDSTILLS = "no_progress", "process_silent", "loop_blocked", "wait_cycle"
 
 async def matching(request: web.Request) -> list[Row]:
     inputs.only(request, *FILTERS)
-    index, words = watched(request).incidents, inputs.words(request)
-    states = inputs.choices(request, "state", ("open", "closed"))
+    index, wanted = watched(request).incidents, inputs.filter_of(request)
     seconds = inputs.number(request, "since", 0)
     await index.refresh()
     # The index may answer from memory, and an outage must not look like calm.
     await index.namespace.client.exists(index.namespace.keys.meta)
-    rows = holding(index.rows.values(), words)
+    rows = wanted.select(index.rows.values(), attrgetter)
     if seconds:
         start_ms = (time.time() - seconds) * 1000
         rows = [row for row in rows if row.is_open or row.at_ms >= start_ms]
-    if states:
-        rows = [row for row in rows if ("open" if row.is_open else "closed") in states]
-    for name in ("reason", "service", "place"):
-        if wanted := inputs.any_of(request, name):
-            rows = [row for row in rows if getattr(row, name) in wanted]
     return rows
 
 
@@ -62,9 +56,7 @@ async def one(request: web.Request) -> web.Response:
     runs = await read_runs(here.namespace, [entry], {})
     return reply(
         {
-            "incident": incident and incident.as_json(),
-            "timeline": incident.timeline if incident else [],
-            "snapshot": snapshot,
+            **Detail(id, incident, snapshot).as_json(),
             "stuckCode": snapshot and stuck_code(snapshot),
             "stalledStep": snapshot and stalled_step(snapshot),
             "place": incident and str(place_of(incident.base)),
@@ -84,12 +76,7 @@ def _quiet_ms(incident: Incident) -> int | None:
 
 async def snapshot(request: web.Request) -> web.Response:
     here, id = watched(request), request.match_info["id"]
-    try:
-        found = await here.snapshot(id)
-    except REDIS_ERRORS:
-        if (found := await here.snapshot_file(id)) is None:
-            raise
-    if found is None:
+    if (found := await here.snapshot(id)) is None:
         raise inputs.Refusal(404, f"No snapshot {id} is in Redis or in this daemon's folder.")
     here.log_action(request, "snapshot_downloaded", snapshot=id)
     response = reply(found, indent=2)

@@ -2,8 +2,9 @@
 
 from aiohttp import web
 
+from session_watchdog.control.requests import answer_request, read_request
 from session_watchdog.domain.records import BadRecord
-from session_watchdog.store.questions import answer_question, questions_page, read_question
+from session_watchdog.store.questions import questions_page, read_question
 from session_watchdog.web import inputs
 from session_watchdog.web.routes.replies import reply
 from session_watchdog.web.state import watched
@@ -30,9 +31,7 @@ async def listed(request: web.Request) -> web.Response:
 
 
 async def one(request: web.Request) -> web.Response:
-    found = await read_question(watched(request).namespace, request.match_info["id"])
-    if found is None:
-        raise _missing(request)
+    found = await read_request(watched(request).namespace, request.match_info["id"])
     return reply(found.as_json())
 
 
@@ -43,23 +42,14 @@ async def answer(request: web.Request) -> web.Response:
     by, reason = await inputs.texts(request, "by", "reason")
     by = by or f"dashboard at {request.remote}"
     try:
-        answered = await answer_question(
-            here.namespace, id, approves=approves, by=by, reason=reason
-        )
+        answered = await answer_request(here.namespace, id, approves=approves, by=by, reason=reason)
     except BadRecord:
         raise
     except ValueError as error:
         raise inputs.Refusal(400, str(error)) from None
-    if answered is None:
-        raise _missing(request)
     is_taken, is_repeat, question = answered
     facts = {"request_id": id, "approves": approves, "by": by, "taken": is_taken}
     here.log_action(request, "request_answered", **facts, repeat=is_repeat)
     if not is_taken:
         raise inputs.Refusal(409, f"This answer was not taken. The request {question.standing}.")
     return reply(question.as_json())
-
-
-def _missing(request: web.Request) -> inputs.Refusal:
-    id, name = request.match_info["id"], watched(request).namespace.name
-    return inputs.Refusal(404, f"There is no request {id} in namespace {name!r}.")

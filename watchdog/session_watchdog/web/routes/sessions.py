@@ -2,14 +2,16 @@
 
 import heapq
 from collections import Counter
+from operator import attrgetter
 
 from aiohttp import web
 
 from agents_sdk.wire import Json
-from session_watchdog.store.questions import may_be_asking, within_request
+from session_watchdog.control.filters import Filter
+from session_watchdog.control.lists import cap_time_left, may_be_asking
 from session_watchdog.store.sessions import STATUSES, LiveRun, entry_of
 from session_watchdog.web import inputs
-from session_watchdog.web.indexes.index import PAGE_ROWS, holding
+from session_watchdog.web.indexes.index import PAGE_ROWS
 from session_watchdog.web.state import Watched, watched
 
 SERVICES_MAX = 200
@@ -18,30 +20,30 @@ _ROUNDS_MAX = 3
 
 async def listed(request: web.Request) -> web.Response:
     inputs.only(request, "q", "status", "service", "offset", "limit")
-    here, words, window = watched(request), inputs.words(request), inputs.window(request)
-    status = inputs.choices(request, "status", STATUSES)
-    service = inputs.any_of(request, "service")
+    here, wanted, window = watched(request), inputs.filter_of(request), inputs.window(request)
+    by_status = Filter(statuses=wanted.statuses)
     index = here.sessions
     await index.refresh()
     await _read_ahead(here, request.query.get("q", "").strip())
     # In a large namespace some of the chosen may have ended or moved on since the sweep.
     for _ in range(_ROUNDS_MAX):
-        found = holding(index.rows.values(), words)
+        # One filter at a time, since each count leaves out its own filter.
+        found = Filter(words=wanted.words).select(index.rows.values(), attrgetter)
         services = Counter(row.service for row in found)
-        found = [row for row in found if row.service in service] if service else found
+        found = Filter(services=wanted.services).select(found, attrgetter)
         statuses = Counter(row.status for row in found)
-        found = [row for row in found if row.status in status] if status else found
+        found = by_status.select(found, attrgetter)
         chosen = sorted(found)[window.start : window.stop]
         runs = await index.read([row.entry for row in chosen])
         if [each.status for each in runs] == [row.status for row in chosen]:
             break
-    items = [_as_json(here, each) for each in runs if not status or each.status in status]
+    items = by_status.select(_as_json(here, each) for each in runs)
     if any(map(may_be_asking, items)):
         await here.questions.refresh()
     return web.json_response(
         {
             "sessions": [
-                within_request(each, here.questions.left_ms(each["runId"])) for each in items
+                cap_time_left(each, here.questions.left_ms(each["runId"])) for each in items
             ],
             "total": len(found),
             "statuses": {name: statuses[name] for name in STATUSES},

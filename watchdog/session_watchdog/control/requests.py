@@ -1,0 +1,28 @@
+"""Reads or answers one of the agents' requests for a person."""
+
+from session_watchdog.control.problems import NotFound
+from session_watchdog.store.client import Namespace
+from session_watchdog.store.questions import Answered, Question, answer_question, read_question
+
+
+async def read_request(namespace: Namespace, id: str) -> Question:
+    if (found := await read_question(namespace, id)) is None:
+        raise _not_found(namespace, id)
+    return found
+
+
+async def answer_request(
+    namespace: Namespace, id: str, *, approves: bool, by: str, reason: str
+) -> Answered:
+    """Raises as `answer_question` does, or `NotFound`."""
+    found = await answer_question(namespace, id, approves=approves, by=by, reason=reason)
+    if found is None:
+        raise _not_found(namespace, id)
+    return found
+
+
+def _not_found(namespace: Namespace, id: str) -> NotFound:
+    return NotFound(
+        f"There is no request {id!r} in namespace {namespace.name!r}.",
+        "`session-watchdog requests` lists the pending ones. Give the whole id.",
+    )
