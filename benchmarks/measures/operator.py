@@ -36,7 +36,7 @@ async def _abort_each(url, ids):
         asked[id] = time.monotonic()
         pages = session_pages(namespace, session_id=id)
         runs = [each.run async for page in pages for each in page.items]
-        await orders.send(namespace, [orders.Request(run, "abort", "Bench.") for run in runs])
+        await orders.send(namespace, [orders.Order(run, "abort", "Bench.") for run in runs])
     await close_client(client)
     return asked
 

@@ -8,7 +8,7 @@ from session_watchdog.domain.records import BadRecord
 from session_watchdog.mqtt.status import Status, decode_status
 from session_watchdog.subscriber import position as limits
 from session_watchdog.subscriber.event import typed
-from session_watchdog.subscriber.position import Place
+from session_watchdog.subscriber.position import Position
 from session_watchdog.util.text import printable
 
 VALUES = st.recursive(
@@ -25,22 +25,25 @@ def event(seq, epoch="a"):
 
 @given(st.lists(st.integers(1, 30)))
 def test_each_number_is_delivered_or_declared_lost_exactly_once(arrivals):
-    place = Place(since=0)
+    position = Position(since=0)
     for seq in arrivals:
-        place.admit(event(seq))
+        position.admit(event(seq))
     covered = [
         seq
-        for each in place.ready
+        for each in position.ready
         for seq in range(each["seq"] - each.get("missed", 1) + 1, each["seq"] + 1)
     ]
     assert covered == list(range(1, max(arrivals, default=0) + 1))
 
 
 def test_what_it_remembers_is_bounded():
-    place = Place(since=None)
+    position = Position(since=None)
     for number in range(limits.IDS_MAX + 500):
-        place.admit(event(number % 100 + 1, str(number // 100)))
-    assert (len(place.reached), len(place._epochs_by_id)) == (limits.EPOCHS_MAX, limits.IDS_MAX)
+        position.admit(event(number % 100 + 1, str(number // 100)))
+    assert (len(position.reached), len(position._epochs_by_id)) == (
+        limits.EPOCHS_MAX,
+        limits.IDS_MAX,
+    )
 
 
 @given(st.dictionaries(NAMES, VALUES))

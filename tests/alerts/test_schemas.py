@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from jsonschema import Draft202012Validator
 
-from session_watchdog.daemon.relay.backlog import Letter
-from session_watchdog.subscriber.position import Place
+from session_watchdog.daemon.relay.backlog import Message
+from session_watchdog.subscriber.position import Position
 from support.schemas import published, strict
 from support.stack import COMMAND
 from support.waiting import wait_for
@@ -125,9 +125,9 @@ def test_real_events_statuses_and_snapshots_hold_only_what_the_schemas_list(priv
     assert {e["type"] for e in events} == set(published("event")["properties"]["type"]["examples"])
     for event in events:
         strict("event").validate(event)
-        letter = Letter(event["seq"], "topic", json.dumps(event).encode())
-        letter.cut()
-        strict("event").validate(json.loads(letter.payload))
+        message = Message(event["seq"], "topic", json.dumps(event).encode())
+        message.cut()
+        strict("event").validate(json.loads(message.payload))
     for status in alerts.statuses:
         strict("status").validate(status)
 
@@ -138,11 +138,11 @@ def test_real_events_statuses_and_snapshots_hold_only_what_the_schemas_list(priv
 
 
 def test_a_subscribers_own_notices_are_valid_events():
-    place = Place(since=5)
-    place.restart("epoch")
-    place.give_up_to("epoch", 3)
-    assert [each["missed"] for each in place.ready] == [None, 3]
-    for notice in place.ready:
+    position = Position(since=5)
+    position.restart("epoch")
+    position.give_up_to("epoch", 3)
+    assert [each["missed"] for each in position.ready] == [None, 3]
+    for notice in position.ready:
         strict("event").validate(notice)
 
 

@@ -82,7 +82,7 @@ async def test_a_term_that_is_over_sends_nothing_more(log):
     over = dataclasses.replace(log.scanner.leadership.term)
     backlog = Backlog(log.scanner, over)
     log.append()
-    assert (await backlog._read(), list(backlog.letters)) == (False, [])
+    assert (await backlog._read(), list(backlog.messages)) == (False, [])
 
 
 async def test_a_status_that_someone_else_wrote_is_put_right(log, listen):

@@ -31,7 +31,7 @@ class Watched:
 
         self.world, self.daemon = world, world.daemon()
         scanner = self.daemon.scanner
-        del scanner.complain
+        del scanner.skip_record
         unused = Relay(scanner, BrokerAddress.parse("mqtt://127.0.0.1:1"))
         self.monitor = Monitor([scanner], [unused], scanner._clock)
 

@@ -3,7 +3,7 @@
 import pytest
 
 from agents_sdk.wire.scripts import ENDED
-from session_watchdog.store.leader import Deposed
+from session_watchdog.store.leader import NotLeader
 from support.world import finish
 from support.world_agents import connected, cut_off, lose_reply, run
 
@@ -172,7 +172,7 @@ def test_every_script_refuses_the_former_leader(world, holder, call):
     former.kill()
     world.watched(4)
     before = world.dump()
-    with pytest.raises(Deposed):
+    with pytest.raises(NotLeader):
         finish(call(former.term))
     finish(former.term.resign())
     assert world.dump() == before

@@ -3,7 +3,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from session_watchdog.domain.wait_graph import Edge, Hold, Node, find_knots
+from session_watchdog.domain.wait_graph import Edge, Hold, Node, find_deadlocks
 
 RUNS, SESSIONS, LOCKS = "012345", "abcd", "xyz"
 
@@ -58,15 +58,19 @@ def model(nodes, live, holders):
 @given(worlds())
 def test_knots_match_the_model(world):
     nodes, live, holders = world
-    knots = find_knots(nodes, live)
-    assert {frozenset(n.run_id for n in knot.members) for knot in knots} == model(*world)
-    for knot in knots:
-        waiters = [n for n in knot.members if all(e.run is None for e in n.edges)] or knot.members
-        assert knot.victim is max(waiters, key=lambda node: node.order)
-        assert knot.cycle[0][0] is knot.victim is knot.cycle[-1][2]
-        for index, (waiter, edge, other) in enumerate(knot.cycle):
+    deadlocks = find_deadlocks(nodes, live)
+    assert {frozenset(n.run_id for n in deadlock.members) for deadlock in deadlocks} == model(
+        *world
+    )
+    for deadlock in deadlocks:
+        waiters = [
+            n for n in deadlock.members if all(e.run is None for e in n.edges)
+        ] or deadlock.members
+        assert deadlock.victim is max(waiters, key=lambda node: node.order)
+        assert deadlock.cycle[0][0] is deadlock.victim is deadlock.cycle[-1][2]
+        for index, (waiter, edge, other) in enumerate(deadlock.cycle):
             assert edge in waiter.edges and other.run_id in awaited(edge, live, holders)
-            assert waiter is knot.cycle[index - 1][2]
+            assert waiter is deadlock.cycle[index - 1][2]
 
 
 def test_a_ring_of_twenty_thousand_is_one_knot():
@@ -74,5 +78,5 @@ def test_a_ring_of_twenty_thousand_is_one_knot():
     nodes = [
         Node(str(n), str(n), n, (Edge("w", session=str((n + 1) % size)),)) for n in range(size)
     ]
-    (knot,) = find_knots(nodes, {str(n): [str(n)] for n in range(size)})
-    assert (knot.victim.run_id, len(knot.cycle)) == (str(size - 1), size)
+    (deadlock,) = find_deadlocks(nodes, {str(n): [str(n)] for n in range(size)})
+    assert (deadlock.victim.run_id, len(deadlock.cycle)) == (str(size - 1), size)

@@ -11,7 +11,7 @@ from support.waiting import until
 
 @asynccontextmanager
 async def courier_to(hook, on_pause=lambda pauses: None):
-    from session_watchdog.notify.delivery import Courier, Pace
+    from session_watchdog.notify.delivery import Delivery, Pace
     from session_watchdog.notify.target import Target
 
     def compose(digest, _room):
@@ -21,22 +21,22 @@ async def courier_to(hook, on_pause=lambda pauses: None):
         pass
 
     async def sleep(seconds):
-        courier.pauses.append(seconds)
-        on_pause(courier.pauses)
+        delivery.pauses.append(seconds)
+        on_pause(delivery.pauses)
         await asyncio.sleep(0)
 
-    courier = Courier(Target(1, hook.url), Outbox("JSON"), Pace(5, 30), compose, save, sleep)
-    courier.pauses = []
-    task = asyncio.create_task(courier.run())
+    delivery = Delivery(Target(1, hook.url), Outbox("JSON"), Pace(5, 30), compose, save, sleep)
+    delivery.pauses = []
+    task = asyncio.create_task(delivery.run())
     try:
-        yield courier
+        yield delivery
     finally:
         task.cancel()
 
 
-def tell(courier, text):
-    courier.outbox.add(Notice("", text))
-    courier.has_news.set()
+def tell(delivery, text):
+    delivery.outbox.add(Notice("", text))
+    delivery.has_news.set()
 
 
 async def test_it_backs_off_to_a_minute_and_then_catches_up_in_one_message(webhook):
@@ -45,13 +45,13 @@ async def test_it_backs_off_to_a_minute_and_then_catches_up_in_one_message(webho
 
     def mend(pauses):
         if len(pauses) == 10:
-            tell(courier, "two")
+            tell(delivery, "two")
             hook.status = 200
 
-    async with courier_to(hook, mend) as courier:
-        tell(courier, "one")
-        await until(lambda: len(courier.pauses) == 11)
-    wait, *retries, rest = courier.pauses
+    async with courier_to(hook, mend) as delivery:
+        tell(delivery, "one")
+        await until(lambda: len(delivery.pauses) == 11)
+    wait, *retries, rest = delivery.pauses
     assert (wait, wait + rest) == (5, 30)
     for pause, most in zip(retries, [1, 2, 4, 8, 16, 32, 60, 60, 60], strict=True):
         assert most / 2 <= pause <= most

@@ -39,11 +39,11 @@ class Desk:
 
     def __init__(self):
         self.state = State("default")
-        self.state.adopt({"key": "JSON"})
-        self.outbox, self.ledger = self.state.outboxes["key"], self.state.ledger
+        self.state.set_targets({"key": "JSON"})
+        self.outbox, self.pending = self.state.outboxes["key"], self.state.pending
 
     def hear(self, *arguments, **fields):
-        if news := self.ledger.news_of(event(*arguments, **fields)):
+        if news := self.pending.news_of(event(*arguments, **fields)):
             self.outbox.add(news)
 
     def message(self, room=32_768, namespace="default", dashboard=None):
@@ -52,7 +52,7 @@ class Desk:
         assert state.outboxes == self.state.outboxes
         digest, self.outbox.unsent = state.outboxes["key"].unsent, Digest()
         composer = Composer(namespace, dashboard)
-        return composer.compose(digest, state.ledger, room) if digest else None
+        return composer.compose(digest, state.pending, room) if digest else None
 
 
 @pytest.fixture
@@ -123,10 +123,10 @@ def test_a_new_request_is_never_sent_as_a_success(desk):
 @pytest.mark.parametrize("turn", range(9))
 def test_a_loss_amid_flapping_is_told_and_does_not_hide_the_return(desk, turn):
     notices = [
-        desk.ledger.notice_of_trouble(pending.trouble_of(Status(state)), NOW)
+        desk.pending.notice_of_trouble(pending.trouble_of(Status(state)), NOW)
         for state in ("offline", "online") * 4
     ]
-    notices.insert(turn, desk.ledger.notice_of_loss(event("history_lost", summary="Redis forgot")))
+    notices.insert(turn, desk.pending.notice_of_loss(event("history_lost", summary="Redis forgot")))
     for notice in notices:
         desk.outbox.add(notice)
     title, body, kind = desk.message()
@@ -166,7 +166,7 @@ def test_a_request_comes_with_its_commands_and_then_its_answer(desk):
 
 def test_what_redis_may_have_lost_does_not_stay_open(desk):
     desk.hear("deadlock_detected", 1)
-    notice = desk.ledger.notice_of_loss(event("history_lost"))
+    notice = desk.pending.notice_of_loss(event("history_lost"))
     assert "may get no resolution" in notice.text
     desk.message()
     desk.hear("session_aborted", 2)
@@ -175,9 +175,9 @@ def test_what_redis_may_have_lost_does_not_stay_open(desk):
 
 def test_trouble_is_told_once_and_no_resolution_hides_it(desk):
     offline = pending.trouble_of(Status("offline"))
-    assert desk.ledger.notice_of_trouble(None, NOW) is None
-    assert desk.ledger.notice_of_trouble(offline, NOW).title == "the watchdog is offline"
-    assert desk.ledger.notice_of_trouble(offline, NOW) is None
+    assert desk.pending.notice_of_trouble(None, NOW) is None
+    assert desk.pending.notice_of_trouble(offline, NOW).title == "the watchdog is offline"
+    assert desk.pending.notice_of_trouble(offline, NOW) is None
     desk.hear("session_aborted")
     assert desk.message().kind == "info"
 
@@ -223,9 +223,9 @@ def test_ordinary_names_are_left_as_they_are():
 
 def test_a_mended_url_inherits_the_news_of_the_one_that_it_replaces(desk):
     desk.hear("deadlock_detected")
-    assert desk.state.adopt({"added": "Slack", "mended": "JSON"}) == 0
+    assert desk.state.set_targets({"added": "Slack", "mended": "JSON"}) == 0
     assert [bool(outbox.unsent) for outbox in desk.state.outboxes.values()] == [False, True]
-    assert desk.state.adopt({"added": "Slack"}) == 1
+    assert desk.state.set_targets({"added": "Slack"}) == 1
 
 
 @pytest.mark.parametrize(("change", "words"), [

@@ -97,7 +97,7 @@ def pings(listener, rounds, **environment):
     environment = {"NOTIFY_SOCKET": listener.getsockname(), **environment}
     notifier = Notifier(["a", "b"], environment, lambda: now)
     for now, namespace in rounds:
-        notifier.came_round(namespace)
+        notifier.scan_finished(namespace)
         try:
             assert listener.recv(100) == b"WATCHDOG=1"
             times.append(now)

@@ -13,7 +13,7 @@ from session_watchdog.daemon.exporter import Exporter
 from session_watchdog.daemon.scanner import Scanner
 from session_watchdog.domain.policy import Policy
 from session_watchdog.store.client import Namespace
-from session_watchdog.store.leader import Deposed
+from session_watchdog.store.leader import NotLeader
 from session_watchdog.store.snapshot_folder import SnapshotFolder
 from support.world_agents import BareHolder, Process
 
@@ -145,7 +145,7 @@ class Daemon:
         namespace = _Namespace(world, self)
         clock = world.clock(7_000_000 + 1_013 * world.now_ms)
         self.scanner = Scanner(namespace, lambda: world.policy, clock)
-        self.scanner.complain = lambda what, error: world.complaints.append(f"{what}: {error}")
+        self.scanner.skip_record = lambda what, error: world.complaints.append(f"{what}: {error}")
         self.finder = DeadlockFinder(self.scanner)
         self.exporter = Exporter(self.scanner, SnapshotFolder(world.folder))
         self.exports = True
@@ -155,7 +155,7 @@ class Daemon:
         return self.scanner.leadership.term
 
     def step(self):
-        with suppress(Deposed, redis.ConnectionError):
+        with suppress(NotLeader, redis.ConnectionError):
             rounds = 0
             while finish(self.scanner.step()):
                 rounds += 1

@@ -90,7 +90,7 @@ def test_a_taken_port_is_named_unless_embedded_may_take_another(monkeypatch):
     monkeypatch.setattr(endpoint, "USUAL_PORT", usual := free_port())
 
     def door(**flags):
-        return endpoint.open_door(Sources(flags, variables).load())
+        return endpoint.open_endpoint(Sources(flags, variables).load())
 
     with door(redis="redis://127.0.0.1:1") as apart, door() as first, door() as second:
         ports = [each.listener.getsockname()[1] for each in (apart, first, second)]
@@ -168,7 +168,7 @@ def test_an_abort_that_nobody_took_is_withdrawn_when_the_daemon_stops(idle_stack
 async def scraping(metrics):
     """Gives a call that reads /metrics from a web server whose daemon writes them so."""
     settings = Sources({"http": "0"}, {"SESSION_WATCHDOG_HTTP_TOKEN": "x" * 16}).load()
-    with endpoint.open_door(settings) as door:
+    with endpoint.open_endpoint(settings) as door:
         process = WebProcess(door, settings, SimpleNamespace(metrics=metrics))
         part = asyncio.create_task(process.run())
         send = Client(door.listener.getsockname()[1]).send

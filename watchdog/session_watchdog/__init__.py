@@ -9,11 +9,11 @@ if TYPE_CHECKING:
 
 __all__ = ["Event", "subscribe"]
 
-_HOMES = {"Event": "event", "subscribe": "subscription"}
+_MODULES = {"Event": "event", "subscribe": "subscription"}
 
 
 def __getattr__(name: str) -> object:
     """Every command imports this package, and most of them need no MQTT client."""
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.subscriber.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"{__name__}.subscriber.{_MODULES[name]}"), name)

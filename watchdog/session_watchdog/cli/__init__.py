@@ -13,7 +13,7 @@ _COMMANDS = (
     "serve", "demo", "ps", "incidents", "show", "abort", "snapshot", "requests", "approve", "deny",
     "watch", "notify", "run", "suggest", "checkpoints", "doctor",
 )  # fmt: skip
-_SHARED_MODULES = {
+_MODULES = {
     "abort": "orders",
     "snapshot": "orders",
     "approve": "requests",
@@ -31,7 +31,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        module = f"{__name__}.commands.{_SHARED_MODULES.get(cmd_name, cmd_name)}"
+        module = f"{__name__}.commands.{_MODULES.get(cmd_name, cmd_name)}"
         command: click.Command = getattr(importlib.import_module(module), cmd_name)
         return command
 

@@ -1,4 +1,4 @@
-"""Plays the scenes one after another, and listens to the broker as any subscriber would."""
+"""Runs the demo's scenarios in turn, and subscribes to their alerts."""
 
 import asyncio
 import json
@@ -12,12 +12,12 @@ from agents_sdk.wire.address import RedisAddress
 from agents_sdk.wire.keys import Keys
 from session_watchdog import Event, subscribe
 from session_watchdog.cli.views import demo as view
-from session_watchdog.demo.processes import NAMESPACE, Process, Stage
-from session_watchdog.demo.scenarios import BLOCKED_THREAD, HANGS, HEALTHY, Result, Scene
+from session_watchdog.demo.processes import NAMESPACE, DemoProcesses, Process
+from session_watchdog.demo.scenarios import BLOCKED_THREAD, HANGS, HEALTHY, Result, Scenario
 from session_watchdog.store.client import REDIS_ERRORS, close_client, explain, make_client
 
-# A scene takes a second or five. This is only for a machine that is starved, or a failure.
-PATIENCE_SECONDS = 30
+# A scenario takes 1 to 5 s. This bound is for an overloaded machine, or a failure.
+WAIT_SECONDS_MAX = 30
 _POLL_SECONDS = 0.02
 _WORK_BEFORE_KILL_SECONDS = 0.5
 
@@ -26,24 +26,24 @@ class Stopped(Exception):
     """The demo cannot go on. The message is ready for the user."""
 
 
-class Director:
-    def __init__(self, stage: Stage, is_interrupted: Callable[[], bool]) -> None:
-        self._stage = stage
+class DemoRunner:
+    def __init__(self, processes: DemoProcesses, is_interrupted: Callable[[], bool]) -> None:
+        self._processes = processes
         self._is_interrupted = is_interrupted
-        self._address = RedisAddress.parse(stage.servers.redis_url)
+        self._address = RedisAddress.parse(processes.servers.redis_url)
         self._redis = make_client(self._address)
         self._keys = Keys(NAMESPACE)
         self._events: list[Json] = []
         self._shown = 0
 
-    async def play(self) -> list[Result]:
-        servers = self._stage.servers
+    async def run(self) -> list[Result]:
+        servers = self._processes.servers
         async with subscribe(
             servers.mqtt_url, redis=servers.redis_url, namespace=NAMESPACE
         ) as events:
             listener = asyncio.create_task(self._listen(events))
             try:
-                return await self._play_all()
+                return await self._run_all()
             finally:
                 listener.cancel()
                 await asyncio.wait([listener])
@@ -53,41 +53,43 @@ class Director:
         async for event in events:
             self._events.append(event.raw)
 
-    async def _play_all(self) -> list[Result]:
-        view.scene(HEALTHY)
-        healthy = self._stage.start_agent(HEALTHY.service, self._stage.approval)
+    async def _run_all(self) -> list[Result]:
+        view.scenario(HEALTHY)
+        healthy = self._processes.start_agent(HEALTHY.service, self._processes.approval)
         # Having no alert would prove nothing of a session that was never watched.
         await self._until_watched(healthy, "report-1")
-        played = [(scene, await self._play(scene)) for scene in HANGS]
+        started = [(scenario, await self._run_one(scenario)) for scenario in HANGS]
 
         view.heading(HEALTHY.title, "Its approval comes at last.")
-        self._stage.approval.touch()
+        self._processes.approval.touch()
         await self._until(lambda: self._result(HEALTHY, healthy).is_over)
         view.output(healthy.log)
         last = int(await self._read("HGET", self._keys.meta, "seq") or 0)
         await self._until(lambda: len(self._events) >= last)
-        return [self._result(*each) for each in (*played, (HEALTHY, healthy))]
+        return [self._result(*each) for each in (*started, (HEALTHY, healthy))]
 
-    async def _play(self, scene: Scene) -> Process:
-        view.scene(scene)
-        agent = self._stage.start_agent(scene.service, self._stage.silent_port)
-        if scene.is_killed:
+    async def _run_one(self, scenario: Scenario) -> Process:
+        view.scenario(scenario)
+        agent = self._processes.start_agent(scenario.service, self._processes.silent_port)
+        if scenario.is_killed:
             await self._until_watched(agent, "batch-12")
             await asyncio.sleep(_WORK_BEFORE_KILL_SECONDS)
             agent.kill()
-        await self._until(lambda: self._result(scene, agent).is_over)
+        await self._until(lambda: self._result(scenario, agent).is_over)
         view.output(agent.log)
-        if scene is BLOCKED_THREAD:
-            for event in self._result(scene, agent).of("snapshot_exported"):
+        if scenario is BLOCKED_THREAD:
+            for event in self._result(scenario, agent).of("snapshot_exported"):
                 view.snapshot(json.loads(Path(event["snapshotPath"]).read_bytes()))
         return agent
 
-    def _result(self, scene: Scene, agent: Process) -> Result:
-        events = [each for each in self._events[: self._shown] if each["service"] == scene.service]
-        return Result(scene, events, agent.status)
+    def _result(self, scenario: Scenario, agent: Process) -> Result:
+        events = [
+            each for each in self._events[: self._shown] if each["service"] == scenario.service
+        ]
+        return Result(scenario, events, agent.status)
 
     async def _until_watched(self, agent: Process, session: str) -> None:
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + WAIT_SECONDS_MAX
         while not any(
             entry.startswith(session.encode())
             for entry in await self._read("ZRANGE", self._keys("sessions"), 0, -1)
@@ -101,11 +103,11 @@ class Director:
         try:
             return await self._redis.execute_command(*command)
         except REDIS_ERRORS as error:
-            raise Stopped(self._stage.problem() or explain(self._address, error)) from None
+            raise Stopped(self._processes.problem() or explain(self._address, error)) from None
 
     async def _until(self, condition: Callable[[], bool]) -> None:
-        """Gives up quietly: the scene's result then says what is missing."""
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        """On a timeout it just returns, and the scenario's result says what is missing."""
+        deadline = time.monotonic() + WAIT_SECONDS_MAX
         while not condition() and time.monotonic() < deadline:
             await self._pause()
 
@@ -113,7 +115,7 @@ class Director:
         await asyncio.sleep(_POLL_SECONDS)
         if self._is_interrupted():
             raise Stopped("Interrupted.")
-        if problem := self._stage.problem():
+        if problem := self._processes.problem():
             raise Stopped(problem)
         for event in self._events[self._shown :]:
             view.alert(event)

@@ -29,7 +29,7 @@ DURATION = _Duration()
 
 
 class BadSettings(click.ClickException):
-    """Has the status of a usage error, which tells a service manager not to try again."""
+    """Exits with 2, like a usage error, which tells a service manager not to restart."""
 
     exit_code = 2
 

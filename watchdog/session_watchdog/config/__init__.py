@@ -1,1 +1,1 @@
-"""Checks what people write: single values, and the settings file."""
+"""The settings: what each means, where it comes from, and how it is checked."""

@@ -23,7 +23,7 @@ DOTS_MAX = 16_384
 _KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
 _LONG_KEY = re.compile(rf"(?:\.[ \t]*+{_KEY_PART}[ \t]*+){{{KEY_PARTS_MAX}}}")
 
-_HOMES = {
+_SECTIONS = {
     "at the top, above every [table]": [
         "version",
         *(k for k, s in SETTINGS.items() if s.is_in_file),
@@ -101,7 +101,7 @@ def _check_dots(text: str) -> None:
 
 
 def _table(table: dict[str, Any], checks: _Checks, place: str) -> dict[str, Any]:
-    """`place` has `{}` where the key goes."""
+    """Checks each key of a table. `place` describes it in errors, with `{}` for the key."""
     found = {}
     for key, value in table.items():
         if key not in checks:
@@ -113,9 +113,9 @@ def _table(table: dict[str, Any], checks: _Checks, place: str) -> dict[str, Any]
 def _why_unknown(key: str, checks: _Checks) -> str:
     if key in ("rule", "rules"):
         return "is not a setting. Start each rule with the line [[policy.rules]]."
-    for home, keys in _HOMES.items():
+    for section, keys in _SECTIONS.items():
         if key in keys:
-            return f"is in the wrong place. Move it: it belongs {home}."
+            return f"is in the wrong place. Move it: it belongs {section}."
     return f"is not a setting. {values.suggestion(key, checks)}"
 
 

@@ -56,7 +56,7 @@ class Settings:
 
 @dataclass(frozen=True)
 class Sources:
-    """What the command was started with. Each `load` reads the file anew."""
+    """The flags and environment of a command. Each `load` reads the settings file again."""
 
     flags: Mapping[str, str | Sequence[str] | None] = field(repr=False)
     """By key in the file. None is a flag that was not given."""

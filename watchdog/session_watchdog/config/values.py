@@ -1,4 +1,4 @@
-"""Checks one value, wherever it was written. Each check raises a `ValueError` with the mend."""
+"""Checks single values of flags, variables and the file. Each `ValueError` says what to change."""
 
 import difflib
 import json
@@ -45,7 +45,7 @@ def checked(place: str, check: Callable[[Any], T], value: object) -> T:
 
 
 def shown(value: object) -> str:
-    """Much as TOML would write it. A table may hold anything, a password too."""
+    """A value for an error message. A table's content is left out, since it may hold a password."""
     if isinstance(value, dict):
         return "A table"
     if isinstance(value, list):
@@ -111,7 +111,7 @@ def broker_address(value: object, beside: Path | None = None) -> BrokerAddress:
 
 
 def _url(url: str, beside: Path | None) -> str:
-    """With the TLS files that it names counted from the folder `beside`."""
+    """Resolves the URL's relative TLS paths against the folder `beside`."""
     if beside is None:
         return url.strip()
     return _TLS_FILE.sub(
@@ -132,7 +132,7 @@ def http_address(value: object) -> HttpAddress:
 
 
 def http_token(value: object) -> str:
-    """No message repeats it."""
+    """Its error never quotes the value, which is a secret."""
     token = value.strip() if isinstance(value, str) else ""
     if not re.fullmatch(f"[!-~]{{1,{TOKEN_CHARACTERS_MAX}}}", token):
         raise ValueError(
@@ -153,7 +153,7 @@ def namespaces(value: object) -> tuple[str, ...]:
 
 
 def path(value: object, beside: Path = Path()) -> Path:
-    """Absolute. A relative one counts from the folder `beside`."""
+    """An absolute path. A relative one is resolved against the folder `beside`."""
     written = text(value, "/path/to/it")
     if "\0" in written:
         raise ValueError(f"{shown(written)} holds a NUL, which no path can. Remove it.")

@@ -1,4 +1,4 @@
-"""The checks that `doctor` makes. None disturbs a daemon, emits an alert or leaves anything."""
+"""The checks of `doctor`. None disturbs a daemon, emits an alert or leaves anything behind."""
 
 import asyncio
 import itertools
@@ -30,7 +30,7 @@ class Finding(NamedTuple):
     check: str
     result: Literal["ok", "warning", "failed"]
     summary: str
-    """What was found and, unless all is well, how to mend it."""
+    """What was found and, for a problem, what to do about it."""
 
 
 async def check_all(settings: Settings, client: Any) -> list[Finding]:

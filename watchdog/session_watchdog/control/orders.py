@@ -1,4 +1,4 @@
-"""An operator's aborts and snapshots: which runs they go to, and their outcomes in words."""
+"""An operator's abort or snapshot: `prepare` finds the runs, and `execute` gets the results."""
 
 import asyncio
 import os
@@ -10,7 +10,7 @@ from session_watchdog.control.problems import NotFound, OutcomeUnknown, Warn, ig
 from session_watchdog.domain.records import BadRecord, Holder, Run
 from session_watchdog.store.client import REDIS_ERRORS, Namespace
 from session_watchdog.store.incidents import Incident, read_incidents
-from session_watchdog.store.orders import Action, Request
+from session_watchdog.store.orders import Action, Order
 from session_watchdog.store.sessions import session_pages
 from session_watchdog.store.snapshots import has_snapshot, read_snapshot
 
@@ -24,7 +24,7 @@ async def prepare(
     run_ids: Collection[str],
     warn: Warn = ignore,
     key: str | None = None,
-) -> list[Request]:
+) -> list[Order]:
     """An order for each live run that matches, and for each named run that was aborted before.
 
     With no session or no ids, any matches. Snapshot orders with the same `key` share a snapshot.
@@ -55,14 +55,14 @@ async def prepare(
     if missing := set(run_ids) - runs.keys():
         warn(_none_live(namespace, session, missing))
     return [
-        Request(run, action, _SUMMARIES[action], *subjects[id], attempt=_random())
+        Order(run, action, _SUMMARIES[action], *subjects[id], attempt=_random())
         for id, run in runs.items()
     ]
 
 
 async def execute(
     namespace: Namespace,
-    wanted: list[Request],
+    wanted: list[Order],
     timeout: float,
     stop: asyncio.Event,
     warn: Warn = ignore,
@@ -119,12 +119,12 @@ def _none_live(namespace: Namespace, session: str | None, run_ids: Collection[st
 
 
 def _abort_result(outcome: Outcome) -> Json:
-    request = outcome.request
+    order = outcome.order
     return {
-        "sessionId": request.run.session_id,
-        "runId": request.run.id,
+        "sessionId": order.run.session_id,
+        "runId": order.run.id,
         "result": outcome.result,
-        "incidentId": request.subject if outcome.was_heard else None,
+        "incidentId": order.subject if outcome.has_acted else None,
         "stuckAt": outcome.event.get("stuckAt"),
         "mayFollow": outcome.may_follow or outcome.result == "abort_failed",
         "summary": _abort_summary(outcome),
@@ -132,8 +132,8 @@ def _abort_result(outcome: Outcome) -> Json:
 
 
 def _abort_summary(outcome: Outcome) -> str:
-    name, event = _name_of(outcome.request.run), outcome.event
-    incident = f" Incident {outcome.request.subject}." if outcome.was_heard else ""
+    name, event = _name_of(outcome.order.run), outcome.event
+    incident = f" Incident {outcome.order.subject}." if outcome.has_acted else ""
     if outcome.result == "aborted":
         place = f" at {event['stuckAt']}" if event.get("stuckAt") else ""
         return f"Aborted {name}{place}.{incident}"
@@ -153,23 +153,23 @@ def _abort_summary(outcome: Outcome) -> str:
 
 
 async def _snapshot_result(namespace: Namespace, outcome: Outcome, warn: Warn) -> Json:
-    request, event = outcome.request, outcome.event
+    order, event = outcome.order, outcome.event
     result, path = outcome.result, event.get("snapshotPath")
     why = event.get("summary") if result == "snapshot_failed" else _why_not(outcome)
     try:
-        taken = await read_snapshot(namespace, request.subject)
+        taken = await read_snapshot(namespace, order.subject)
     except BadRecord as error:
         taken, result, why = None, "snapshot_failed", f"What its agent sent is unusable: {error}."
-    name = _name_of(request.run)
+    name = _name_of(order.run)
     if taken is not None and result == "snapshot_failed":
         warn(str(why))  # Only its file is missing.
     if taken is not None:
         result = "taken"
     return {
-        "sessionId": request.run.session_id,
-        "runId": request.run.id,
+        "sessionId": order.run.session_id,
+        "runId": order.run.id,
         "result": result,
-        "snapshotId": request.subject if result == "taken" else None,
+        "snapshotId": order.subject if result == "taken" else None,
         "snapshotPath": path,
         "summary": f"Took a snapshot of {name}."
         if result == "taken"
@@ -183,12 +183,12 @@ def _name_of(run: Run) -> str:
 
 
 def _why_not(outcome: Outcome) -> str:
-    """The words for what can go wrong with either request."""
-    holder, action = outcome.request.run.holder, outcome.request.action
+    """Explains a result that an abort and a snapshot can both have."""
+    holder, action = outcome.order.run.holder, outcome.order.action
     process = f"process {holder.pid} on {holder.host}"
     if outcome.result == "ended":
         return "It ended by itself first."
-    if outcome.was_heard:
+    if outcome.has_acted:
         fate = f"The {action} is under way, and cannot be taken back."
     elif outcome.may_follow:
         fate = f"The request may have reached it: if it runs again, the {action} may still happen."

@@ -1,21 +1,21 @@
-"""In a burst of stalls the verdicts go first, and what follows from them waits."""
+"""Detects a burst of stalls, during which the scanner puts off everything but alerts."""
 
-from session_watchdog.store.leader import BATCH_MAX, Due
+from session_watchdog.store.leader import BATCH_MAX, TickResult
 
 _BROKER_PATIENCE_SECONDS = 0.25
-# So that a flood which never ends cannot keep outcomes and snapshots waiting for ever.
+# An endless flood of stalls must not delay outcomes and snapshots for ever.
 _SECONDS_MAX = 5.0
 
 
 class Burst:
-    """On from a full batch of overdue leases until the broker has their alerts, or stalls."""
+    """Starts with a full batch of overdue leases. Ends when their alerts are sent, or stall."""
 
     def __init__(self) -> None:
         self.is_on = False
         self._began_at = self._moved_at = 0.0
         self._sent: bytes | None = None
 
-    def update(self, overdue: int, due: Due, now: float) -> None:
+    def update(self, overdue: int, due: TickResult, now: float) -> None:
         if overdue or due.sent != self._sent:
             self._sent, self._moved_at = due.sent, now
         if not self.is_on:

@@ -1,4 +1,4 @@
-"""Counts what this daemon has recorded in one namespace. It needs no metrics library."""
+"""The counters behind `/metrics`, for one namespace. They need no metrics library."""
 
 from bisect import bisect_left
 
@@ -23,12 +23,12 @@ LATENESS_BOUNDS_MS = 2, 5, 10, 25, 50, 100, 250, 500, 1_000, 2_500, 5_000, 10_00
 class Lateness:
     def __init__(self) -> None:
         self.counts = [0] * (len(LATENESS_BOUNDS_MS) + 1)
-        """Of each bucket alone. The last has no bound."""
+        """One count for each bucket, not cumulative. The last bucket has no upper bound."""
         self.sum_ms = 0.0
 
 
-class Tally:
-    """No key is ever added, so no client can make up a label."""
+class Counters:
+    """The keys are fixed, so that no client can create new metric labels."""
 
     def __init__(self) -> None:
         self.verdicts = dict.fromkeys((*VERDICT_REASONS, OTHER), 0)
@@ -38,7 +38,7 @@ class Tally:
         self.records_skipped = 0
 
     def count(self, change: Change, since_tick_ms: float) -> None:
-        """For a change that appended its event. Redis lets only one daemon do so, and once."""
+        """Counts a change that added an event. Redis adds each only once, so none counts twice."""
         type = change.head["type"] if change.head else ""
         reason = change.base.get("reason") if change.base else OTHER
         if type == "deadlock_detected":
@@ -53,7 +53,7 @@ class Tally:
         elif type in self.events:
             self.events[type] += 1
 
-    def count_given_up(self, types: list[str]) -> None:
-        """Incidents that Redis ended for a holder that is gone."""
+    def count_forgotten(self, types: list[str]) -> None:
+        """Counts the final events that forget.lua added for holders that are gone."""
         for type in types:
             self.events[type] += 1

@@ -1,4 +1,4 @@
-"""Watches the wait graph: a knot that stands is a verdict, and a wait for the dead is a warning."""
+"""Reads the wait graph, and reports lasting deadlocks and waits for sessions that have ended."""
 
 import asyncio
 import time
@@ -12,21 +12,21 @@ from session_watchdog.domain import events, records, verdicts
 from session_watchdog.domain.changes import Change, Command, Guarded
 from session_watchdog.domain.judge import Verdict
 from session_watchdog.domain.records import BadRecord, Cause, Run
-from session_watchdog.domain.wait_graph import Edge, Hold, Knot, Node, find_knots
+from session_watchdog.domain.wait_graph import Deadlock, Edge, Hold, Node, find_deadlocks
 from session_watchdog.store import waits as store
 from session_watchdog.store.client import REDIS_ERRORS
-from session_watchdog.store.leader import BATCH_MAX, Deposed, Term, digest
+from session_watchdog.store.leader import BATCH_MAX, NotLeader, Term, digest
 
-STAND_MS = 1_000
-_LOOK_SECONDS = 0.1
-# On a large graph the looks spread out, so that they take at most this share of the daemon's time.
+CONFIRM_MS = 1_000
+_CHECK_SECONDS = 0.1
+# On a large graph the checks slow down, to take at most this share of the daemon's time.
 _TIME_SHARE_MAX = 0.1
 _SUMMARY_LINES_MAX = 20
 
 
 @dataclass(frozen=True)
 class Entry:
-    """What a holder filed about one run's waits."""
+    """One run's waits and held locks, as its holder stored them."""
 
     node: Node
     digest: str
@@ -67,19 +67,21 @@ class Entry:
 
 
 @dataclass
-class _Suspicion:
-    """Edges may be stale, so it must stand for a second on the watch clock and on each holder's."""
+class _Candidate:
+    """A possible deadlock. Waits may be stale, so it must last a second on every clock involved."""
 
     since_ms: int
     holder_clocks_ms: dict[str, int] = field(default_factory=dict)
     is_reported: bool = False
 
-    def stands(self, watch_clock_ms: int, run_ids: Collection[str], runs: dict[str, Run]) -> bool:
+    def has_lasted(
+        self, watch_clock_ms: int, run_ids: Collection[str], runs: dict[str, Run]
+    ) -> bool:
         if any(run_id not in runs for run_id in run_ids):
             return False
         holders = [runs[run_id].holder for run_id in run_ids]
         waited = [h.clock_ms - self.holder_clocks_ms.setdefault(h.id, h.clock_ms) for h in holders]
-        return min(watch_clock_ms - self.since_ms, *waited) >= STAND_MS
+        return min(watch_clock_ms - self.since_ms, *waited) >= CONFIRM_MS
 
 
 class DeadlockFinder:
@@ -88,14 +90,14 @@ class DeadlockFinder:
         self._read_at: tuple[Term, bytes | None] | None = None
         self._raw: dict[bytes, bytes] = {}
         self._entries: dict[str, Entry] = {}
-        self._suspicions: dict[str, _Suspicion] = {}
+        self._candidates: dict[str, _Candidate] = {}
 
     async def run(self) -> None:
         while True:
             began = time.thread_time()
-            with suppress(Deposed, *REDIS_ERRORS):
+            with suppress(NotLeader, *REDIS_ERRORS):
                 await self.step()
-            await asyncio.sleep(max(_LOOK_SECONDS, (time.thread_time() - began) / _TIME_SHARE_MAX))
+            await asyncio.sleep(max(_CHECK_SECONDS, (time.thread_time() - began) / _TIME_SHARE_MAX))
 
     async def step(self) -> None:
         term = self._scanner.leadership.term
@@ -108,11 +110,13 @@ class DeadlockFinder:
             term.namespace, [each for each in awaited if each is not None]
         )
         nodes = [entry.node for entry in entries.values() if entry.condition is not None]
-        knots = {
+        deadlocks = {
             derived_id(
-                *(f"{each.run_id} {entries[each.run_id].digest}" for each in knot.members)
-            ): knot
-            for knot in find_knots(nodes, {id: target.live_runs for id, target in targets.items()})
+                *(f"{each.run_id} {entries[each.run_id].digest}" for each in deadlock.members)
+            ): deadlock
+            for deadlock in find_deadlocks(
+                nodes, {id: target.live_runs for id, target in targets.items()}
+            )
         }
         orphans = {
             derived_id(run_id, "orphaned_wait", edge.session, edge.since_ms): (entry, edge)
@@ -120,32 +124,34 @@ class DeadlockFinder:
             for edge in entry.node.edges
             if edge.session is not None and targets[edge.session] == store.Target(True, [])
         }
-        involved = {id: [each.run_id for each in knot.members] for id, knot in knots.items()}
+        involved = {
+            id: [each.run_id for each in deadlock.members] for id, deadlock in deadlocks.items()
+        }
         involved |= {id: [entry.node.run_id] for id, (entry, _) in orphans.items()}
 
         now_ms = self._scanner.leadership.watch_clock_ms
-        self._suspicions = {id: self._suspicions.get(id) or _Suspicion(now_ms) for id in involved}
-        pending = [id for id, each in self._suspicions.items() if not each.is_reported][
+        self._candidates = {id: self._candidates.get(id) or _Candidate(now_ms) for id in involved}
+        pending = [id for id, each in self._candidates.items() if not each.is_reported][
             : BATCH_MAX * 8
         ]
         runs = await store.runs(term.namespace, {each for id in pending for each in involved[id]})
         for id in pending:
-            suspicion = self._suspicions[id]
-            if suspicion.stands(now_ms, involved[id], runs):
+            candidate = self._candidates[id]
+            if candidate.has_lasted(now_ms, involved[id], runs):
                 change = (
-                    self._verdict(knots[id], runs)
-                    if id in knots
+                    self._verdict(deadlocks[id], runs)
+                    if id in deadlocks
                     else _warning(id, *orphans[id], runs)
                 )
                 await self._scanner.apply(term, [change])
-                suspicion.is_reported = True
+                candidate.is_reported = True
 
     async def _read_entries(self, term: Term) -> None:
         version = term, self._scanner.waits_version
         if version == self._read_at:
             return
         if self._read_at is not None and self._read_at[0] != term:
-            self._suspicions = {}
+            self._candidates = {}
         raws = await store.all_waits(term.namespace)
         self._entries = {entry.node.run_id: entry for entry in self._parse(raws)}
         self._raw, self._read_at = raws, version
@@ -159,13 +165,13 @@ class DeadlockFinder:
             try:
                 yield Entry.parse(run_id, raw)
             except BadRecord as error:
-                self._scanner.complain(f"waits of {run_id.decode(errors='replace')}", error)
+                self._scanner.skip_record(f"waits of {run_id.decode(errors='replace')}", error)
 
-    def _verdict(self, knot: Knot, runs: dict[str, Run]) -> Guarded:
-        entry, run = self._entries[knot.victim.run_id], runs[knot.victim.run_id]
-        lines = [_describe(*link) for link in knot.cycle[:_SUMMARY_LINES_MAX]]
-        if len(knot.cycle) > len(lines):
-            lines.append(f"… and {len(knot.cycle) - len(lines)} more waits.")
+    def _verdict(self, deadlock: Deadlock, runs: dict[str, Run]) -> Guarded:
+        entry, run = self._entries[deadlock.victim.run_id], runs[deadlock.victim.run_id]
+        lines = [_describe(*link) for link in deadlock.cycle[:_SUMMARY_LINES_MAX]]
+        if len(deadlock.cycle) > len(lines):
+            lines.append(f"… and {len(deadlock.cycle) - len(lines)} more waits.")
         progress_at_ms = entry.progress_at_ms
         inactive_ms = (
             None if progress_at_ms is None else max(run.holder.clock_ms - progress_at_ms, 0)
@@ -173,16 +179,18 @@ class DeadlockFinder:
         cause = Cause(
             "wait_cycle",
             "\n".join(lines),
-            knot.cycle[0][1].what,
+            deadlock.cycle[0][1].what,
             entry.stuck_at,
             inactive_ms,
             entry.stuck_file,
         )
-        # A pause refiles the same waits, and must not make a second incident of them.
-        conditions = sorted(f"{n.run_id} {self._entries[n.run_id].condition}" for n in knot.members)
-        cycle = tuple(waiter.session_id for waiter, _, _ in knot.cycle)
+        # A paused process stores the same waits again, which must not open a second incident.
+        conditions = sorted(
+            f"{n.run_id} {self._entries[n.run_id].condition}" for n in deadlock.members
+        )
+        cycle = tuple(waiter.session_id for waiter, _, _ in deadlock.cycle)
         verdict = Verdict(run, derived_id(*conditions), cause, entry.condition, cycle)
-        digests = {each.run_id: self._entries[each.run_id].digest for each in knot.members}
+        digests = {each.run_id: self._entries[each.run_id].digest for each in deadlock.members}
         return ("waits", digests), verdicts.change_for(verdict, self._scanner.policy())
 
 

@@ -1,4 +1,4 @@
-"""Writes the snapshots that agents have uploaded to files, and says so in the event log."""
+"""Writes uploaded snapshots to files, and adds an event for each."""
 
 import asyncio
 from contextlib import suppress
@@ -9,7 +9,7 @@ from session_watchdog.domain import events, records, reports
 from session_watchdog.domain.changes import Change, Guarded
 from session_watchdog.domain.records import BadRecord
 from session_watchdog.store.client import REDIS_ERRORS
-from session_watchdog.store.leader import Deposed, name_of
+from session_watchdog.store.leader import NotLeader, name_of
 from session_watchdog.store.snapshot_folder import SnapshotFolder
 from session_watchdog.store.snapshots import Export, new_pace, pending_exports
 
@@ -29,7 +29,7 @@ class Exporter:
             await queued.wait()
             queued.clear()
             try:
-                with suppress(Deposed):
+                with suppress(NotLeader):
                     while await self.step():
                         pass
             except REDIS_ERRORS:
@@ -43,7 +43,7 @@ class Exporter:
             return False
         if not (batch := await pending_exports(term.namespace, _BATCH_MAX, self._pace)):
             return False
-        # The file comes first: after a crash it is written twice, but never announced in vain.
+        # Write the file before the event: a crash then repeats the write, and loses nothing.
         changes = await asyncio.to_thread(lambda: [self._export(each) for each in batch])
         await self._scanner.apply(term, changes)
         return True
@@ -54,7 +54,7 @@ class Exporter:
             subject, base = records.token(export.subject, "snapshot"), records.decode(export.base)
             encode(base).encode()  # It goes back to Redis, so it may hold no NaN or lone surrogate.
         except ValueError as error:
-            self._scanner.complain("export", BadRecord(error))
+            self._scanner.skip_record("export", BadRecord(error))
             return guard, None
         if export.snapshot is None:
             problem = "Redis dropped it for newer ones before it was exported"

@@ -1,4 +1,4 @@
-"""Turns what one tick found into guarded changes. What cannot be read is reported and cleared."""
+"""Turns a tick's result into changes. Unreadable records are logged and removed."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -9,27 +9,27 @@ from session_watchdog.domain.changes import Change, Guarded
 from session_watchdog.domain.judge import judge, judge_silence, latest_reading_ms
 from session_watchdog.domain.policy import Policy
 from session_watchdog.domain.records import BadRecord, Holder, Run
-from session_watchdog.store.leader import Due, digest, name_of
+from session_watchdog.store.leader import TickResult, digest, name_of
 
 LOST_AFTER_LEASES = 10
 _LOST_AFTER_MS_MIN = 1_000
 _DROPPED = "events before the broker took them", "reports from agents", "dead processes"
 
 
-class Findings:
+class TickChanges:
     def __init__(
         self,
-        due: Due,
+        due: TickResult,
         policy: Policy,
         watch_clock_ms: int,
-        complain: Callable[[str, BadRecord], None],
+        skip_record: Callable[[str, BadRecord], None],
     ) -> None:
         self._due = due
         self._policy = policy
         self._watch_clock_ms = watch_clock_ms
-        self._complain = complain
+        self._skip_record = skip_record
         self.gone: list[str] = []
-        """Holders with nothing more to wait for, as `verdicts` comes across them."""
+        """Silent holders that can now be removed from Redis. Iterating `verdicts` fills it."""
 
     @property
     def overdue_count(self) -> int:
@@ -37,7 +37,7 @@ class Findings:
 
     def verdicts(self) -> Iterator[Guarded]:
         for name in self._due.broken:
-            self._complain(f"key {name_of(name)}", BadRecord("it holds the wrong kind of value"))
+            self._skip_record(f"key {name_of(name)}", BadRecord("it holds the wrong kind of value"))
         for found in self._due.overdue:
             yield from self._stalls(*found)
         for found in self._due.silent:
@@ -55,13 +55,13 @@ class Findings:
         try:
             return Holder.parse(holder_id, about, clock, version)
         except BadRecord as error:
-            self._complain(f"holder {name_of(holder_id)}", error)
+            self._skip_record(f"holder {name_of(holder_id)}", error)
             return None
 
     def _stalls(
         self, holder_id: bytes, facts: list[Any], leases: list[bytes], raws: list[bytes | None]
     ) -> Iterator[Guarded]:
-        # A holder that has just been cleared away has neither.
+        # A holder that has just been removed has no leases and no record, which is no error.
         holder = self._holder(holder_id, facts) if leases or facts[0] else None
         for number, deadline, raw in zip(leases[::2], leases[1::2], raws, strict=True):
             change = None
@@ -73,7 +73,7 @@ class Findings:
                         late_ms = latest_reading_ms(run) - (run.due_at_ms or deadline_ms) + facts[3]
                         change = verdicts.change_for(verdict, self._policy, late_ms)
             except BadRecord as error:
-                self._complain(f"run {name_of(holder_id)}-{name_of(number)}", error)
+                self._skip_record(f"run {name_of(holder_id)}-{name_of(number)}", error)
             guard = "overdue", name_of(holder_id), name_of(number), digest(raw)
             yield guard, change
 
@@ -87,8 +87,8 @@ class Findings:
     ) -> Iterator[Guarded]:
         _, about, _, last_beat, silent_at, cursor = facts
         has_runs = page or cursor or next_cursor != b"0"
-        is_news = has_runs and silent_at is None and about is not None
-        holder = self._holder(holder_id, facts) if is_news else None
+        is_newly_silent = has_runs and silent_at is None and about is not None
+        holder = self._holder(holder_id, facts) if is_newly_silent else None
         if holder is None:
             self.gone.append(name_of(holder_id))
             return
@@ -96,14 +96,14 @@ class Findings:
             overdue_ms = self._watch_clock_ms - records.integer(deadline, "deadline")
             beat_number = records.integer(last_beat, "number")
         except BadRecord as error:
-            self._complain(f"holder {holder.id}", error)
+            self._skip_record(f"holder {holder.id}", error)
             self.gone.append(holder.id)
             return
         for number, raw in zip(page[::2], page[1::2], strict=True):
             try:
                 run = Run.parse(holder, number, records.decode(raw))
             except BadRecord as error:
-                self._complain(f"run {holder.id}-{name_of(number)}", error)
+                self._skip_record(f"run {holder.id}-{name_of(number)}", error)
                 continue
             verdict = judge_silence(run, beat_number, overdue_ms + holder.lease_ms)
             change = verdicts.change_for(verdict, self._policy, max(overdue_ms, 0))
@@ -118,7 +118,7 @@ class Findings:
             holder = Holder.parse(holder_id, about, version=fields.get(b"v"))
             return reports.change_for(holder, records.decode(fields.get(b"report")))
         except BadRecord as error:
-            self._complain(f"report {name_of(entry_id)}", error)
+            self._skip_record(f"report {name_of(entry_id)}", error)
             return None
 
 

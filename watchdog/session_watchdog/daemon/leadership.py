@@ -1,4 +1,8 @@
-"""Decides whether this daemon leads a namespace, and keeps the watch clock while it does."""
+"""Elects one daemon to lead a namespace. The leader advances the watch clock.
+
+The watch clock is a counter in Redis of the time that a daemon has been watching. Silence is
+measured on it, so an outage of Redis or of the daemon expires no lease.
+"""
 
 import math
 import os
@@ -8,10 +12,17 @@ import structlog
 
 from agents_sdk.wire import Json
 from session_watchdog.store.client import Namespace
-from session_watchdog.store.leader import Deposed, Due, Standing, Term, Wanted, claim_lead
+from session_watchdog.store.leader import (
+    Claim,
+    NotLeader,
+    Term,
+    TickRequest,
+    TickResult,
+    claim_lead,
+)
 
 TAKEOVER_SECONDS = 1.0
-# The most that one tick adds. Whatever kept the daemon from Redis may have kept the agents too.
+# The most that a tick adds to the clock. What delayed the daemon may have delayed the agents too.
 TICK_GAP_MS_MAX = 200
 
 log = structlog.get_logger()
@@ -23,7 +34,7 @@ class Leadership:
         self._clock = clock
         self._token = os.urandom(8).hex()
         self._former = ""
-        self._seen: Standing | None = None
+        self._seen: Claim | None = None
         self._seen_since = 0.0
         self._ticked_at = 0.0
         self._round_trip_ms = 0
@@ -41,37 +52,37 @@ class Leadership:
         """What Redis last answered to this daemon's claim."""
         return self._seen.role if self._seen else None
 
-    def hear_of(self, epoch: str | None) -> None:
-        """The broker's status names this epoch. If Redis is empty, nothing else recalls it."""
+    def note_published_epoch(self, epoch: str | None) -> None:
+        """Notes the epoch in the broker's status: the only sign that Redis came back empty."""
         if epoch and not (self.term and self.term.epoch == epoch):
             self._published_epoch = epoch
 
     async def campaign(self) -> None:
         seen = self._seen
-        claim: Json = {"former": self._former, "epoch": os.urandom(8).hex()}
+        evidence: Json = {"former": self._former, "epoch": os.urandom(8).hex()}
         if seen is not None and seen.epoch:
-            claim["known"] = {"epoch": seen.epoch, "clock": self.watch_clock_ms}
+            evidence["known"] = {"epoch": seen.epoch, "clock": self.watch_clock_ms}
             if self._clock() - self._seen_since >= TAKEOVER_SECONDS:
-                claim["stalled"] = {
+                evidence["stalled"] = {
                     "leader": seen.leader,
                     "clock": seen.clock_ms,
                     "fullTicks": seen.full_ticks,
                 }
-        standing = await claim_lead(self._namespace, self._token, claim)
+        claim = await claim_lead(self._namespace, self._token, evidence)
         now = self._clock()
-        if standing != seen:
-            self._seen, self._seen_since = standing, now
-        self.watch_clock_ms = standing.clock_ms
-        if standing.role == "leading":
-            self.term = Term(self._namespace, self._token, standing.epoch)
-            # What the former leader noticed last is counted from here, which is late and so safe.
+        if claim != seen:
+            self._seen, self._seen_since = claim, now
+        self.watch_clock_ms = claim.clock_ms
+        if claim.role == "leading":
+            self.term = Term(self._namespace, self._token, claim.epoch)
+            # Beats that the former leader saw last count from now. That can only delay a verdict.
             self._ticked_at, self._round_trip_ms = now, TICK_GAP_MS_MAX
-            log.info("leading", namespace=self._namespace.name, epoch=standing.epoch)
-        elif seen is None or seen.role != standing.role:
-            self._say_why_not(standing)
+            log.info("leading", namespace=self._namespace.name, epoch=claim.epoch)
+        elif seen is None or seen.role != claim.role:
+            self._log_role(claim)
 
-    def _say_why_not(self, standing: Standing) -> None:
-        if standing.role == "standby":
+    def _log_role(self, claim: Claim) -> None:
+        if claim.role == "standby":
             log.info("standing_by", namespace=self._namespace.name)
         else:
             log.error(
@@ -80,7 +91,7 @@ class Leadership:
                 mend="A later release of the daemon has written here. Upgrade this one.",
             )
 
-    async def tick(self, term: Term, wanted: Wanted) -> Due:
+    async def tick(self, term: Term, wanted: TickRequest) -> TickResult:
         sent_at = self._clock()
         elapsed_ms = math.floor((sent_at - self._ticked_at) * 1000)
         clock_ms = self.watch_clock_ms + min(elapsed_ms, TICK_GAP_MS_MAX)
@@ -89,12 +100,12 @@ class Leadership:
                 await term.announce_loss()
             self._published_epoch = None
             due = await term.tick(self.watch_clock_ms, clock_ms, self._round_trip_ms, wanted)
-        except Deposed:
+        except NotLeader:
             self._former, self._token = self._token, os.urandom(8).hex()
             self.term, self._seen_since = None, self._clock()
             raise
         except BaseException:
-            # It may have been applied, at a time that is now unknown.
+            # The tick may have been applied at an unknown time, so assume the longest round trip.
             self._round_trip_ms = TICK_GAP_MS_MAX
             raise
         if due.is_full:

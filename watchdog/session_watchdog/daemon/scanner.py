@@ -11,8 +11,8 @@ from redis.exceptions import OutOfMemoryError
 from agents_sdk.wire import Json
 from agents_sdk.wire.connecting import CAUSES_AN_OUTAGE_MAX, cause_of
 from session_watchdog.daemon.burst import Burst
-from session_watchdog.daemon.counters import Tally
-from session_watchdog.daemon.findings import Findings
+from session_watchdog.daemon.counters import Counters
+from session_watchdog.daemon.findings import TickChanges
 from session_watchdog.daemon.leadership import Leadership
 from session_watchdog.domain import events
 from session_watchdog.domain.changes import Guarded
@@ -20,7 +20,7 @@ from session_watchdog.domain.policy import AbortAllowance, Policy
 from session_watchdog.domain.records import BadRecord
 from session_watchdog.store.batch import Batch
 from session_watchdog.store.client import REDIS_ERRORS, TIMEOUT_SECONDS, Namespace
-from session_watchdog.store.leader import BATCH_MAX, Deposed, Due, Term, Wanted
+from session_watchdog.store.leader import BATCH_MAX, NotLeader, Term, TickRequest, TickResult
 
 TICK_SECONDS = 0.05
 _RETRY_SECONDS = 0.1
@@ -50,17 +50,17 @@ class Scanner:
         self._burst = Burst()
         self._batch = Batch(BATCH_MAX)
         self._wake = asyncio.Event()
-        self._complaints = 0, 0.0
+        self._skips_logged = 0, 0.0
         self._causes: set[str | None] = set()
         self._tick_sent_at = 0.0
         self._unlogged: list[tuple[Json, str, Json]] = []
-        self.tally = Tally()
+        self.counters = Counters()
         self.events_appended = asyncio.Event()
         self.exports_queued = asyncio.Event()
         self.waits_version: bytes | None = None
         self.redis_problem: str | None = None
         self.scanned_at = clock()
-        """When the loop last came round, whether or not Redis answered."""
+        """When the last round of the scan ended, whether or not Redis answered."""
 
     async def run(self, on_round: Callable[[], None] = lambda: None) -> None:
         try:
@@ -73,7 +73,7 @@ class Scanner:
 
     async def _round(self, on_round: Callable[[], None]) -> None:
         self._wake.clear()
-        pause = await self._guarded_step()
+        pause = await self._step_or_log_outage()
         if not (self._burst.is_on and self.leadership.term and self.redis_problem is None):
             self._log_events()
         self.scanned_at = self._clock()
@@ -83,7 +83,7 @@ class Scanner:
             await self._wake.wait()
             alarm.cancel()
 
-    async def _guarded_step(self) -> float:
+    async def _step_or_log_outage(self) -> float:
         try:
             has_more = await self.step()
         except REDIS_ERRORS as error:
@@ -100,7 +100,7 @@ class Scanner:
         return 0.0 if has_more else TICK_SECONDS
 
     async def _listen(self) -> None:
-        """A beat that leaves a lease overdue, or brings a report, need not wait for a tick."""
+        """Wakes the scan as soon as a beat brings an overdue lease or a report."""
         namespace = self.namespace
         while True:
             with suppress(*REDIS_ERRORS):
@@ -120,25 +120,25 @@ class Scanner:
             return self.leadership.term is not None
         try:
             with self._batch.size() as most:
-                wanted = Wanted(most, not self._burst.is_on, self.policy().observe)
+                wanted = TickRequest(most, not self._burst.is_on, self.policy().observe)
                 self._tick_sent_at = self._clock()
                 due = await self.leadership.tick(term, wanted)
                 has_more = await self._scan(term, due, wanted)
-        except Deposed:
+        except NotLeader:
             return True
         if due.is_full:
             raise OutOfMemoryError("it has reached its maxmemory, and takes no beats")
         return has_more
 
-    async def _scan(self, term: Term, due: Due, wanted: Wanted) -> bool:
+    async def _scan(self, term: Term, due: TickResult, wanted: TickRequest) -> bool:
         self.waits_version = due.waits_version
-        # A script that timed out may still have run, after those who were woken for it had looked.
+        # A script that timed out may have added events after the relay last looked.
         if due.seq != self._seq:
             self._seq = due.seq
             self.events_appended.set()
         if due.exports:
             self.exports_queued.set()
-        findings = Findings(due, self.policy(), self.leadership.watch_clock_ms, self.complain)
+        findings = TickChanges(due, self.policy(), self.leadership.watch_clock_ms, self.skip_record)
         await self.apply(term, list(findings.verdicts()))
         if due.held_back:
             await self._release_aborts(term)
@@ -146,9 +146,9 @@ class Scanner:
         if not wanted.with_reports:
             return findings.overdue_count > 0 or not self._burst.is_on
         await self.apply(term, list(findings.follow_ups()))
-        # A holder's last reports must be in before its open incidents are ended for it.
+        # Read a holder's last reports before ending its open incidents on its behalf.
         if findings.gone and len(due.reports) < wanted.most:
-            self.tally.count_given_up(await term.forget(findings.gone))
+            self.counters.count_forgotten(await term.forget(findings.gone))
             self.events_appended.set()
         return bool(due.silent) or max(len(due.reports), findings.overdue_count) >= wanted.most
 
@@ -167,15 +167,15 @@ class Scanner:
         since_tick_ms = (self._clock() - self._tick_sent_at) * 1000
         for (guard, change), result in zip(changes, results, strict=True):
             if isinstance(result, list):
-                self.complain(str(guard[0]), BadRecord(result[0].decode(errors="replace")))
+                self.skip_record(str(guard[0]), BadRecord(result[0].decode(errors="replace")))
             elif isinstance(result, bytes) and change and change.head:
-                self.tally.count(change, since_tick_ms)
+                self.counters.count(change, since_tick_ms)
                 self._unlogged.append((change.head, result.decode(), change.base or {}))
         if not self._burst.is_on:
             self._log_events()
 
     def _log_events(self) -> None:
-        """In a burst they wait, since they would add a tenth to the time to the last alert."""
+        """Logs the new events. A burst puts this off, since it slows the alerts by a tenth."""
         for head, subject, base in self._unlogged:
             _log_event(self.namespace.name, head, subject, base)
         self._unlogged.clear()
@@ -189,12 +189,12 @@ class Scanner:
         elif allowed := min(self._allowance.available(per_second, self._clock()), BATCH_MAX):
             self._allowance.spend(await term.release_aborts(allowed))
 
-    def complain(self, what: str, error: BadRecord) -> None:
-        self.tally.records_skipped += 1
-        count, since = self._complaints
+    def skip_record(self, what: str, error: BadRecord) -> None:
+        self.counters.records_skipped += 1
+        count, since = self._skips_logged
         if self._clock() - since >= 60:
             count, since = 0, self._clock()
-        self._complaints = count + 1, since
+        self._skips_logged = count + 1, since
         if count < _COMPLAINTS_A_MINUTE_MAX:
             record = what[:_NAME_CHARACTERS_MAX].encode(errors="backslashreplace").decode()
             log.warning(

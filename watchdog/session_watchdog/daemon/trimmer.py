@@ -9,7 +9,7 @@ import structlog
 
 from session_watchdog.daemon.scanner import Scanner
 from session_watchdog.store.client import REDIS_ERRORS
-from session_watchdog.store.leader import Deposed
+from session_watchdog.store.leader import NotLeader
 
 BROKER_PATIENCE_SECONDS = 5.0
 _ROUND_SECONDS = 0.2
@@ -28,7 +28,7 @@ class Trimmer:
     async def run(self) -> None:
         while True:
             pause = _ROUND_SECONDS
-            with suppress(Deposed, *REDIS_ERRORS):  # The scanner says why.
+            with suppress(NotLeader, *REDIS_ERRORS):  # The scanner says why.
                 pause = await self.step()
             await asyncio.sleep(pause)
 
@@ -48,6 +48,6 @@ class Trimmer:
                 mend="Redis is full of alerts that wait for the broker. Mend the broker, or raise"
                 " Redis's maxmemory.",
             )
-        if trimmed.things_gone:
+        if trimmed.removed:
             return 0.0
         return _ROUND_SECONDS if trimmed.maxmemory else _UNLIMITED_ROUND_SECONDS

@@ -43,7 +43,7 @@ class Daemon:
         self._notifier = Notifier(settings.namespaces)
         self._stopping = asyncio.Event()
         self._had_terminal = os.isatty(2)
-        # A client each: a pool has a limit, and every namespace blocks a connection or two.
+        # One client for each namespace, since each keeps a connection or two in blocking reads.
         self.scanners = [
             Scanner(
                 Namespace(make_client(settings.redis), name),
@@ -55,11 +55,11 @@ class Daemon:
         self.relays = [Relay(scanner, settings.mqtt) for scanner in self.scanners]
 
     async def serve(self, **extra_parts: Part) -> bool:
-        """Returns whether it was asked to stop, rather than stopped by a part that failed."""
+        """Runs every part. Returns True if a signal stopped it, and False if a part failed."""
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGTERM, self._stopping.set)
         loop.add_signal_handler(signal.SIGINT, self._stopping.set)
-        loop.add_signal_handler(signal.SIGHUP, self._hang_up)
+        loop.add_signal_handler(signal.SIGHUP, self._on_sighup)
         parts = [*self._parts(), *extra_parts.items()]
         tasks = [loop.create_task(part(), name=name) for name, part in parts]
         self._announce()
@@ -82,7 +82,10 @@ class Daemon:
         folder = SnapshotFolder(self.settings.snapshot_dir)
         for scanner, relay in zip(self.scanners, self.relays, strict=True):
             name = scanner.namespace.name
-            yield f"scanner:{name}", partial(scanner.run, partial(self._notifier.came_round, name))
+            yield (
+                f"scanner:{name}",
+                partial(scanner.run, partial(self._notifier.scan_finished, name)),
+            )
             yield f"deadlocks:{name}", DeadlockFinder(scanner).run
             yield f"exporter:{name}", Exporter(scanner, folder).run
             yield f"trimmer:{name}", Trimmer(scanner).run
@@ -101,7 +104,7 @@ class Daemon:
         )
         self._notifier.ready(f"Policy: {settings.policy}")
 
-    def _hang_up(self) -> None:
+    def _on_sighup(self) -> None:
         if self._had_terminal and not os.isatty(2):
             self._stopping.set()  # Nobody asked for a reload: the terminal was closed.
         if not self._stopping.is_set():
@@ -114,7 +117,7 @@ class Daemon:
         try:
             if config is None:
                 raise SettingsError("There is no settings file. Restart with --config FILE.")
-            # To open a pipe a second time would block the scan.
+            # Opening a named pipe again would block the event loop.
             if os.path.exists(config) and not os.path.isfile(config):
                 raise SettingsError(f"{config} is not a regular file. Restart with one.")
             newer = self._load()
@@ -129,7 +132,7 @@ class Daemon:
 
 
 async def _resign(scanner: Scanner) -> None:
-    """Without this a standby still takes over, a second later."""
+    """Gives up the lead, so that a standby takes over at once and not a second later."""
     with suppress(*REDIS_ERRORS):
         if term := scanner.leadership.term:
             await term.resign()

@@ -1,1 +1,1 @@
-"""The `demo` command's parts: staged agents, the processes they run in, and their checks."""
+"""The `demo` command's parts: agents that hang, the processes they run in, and their checks."""

@@ -28,7 +28,7 @@ class Process(Child):
         self._process.send_signal(signal.SIGKILL)
 
 
-class Stage:
+class DemoProcesses:
     def __init__(self, folder: Path, servers: PrivateServers, stack: ExitStack) -> None:
         self.servers = servers
         self.approval = folder / "approved"
@@ -60,7 +60,7 @@ class Stage:
 
 
 @contextmanager
-def open_stage() -> Iterator[Stage]:
+def start_processes() -> Iterator[DemoProcesses]:
     """Changes this process's environment for good, so that no child sees the user's settings."""
     for name in [name for name in os.environ if name.startswith("SESSION_WATCHDOG_")]:
         del os.environ[name]
@@ -70,4 +70,4 @@ def open_stage() -> Iterator[Stage]:
         os.environ[wire.REDIS_URL_VARIABLE] = servers.redis_url
         os.environ[MQTT_URL_VARIABLE] = servers.mqtt_url
         os.environ[wire.NAMESPACE_VARIABLE] = NAMESPACE
-        yield Stage(folder, servers, stack)
+        yield DemoProcesses(folder, servers, stack)

@@ -1,4 +1,4 @@
-"""What is staged, and what must be seen for each scene to pass. There is no I/O here."""
+"""The demo's scenarios, and the events that each must produce to pass."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from session_watchdog.domain.events import FINAL_SUMMARIES
 
 
 @dataclass(frozen=True)
-class Scene:
+class Scenario:
     title: str
     story: str
     service: str
@@ -25,37 +25,37 @@ class Scene:
         return "session_lost" if self.is_killed else "session_aborted"
 
 
-HEALTHY = Scene(
+HEALTHY = Scenario(
     "Healthy agent",
     "It streams slowly, then polls for approval until the end.",
     "writer",
     None,
 )
-HUNG_AWAIT = Scene(
+HUNG_AWAIT = Scenario(
     "Hung await",
     "The model's server takes the question and never answers.",
     "support",
     "no_progress",
 )
-BLOCKED_THREAD = Scene(
+BLOCKED_THREAD = Scenario(
     "Blocked thread",
     "A worker thread sits in a socket read that never returns.",
     "research",
     "no_progress",
 )
-WAIT_CYCLE = Scene(
+WAIT_CYCLE = Scenario(
     "Wait cycle",
     "Two sessions take two locks in opposite order.",
     "billing",
     "wait_cycle",
 )
-TOOL_LOOP = Scene(
+TOOL_LOOP = Scenario(
     "Tool loop",
     "The same call gets the same result, again and again.",
     "coder",
     "repetition",
 )
-KILLED = Scene(
+KILLED = Scenario(
     "Killed process",
     "It gets kill -9 in the middle of a step.",
     "indexer",
@@ -66,9 +66,9 @@ HANGS = (HUNG_AWAIT, BLOCKED_THREAD, WAIT_CYCLE, TOOL_LOOP, KILLED)
 
 @dataclass(frozen=True)
 class Result:
-    scene: Scene
+    scenario: Scenario
     events: Sequence[Json]
-    """Those of its service, as the subscriber received them."""
+    """The events of its service, as the subscriber received them."""
     status: int | None
     """Its process's exit status, or None if that still runs."""
 
@@ -82,12 +82,12 @@ class Result:
 
     @property
     def is_over(self) -> bool:
-        """Whether waiting longer could change nothing."""
+        """Whether the result is final."""
         if self.status is None:
             return False
-        if self.scene.is_killed:
+        if self.scenario.is_killed:
             return self.status >= 0 or bool(self.of("session_lost"))
-        if self.status != 0 or self.scene.reason is None:
+        if self.status != 0 or self.scenario.reason is None:
             return True
         types = {event["type"] for event in self.events}
         return not types.isdisjoint(FINAL_SUMMARIES) and any(
@@ -96,19 +96,19 @@ class Result:
 
     @property
     def problem(self) -> str | None:
-        if self.scene.reason is None:
+        if self.scenario.reason is None:
             alerts = ", ".join(event["type"] for event in self.events)
             return f"it got {alerts}" if alerts else self._exit_problem()
-        verdict, ending = self.verdict, self.scene.ending
+        verdict, ending = self.verdict, self.scenario.ending
         if verdict is None:
             return "it was not caught"
-        if verdict["reason"] != self.scene.reason:
-            return f"the reason should be {self.scene.reason}"
+        if verdict["reason"] != self.scenario.reason:
+            return f"the reason should be {self.scenario.reason}"
         if [each["incidentId"] for each in self.of(ending)] != [verdict["incidentId"]]:
             return f"{ending} should follow, once"
-        if self.scene.is_killed:
+        if self.scenario.is_killed:
             return None
-        if not (verdict["stuckAt"] or "").startswith(f"{self.scene.service}.py:"):
+        if not (verdict["stuckAt"] or "").startswith(f"{self.scenario.service}.py:"):
             return "its own line was not named"
         if not self.of("snapshot_exported"):
             return "no snapshot was exported"

@@ -7,7 +7,7 @@ from agents_sdk.wire import Json
 
 @dataclass(slots=True)
 class Opening:
-    """Opens the incident if Redis does not have it."""
+    """The facts needed to open the incident, if Redis does not have it yet."""
 
     holder_id: str
     run_number: str
@@ -22,10 +22,10 @@ class Command:
 
 @dataclass(slots=True)
 class Change:
-    """At most one event, and what goes with it. Applying it twice does nothing more."""
+    """At most one event, with the incident and commands that go with it. It is idempotent."""
 
     subject: str
-    """The id of an incident, or of what else the event is about. The event's id derives from it."""
+    """The id of the incident, snapshot, warning or request. The event's id derives from it."""
     head: Json | None = None
     base: Json | None = None
     """Not needed if Redis has the incident."""
@@ -36,11 +36,11 @@ class Change:
     later_command: Command | None = None
     """Held back until the cap on aborts lets it through."""
     late_ms: int | None = None
-    """For a verdict: how long before the tick that found it its limit ran out."""
+    """For a verdict: the time from its limit running out to the tick that found it."""
 
 
 Guard = tuple[object, ...]
-"""What must still be true for a change to apply: a word and its arguments, as in apply.lua."""
+"""A precondition that apply.lua checks before a change: its name, then its arguments."""
 
 Guarded = tuple[Guard, Change | None]
-"""With no change, the guard's subject is only cleared away."""
+"""With no change, apply.lua only removes what the guard names, such as an unreadable report."""

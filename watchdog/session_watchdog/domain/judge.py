@@ -1,4 +1,4 @@
-"""Decides whether a run has stalled, and why. It reads no clock and does no I/O."""
+"""Decides whether a run has stalled, and why."""
 
 from dataclasses import dataclass
 
@@ -22,12 +22,12 @@ class Verdict:
     incident_id: str
     cause: Cause
     condition: str | None
-    """What the holder checks again before it aborts. Once that stops holding, the run recovered."""
+    """The holder checks this again before it aborts. If it is no longer true, the run recovered."""
     cycle: tuple[str, ...] | None = None
 
 
 def judge(run: Run, deadline_ms: int) -> Verdict | None:
-    """Both times are readings of the holder's clock, so a late beat proves just as much."""
+    """Compares the deadline with the holder's own clock, so a delayed beat cannot fake a stall."""
     clock_ms = run.holder.clock_ms
     if deadline_ms > clock_ms:
         return None
@@ -51,12 +51,12 @@ def judge(run: Run, deadline_ms: int) -> Verdict | None:
 
 
 def latest_reading_ms(run: Run) -> int:
-    """In a burst, a beat's clock trails behind the reading at which a stall was seen."""
+    """The latest known reading of the holder's clock. In a burst, its beats lag behind."""
     return max(run.holder.clock_ms, run.seen_at_ms or run.holder.clock_ms)
 
 
 def judge_silence(run: Run, last_beat: int, silent_ms: int) -> Verdict:
-    """For each run of a holder whose time on the watch clock has run out."""
+    """The verdict on one run of a holder that has sent no beat for a whole lease."""
     holder = run.holder
     step = f" Its last known step was {run.step!r}." if run.step else ""
     summary = (

@@ -8,11 +8,11 @@ from agents_sdk.wire import Json
 
 
 class Place(NamedTuple):
-    """Many sessions parked in one place are one problem."""
+    """Where a session stuck. Incidents in the same place are shown as one group."""
 
     name: str
     folder: str = ""
-    """That of its file, since `name` has only the file's own name."""
+    """The folder of the file, which `name` leaves out."""
 
     def __str__(self) -> str:
         return f"{self.folder}/{self.name}" if self.folder else self.name
@@ -32,7 +32,7 @@ def folder_of(file: str | None) -> str:
 
 
 def short_names(places: Iterable[Place]) -> dict[Place, str]:
-    """Each with as few of its folders as tell it from the others."""
+    """Names each place with just enough of its folders to tell it from the others."""
     names: dict[Place, str] = {}
     left, depth = set(places), 0
     while left:
@@ -49,8 +49,8 @@ def _with_folders(place: Place, depth: int) -> str:
 
 
 def stalled_step(snapshot: Json) -> int | None:
-    """Its index in `openSteps`. Of steps that share the name, and where the snapshot does not mark
-    one, it is the one past its limit, or else the innermost and quietest."""
+    """The index in `openSteps` of the step that stalled. Among steps of that name it prefers the
+    marked one, then one past its limit, then the innermost, then the longest without progress."""
 
     def number(value: object) -> float:
         return value if isinstance(value, int | float) else 0
@@ -67,12 +67,12 @@ def stalled_step(snapshot: Json) -> int | None:
 
 
 def objects(document: Json, name: str) -> list[Json]:
-    """Any client may have written a snapshot, so what has the wrong shape is passed over."""
+    """The objects in a list field. Other shapes are skipped, since any client may write one."""
     found = document.get(name)
     return [each for each in found if isinstance(each, dict)] if isinstance(found, list) else []
 
 
-def innermost_users(frames: list[Json]) -> Json | None:
+def innermost_user_frame(frames: list[Json]) -> Json | None:
     return next((frame for frame in reversed(frames) if frame.get("user")), None)
 
 
@@ -81,7 +81,7 @@ def stuck_code(snapshot: Json) -> str | None:
     wanted = str(snapshot.get("stuckAt")).rpartition(" in ")[0]
     workers = objects(snapshot, "tasks") + objects(snapshot, "threads")
     for worker in sorted(workers, key=lambda each: not each.get("stuck")):
-        frame = innermost_users(objects(worker, "frames")) or {}
+        frame = innermost_user_frame(objects(worker, "frames")) or {}
         file = str(frame.get("file")).rpartition("/")[2]
         if frame.get("code") and f"{file}:{frame.get('line')}" == wanted:
             return str(frame["code"])

@@ -21,7 +21,7 @@ VERDICT_REASONS = (
 
 @dataclass(frozen=True)
 class Rule:
-    """Matches when all that it names does. A service and a label's value may hold `*` and `?`."""
+    """Matches a verdict if every field that is set does. Services and labels take `*` and `?`."""
 
     action: Literal["abort", "alert"]
     services: tuple[str, ...] = ()
@@ -29,7 +29,8 @@ class Rule:
     labels: Mapping[str, str] = field(default_factory=dict)
 
     def matches(self, run: Run, reason: str) -> bool:
-        # A silent process may be healthy and only cut off, so no rule covers it by accident.
+        # A silent process may only be cut off from Redis, so a rule must name that reason to match
+        # it.
         if reason not in self.reasons and (self.reasons or reason == "process_silent"):
             return False
         service = run.holder.service or ""

@@ -54,7 +54,7 @@ def optional(document: Json, name: str, kind: type[_T]) -> _T | None:
 
 
 def _name(document: Json, name: str) -> str | None:
-    """Text that every event repeats, or that goes into a topic."""
+    """A text field, cut short because it goes into every event or into a topic."""
     text = optional(document, name, str)
     return text and cut(text, NAME_MAX)
 
@@ -171,7 +171,7 @@ class Run:
     trace_id: str | None = None
     due_at_ms: int | None = None
     seen_at_ms: int | None = None
-    """When its limit ran out, and when its holder saw that."""
+    """`due_at_ms` is when its limit ran out, and this is when its holder noticed."""
     stuck_file: str | None = None
 
     @property

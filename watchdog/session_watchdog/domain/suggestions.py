@@ -27,7 +27,7 @@ class Histogram:
         return sum(self.counts.values())
 
     def quantile_seconds(self, share: float) -> float:
-        """The top of the bucket that holds it, so never too low."""
+        """The upper bound of the quantile's bucket, so it is never too low."""
         buckets, wanted = sorted(self.counts), share * self.samples
         totals = accumulate(self.counts[bucket] for bucket in buckets)
         return upper_seconds(next(b for b, n in zip(buckets, totals, strict=True) if n >= wanted))
@@ -36,7 +36,7 @@ class Histogram:
 def suggested_seconds(histogram: Histogram) -> int | None:
     """A round limit that is at least twice the longest sample.
 
-    No percentile will do: a run has many steps, and one slow step aborts all of it.
+    It uses the longest and not a percentile, because one slow step aborts the whole run.
     """
     if histogram.samples < SAMPLES_MIN:
         return None

@@ -10,7 +10,7 @@ def change_for(verdict: Verdict, policy: Policy, late_ms: int | None = None) -> 
     run, cause = verdict.run, verdict.cause
     is_silent = cause.reason == "process_silent"
     aborts = policy.aborts(run, cause.reason)
-    # A silent process hears its command only once it is back, when silence can no longer hold.
+    # A silent process gets its abort only once it is back, so it must not recheck the silence.
     body = {
         "run": run.number,
         "cause": cause.as_json(),

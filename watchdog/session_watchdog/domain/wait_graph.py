@@ -1,4 +1,4 @@
-"""Finds deadlocks among waiting runs. It reads no clock and does no I/O.
+"""Finds deadlocks among waiting runs.
 
 Only runs that do nothing but wait are nodes. Whoever is not among them may be running, or may not
 have started, so absence is never evidence.
@@ -41,17 +41,17 @@ class Node:
 
 
 @dataclass(frozen=True)
-class Knot:
-    """Runs that can all reach each other, and nobody else. Aborting any one of them frees it."""
+class Deadlock:
+    """Runs that wait only for each other. Aborting any one of them frees the rest."""
 
     victim: Node
     members: tuple[Node, ...]
     cycle: tuple[tuple[Node, Edge, Node], ...]
-    """A shortest way round, from the victim: who waits, for what, and whom for."""
+    """A shortest cycle from the victim, as (waiter, its wait, the run that it waits for)."""
 
 
 _Vertex = tuple[str, str]
-"""A run, a session or a lock. With the last two as vertices, a crowd at one lock stays linear."""
+"""A run, a session or a lock. Locks as vertices keep the graph linear when many wait for one."""
 
 
 def _target(edge: Edge) -> _Vertex:
@@ -60,21 +60,28 @@ def _target(edge: Edge) -> _Vertex:
     return ("session", edge.session) if edge.session is not None else ("run", edge.run or "")
 
 
-def find_knots(nodes: Collection[Node], live_runs: Mapping[str, Collection[str]]) -> list[Knot]:
+def find_deadlocks(
+    nodes: Collection[Node], live_runs: Mapping[str, Collection[str]]
+) -> list[Deadlock]:
     """`live_runs` gives every live run of each session that is waited for, running ones too."""
     graph = _graph(nodes, live_runs)
     by_id = {node.run_id: node for node in nodes}
-    knots = []
+    deadlocks = []
     for component in _components(graph):
-        # A vertex that may move on has no way out, so a component that reaches one is not closed.
+        # A vertex with no edges may be running, so a component that reaches one is not deadlocked.
         if all(graph.get(v) and component.issuperset(graph[v]) for v in component):
-            members = sorted((by_id[id] for kind, id in component if kind == "run"), key=_seniority)
-            knots.append(Knot(members[-1], tuple(members), _way_round(members[-1], graph, by_id)))
-    return knots
+            members = sorted(
+                (by_id[id] for kind, id in component if kind == "run"), key=_victim_rank
+            )
+            deadlocks.append(
+                Deadlock(members[-1], tuple(members), _shortest_cycle(members[-1], graph, by_id))
+            )
+    return deadlocks
 
 
-def _seniority(node: Node) -> tuple[bool, int]:
-    # A parent would take its child with it, and a bystander cannot be stopped on a blocked loop.
+def _victim_rank(node: Node) -> tuple[bool, int]:
+    # The highest is the victim: the last to wait, but not one that waits for a run. Aborting a
+    # parent would abort its child too, and a run on a blocked loop cannot be aborted.
     return all(edge.run is None for edge in node.edges), node.order
 
 
@@ -95,7 +102,8 @@ def _graph(
                 runs = live_runs.get(edge.session, ())
                 graph["session", edge.session] = [("run", run_id) for run_id in runs]
     for lock, held_by in holders.items():
-        # A slot that none of these holds is with someone who runs, and will give it back.
+        # If these runs hold fewer than all slots, someone who is running has one and will release
+        # it.
         if all(size is not None and size <= len(held_by) for size in sizes[lock]):
             graph["lock", lock] = held_by
     return graph
@@ -134,7 +142,7 @@ def _components(graph: Mapping[_Vertex, list[_Vertex]]) -> Iterator[set[_Vertex]
                     yield component
 
 
-def _way_round(
+def _shortest_cycle(
     victim: Node, graph: Mapping[_Vertex, list[_Vertex]], by_id: Mapping[str, Node]
 ) -> tuple[tuple[Node, Edge, Node], ...]:
     reached_by: dict[str, tuple[Node, Edge, Node]] = {}

@@ -19,7 +19,7 @@ _POLL_SECONDS = 0.01
 # The shell becomes the server, and leaves behind a watcher that reads a pipe from us. However we
 # end, the kernel closes that pipe. The watcher signals its own group, whose id cannot be reused.
 # It is forked twice, so that the program does not find a child that it never started.
-_TETHER = f"""
+_STOP_WITH_PARENT = f"""
 exec 3<&0 </dev/null
 ( (
   trap '' TERM
@@ -35,7 +35,7 @@ exec "$@" 3<&-
 
 
 class EmbeddedError(Exception):
-    """Its message is ready for the user."""
+    """Its message can be shown to the user as it is."""
 
 
 def try_lock(file: IO[bytes]) -> bool:
@@ -46,7 +46,7 @@ def try_lock(file: IO[bytes]) -> bool:
     return True
 
 
-def _comes_true(condition: Callable[[], bool], seconds: float) -> bool:
+def _wait_until(condition: Callable[[], bool], seconds: float) -> bool:
     deadline = time.monotonic() + seconds
     while not condition():
         if time.monotonic() > deadline:
@@ -56,9 +56,9 @@ def _comes_true(condition: Callable[[], bool], seconds: float) -> bool:
 
 
 def claim_log(path: Path) -> IO[bytes]:
-    """A server keeps its log locked, so this outwaits one that is still stopping after a kill."""
+    """Opens and locks a server's log. This waits for an earlier server that is still stopping."""
     log = path.open("ab")
-    if not _comes_true(lambda: try_lock(log), STOP_SECONDS_MAX + 5):
+    if not _wait_until(lambda: try_lock(log), STOP_SECONDS_MAX + 5):
         log.close()
         raise EmbeddedError(
             f"A server from an earlier run still writes to {printable(path)}, so a new one cannot"
@@ -72,10 +72,10 @@ class Child:
     def __init__(self, name: str, command: list[str], log: IO[bytes]) -> None:
         self._name = name
         self._log_path = Path(log.name)
-        # Both servers speak to systemd when they find its socket, and must not speak for us.
+        # Both servers would notify systemd in the daemon's name if they found its socket.
         environment = {key: value for key, value in os.environ.items() if key != "NOTIFY_SOCKET"}
         self._process = subprocess.Popen(
-            ["/bin/sh", "-c", _TETHER, "session-watchdog-tether", *command],
+            ["/bin/sh", "-c", _STOP_WITH_PARENT, "session-watchdog-tether", *command],
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
@@ -93,7 +93,7 @@ class Child:
         return ""
 
     def wait_until(self, is_ready: Callable[[], bool]) -> None:
-        if not _comes_true(lambda: bool(self.problem()) or is_ready(), START_SECONDS_MAX):
+        if not _wait_until(lambda: bool(self.problem()) or is_ready(), START_SECONDS_MAX):
             raise EmbeddedError(
                 f"The private {self._name} did not answer within {START_SECONDS_MAX} s."
                 f" Read {printable(self._log_path)} for the cause, and try again."
@@ -115,7 +115,7 @@ class Child:
     def stop(self) -> None:
         self._process.terminate()
         self._process.send_signal(signal.SIGCONT)
-        _comes_true(lambda: self._process.poll() is not None, STOP_SECONDS_MAX)
+        _wait_until(lambda: self._process.poll() is not None, STOP_SECONDS_MAX)
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, signal.SIGKILL)
         self._process.communicate()

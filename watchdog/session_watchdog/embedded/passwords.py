@@ -18,8 +18,8 @@ def write_private(path: Path, text: str) -> None:
 
 
 @contextmanager
-def offered(folder: Path, scheme: Scheme, port: int, password: str) -> Iterator[None]:
-    """Meanwhile, `embedded_login` finds it."""
+def stored(folder: Path, scheme: Scheme, port: int, password: str) -> Iterator[None]:
+    """Keeps the password in a file for the length of the block, where `embedded_login` finds it."""
     path = folder / password_file(scheme, port)
     write_private(path, f"{password}\n")
     with path.open("r+b") as file:
@@ -31,7 +31,7 @@ def offered(folder: Path, scheme: Scheme, port: int, password: str) -> Iterator[
 
 
 def for_redis(password: str) -> str:
-    """As one argument, in its settings or an inline command."""
+    """The password quoted as one argument, for redis.conf or an inline command."""
     return '"' + "".join(f"\\x{byte:02x}" for byte in password.encode()) + '"'
 
 

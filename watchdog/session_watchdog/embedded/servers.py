@@ -45,14 +45,14 @@ user root
 """
 
 
-class Wanted(NamedTuple):
+class ServerSpec(NamedTuple):
     """What a server is to listen on and ask for. None is a free port, and a random password."""
 
     port: int | None = None
     password: str | None = None
 
 
-_ANY = Wanted()
+_ANY = ServerSpec()
 
 
 @dataclass(frozen=True)
@@ -67,20 +67,20 @@ class PrivateServers:
         return next(filter(None, (child.problem() for child in self._children)), None)
 
 
-def wanted_redis(address: RedisAddress) -> Wanted:
+def wanted_redis(address: RedisAddress) -> ServerSpec:
     if address.kind != "server" or address.tls:
         raise _cannot_serve("redis", address.shown)
     (node,), login = address.nodes, address.login
     if node.host.lower() not in HOSTS or login["username"] not in (None, USERS["redis"]):
         raise _cannot_serve("redis", address.shown)
-    return Wanted(node.port, login["password"])
+    return ServerSpec(node.port, login["password"])
 
 
-def wanted_broker(address: BrokerAddress) -> Wanted:
+def wanted_broker(address: BrokerAddress) -> ServerSpec:
     user = USERS["mqtt"] if address.password else None
     if address.uses_tls or address.host not in HOSTS or address.username != user:
         raise _cannot_serve("mqtt", address.shown)
-    return Wanted(address.port, address.password)
+    return ServerSpec(address.port, address.password)
 
 
 def _cannot_serve(scheme: Scheme, shown: str) -> EmbeddedError:
@@ -94,7 +94,7 @@ def _cannot_serve(scheme: Scheme, shown: str) -> EmbeddedError:
 
 @contextmanager
 def private_servers(
-    folder: Path, redis: Wanted = _ANY, mqtt: Wanted = _ANY
+    folder: Path, redis: ServerSpec = _ANY, mqtt: ServerSpec = _ANY
 ) -> Iterator[PrivateServers]:
     """Yields once both answer. They keep their data in `folder`."""
     redis_program, mqtt_program = _find("redis-server", "valkey-server"), _find("mosquitto")
@@ -144,7 +144,8 @@ def _claim(folder: Path, stack: ExitStack) -> None:
 
 def _free_port(wanted: int | None, server: str, scheme: Scheme, stack: ExitStack) -> int:
     with socket.socket() as probe:
-        # As the servers do, or the closed connections of the last run would count as a listener.
+        # Set SO_REUSEADDR as the servers do, or the last run's closed connections would block the
+        # port.
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, bool(wanted))
         try:
             probe.bind((HOST, wanted or 0))
@@ -173,12 +174,12 @@ def _reserve_on_ipv6(port: int, stack: ExitStack) -> None:
             raise
 
 
-def _password(scheme: Scheme, port: int, wanted: Wanted, folder: Path, stack: ExitStack) -> str:
-    """One that the user chose is theirs to hand out."""
+def _password(scheme: Scheme, port: int, wanted: ServerSpec, folder: Path, stack: ExitStack) -> str:
+    """The user's password, or else a random one, which is stored for this user's clients."""
     if wanted.password:
         return wanted.password
     password = secrets.token_hex(24)
-    stack.enter_context(passwords.offered(folder, scheme, port, password))
+    stack.enter_context(passwords.stored(folder, scheme, port, password))
     return password
 
 
@@ -186,7 +187,9 @@ def _url(scheme: Scheme, port: int, password: str) -> str:
     return f"{scheme}://{USERS[scheme]}:{quote(password, safe='')}@{HOST}:{port}"
 
 
-def _start_redis(program: str, folder: Path, wanted: Wanted, stack: ExitStack) -> tuple[Child, str]:
+def _start_redis(
+    program: str, folder: Path, wanted: ServerSpec, stack: ExitStack
+) -> tuple[Child, str]:
     with claim_log(folder / "redis.log") as log:
         port = _free_port(wanted.port, "Redis", "redis", stack)
         password = _password("redis", port, wanted, folder, stack)
@@ -202,7 +205,7 @@ def _start_redis(program: str, folder: Path, wanted: Wanted, stack: ExitStack) -
 
 
 def _redis_answers(port: int, password: str, pid: int) -> bool:
-    """Our own process, and not one that took the port first, has loaded its data."""
+    """Whether Redis has loaded its data, and is our process and not another on the same port."""
     with suppress(OSError), socket.create_connection((HOST, port), timeout=1) as connection:
         connection.sendall(f"AUTH {passwords.for_redis(password)}\r\nINFO\r\nQUIT\r\n".encode())
         with connection.makefile("rb") as reply:
@@ -211,7 +214,7 @@ def _redis_answers(port: int, password: str, pid: int) -> bool:
 
 
 def _start_broker(
-    program: str, folder: Path, wanted: Wanted, stack: ExitStack
+    program: str, folder: Path, wanted: ServerSpec, stack: ExitStack
 ) -> tuple[Child, str]:
     with claim_log(folder / "mosquitto.log") as log:
         port = _free_port(wanted.port, "broker", "mqtt", stack)

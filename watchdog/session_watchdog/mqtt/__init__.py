@@ -1,1 +1,1 @@
-"""The broker: its address, the relay that publishes the event log, and the subscriber."""
+"""What the relay and the subscriber share: the broker's address, a connection, and the status."""

@@ -70,7 +70,7 @@ class BrokerAddress:
         return address
 
     def login(self) -> tuple[str | None, str | None]:
-        """The URL's, or else that of a private broker which this user runs there now."""
+        """The URL's user and password, or else those of our `--embedded` broker there."""
         if self.username is not None or self.uses_tls:
             return self.username, self.password
         return embedded_login("mqtt", self.host, self.port) or (None, None)
@@ -99,7 +99,7 @@ class BrokerAddress:
         return context
 
     def _refuse_passphrase(self) -> NoReturn:
-        """OpenSSL would prompt on the terminal, where nobody may be."""
+        """Stops OpenSSL from prompting for a passphrase on an unattended terminal."""
         raise ValueError(
             f"The MQTT key in {self.keyfile or self.certfile!r} needs a passphrase. Write it"
             " without one (`openssl pkey`), in a file that only this user can read."

@@ -1,4 +1,4 @@
-"""One connection to the broker, with what aiomqtt hides brought back into view.
+"""One connection to the broker. It overrides private parts of aiomqtt, hence the version pin.
 
 aiomqtt drops the reason code of an acknowledgement and the broker's limits, waits out its timeout
 when the broker hangs up, and takes a task for each message. So this overrides its paho callbacks.
@@ -20,7 +20,7 @@ from session_watchdog.mqtt.address import BrokerAddress
 from session_watchdog.mqtt.problems import BrokerError, HungUp, explain, is_old_broker
 
 TIMEOUT_SECONDS = 4.0
-# A will should go out soon, but a subscriber's loop may be busy for a while.
+# The broker should notice a dead daemon soon, but a subscriber's loop may be busy for a while.
 _KEEPALIVE_SECONDS_WITH_WILL, _KEEPALIVE_SECONDS = 5, 15
 _WINDOW_MAX = 200
 _WINDOW_OF_OLD_BROKERS = 20
@@ -42,7 +42,7 @@ class Connection(aiomqtt.Client):
         self, address: BrokerAddress, name: str, will: aiomqtt.Will | None, is_old: bool
     ) -> None:
         properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
-        # What the broker may have on its way to us does not count against its queue limit.
+        # Messages in flight to us do not count against the broker's queue limit, so allow the most.
         properties.ReceiveMaximum = 65_535
         username, password = address.login()
         super().__init__(
@@ -94,7 +94,7 @@ class Connection(aiomqtt.Client):
             self._loop.add_writer(sock.fileno(), self.flush)
 
     def close(self) -> None:
-        """Says goodbye, so that the broker discards the will."""
+        """Disconnects cleanly, so that the broker discards the will."""
         self.on_lost = _ignore
         if self.lost is None and self._client.is_connected():
             self._client.disconnect()
@@ -177,7 +177,7 @@ async def connect(
 
 
 async def subscribe_to(connection: Connection, address: BrokerAddress, namespace: str) -> None:
-    """One after the other, so that the retained status is here when this returns."""
+    """Subscribes to the status and then the alerts, so the retained status arrives first."""
     root = f"watchdog/{events.level(namespace)}"
     await connection.listen(events.status_topic(namespace))
     if not await connection.listen(f"{root}/+/+/+"):
@@ -207,7 +207,7 @@ class Backoff:
 
 @contextmanager
 def _corked(connection: Any) -> Iterator[None]:
-    """paho writes each message by itself. Together they cost both ends a fraction of that."""
+    """Merges paho's writes into fewer TCP packets, which is far cheaper for both ends."""
 
     def cork(is_on: bool) -> None:
         with suppress(AttributeError, OSError):  # Not Linux, or no longer connected.

@@ -10,7 +10,7 @@ from session_watchdog.mqtt.status import PUBLISH_REFUSED, Status, decode_status
 
 
 async def check_broker(address: BrokerAddress, namespace: str) -> str | None:
-    """None if all is well, else the problem and its mend."""
+    """None if all is well, or else the problem and what to do about it."""
     status = Status()
 
     def receive(topic: str, payload: bytes) -> None:

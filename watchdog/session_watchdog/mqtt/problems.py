@@ -1,4 +1,4 @@
-"""Says why the broker cannot be used, and how to mend it."""
+"""Explains why the broker cannot be used, and what to do about it."""
 
 import socket
 import ssl

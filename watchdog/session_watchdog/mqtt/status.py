@@ -61,7 +61,7 @@ class Status(NamedTuple):
 
 
 def decode_status(payload: bytes) -> Status:
-    """Anyone may have written to the topic, and then nothing is known."""
+    """An empty `Status` if the payload is not one, since anyone may write to the topic."""
     try:
         found = records.decode(payload)
         names = "state", "reason", "summary", "daemonId", "epoch"

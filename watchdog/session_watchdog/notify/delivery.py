@@ -1,4 +1,4 @@
-"""Delivers one target's news: when to send, and when to try again."""
+"""Delivers one target's messages: when to send, and when to try again."""
 
 import asyncio
 import random
@@ -21,12 +21,12 @@ log = structlog.get_logger()
 @dataclass(frozen=True)
 class Pace:
     wait_seconds: float
-    """From the first news to its message, for the rest of a burst to come in."""
+    """How long a message waits after its first event, for the rest of a burst to arrive."""
     interval_seconds: float
-    """The least from one message to the next."""
+    """The least time between two messages."""
 
 
-class Courier:
+class Delivery:
     def __init__(
         self,
         target: Target,
@@ -56,7 +56,7 @@ class Courier:
             await self._sleep(max(pace.interval_seconds - pace.wait_seconds, 0))
 
     async def _deliver(self) -> None:
-        """It never gives up. Each attempt sums up all that the target has yet to hear."""
+        """Retries until it succeeds. Each attempt sums up all that the target has missed."""
         pause, said = RETRY_SECONDS_MIN, None
         while problem := await self._attempt():
             if problem != said:

@@ -1,4 +1,4 @@
-"""What a target has yet to hear, in bounded room however many events it sums up."""
+"""A summary of the events not yet sent to a target. Its size is bounded, however many they are."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -14,7 +14,7 @@ HUNG, WARNED, OVER_BUDGET = "hung", "warned", "over_budget"
 
 
 class News(NamedTuple):
-    """One event about a session. Its text is already inert."""
+    """One event about a session. Its text has been through `inert`."""
 
     what: str
     """`HUNG`, `WARNED`, `OVER_BUDGET`, or the type of an outcome."""
@@ -29,7 +29,7 @@ class News(NamedTuple):
 
 @dataclass
 class Group:
-    """All the news of one stuck line."""
+    """The events of one place where sessions stuck."""
 
     time: str = ""
     counts: dict[str, int] = field(default_factory=dict)
@@ -68,7 +68,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Notice:
-    """News of the watchdog itself."""
+    """A message about the watchdog itself."""
 
     title: str
     text: str
@@ -100,14 +100,14 @@ class Digest:
             self._add_request(item)
 
     def _add_notice(self, notice: Notice) -> None:
-        """A repeat goes first, so that a flapping daemon cannot crowd out a loss."""
+        """When full, drops a repeat first, so that a flapping daemon cannot push out a loss."""
         self.notices.append(notice)
         if len(self.notices) > NOTICES_MAX:
             titles = [each.title for each in self.notices]
             del self.notices[next((i for i, t in enumerate(titles) if t in titles[i + 1 :]), 0)]
 
     def _add_request(self, request: Request) -> None:
-        """The latest word on a request replaces any before it."""
+        """A request's latest state replaces any earlier one."""
         for listed in self.requests, self.answered:
             listed[:] = (each for each in listed if each.id != request.id)
         listed = self.answered if request.answer else self.requests

@@ -1,4 +1,4 @@
-"""Wires `notify` together: one subscription, a courier for each target, and the saved state."""
+"""Wires `notify` together: one subscription, a delivery for each target, and the saved state."""
 
 import asyncio
 import signal
@@ -11,7 +11,7 @@ import structlog
 
 from session_watchdog.config.settings import Settings
 from session_watchdog.mqtt.problems import BrokerError
-from session_watchdog.notify.delivery import Courier, Pace
+from session_watchdog.notify.delivery import Delivery, Pace
 from session_watchdog.notify.digest import Digest, News, Notice, Request
 from session_watchdog.notify.message import Composer, Message
 from session_watchdog.notify.pending import trouble_of
@@ -24,7 +24,7 @@ from session_watchdog.util.tasks import cancel_all
 _ROUND_SECONDS = 0.1
 _SAVE_SECONDS = 1.0
 _CONNECT_AGAIN_SECONDS = 1.0
-# A restart or a takeover of the daemon is no news, however short the wait for a burst is.
+# An outage shorter than this, such as a restart or a takeover, is not reported.
 _TROUBLE_SECONDS_MIN = 1.5
 _STOP_SECONDS = 5.0
 
@@ -49,11 +49,11 @@ class Forwarder:
         self._is_wanted = is_wanted
         self._state = state = file.load(settings.namespace)
         by_key = {target.key(state.salt): target for target in targets}
-        if dropped := state.adopt({key: target.scheme for key, target in by_key.items()}):
+        if dropped := state.set_targets({key: target.scheme for key, target in by_key.items()}):
             log.warning("news_dropped", why="Its target is no longer given.", targets=dropped)
         file.save(state.encode())
-        self._couriers = [
-            Courier(target, state.outboxes[key], pace, self._compose, self._save)
+        self._deliveries = [
+            Delivery(target, state.outboxes[key], pace, self._compose, self._save)
             for key, target in by_key.items()
         ]
         self._subscription: Subscription | None = None
@@ -68,17 +68,17 @@ class Forwarder:
             asyncio.get_running_loop().add_signal_handler(number, stopping.set)
         async with asyncio.TaskGroup() as group:
             parts = [self._follow(), self._watch_status(), self._keep_saving()]
-            parts += [courier.run() for courier in self._couriers]
+            parts += [delivery.run() for delivery in self._deliveries]
             tasks = [group.create_task(part) for part in parts]
             await stopping.wait()
-            # A message that is on its way would be sent again after the restart.
+            # Let messages in flight finish, or they would be sent again after the restart.
             with suppress(TimeoutError):
                 async with asyncio.timeout(_STOP_SECONDS):
-                    await asyncio.gather(*(each.is_sending.acquire() for each in self._couriers))
+                    await asyncio.gather(*(each.is_sending.acquire() for each in self._deliveries))
             await self._save()
             await self._is_saving.acquire()
             await cancel_all(tasks)
-        log.info("stopped", unsent_targets=sum(bool(c.outbox.unsent) for c in self._couriers))
+        log.info("stopped", unsent_targets=sum(bool(c.outbox.unsent) for c in self._deliveries))
 
     async def _follow(self) -> None:
         settings, said = self._settings, None
@@ -90,7 +90,8 @@ class Forwarder:
                 async with subscription:
                     await self._read(subscription)
             except BrokerError as error:
-                # The daemon may reach the broker first, and send it all that has waited.
+                # Save the position now, since the daemon may reconnect first and publish its
+                # backlog.
                 await self._mark_start(subscription)
                 if str(error) != said:
                     said = str(error)
@@ -108,15 +109,15 @@ class Forwarder:
         log.info("following", namespace=state.namespace, state=self._file.path)
         async for event in subscription:
             if event.type == "history_lost":
-                self._tell(state.ledger.notice_of_loss(event))
+                self._add_to_outboxes(state.pending.notice_of_loss(event))
             elif self._is_wanted(event):
-                self._tell(state.ledger.news_of(event))
+                self._add_to_outboxes(state.pending.news_of(event))
             state.advance(event.epoch, event.seq)
             self._has_changed.set()
 
     async def _watch_status(self) -> None:
         patience = max(self._pace.wait_seconds, _TROUBLE_SECONDS_MIN)
-        ledger, former = self._state.ledger, None
+        pending, former = self._state.pending, None
         well_at = changed_at = time.monotonic()
         while True:
             trouble = trouble_of(self._subscription.status if self._subscription else None)
@@ -125,20 +126,21 @@ class Forwarder:
                 former, changed_at = trouble, now
             if trouble is None:
                 well_at = now
-            # A broker that has just come back has no status yet, which is no new trouble.
-            if trouble is None or now - (changed_at if ledger.trouble else well_at) >= patience:
-                self._tell(ledger.notice_of_trouble(trouble, datetime.now(UTC)))
+            # A broker that has just restarted has no status yet, so wait before reporting a new
+            # problem.
+            if trouble is None or now - (changed_at if pending.trouble else well_at) >= patience:
+                self._add_to_outboxes(pending.notice_of_trouble(trouble, datetime.now(UTC)))
             await asyncio.sleep(_ROUND_SECONDS)
 
-    def _tell(self, item: News | Request | Notice | None) -> None:
+    def _add_to_outboxes(self, item: News | Request | Notice | None) -> None:
         if item is not None:
             self._has_changed.set()
-            for courier in self._couriers:
-                courier.outbox.add(item)
-                courier.has_news.set()
+            for delivery in self._deliveries:
+                delivery.outbox.add(item)
+                delivery.has_news.set()
 
     def _compose(self, digest: Digest, characters_max: int) -> Message:
-        return self._composer.compose(digest, self._state.ledger, characters_max)
+        return self._composer.compose(digest, self._state.pending, characters_max)
 
     async def _keep_saving(self) -> None:
         while True:

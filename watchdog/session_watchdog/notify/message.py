@@ -18,14 +18,14 @@ from session_watchdog.notify.digest import (
     Group,
     Request,
 )
-from session_watchdog.notify.pending import Ledger, shown_places
+from session_watchdog.notify.pending import Pending, shown_places
 from session_watchdog.notify.text import inert
 from session_watchdog.util.text import cut, printable
 
 TITLE_MAX = 150
 BODY_MAX = 3_000
 
-# The worst first: what a title or a heading says of so many, and what a list of counts does.
+# The worst first. Each has its wording for a heading, and for a list of counts.
 _WORDS = {
     "abort_failed": ("{} session{} could not be freed", "could not be freed"),
     HUNG: ("{} session{} hung", "hung"),
@@ -53,8 +53,8 @@ class Composer:
     dashboard: str | None = None
     """Its root, with a trailing slash."""
 
-    def compose(self, digest: Digest, ledger: Ledger, characters_max: int) -> Message:
-        still_open = ledger.open_by_place()
+    def compose(self, digest: Digest, pending: Pending, characters_max: int) -> Message:
+        still_open = pending.open_by_place()
         names = shown_places([*digest.groups, *still_open])
         title = self.title(_headline(digest, names))
         # Many services count the title in.
@@ -72,14 +72,14 @@ class Composer:
         if elsewhere := sum(n for place, n in still_open.items() if place not in digest.groups):
             blocks.append(_many("Still open elsewhere: {} incident{}.", elsewhere))
         body = self._fitted(blocks, room, bool(digest.requests))
-        return Message(title, body, _kind(digest, still_open, ledger))
+        return Message(title, body, _kind(digest, still_open, pending))
 
     def title(self, headline: str) -> str:
         where = "" if self.namespace == DEFAULT_NAMESPACE else f" ({inert(self.namespace, 64)})"
         return cut(f"Watchdog{where}: {headline}", TITLE_MAX)
 
     def _fitted(self, blocks: list[str], room: int, has_requests: bool) -> str:
-        """Whole blocks go from the end. Only the first is ever cut, and never within a line."""
+        """Fits the body to `room` by dropping blocks from the end, then lines from the first."""
         rest = " and ".join(map(self._command, ["incidents", "requests"][: 1 + has_requests]))
         for kept in range(len(blocks), 0, -1):
             left_out = [f"… and {len(blocks) - kept} more: {rest}"] if kept < len(blocks) else []
@@ -95,7 +95,7 @@ class Composer:
     def _groups(
         self, digest: Digest, still_open: Counter[str], names: dict[str, str], urgent: bool
     ) -> Iterator[str]:
-        """What is still stuck is urgent. What is over comes after the requests."""
+        """The groups that still have open incidents if `urgent`, or else the others."""
         for place, group in sorted(digest.groups.items(), key=lambda each: _rank(each[1])):
             if bool(still_open[place]) == urgent:
                 yield "\n".join(self._group(names[place], group, still_open[place]))
@@ -156,7 +156,7 @@ def _asker(request: Request) -> str:
 
 
 def _heading(counts: dict[str, int]) -> tuple[str | None, str]:
-    """The worst of the news, or None if all is resolutions, and the words for it."""
+    """The worst kind of event, or None if all are resolutions, and a heading for it."""
     for what, (words, _) in _WORDS.items():
         if what in counts:
             return what, _many(words, counts[what])
@@ -167,19 +167,19 @@ def _rank(group: Group) -> list[int]:
     return [-group.counts.get(what, 0) for what in _WORDS]
 
 
-def _kind(digest: Digest, still_open: Counter[str], ledger: Ledger) -> str:
+def _kind(digest: Digest, still_open: Counter[str], pending: Pending) -> str:
     """A pager may close its alarm on `success`, so that is kept for when nothing is wrong."""
     totals = _totals(digest)
     is_stuck = still_open and totals.keys() & {HUNG, "abort_failed"}
-    if is_stuck or totals["session_lost"] or (digest.notices and ledger.trouble):
+    if is_stuck or totals["session_lost"] or (digest.notices and pending.trouble):
         return "failure"
-    # The end of an earlier alarm outranks lesser news, or nothing would ever close that alarm.
+    # A resolution outranks minor events, or nothing would ever close the earlier alarm.
     ends_an_alarm = (
         sum(totals[what] for what in _RESOLUTIONS) > totals[HUNG]
         or digest.answered
         or any(notice.is_good for notice in digest.notices)
     )
-    if ends_an_alarm and not (still_open or ledger.trouble or digest.requests):
+    if ends_an_alarm and not (still_open or pending.trouble or digest.requests):
         return "success"
     is_bad = not all(notice.is_good for notice in digest.notices)
     return "warning" if is_bad or totals.keys() - _RESOLUTIONS.keys() or digest.requests else "info"

@@ -1,4 +1,4 @@
-"""Turns events and the status into news, and remembers what is still wrong. It does no I/O."""
+"""Turns events and the status into digest items, and tracks what is still open. It does no I/O."""
 
 from collections import Counter, OrderedDict
 from collections.abc import Iterable
@@ -19,20 +19,20 @@ OPEN_MAX = 20_000
 _NAME_MAX = 60
 _PLACE_MAX = 160
 _SUMMARY_MAX = 300
-# A person asked for the one, and the parent's own incident tells of the other.
-_UNTOLD_REASONS = "operator", "parent_aborted"
+# Not reported: a person ordered the first, and the parent's own incident covers the second.
+_UNREPORTED_REASONS = "operator", "parent_aborted"
 _UNCOUNTED = ""
-"""Stands for the place of what is remembered only so that it is not told twice."""
+"""The place of an entry that only prevents a repeat, and does not count as an open incident."""
 
 _inert = lru_cache(maxsize=256)(inert)  # A burst repeats nearly all of its text.
 
 
 @dataclass
-class Ledger:
+class Pending:
     open: OrderedDict[str, str] = field(default_factory=OrderedDict)
-    """The place of each incident or request that was told of, and has not ended."""
+    """The place of each incident or request that was reported and has not ended."""
     trouble: str = ""
-    """What was last told to be wrong with the watchdog itself."""
+    """The last problem of the watchdog itself that was reported."""
 
     def open_by_place(self) -> Counter[str]:
         return Counter(place for place in self.open.values() if place != _UNCOUNTED)
@@ -48,12 +48,12 @@ class Ledger:
             self._remember(incident, news.place)
             if event.type == "abort_failed":
                 return news
-            # After Redis has forgotten, the same verdict is made again.
+            # After Redis loses data, the same verdict is made again.
             return None if is_known else news._replace(what=HUNG)
         if event.type not in FINAL_SUMMARIES:
             return None
         if self.open.pop(incident, None) is None and event.type != "session_lost":
-            if event.reason in _UNTOLD_REASONS:
+            if event.reason in _UNREPORTED_REASONS:
                 return None
             if event.reason == "budget_exhausted":
                 return _news(OVER_BUDGET, event)
@@ -81,7 +81,7 @@ class Ledger:
             self.open.popitem(last=False)
 
     def notice_of_loss(self, event: Event) -> Notice:
-        """What was open may never get its final event, and must not count as open for ever."""
+        """Stops counting the open incidents, since their final events may have been lost."""
         text = f"{_time(event.time)}: {inert(event.summary, _SUMMARY_MAX)}"
         if self.open_by_place():
             text += " Incidents that were open may get no resolution."
@@ -105,7 +105,7 @@ class Trouble:
 
 
 def trouble_of(status: Status | None) -> Trouble | None:
-    """Without a connection to the broker there is no status."""
+    """What is wrong with the watchdog, if anything. No status means no connection to the broker."""
     if status is None:
         text = "There is no connection to the MQTT broker, so the watchdog's state is unknown."
         return Trouble("the broker cannot be reached", text)
@@ -131,14 +131,14 @@ def _news(what: str, event: Event) -> News:
 
 
 def shown_places(places: Iterable[str]) -> dict[str, str]:
-    """Each without its folder, unless that tells it from another."""
+    """Names each place, with its folder only where two would otherwise look the same."""
     parsed = {each: Place(*each.removeprefix("at ").split("\n", 1)) for each in places}
     names = short_names(parsed.values())
     return {each: f"at {names[p]}" if p.folder else each for each, p in parsed.items()}
 
 
 def _place(event: Event) -> str:
-    """Its words, and on a second line the folder of its file."""
+    """The place in words, with the folder of its file on a second line."""
     if event.stuck_at:
         folder = _inert(folder_of(event.stuck_file)[-_PLACE_MAX:], 2 * _PLACE_MAX)
         return f"at {_inert(event.stuck_at, _PLACE_MAX)}" + (f"\n{folder}" if folder else "")

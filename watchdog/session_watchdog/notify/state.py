@@ -1,7 +1,7 @@
 """All that `notify` must remember, and its stored form.
 
-The place in the log and each target's unsent news are saved as one, so that every event is either
-in a digest, sent, or still to be replayed.
+The position in the log and each target's digest are saved together, so that every event is
+either in a digest, sent, or still to be replayed.
 """
 
 import json
@@ -13,7 +13,7 @@ from typing import Any
 from agents_sdk.wire import Json
 from session_watchdog.domain.records import BadRecord, checked, each, required
 from session_watchdog.notify.digest import Digest, Group, News, Notice, Request
-from session_watchdog.notify.pending import Ledger
+from session_watchdog.notify.pending import Pending
 
 STATE_VERSION = 1
 _EPOCHS_MAX = 10
@@ -21,12 +21,12 @@ _EPOCHS_MAX = 10
 
 @dataclass
 class Outbox:
-    """One target's news."""
+    """What one target has not yet received."""
 
     scheme: str
     unsent: Digest = field(default_factory=Digest)
     newer: Digest | None = None
-    """While a message is on its way, what is not in it. If it arrives, only this is left."""
+    """What arrived while a message was being sent. If that succeeds, this replaces `unsent`."""
 
     def add(self, item: News | Request | Notice) -> None:
         self.unsent.add(item)
@@ -40,7 +40,7 @@ class State:
     salt: str = field(default_factory=lambda: os.urandom(16).hex())
     reached: dict[str, int] | None = None
     """The last `seq` taken in each epoch, the latest last. None before the first subscription."""
-    ledger: Ledger = field(default_factory=Ledger)
+    pending: Pending = field(default_factory=Pending)
     outboxes: dict[str, Outbox] = field(default_factory=dict)
     """By a salted hash of the target's URL."""
 
@@ -50,23 +50,23 @@ class State:
         if len(reached) > _EPOCHS_MAX:
             del reached[next(iter(reached))]
 
-    def adopt(self, schemes: dict[str, str]) -> int:
-        """Leaves one outbox for each target given. Returns how many with news had no target.
+    def set_targets(self, schemes: dict[str, str]) -> int:
+        """Keeps one outbox for each target. Returns how many non-empty ones lost their target.
 
-        A URL that was mended gets the news of the one that it replaces.
+        A corrected URL takes over the outbox of the one that it replaces.
         """
         orphans = [outbox for key, outbox in self.outboxes.items() if key not in schemes]
         self.outboxes = {key: self.outboxes[key] for key in schemes if key in self.outboxes}
         for key, scheme in schemes.items():
             if key not in self.outboxes:
-                heirs = (i for i, orphan in enumerate(orphans) if orphan.scheme == scheme)
-                index = next(heirs, None)
+                matches = (i for i, orphan in enumerate(orphans) if orphan.scheme == scheme)
+                index = next(matches, None)
                 self.outboxes[key] = Outbox(scheme) if index is None else orphans.pop(index)
         return sum(bool(orphan.unsent) for orphan in orphans)
 
     def encode(self) -> bytes:
         by_place: dict[str, list[str]] = {}
-        for incident, place in self.ledger.open.items():
+        for incident, place in self.pending.open.items():
             by_place.setdefault(place, []).append(incident)
         targets = {
             key: {"scheme": outbox.scheme, **asdict(outbox.unsent)}
@@ -77,7 +77,7 @@ class State:
             "namespace": self.namespace,
             "salt": self.salt,
             "reached": self.reached,
-            "trouble": self.ledger.trouble,
+            "trouble": self.pending.trouble,
             "open": by_place,
             "targets": targets,
         }
@@ -97,7 +97,7 @@ class State:
             required(document, "namespace", str),
             required(document, "salt", str),
             None if document.get("reached") is None else _values(document, "reached", int),
-            Ledger(open, required(document, "trouble", str)),
+            Pending(open, required(document, "trouble", str)),
             {key: _outbox(found) for key, found in _values(document, "targets", dict).items()},
         )
 

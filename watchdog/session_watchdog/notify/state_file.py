@@ -1,4 +1,4 @@
-"""The state on disk: one process at a time, and always either the old or the new."""
+"""The state file, locked against other processes and replaced atomically."""
 
 import fcntl
 import os

@@ -1,4 +1,4 @@
-"""One Apprise URL. It holds secrets, so neither it nor Apprise's words about it leave this file."""
+"""Sends to one Apprise URL. The URL holds secrets, so it and Apprise's errors are never shown."""
 
 import asyncio
 import hashlib
@@ -70,7 +70,7 @@ class Target:
         self._threads: list[threading.Thread] = []
 
     def key(self, salt: str) -> str:
-        """Slow to make, since the URL's only secret may be a weak password."""
+        """Identifies the target in the state file. The hash is slow, as a password may be weak."""
         url = self._url.encode(errors="surrogateescape")
         return hashlib.pbkdf2_hmac("sha256", url, salt.encode(), 20_000).hex()[:16]
 
@@ -84,7 +84,7 @@ class Target:
             return "earlier attempts are still waiting for it"
         result: Future[str | None] = Future()
         result.set_running_or_notify_cancel()
-        # Not a pool's thread, since one that hangs must hold up no other target, nor the exit.
+        # A daemon thread of its own, so that a hung target delays neither the others nor the exit.
         thread = threading.Thread(target=lambda: result.set_result(self._send(message)))
         thread.daemon = True
         self._threads.append(thread)

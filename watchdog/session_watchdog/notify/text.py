@@ -1,4 +1,4 @@
-"""Keeps users' text from acting in a chat."""
+"""Keeps users' text from becoming a mention, a link or markup in a chat."""
 
 import re
 

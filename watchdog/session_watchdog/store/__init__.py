@@ -1,1 +1,1 @@
-"""Everything the daemon and the command line do in Redis."""
+"""Every Redis call and Lua script of the daemon and the commands, and the snapshot folder."""

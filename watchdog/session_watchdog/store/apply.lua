@@ -4,14 +4,14 @@
 -- ARGV[2]  JSON list of {guard, subject?, type?, head?, base?, opening?, final?, export?, command?, later?}
 -- ARGV[3]  JSON: {session_lost, session_ended, session_aborted}, the heads of those events
 --
--- Returns {'deposed'}, or {'ok', {for each change: its subject if it appended an event, 0 if not,
+-- Returns {'not_leader'}, or {'ok', {for each change: its subject if it appended an event, 0 if not,
 -- or {the text of an error}}}
 
 local EXPORTS_MAX = 100000
 local HELD_BACK_MAX = 100000
 local OPEN_A_HOLDER_MAX = 250000
 
-if not leads() then return {'deposed'} end
+if not leads() then return {'not_leader'} end
 local guards = {}
 
 local clock_of = once(function(id) return redis.call('HGET', prefix .. 'holder:' .. id, 'clock') end)
@@ -75,7 +75,7 @@ function guards.unwarned(entries, subject)
 end
 
 local function open_incident(id, base, opening)
-  -- Only a client that never reports an outcome comes this far.
+  -- Only a client that never reports its outcomes reaches this limit.
   if redis.call('HLEN', prefix .. 'open:' .. opening.holder) >= OPEN_A_HOLDER_MAX then
     local other = redis.call('HRANDFIELD', prefix .. 'open:' .. opening.holder, 1, 'WITHVALUES')
     give_up(opening.holder, other[1], other[2], cjson.decode(ARGV[3]))

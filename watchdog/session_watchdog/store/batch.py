@@ -10,14 +10,14 @@ _QUICK_SECONDS = 0.25
 
 
 class Batch:
-    """A call that is too large for a slow link would time out for ever, so the next is smaller."""
+    """A batch size that shrinks after a timeout and grows back, so that a slow link still works."""
 
     def __init__(self, most: int) -> None:
         self._most = self._size = most
 
     @contextmanager
     def size(self) -> Iterator[int]:
-        """For the calls inside the block."""
+        """Yields the size to use in the block, and adjusts it by how the block went."""
         began = time.monotonic()
         try:
             yield self._size

@@ -50,7 +50,7 @@ async def close_client(client: Any) -> None:
 
 
 def explain(address: RedisAddress, error: BaseException) -> str:
-    """What went wrong with Redis, and the mend."""
+    """What went wrong with Redis, and what to do about it."""
     mend = mend_for(address, error)
     mend = mend or "Start it, pass --redis, or try `session-watchdog serve --embedded`"
     return f"Redis at {address} cannot be used ({problem_of(error)}).\n{mend}."
@@ -99,7 +99,7 @@ class _RoutedClient(redis.asyncio.Redis):
                     raise
 
     def _poll_if_due(self) -> None:
-        """Beside the commands, so that a Sentinel which hangs holds none of them up."""
+        """Asks Sentinel for the primary in the background, so a hung one delays no command."""
         now = asyncio.get_running_loop().time()
         is_idle = self._poll is None or self._poll.done()
         if is_idle and now >= self._polled_at + _SENTINEL_POLL_SECONDS:

@@ -1,4 +1,4 @@
--- Stands in front of each of the daemon's scripts.
+-- Prepended to each of the daemon's scripts.
 --
 -- KEYS[1]  the namespace's `meta` key
 -- ARGV[1]  the daemon's token for its term as leader

@@ -3,9 +3,9 @@
 -- ARGV[2]  JSON: {holders, session_lost, session_ended, session_aborted}; the last three are the heads of events
 -- ARGV[3]  the most incidents and runs to clear
 --
--- Returns {'deposed'}, or {'ok', {the type of each event that it appended}}
+-- Returns {'not_leader'}, or {'ok', {the type of each event that it appended}}
 
-if not leads() then return {'deposed'} end
+if not leads() then return {'not_leader'} end
 local request, left, appended = cjson.decode(ARGV[2]), tonumber(ARGV[3]), {}
 
 local function end_incidents(id)

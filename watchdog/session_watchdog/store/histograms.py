@@ -16,7 +16,7 @@ _HISTOGRAMS = Script(__package__, "histograms.lua")
 
 
 async def read_histograms(namespace: Namespace) -> tuple[dict[bytes, Histogram], list[Skipped]]:
-    """By the names under which they are stored."""
+    """The histograms by their stored names, and those that could not be read."""
     found, skipped = {}, []
     names = await namespace.client.zrange(namespace.keys("histograms"), 0, -1)
     for name, flat in zip(names, await _on_each(namespace, "read", names), strict=True):

@@ -9,7 +9,7 @@
 local LOST_AFTER_LEASES = 10
 
 local claim = cjson.decode(ARGV[2])
-mend()
+repair()
 local version, leader, epoch, server = unpack(redis.call('HMGET', meta, 'v', 'leader', 'epoch', 'server'))
 if version and tonumber(version) ~= VERSION then return {'unsupported', version} end
 local clock = watch_clock()
@@ -39,8 +39,8 @@ local last = redis.call('XREVRANGE', prefix .. 'events', '+', '-', 'COUNT', 1)[1
 if last and redis.call('HEXISTS', meta, 'seq') == 0 then
   redis.call('HSET', meta, 'seq', string.match(last[1], '%d+'))
 end
--- Nor may deadlines that outlived the clock lie weeks ahead. None was set further off than the
--- wait for a lost holder, so the clock had come at least this far.
+-- If deadlines outlived the clock, they would lie weeks ahead. None was set further off than the
+-- wait for a lost holder, so restart the clock from there.
 local first = redis.call('ZRANGE', prefix .. 'silence', 0, 0, 'WITHSCORES')
 if first[1] and redis.call('HEXISTS', meta, 'clock') == 0 then
   local reached = tonumber(first[2]) - math.max(LOST_AFTER_LEASES * lease_of(first[1]), 1000)

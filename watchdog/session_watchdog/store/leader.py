@@ -18,17 +18,17 @@ def _script(name: str) -> Script:
     return Script(__package__, "common.lua", f"{name}.lua")
 
 
-_LEAD = Script(__package__, "common.lua", "mend.lua", "lead.lua")
-_TICK = Script(__package__, "common.lua", "mend.lua", "tick.lua")
+_LEAD = Script(__package__, "common.lua", "repair.lua", "lead.lua")
+_TICK = Script(__package__, "common.lua", "repair.lua", "tick.lua")
 _APPLY, _FORGET, _RELEASE = map(_script, ("apply", "forget", "release"))
 _LOST, _RESIGN, _SENT, _TRIM = map(_script, ("lost", "resign", "sent", "trim"))
 
 
-class Deposed(Exception):
-    """Another daemon leads now, or Redis has forgotten and a new term must begin."""
+class NotLeader(Exception):
+    """This daemon's term has ended: another daemon leads now, or Redis lost data."""
 
 
-class Standing(NamedTuple):
+class Claim(NamedTuple):
     role: str
     epoch: str
     clock_ms: int
@@ -36,7 +36,7 @@ class Standing(NamedTuple):
     full_ticks: int = 0
 
 
-class Wanted(NamedTuple):
+class TickRequest(NamedTuple):
     """What a tick asks for, and whether the policy is to observe only."""
 
     most: int = BATCH_MAX
@@ -44,8 +44,8 @@ class Wanted(NamedTuple):
     observe: bool = False
 
 
-class Due(NamedTuple):
-    """One tick's findings, as tick.lua describes them."""
+class TickResult(NamedTuple):
+    """What one tick found to be due. tick.lua describes the fields."""
 
     overdue: list[Any]
     silent: list[Any]
@@ -64,7 +64,7 @@ class Trimmed(NamedTuple):
     """As trim.lua describes it."""
 
     maxmemory: int
-    things_gone: int
+    removed: int
     events_lost: int
     sent: int
     seq: int
@@ -76,7 +76,7 @@ def digest(raw: bytes | None) -> str:
 
 
 def name_of(raw: bytes) -> str:
-    """As text that turns back into the same bytes, so that a corrupt name can be cleared."""
+    """Decodes a name so that it encodes to the same bytes, which lets a corrupt one be deleted."""
     return raw.decode(errors="surrogateescape")
 
 
@@ -84,7 +84,7 @@ def _argument(document: object) -> bytes:
     return encode(document).encode(errors="surrogateescape")
 
 
-def _given_up_heads() -> Json:
+def _final_heads() -> Json:
     extras: Json = {"session_lost": {}, "session_ended": {}, "session_aborted": {"strayTasks": []}}
     return {
         type: encode(events.head(type, events.FINAL_SUMMARIES[type], **extra))
@@ -97,12 +97,12 @@ def _history_lost() -> tuple[str, str]:
     return encode(events.head("history_lost", summary)), encode(events.base())
 
 
-async def claim_lead(namespace: Namespace, token: str, claim: Json) -> Standing:
+async def claim_lead(namespace: Namespace, token: str, claim: Json) -> Claim:
     head, base = _history_lost()
     reply = await namespace.run(_LEAD, token, encode(claim | {"head": head, "base": base}))
     if reply[0] == b"unsupported":
-        return Standing("unsupported", "", 0, "")
-    return Standing(reply[0].decode(), reply[1].decode(), reply[2], reply[3].decode(), reply[4])
+        return Claim("unsupported", "", 0, "")
+    return Claim(reply[0].decode(), reply[1].decode(), reply[2], reply[3].decode(), reply[4])
 
 
 @dataclass(frozen=True)
@@ -115,26 +115,26 @@ class Term:
 
     async def _run(self, script: Script, *arguments: str | bytes | int) -> list[Any]:
         reply = await self.namespace.run(script, self.token, *arguments)
-        if reply[0] == b"deposed":
-            raise Deposed
+        if reply[0] == b"not_leader":
+            raise NotLeader
         return list(reply[1:])
 
     async def tick(
-        self, before_ms: int, clock_ms: int, round_trip_ms: int, wanted: Wanted | None = None
-    ) -> Due:
-        wanted = wanted or Wanted()
+        self, before_ms: int, clock_ms: int, round_trip_ms: int, wanted: TickRequest | None = None
+    ) -> TickResult:
+        wanted = wanted or TickRequest()
         most = wanted.most, wanted.most if wanted.with_reports else 0
         times = before_ms, clock_ms, round_trip_ms
-        return Due(*await self._run(_TICK, *times, *most, int(wanted.observe)))
+        return TickResult(*await self._run(_TICK, *times, *most, int(wanted.observe)))
 
     async def apply(self, changes: Sequence[Guarded]) -> list[bytes | int | list[bytes]]:
         """For each change: its subject if it appended an event, 0 if not, or [an error]."""
         documents = [{"guard": guard, **self._document(change)} for guard, change in changes]
-        return list((await self._run(_APPLY, _argument(documents), encode(_given_up_heads())))[0])
+        return list((await self._run(_APPLY, _argument(documents), encode(_final_heads())))[0])
 
     async def forget(self, holder_ids: Sequence[str]) -> list[str]:
         """Returns the type of each event that it appended."""
-        request = _argument({"holders": holder_ids, **_given_up_heads()})
+        request = _argument({"holders": holder_ids, **_final_heads()})
         return [each.decode() for each in (await self._run(_FORGET, request, BATCH_MAX))[0]]
 
     async def release_aborts(self, most: int) -> int:
@@ -180,7 +180,8 @@ class Term:
         return document
 
     def _command(self, subject: str, command: Command) -> Json:
-        # With the epoch in its id, a command that is repeated after a loss is not taken for old.
+        # With the epoch in its id, a command resent after Redis lost data is not dropped as a
+        # duplicate.
         id = f"{subject}.{command.body['action']}.{self.epoch}"
         body = encode({"id": id, "incident": subject, **command.body})
         return {"holder": command.holder_id, "id": id, "incident": subject, "body": body}

@@ -23,18 +23,18 @@ async def events_after(namespace: Namespace, seq: int, most: int) -> list[Entry]
 
 
 async def last_sent(namespace: Namespace) -> int:
-    """A corrupt mark counts as none, since a duplicate beats a loss."""
+    """The `seq` that the broker has acknowledged. If corrupt, 0: duplicates beat losses."""
     sent = await namespace.client.hget(namespace.keys.meta, "sent")
     return int(sent) if sent and sent.isdigit() and len(sent) < 17 else 0
 
 
 async def refused_events(namespace: Namespace, up_to: int) -> list[int]:
-    """The numbers of the events that the mark has passed although the broker refused them."""
+    """The `seq` of each event up to `up_to` that the broker refused and must get again."""
     found = await namespace.client.zrangebyscore(namespace.keys("refused"), 1, up_to)
     return sorted({int(each) for each in found if each.isdigit() and len(each) < 17} - {0})
 
 
-class Position(NamedTuple):
+class LogPosition(NamedTuple):
     epoch: str | None
     seq: int
     """Of the last event in the log."""
@@ -42,9 +42,9 @@ class Position(NamedTuple):
     """Of the last event that the broker has acknowledged."""
 
 
-async def log_position(namespace: Namespace) -> Position:
+async def log_position(namespace: Namespace) -> LogPosition:
     epoch, seq, sent = await namespace.client.hmget(namespace.keys.meta, ["epoch", "seq", "sent"])
-    return Position(
+    return LogPosition(
         epoch.decode(errors="replace") if epoch else None,
         records.integer(seq, "seq"),
         records.integer(sent, "sent"),

@@ -3,9 +3,9 @@
 --
 -- ARGV[2], ARGV[3]  the head and the base of a `history_lost` event
 --
--- Returns {'deposed'} or {'ok'}
+-- Returns {'not_leader'} or {'ok'}
 
-if not leads() then return {'deposed'} end
+if not leads() then return {'not_leader'} end
 if redis.call('HEXISTS', meta, 'forgotAt') == 0 then
   redis.call('HSET', meta, 'forgotAt', 0)
   append_event(redis.call('HGET', meta, 'epoch') .. '.history_lost', ARGV[2], ARGV[3])

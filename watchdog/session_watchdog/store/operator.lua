@@ -1,4 +1,4 @@
--- Stands after common.lua in front of each of an operator's scripts. These need no lead, so their
+-- Prepended, after common.lua, to each of an operator's scripts. These need no lead, so their
 -- token, ARGV[1], is empty.
 
 local PAGE_BYTES_MAX = 1024 * 1024

@@ -1,4 +1,4 @@
-"""An operator's commands to agents: sending them, reading their progress, and taking them back."""
+"""An operator's orders to agents: sending them, reading their progress, and withdrawing them."""
 
 import os
 from collections.abc import AsyncIterator, Sequence
@@ -13,19 +13,19 @@ from session_watchdog.store.pages import NO_TOKEN, PAGE_MAX, operator_script
 
 Action = Literal["abort", "snapshot"]
 
-_REQUEST, _PROGRESS, _WITHDRAW = map(operator_script, ("order", "progress", "withdraw"))
+_ORDER, _PROGRESS, _WITHDRAW = map(operator_script, ("order", "progress", "withdraw"))
 _PAGES_A_READ_MAX = 40
 
 
 @dataclass(eq=False)
-class Request:
+class Order:
     run: Run
     action: Action
     summary: str
     subject: str = field(default_factory=lambda: os.urandom(10).hex())
     """The id of the incident that an abort opens, and of the snapshot."""
     is_repeat: bool = False
-    """The agent has acted on an earlier request with this subject, so this one is not sent."""
+    """The agent has acted on an earlier order with this subject, so this one is not sent."""
     attempt: str = ""
     """Tells apart the commands of one subject, so that each sender withdraws only its own."""
     beat_before: str = ""
@@ -56,11 +56,11 @@ class Progress(NamedTuple):
     is_unacknowledged: bool
     is_live: bool
     is_silent: bool
-    has_trace: bool
+    has_acted: bool
 
 
 class Tail:
-    """What a stream has gained since a request was sent."""
+    """Reads the entries added to a stream since an order was sent."""
 
     def __init__(self, namespace: Namespace, stream: str, last_id: bytes) -> None:
         self._client, self._key, self._last_id = namespace.client, namespace.keys(stream), last_id
@@ -76,28 +76,26 @@ class Tail:
 
 class Sent(NamedTuple):
     results: list[str]
-    """For each request: `sent`, or why not: `ended` or `silent`."""
+    """For each order: `sent`, or why not: `ended` or `silent`."""
     reports: Tail
     events: Tail
 
 
-async def _in_batches(
-    namespace: Namespace, script: Script, requests: Sequence[Request]
-) -> list[Any]:
-    batches = (requests[start : start + PAGE_MAX] for start in range(0, len(requests), PAGE_MAX))
+async def _in_batches(namespace: Namespace, script: Script, orders: Sequence[Order]) -> list[Any]:
+    batches = (orders[start : start + PAGE_MAX] for start in range(0, len(orders), PAGE_MAX))
     return [
         await namespace.run(script, NO_TOKEN, encode([each.for_script() for each in batch]))
         for batch in batches
     ]
 
 
-async def send(namespace: Namespace, requests: Sequence[Request]) -> Sent:
-    replies = await _in_batches(namespace, _REQUEST, requests) or [
-        await namespace.run(_REQUEST, NO_TOKEN, "[]")
+async def send(namespace: Namespace, orders: Sequence[Order]) -> Sent:
+    replies = await _in_batches(namespace, _ORDER, orders) or [
+        await namespace.run(_ORDER, NO_TOKEN, "[]")
     ]
     results = [each for _, _, batch in replies for each in batch]
-    for request, (_, *beat) in zip(requests, results, strict=True):
-        request.beat_before = b"".join(beat).decode(errors="replace")
+    for order, (_, *beat) in zip(orders, results, strict=True):
+        order.beat_before = b"".join(beat).decode(errors="replace")
     return Sent(
         [each[0].decode() for each in results],
         Tail(namespace, "reports", replies[0][0]),
@@ -105,12 +103,12 @@ async def send(namespace: Namespace, requests: Sequence[Request]) -> Sent:
     )
 
 
-async def progress(namespace: Namespace, requests: Sequence[Request]) -> list[Progress]:
-    replies = await _in_batches(namespace, _PROGRESS, requests)
+async def progress(namespace: Namespace, orders: Sequence[Order]) -> list[Progress]:
+    replies = await _in_batches(namespace, _PROGRESS, orders)
     return [Progress(*map(bool, each)) for batch in replies for each in batch]
 
 
-async def withdraw(namespace: Namespace, requests: Sequence[Request]) -> list[bool]:
+async def withdraw(namespace: Namespace, orders: Sequence[Order]) -> list[bool]:
     """For each, whether it is certain that its holder will never act on it."""
-    replies = await _in_batches(namespace, _WITHDRAW, requests)
+    replies = await _in_batches(namespace, _WITHDRAW, orders)
     return [bool(each) for batch in replies for each in batch]

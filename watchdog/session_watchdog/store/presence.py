@@ -1,4 +1,4 @@
-"""Tells whether a daemon is watching, by whether the watch clock moves. It writes nothing."""
+"""Tells whether a daemon is watching, by checking that the watch clock advances."""
 
 import asyncio
 import time

@@ -1,4 +1,4 @@
-"""Finds out whether a Redis can do the job."""
+"""Reads what `doctor` checks of Redis: its version, memory, writes and rights."""
 
 from dataclasses import dataclass, field
 

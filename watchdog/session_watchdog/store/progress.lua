@@ -2,8 +2,8 @@
 --
 -- ARGV[2]  JSON list of {holder, run, id, subject}
 --
--- Returns for each, as 1 or 0: {unacknowledged, run is live, holder is silent, has a trace}
--- A trace is an incident or a snapshot, which shows that the holder has acted on the command.
+-- Returns for each, as 1 or 0: {unacknowledged, run is live, holder is silent, holder has acted}
+-- The holder has acted if there is an incident or a snapshot with the command's subject.
 
 local results = {}
 for i, request in ipairs(cjson.decode(ARGV[2])) do

@@ -25,7 +25,7 @@ _QUESTIONS = operator_script("questions")
 
 @dataclass(frozen=True)
 class Question:
-    """One request, and how it stands. Its text was masked in the agent."""
+    """One request for a person, and its state. The agent has masked its text."""
 
     id: str
     run: Run
@@ -44,7 +44,7 @@ class Question:
 
     @property
     def standing(self) -> str:
-        """How it stands, as the end of a sentence that begins with the request."""
+        """Its state in words, to follow "The request"."""
         if self.state == "pending":
             return "is waiting for an answer"
         if self.state == "expired":
@@ -118,9 +118,10 @@ def question_pages(namespace: Namespace, *, settled: bool = False) -> AsyncItera
 async def questions_page(
     namespace: Namespace, cursor: bytes | None = None, *, settled: bool = False
 ) -> Page[Question]:
-    """Those not yet settled, oldest first, or the settled ones, latest first.
+    """The pending requests, oldest first, or the settled ones, latest first.
 
-    One whose agent is gone may have expired and still be among the first, so look at `state`.
+    A request whose agent is gone may be listed as pending after it has expired, so check
+    `state`.
     """
     which = "settled" if settled else "pending"
     has_more, last, rows = await _run(namespace, "page", which, cursor or b"", PAGE_MAX)

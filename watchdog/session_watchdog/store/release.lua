@@ -2,11 +2,11 @@
 --
 -- ARGV[2]  the most to send
 --
--- Returns {'deposed'}, or {'ok', the number sent}
+-- Returns {'not_leader'}, or {'ok', the number sent}
 
 local LOOKED_AT_MAX = 1000
 
-if not leads() then return {'deposed'} end
+if not leads() then return {'not_leader'} end
 local sent = 0
 for _ = 1, LOOKED_AT_MAX do
   local count = sent < tonumber(ARGV[2]) and release_oldest()

@@ -90,7 +90,7 @@ class Lacking:
         return bool(self.commands or self.keys)
 
     def intended_roles(self) -> list[Role]:
-        """A user with least rights has one role, and most of the commands that mark it out."""
+        """Guesses which roles this user is meant for, by the commands peculiar to each role."""
 
         def has_most(commands: frozenset[str]) -> bool:
             return 2 * len(commands & self.commands) <= len(commands)
@@ -107,7 +107,7 @@ class Lacking:
 
 
 async def lacking_rights(namespace: Namespace) -> Lacking:
-    """A command that the server has had renamed away is lacking too."""
+    """Tests each command and key. A command that was renamed on the server counts as lacking."""
     # An agent's user may touch this key, and nothing else uses it.
     scratch, names = namespace.keys("meta-doctor"), sorted(_ALL_KEYS)
     calls = [

@@ -5,9 +5,9 @@
 -- ARGV[4]  the same for those that were refused, and no longer wait
 -- ARGV[5]  how many of the latter the log had dropped
 --
--- Returns {'deposed'} or {'ok'}
+-- Returns {'not_leader'} or {'ok'}
 
-if not leads() then return {'deposed'} end
+if not leads() then return {'not_leader'} end
 if tonumber(ARGV[2]) > (tonumber(redis.call('HGET', meta, 'sent')) or 0) then
   redis.call('HSET', meta, 'sent', ARGV[2])
 end

@@ -37,7 +37,7 @@ class LiveRun:
     parent_session_id: str | None
     incident_id: str | None
     time_left_ms: int | None
-    """The least time until its nearest limit. An agent reports progress only as that draws near."""
+    """A lower bound on the time to its nearest limit, since a lease is renewed only when due."""
     entry: bytes
     """Its entry in the index of sessions."""
 
@@ -83,7 +83,7 @@ async def sessions_page(
     known: OpenIncidents | None = None,
     most: int = PAGE_MAX,
 ) -> Page[LiveRun]:
-    """The next runs whose index entry begins with `start`. `known` saves reading twice."""
+    """The next runs whose index entry begins with `start`. `known` caches the open incidents."""
     low = b"[" + start if cursor is None else b"(" + cursor
     high = b"(" + start + _SEPARATOR * 2
     reply = await namespace.run(_SESSIONS, NO_TOKEN, low, high, most)
@@ -97,7 +97,7 @@ def entry_of(session_id: str, run_id: str) -> bytes:
 async def read_runs(
     namespace: Namespace, entries: Sequence[bytes], known: OpenIncidents
 ) -> list[LiveRun]:
-    """Those of a page's worth of entries that are still live and can be read, in their order."""
+    """Reads up to a page of index entries, in order, leaving out ended and unreadable runs."""
     found: list[LiveRun] = []
     while entries:
         reply = await namespace.run(_SESSIONS, NO_TOKEN, "", "", len(entries), *entries)

@@ -46,7 +46,7 @@ def read_file(folder: Path, snapshot_id: str, warn: Callable[[str], object]) -> 
 
 
 class SnapshotFolder:
-    """Past either limit the oldest snapshots go. Files that are not ours are never touched."""
+    """Writes snapshots, deleting the oldest past `FILES_MAX` or `BYTES_MAX`, and no other file."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder.absolute()

@@ -43,7 +43,7 @@ async def read_snapshot(namespace: Namespace, id: str) -> Json | None:
 
 
 async def _read_some(namespace: Namespace, ids: list[bytes], pace: Pace) -> list[bytes | None]:
-    """The first, and those after it that fit in one piece with it."""
+    """Reads the first snapshot, piece by piece, and any later ones that fit in its last piece."""
     start, expected = b"", 0
     while True:
         began = time.monotonic()

@@ -7,7 +7,7 @@
 -- ARGV[6]  the most reports to return
 -- ARGV[7]  1 if the policy is to observe only
 --
--- Returns {'deposed'}, or {'ok', overdue, silent, reports, waitsVersion, dropped, held back,
+-- Returns {'not_leader'}, or {'ok', overdue, silent, reports, waitsVersion, dropped, held back,
 --                          seq, exports, broken, sent, 1 if Redis is full}
 --   overdue  {holder, {v, about, clock, ms since that beat}, {run, deadline, ...}, {record, ...}}
 --   silent   {holder, {v, about, clock, number, silentAt, cursor}, deadline, next cursor, {run, record, ...}}
@@ -17,9 +17,9 @@ local HOLDERS_A_TICK_MAX = 1000
 local ENDED_KEPT_MS = 10 * 60 * 1000
 
 local before, clock, round_trip, most = tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4]), tonumber(ARGV[5])
-local broken = mend()
+local broken = repair()
 local stored = watch_clock()
-if stored < before or not leads() then return {'deposed'} end
+if stored < before or not leads() then return {'not_leader'} end
 
 -- A full Redis takes no beats, so the clock stands still and nobody is judged. Reports are still read.
 -- A standby tells by `fullTicks` that the leader lives.
@@ -64,7 +64,7 @@ if ARGV[7] == '1' then redis.call('HSET', meta, 'observedAt', wall_ms()) else re
 
 local function overdue_of(id, count)
   local facts = redis.call('HMGET', prefix .. 'holder:' .. id, 'v', 'about', 'clock', 'clockAt')
-  -- For the metrics alone. After a step of the wall clock, a wait that is beyond belief counts as none.
+  -- Only for the metrics. An implausible wait, as after a step of the wall clock, counts as 0.
   local waited = wall_ms() - (tonumber(facts[4]) or 0)
   facts[4] = waited > 0 and waited <= lease_of(id) and waited or 0
   -- The leases of a later version are left as they are, for a daemon that understands them.

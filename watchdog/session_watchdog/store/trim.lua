@@ -3,18 +3,18 @@
 --
 -- ARGV[2]  1 if the broker has taken no event for a while
 --
--- Returns {'deposed'}, or {'ok', maxmemory, how many things went, how many of them were undelivered
+-- Returns {'not_leader'}, or {'ok', maxmemory, how many things went, how many of them were undelivered
 --                          events, the last event that the broker has taken, the last event}
 
 local SNAPSHOTS_SHARE, EVENTS_SHARE, INCIDENTS_SHARE, REQUESTS_SHARE, FREE_SHARE = 1 / 4, 1 / 8, 1 / 8, 1 / 8, 1 / 5
 local FREE_BYTES_MAX = 64 * 1024 * 1024
--- Usual sizes. Where they are larger, the shortage of free memory does the trimming.
+-- Typical sizes. If things are larger, the check of free memory trims them instead.
 local EVENT_BYTES, INCIDENT_BYTES, HOLDER_BYTES = 1024, 3072, 512
 -- The latest are still being read, and would free next to nothing.
 local SNAPSHOT_BYTES_KEPT, ITEMS_KEPT = 1024 * 1024, 200
 local BATCH = 250
 
-if not leads() then return {'deposed'} end
+if not leads() then return {'not_leader'} end
 local function counter(name) return tonumber(redis.call('HGET', meta, name)) or 0 end
 local function figure(info, name) return tonumber(string.match(info, '\n' .. name .. ':(%d+)')) or 0 end
 
@@ -113,11 +113,12 @@ local function trim_idle_holders()
   end
 end
 
--- Better that old alerts are lost than that no hang is freed. The relay counts the refused ones.
+-- As a last resort drop undelivered alerts, so that hangs are still freed. The relay counts the
+-- refused ones.
 local function trim_undelivered_events(up_to)
   local count = redis.call('XLEN', events) - ITEMS_KEPT
   local oldest = count > 0 and redis.call('XRANGE', events, '-', up_to, 'COUNT', math.min(count, BATCH)) or {}
-  -- If it is something else that fills Redis, their loss would mend nothing.
+  -- If other data fills Redis, dropping these would not help.
   if not oldest[1] or free + count * math.max(#(oldest[1][2][2] or ''), EVENT_BYTES) < 0 then return end
   for _, entry in ipairs(oldest) do
     redis.call('XDEL', events, entry[1])
@@ -140,7 +141,7 @@ end
 
 local room = most * SNAPSHOTS_SHARE * 1.5 - counter('snapshotBytes')
 if not is_cache then room = math.min(room, is_exporting and free < reserve / 2 and 0 or free / 4) end
--- However little there is, one snapshot at a time gets through.
+-- However little memory is free, allow one snapshot at a time.
 if not is_exporting and redis.call('XLEN', prefix .. 'reports') == 0 then room = math.max(room, 1) end
 redis.call('HSET', meta, 'snapshotRoom', string.format('%d', math.max(room, 0)))
 return {'ok', most, gone, lost, sent, counter('seq')}

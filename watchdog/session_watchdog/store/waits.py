@@ -49,7 +49,7 @@ async def targets(namespace: Namespace, session_ids: Collection[str]) -> dict[st
 
 
 async def runs(namespace: Namespace, run_ids: Collection[str]) -> dict[str, Run]:
-    """Those that are still there, each with its holder's latest clock."""
+    """The runs that still exist, each with its holder's latest clock."""
     found = {}
     for page in _pages(run_ids):
         parts = [run_id.partition("-")[::2] for run_id in page]

@@ -59,11 +59,11 @@ class Feed:
         while self._connection is not None:
             began = time.monotonic()
             await self._lost.wait()
-            log.warning("%s Connecting again.", said := self._connection.lost)
+            log.warning("%s Connecting again.", last_warning := self._connection.lost)
             await backoff.pause(time.monotonic() - began)
             while problem := await self._reopen():
-                if problem != said:
-                    log.warning("%s", said := problem)
+                if problem != last_warning:
+                    log.warning("%s", last_warning := problem)
                 await backoff.pause(0)
             log.info("Connected to the MQTT broker at %s again.", self._address)
 
@@ -84,7 +84,7 @@ class Feed:
             self.status = message = decode_status(payload)
         self._arrived.append(message)
         self._bytes += len(message)
-        # The oldest go, so that the gap shows in the messages that stay.
+        # Drop the oldest, so that the later messages reveal the gap and replay can fill it.
         while len(self._arrived) > MESSAGES_MAX or self._bytes > BYTES_MAX:
             self.pop()
         self._wake()

@@ -1,4 +1,4 @@
-"""How far a subscriber has come. It tells a duplicate from a gap, and does no I/O."""
+"""A subscriber's position in the event log. It drops duplicates and finds gaps, with no I/O."""
 
 from collections import OrderedDict, deque
 from collections.abc import Mapping
@@ -12,18 +12,18 @@ IDS_MAX = 20_000
 _LOST = "history_lost"
 
 
-class Place:
+class Position:
     def __init__(self, since: int | None) -> None:
         self.since = since
         self.epoch: str | None = None
-        """The latest one that an event came from."""
+        """The epoch of the latest event."""
         self.reached: OrderedDict[str, int] = OrderedDict()
         """For each epoch, the `seq` up to which all is delivered or declared lost."""
         self.ready: deque[Json] = deque()
         self._epochs_by_id: OrderedDict[str, str] = OrderedDict()
 
     def resume(self, reached: Mapping[str, int]) -> None:
-        """With nothing reached, there was no log yet, so all of it is new."""
+        """Starts from a saved position. If that is empty there was no log yet, so all is new."""
         self.reached.update(reached)
         self.epoch, self.since = next(reversed(self.reached.items()), (None, 0))
 
@@ -40,21 +40,21 @@ class Place:
         self.give_up_to(epoch, seq - 1)
         self.reached[epoch] = seq
         self.epoch = self.epoch or epoch
-        # After Redis has forgotten, an event may be made again: with its id, but a new number.
+        # After Redis loses data, an event may be made again with the same id and a new number.
         if self._epochs_by_id.setdefault(event["id"], epoch) == epoch:
             self.ready.append(event)
         if len(self._epochs_by_id) > IDS_MAX:
             self._epochs_by_id.popitem(last=False)
 
-    def pass_over(self, epoch: str, seq: int) -> None:
-        """The log's entry is no event, so nothing is lost with it."""
+    def skip(self, epoch: str, seq: int) -> None:
+        """Skips a corrupt log entry without reporting a gap."""
         if self.reached.get(epoch) == seq - 1:
             self.reached[epoch] = seq
         elif self.epoch is None and self.since == seq - 1:
             self.since = seq
 
     def give_up_to(self, epoch: str, seq: int) -> None:
-        """What is missing up to here will not come."""
+        """Gives up on the missing events up to `seq`, and reports them as `history_lost`."""
         if epoch not in self.reached:
             self._begin(epoch, seq, is_announced=False)
         first = self.reached[epoch] + 1
@@ -62,17 +62,19 @@ class Place:
             self.reached[epoch] = seq
             which = f"event {seq}" if seq == first else f"events {first} to {seq}"
             summary = f"This subscriber missed {which}, and Redis could not fill the gap."
-            self._tell(epoch, seq, seq - first + 1, summary)
+            self._report_loss(epoch, seq, seq - first + 1, summary)
 
     def restart(self, epoch: str) -> None:
-        """`since` lies past the end of the log, so it counted in a log that is gone."""
+        """Starts from 0, because `since` is past the log's end and so belongs to a lost log."""
         summary = f"The event log has begun again since event {self.since}, so some may be lost."
-        self._tell(epoch, 0, None, summary)
+        self._report_loss(epoch, 0, None, summary)
         self.since = 0
 
     def _begin(self, epoch: str, before: int, is_announced: bool) -> None:
         if self.epoch is not None and not is_announced:
-            self._tell(epoch, before, None, "Redis lost data, so events may have been missed.")
+            self._report_loss(
+                epoch, before, None, "Redis lost data, so events may have been missed."
+            )
         if self.epoch is None and self.since is not None:
             if before < self.since:
                 self.restart(epoch)
@@ -81,7 +83,7 @@ class Place:
         if len(self.reached) > EPOCHS_MAX:
             self.reached.popitem(last=False)
 
-    def _tell(self, epoch: str, seq: int, missed: int | None, summary: str) -> None:
+    def _report_loss(self, epoch: str, seq: int, missed: int | None, summary: str) -> None:
         envelope = {"id": f"{epoch}.{seq}.missed.{_LOST}", "epoch": epoch, "seq": seq}
         head = events.head(_LOST, summary, missed=missed)
         self.ready.append(

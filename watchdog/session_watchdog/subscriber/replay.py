@@ -1,4 +1,4 @@
-"""Fills a subscriber's gaps from the event log, if its Redis is the one behind the broker."""
+"""Fills a subscriber's gaps from the event log, if its Redis and broker serve the same daemon."""
 
 import asyncio
 import logging
@@ -16,8 +16,8 @@ from session_watchdog.store.client import (
     explain,
     make_client,
 )
-from session_watchdog.store.log import Position, events_after, log_position
-from session_watchdog.subscriber.position import Place
+from session_watchdog.store.log import LogPosition, events_after, log_position
+from session_watchdog.subscriber.position import Position
 
 POLL_SECONDS = 0.5
 PATIENCE_SECONDS = 10.0
@@ -29,30 +29,30 @@ log = logging.getLogger("session_watchdog")
 
 
 class Replay:
-    def __init__(self, address: RedisAddress, namespace: str, place: Place) -> None:
+    def __init__(self, address: RedisAddress, namespace: str, position: Position) -> None:
         self._address = address
         self._namespace = Namespace(make_client(address), namespace)
-        self._place = place
-        self._opening: Position | None = None
-        self._seen: Position | None = None
+        self._position = position
+        self._at_start: LogPosition | None = None
+        self._seen: LogPosition | None = None
         self._problem: str | None = None
         self._failing_since = 0.0
-        self._is_related = False
-        self._said: str | None = None
+        self._matches_broker = False
+        self._last_warning: str | None = None
         self._cursor: tuple[str, int] | None = None
 
     async def open(self) -> None:
-        """Before subscribing: whatever the broker has yet to take is new to this subscriber."""
-        await self._look()
-        self._opening = opening = self._seen
-        if opening and opening.epoch and self._place.since is None:
-            self._place.reached[opening.epoch] = opening.sent
+        """Call it before subscribing. It starts after the last event that the broker has."""
+        await self._read_log_position()
+        self._at_start = at_start = self._seen
+        if at_start and at_start.epoch and self._position.since is None:
+            self._position.reached[at_start.epoch] = at_start.sent
 
     async def follow(self, wake: Callable[[], None]) -> None:
-        """Only the log can show that the last events of a burst never came."""
+        """Polls the log, since no later message reveals the loss of a burst's last events."""
         while True:
             await asyncio.sleep(POLL_SECONDS)
-            await self._look()
+            await self._read_log_position()
             wake()
 
     async def close(self) -> None:
@@ -62,30 +62,36 @@ class Replay:
         """The broker has shown a gap in this epoch. Returns whether to ask again."""
         if not self._has_start():
             return False
-        if self._problem is None and await self._look() and await self._step(epoch):
+        if self._problem is None and await self._read_log_position() and await self._step(epoch):
             return True
         if self._problem is None:
-            if not self._is_related and (self._place.epoch or self._place.since is not None):
+            if not self._matches_broker and (
+                self._position.epoch or self._position.since is not None
+            ):
                 self._warn(f"Redis at {self._address} does not hold this broker's events.")
             return False
         self._warn(self._problem)
-        # Later events wait a little for a Redis that has served before.
-        if self._is_related and time.monotonic() - self._failing_since < PATIENCE_SECONDS:
+        # If this Redis has worked before, hold later events back for a while in case it returns.
+        if self._matches_broker and time.monotonic() - self._failing_since < PATIENCE_SECONDS:
             await asyncio.sleep(_RETRY_SECONDS)
             return True
         return False
 
     async def fill_tail(self, epoch: str | None) -> bool:
         """`epoch` is the latest that the broker has shown. Returns whether to ask again."""
-        if self._problem is not None and self._place.since is not None and not self._place.epoch:
+        if (
+            self._problem is not None
+            and self._position.since is not None
+            and not self._position.epoch
+        ):
             self._warn(self._problem)
         return self._problem is None and self._has_start() and await self._step(epoch)
 
     def _has_start(self) -> bool:
-        place = self._place
-        return bool(self._opening or place.epoch or place.since is not None)
+        position = self._position
+        return bool(self._at_start or position.epoch or position.since is not None)
 
-    async def _look(self) -> bool:
+    async def _read_log_position(self) -> bool:
         try:
             self._seen, self._problem = await log_position(self._namespace), None
         except (*REDIS_ERRORS, BadRecord) as error:
@@ -98,21 +104,21 @@ class Replay:
         self._problem = explain(self._address, error)
 
     def _warn(self, problem: str) -> None:
-        if problem != self._said:
-            self._said = problem
+        if problem != self._last_warning:
+            self._last_warning = problem
             log.warning("Missed alerts cannot be replayed. %s", problem)
 
-    async def _step(self, vouched: str | None) -> bool:
+    async def _step(self, broker_epoch: str | None) -> bool:
         """Admits one batch of the log, and returns whether there was anything to do."""
-        place, seen = self._place, self._seen
+        position, seen = self._position, self._seen
         if seen is None or seen.epoch is None:
             return False
-        # An epoch is random, so it proves that both ends serve one daemon. A broker that has
-        # heard of no daemon proves nothing, and then only `since` asks for this Redis's log.
-        self._is_related |= seen.epoch == vouched
-        if not self._is_related and (vouched is not None or place.since is None):
+        # An epoch is random, so a match proves that Redis and the broker serve the same daemon. If
+        # the broker has shown no epoch, replay only when the user asked for it with `since`.
+        self._matches_broker |= seen.epoch == broker_epoch
+        if not self._matches_broker and (broker_epoch is not None or position.since is None):
             return False
-        if not place.lacks(seen.epoch, seen.seq):
+        if not position.lacks(seen.epoch, seen.seq):
             return False
         try:
             return await self._read(seen.epoch, seen.seq)
@@ -121,36 +127,36 @@ class Replay:
             return False
 
     async def _read(self, epoch: str, end: int) -> bool:
-        place = self._place
-        if place.epoch is None and place.since is not None and place.since > end:
-            place.restart(epoch)
+        position = self._position
+        if position.epoch is None and position.since is not None and position.since > end:
+            position.restart(epoch)
         after = await self._resume_after(epoch, end)
         batch = await events_after(self._namespace, after, _BATCH_MAX)
-        if not await self._look() or (self._seen and self._seen.epoch != epoch):
+        if not await self._read_log_position() or (self._seen and self._seen.epoch != epoch):
             return self._problem is None  # The batch may be from the middle of another log.
         for seq, payload in batch:
             try:
-                place.admit(decode_event(payload, seq))
+                position.admit(decode_event(payload, seq))
             except BadRecord:
-                place.pass_over(epoch if epoch in place.reached else place.epoch or epoch, seq)
+                position.skip(epoch if epoch in position.reached else position.epoch or epoch, seq)
         self._cursor = epoch, batch[-1].seq if batch else after
         if not batch and after < end:
-            place.give_up_to(epoch, end)
-        elif not batch and epoch not in place.reached and place.epoch is None:
-            place.epoch, place.reached[epoch] = epoch, end
+            position.give_up_to(epoch, end)
+        elif not batch and epoch not in position.reached and position.epoch is None:
+            position.epoch, position.reached[epoch] = epoch, end
         return bool(batch) or after < end
 
     async def _resume_after(self, epoch: str, end: int) -> int:
-        place = self._place
+        position = self._position
         read = self._cursor[1] if self._cursor and self._cursor[0] == epoch else None
-        if epoch in place.reached:
-            return max(place.reached[epoch], read or 0)
+        if epoch in position.reached:
+            return max(position.reached[epoch], read or 0)
         if read is not None:
             return read
-        if place.epoch is None and place.since is not None:
-            return place.since
-        opening = self._opening.sent if self._opening else 0
-        former = place.reached.get(place.epoch or "", opening)
+        if position.epoch is None and position.since is not None:
+            return position.since
+        at_start = self._at_start.sent if self._at_start else 0
+        former = position.reached.get(position.epoch or "", at_start)
         # The log may have been cut back, or may still hold the end of the former epoch.
         return min(former, await self._count_before(epoch, end))
 

@@ -16,7 +16,7 @@ from session_watchdog.mqtt.address import DEFAULT_MQTT_URL, MQTT_URL_VARIABLE, B
 from session_watchdog.mqtt.status import Status
 from session_watchdog.subscriber.event import Event, typed
 from session_watchdog.subscriber.feed import Feed
-from session_watchdog.subscriber.position import Place
+from session_watchdog.subscriber.position import Position
 from session_watchdog.subscriber.replay import Replay
 from session_watchdog.util.tasks import cancel_all
 
@@ -69,9 +69,9 @@ class Subscription:
         self, broker: BrokerAddress, redis: RedisAddress | None, namespace: str, since: int | None
     ) -> None:
         self._wake = asyncio.Event()
-        self._place = Place(since)
+        self._position = Position(since)
         self._feed = Feed(broker, namespace, self._wake.set)
-        self._replay = redis and Replay(redis, namespace, self._place)
+        self._replay = redis and Replay(redis, namespace, self._position)
         self._tasks: list[asyncio.Task[None]] = []
         self._is_closed = False
         self._held: Json | Status | None = None
@@ -80,17 +80,17 @@ class Subscription:
 
     @property
     def status(self) -> Status | None:
-        """The latest on the broker. None while there is no connection to it."""
+        """The daemon's latest status. None while there is no connection to the broker."""
         return self._feed.status if self._feed.is_connected else None
 
     @property
     def start(self) -> dict[str, int]:
-        """For `resume`. It holds once the subscription is open, until an event is asked for."""
-        return dict(self._place.reached)
+        """The position to pass to `resume`. Valid from opening until the first event is read."""
+        return dict(self._position.reached)
 
     def resume(self, reached: Mapping[str, int]) -> None:
-        """Before it is opened: carries on from the last `seq` of each epoch, the latest last."""
-        self._place.resume(reached)
+        """Call it before opening. `reached` has each epoch's last `seq`, the latest epoch last."""
+        self._position.resume(reached)
 
     async def __aenter__(self) -> Self:
         if self._is_closed:
@@ -116,8 +116,8 @@ class Subscription:
         if self._count % _EVENTS_A_TURN_MAX == 0:
             await asyncio.sleep(0)  # A consumer that never awaits must not starve the connection.
         while not self._is_closed:
-            if self._place.ready:
-                return typed(self._place.ready.popleft())
+            if self._position.ready:
+                return typed(self._position.ready.popleft())
             await self._advance()
         raise StopAsyncIteration
 
@@ -128,7 +128,7 @@ class Subscription:
             await self._release()
 
     async def _open_while_iterated(self) -> AsyncIterator[Event]:
-        """asyncio closes a generator that a `break` has left behind, and so the connections."""
+        """For a bare `async for`. After a `break`, asyncio closes this and its connections."""
         async with self:
             async for event in self:
                 yield event
@@ -169,20 +169,22 @@ class Subscription:
     async def _take_event(self, event: Json) -> None:
         self._broker_epoch = event["epoch"]
         if not await self._is_filling(event["epoch"], event["seq"] - 1):
-            self._place.admit(event)
+            self._position.admit(event)
             self._held = None
 
     async def _take_status(self, status: Status) -> None:
-        """It says how far the daemon had come, which may show a gap that no event does."""
-        place, epoch, seq = self._place, status.epoch, status.seq
+        """A status has the daemon's last `seq`, which may reveal a gap that no event does."""
+        position, epoch, seq = self._position, status.epoch, status.seq
         self._broker_epoch = epoch or self._broker_epoch
-        is_behind = place.epoch is None and place.since is not None and place.since < (seq or 0)
-        if epoch and seq and (epoch in place.reached or is_behind):
+        is_behind = (
+            position.epoch is None and position.since is not None and position.since < (seq or 0)
+        )
+        if epoch and seq and (epoch in position.reached or is_behind):
             if await self._is_filling(epoch, seq):
                 return
-            place.give_up_to(epoch, seq)
+            position.give_up_to(epoch, seq)
         self._held = None
 
     async def _is_filling(self, epoch: str, seq: int) -> bool:
         replay = self._replay
-        return bool(replay and self._place.lacks(epoch, seq) and await replay.fill_gap(epoch))
+        return bool(replay and self._position.lacks(epoch, seq) and await replay.fill_gap(epoch))

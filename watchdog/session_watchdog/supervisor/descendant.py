@@ -1,4 +1,4 @@
-"""One `Watchdog` in one process of the tree, as its pulses describe it."""
+"""One `Watchdog` in a supervised process, as its pulses (status lines on a socket) describe it."""
 
 import fcntl
 import math
@@ -33,7 +33,7 @@ class Descendant:
         self.pulse: Pulse | None = None
         self.heard_at = now
         self.paused = 0.0
-        """For how long it has been stopped since its last pulse, which is not its own doing."""
+        """How long it has been suspended since its last pulse. That time is not held against it."""
         self._partial = b""
         self._orders = 0
         self._interrupted_after: Pulse | None = None
@@ -69,13 +69,14 @@ class Descendant:
         return now - self.heard_at - (self.pulse.lease if self.pulse else math.inf)
 
     def state(self) -> str | None:
-        """Of its main thread."""
+        """The scheduler state of its main thread."""
         with suppress(psutil.Error):
             return self.process.status()
         return None
 
-    def look(self) -> None:
-        """Once a freeze, and only while it computes: the signal would cut a system call short."""
+    def request_stack(self) -> None:
+        """Asks a frozen process to record its stack: once for each freeze, and only while it
+        computes, since the signal would cut a system call short."""
         # The code that follows an abort may freeze again before the keeper has had a turn.
         follows_interrupt = (before := self._interrupted_after) and before is not self.pulse
         is_new = follows_interrupt or (self.pulse and self.pulse.answered == self._orders)

@@ -1,4 +1,7 @@
-"""Does for a frozen or dead descendant what its keeper cannot. This is where all the waiting is."""
+"""Takes snapshots of frozen child processes, interrupts them, and reports dead ones.
+
+It runs on its own thread, since it waits for Redis and py-spy.
+"""
 
 import queue
 import threading
@@ -32,13 +35,13 @@ _HEADING = (
 @dataclass
 class _Freeze:
     pulse: Pulse
-    """The last one before it."""
+    """The last pulse before the freeze."""
     incidents: set[str] = field(default_factory=set)
     is_judged: bool = False
     interrupt_at: float = 0.0
 
 
-class Rescue:
+class FrozenProcesses:
     def __init__(
         self,
         tree: Tree,
@@ -59,9 +62,9 @@ class Rescue:
     def start(self) -> None:
         self._thread.start()
 
-    def report_death(self, holder: str, status: int | None, is_unasked: bool) -> None:
-        """A session that the program did not ask for just ends with its process."""
-        self._deaths.put((holder, status, is_unasked))
+    def report_death(self, holder: str, status: int | None, is_implicit: bool) -> None:
+        """With `is_implicit`, `--instrument` opened the session, which ends with no incident."""
+        self._deaths.put((holder, status, is_implicit))
 
     def finish(self) -> None:
         self._deaths.put(None)
@@ -70,24 +73,25 @@ class Rescue:
     def _run(self) -> None:
         pause = _ROUND_SECONDS
         while True:
-            # With Redis away the session's keeper has said so, and the lease finds a death later.
+            # If Redis is down, the keeper has logged that, and an expired lease reveals a death
+            # later.
             with suppress(BadRecord, *REDIS_ERRORS):
                 wait, pause = pause, _RETRY_SECONDS
                 with suppress(queue.Empty):
                     if (death := self._deaths.get(timeout=wait)) is None:
                         return
-                    self._settle(*death)
+                    self._record_death(*death)
                 if self._deaths.empty():
-                    self._attend_to_freezes()
+                    self._check_freezes()
                 pause = _ROUND_SECONDS
 
-    def _settle(self, holder: str, status: int | None, is_unasked: bool) -> None:
-        if is_unasked and not self._store.open_incidents(holder):
+    def _record_death(self, holder: str, status: int | None, is_implicit: bool) -> None:
+        if is_implicit and not self._store.open_incidents(holder):
             self._store.close_runs(holder)
         if self._store.report_death(holder, status):
             self.reported.add(status)
 
-    def _attend_to_freezes(self) -> None:
+    def _check_freezes(self) -> None:
         before, self._freezes = self._freezes, {}
         for each in self._descendants():
             if (pulse := each.pulse) and each.is_quiet(time.monotonic()):
@@ -96,7 +100,8 @@ class Rescue:
         for each, freeze in self._freezes.items():
             self._attach_stacks(each, freeze)
             if self._is_due_an_interrupt(each, freeze):
-                # If another thread has the GIL, the main one is a bystander, for now.
+                # If another thread holds the GIL, the main thread is not the cause, so check again
+                # later.
                 freeze.interrupt_at = time.monotonic() + _RETRY_SECONDS
                 if self._main_thread_holds_gil(each) and each.pulse is freeze.pulse:
                     freeze.interrupt_at = float("inf")
@@ -106,7 +111,7 @@ class Rescue:
         view: View | None = None
         for incident in set(self._store.open_incidents(freeze.pulse.holder)) - freeze.incidents:
             base = self._store.incident_without_snapshot(incident)
-            # A stall's own snapshot tells more, so a keeper that merely lags is left to take it.
+            # The process's own snapshot has more detail, so leave it to a keeper that is only slow.
             is_stall = base is not None and base.get("reason") != "process_silent"
             if is_stall and descendant.silent_for(time.monotonic()) < 0:
                 continue

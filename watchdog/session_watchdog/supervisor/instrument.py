@@ -1,4 +1,4 @@
-"""`run --instrument`: gets the SDK into the command's Pythons, and hears of their aborts."""
+"""`run --instrument`: loads the SDK into the command's Pythons, and tracks their aborts."""
 
 import json
 import os
@@ -37,7 +37,7 @@ class Instrumented:
                 self._say(f"The program's {path.read_text(errors='replace')}.")
 
     def has_opened(self, holder: str) -> bool:
-        """Whether its one session is a whole process's, which the program knows nothing of."""
+        """Whether this holder's session was opened by `--instrument`, and not by the program."""
         return os.path.exists(self._folder / "holders" / holder)
 
     def trouble(self, living: Collection[int]) -> str | None:

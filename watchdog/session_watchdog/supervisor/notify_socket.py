@@ -1,4 +1,4 @@
-"""The command's `NOTIFY_SOCKET`, and its way on to a service manager above us."""
+"""The command's `NOTIFY_SOCKET`. Its messages are forwarded to our own service manager."""
 
 import math
 import os
@@ -9,7 +9,7 @@ from pathlib import Path
 _MESSAGE_BYTES_MAX = 4096
 _MESSAGES_A_TURN_MAX = 256
 # We stay the main process, do the pinging ourselves, and pass no descriptors on.
-_KEPT_BACK = (b"WATCHDOG", b"MAINPID", b"BARRIER", b"FDSTORE", b"FDNAME", b"FDPOLL")
+_NOT_FORWARDED = (b"WATCHDOG", b"MAINPID", b"BARRIER", b"FDSTORE", b"FDNAME", b"FDPOLL")
 
 
 class Notifications:
@@ -30,11 +30,13 @@ class Notifications:
             for _ in range(_MESSAGES_A_TURN_MAX):
                 lines = self.socket.recv(_MESSAGE_BYTES_MAX).splitlines()
                 is_alive |= b"WATCHDOG=1" in lines
-                self._pass_on(b"\n".join(each for each in lines if not each.startswith(_KEPT_BACK)))
+                self._pass_on(
+                    b"\n".join(each for each in lines if not each.startswith(_NOT_FORWARDED))
+                )
         return is_alive
 
     def ping(self, now: float) -> None:
-        """The manager's watchdog watches us, as we watch the command."""
+        """Pings the service manager's watchdog, which watches us and not the command."""
         if now >= self._ping_at:
             self._ping_at = now + self._ping_every
             self._pass_on(b"WATCHDOG=1")

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 _READ_BYTES = 1 << 16
-# More than a pipe or a terminal can hold, so past this the writer is someone who stays behind.
+# More than a pipe or a terminal buffers, so anything past it comes from a background process.
 _DRAIN_BYTES_MAX = 1 << 20
 _POLL_SECONDS = 0.05
 _OUTPUT_FLAGS = 1
@@ -56,7 +56,7 @@ class Channel:
         self._drain_bytes = _DRAIN_BYTES_MAX
 
     def hand_over(self) -> None:
-        """Processes that stay behind keep their way out, as they would have without us."""
+        """Leaves a `cat` running, so that the command's background processes can still print."""
         if self._is_open:
             with suppress(OSError):
                 subprocess.Popen(
@@ -64,7 +64,7 @@ class Channel:
                 )
 
     def restore_terminal(self) -> None:
-        """For a command that was stopped before it could do so itself."""
+        """Restores the terminal's modes, for a command that was stopped before it could."""
         if self._has_changed_modes:
             with suppress(termios.error):
                 termios.tcsetattr(self._target, termios.TCSANOW, self._original_modes)

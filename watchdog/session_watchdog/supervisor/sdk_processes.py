@@ -29,7 +29,7 @@ def listen(path: Path) -> socket.socket:
     return listener
 
 
-class Family:
+class SdkProcesses:
     def __init__(
         self, tree: Tree, listener: socket.socket, selector: selectors.BaseSelector
     ) -> None:
@@ -37,7 +37,7 @@ class Family:
         self._listener = listener
         self._selector = selector
         self._living: dict[Descendant, None] = {}
-        self._leaving: dict[Descendant, float] = {}
+        self._disconnected: dict[Descendant, float] = {}
         selector.register(listener, selectors.EVENT_READ, self._accept)
 
     def living(self) -> list[Descendant]:
@@ -45,7 +45,7 @@ class Family:
 
     @property
     def awaits_deaths(self) -> bool:
-        return bool(self._leaving)
+        return bool(self._disconnected)
 
     def progress_at(self, now: float) -> float:
         """A declared wait counts as progress for as long as it may last."""
@@ -61,8 +61,8 @@ class Family:
                     return f"process {each.process.pid} is silent"
         return None
 
-    def excuse(self, seconds: float, now: float) -> None:
-        """We stood still ourselves, and most likely they did too."""
+    def discount_pause(self, seconds: float, now: float) -> None:
+        """Discounts a pause of the supervisor, which most likely stopped these processes too."""
         for each in self._living:
             if each.heard_at < now:
                 each.heard_at = min(each.heard_at + seconds, now)
@@ -73,12 +73,12 @@ class Family:
             if not each.is_quiet(now):
                 continue
             if not is_alive(each.process):  # A child of its own may keep the socket open.
-                self._leave(each, now)
+                self._disconnect(each, now)
             elif each.state() == psutil.STATUS_STOPPED:
                 each.paused += elapsed
             else:
-                each.look()
-        for each, since in list(self._leaving.items()):
+                each.request_stack()
+        for each, since in list(self._disconnected.items()):
             if each.pulse and not each.pulse.closed:
                 status = each.status(self._tree)
                 is_dead = status is not None or not is_alive(each.process)
@@ -87,9 +87,9 @@ class Family:
                     continue
                 if is_dead:
                     died(each.pulse.holder, status)
-            del self._leaving[each]
+            del self._disconnected[each]
             each.close()
-            if all(other.process != each.process for other in (*self._living, *self._leaving)):
+            if all(other.process != each.process for other in (*self._living, *self._disconnected)):
                 self._tree.ends.pop(each.process.pid, None)
 
     def _accept(self, now: float) -> None:
@@ -110,9 +110,9 @@ class Family:
 
     def _read(self, descendant: Descendant, now: float) -> None:
         if not descendant.read(now):
-            self._leave(descendant, now)
+            self._disconnect(descendant, now)
 
-    def _leave(self, descendant: Descendant, now: float) -> None:
+    def _disconnect(self, descendant: Descendant, now: float) -> None:
         self._selector.unregister(descendant.connection)
         del self._living[descendant]
-        self._leaving[descendant] = now
+        self._disconnected[descendant] = now

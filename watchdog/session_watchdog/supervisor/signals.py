@@ -1,4 +1,4 @@
-"""Takes the signals meant for the command, and ends as the command ended."""
+"""Receives the signals meant for the command, and exits the way the command did."""
 
 import os
 import resource
@@ -19,14 +19,14 @@ _SI_KERNEL = 0x80
 
 
 def block() -> set[int]:
-    """Keeps them for `listen`, in this thread and all later ones. Returns the mask before."""
+    """Blocks the signals in this and later threads, for `listen`. Returns the former mask."""
     # With SIGCHLD ignored, the kernel would throw the command's status away.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     return set(signal.pthread_sigmask(signal.SIG_BLOCK, _TAKEN))
 
 
 def listen(deliver: Callable[[int, bool], None]) -> None:
-    """Calls `deliver(number, typed)`. What was typed on the terminal has reached the command."""
+    """Calls `deliver(number, typed)`. A signal typed on the terminal has reached the command."""
 
     def wait() -> None:
         while True:

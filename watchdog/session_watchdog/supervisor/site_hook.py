@@ -34,8 +34,8 @@ class _Trigger:
         return find_spec(name)
 
 
-class _Lender:
-    """Comes last, and lends the supervisor's own packages to a Python that lacks them."""
+class _FallbackFinder:
+    """The last import finder. It supplies our SDK and redis-py to a Python that lacks them."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name not in ("agents_sdk", "redis") or not os.path.isdir(_FOLDER):
@@ -52,7 +52,7 @@ def _start() -> None:
 
 def _install() -> None:
     sys.meta_path.insert(0, _Trigger())
-    sys.meta_path.append(_Lender())
+    sys.meta_path.append(_FallbackFinder())
     sys.path[:] = [each for each in sys.path if each != _FOLDER]
     # This file has hidden the Python's own, if it has one.
     ours = sys.modules.pop(__name__)

@@ -28,15 +28,15 @@ _STATES = {"running": "R", "disk-sleep": "D", "stopped": "T", "tracing-stop": "t
 
 
 class View:
-    """The tree as it stands, or one process with its descendants."""
+    """The processes and stacks of the whole tree, or of one process and its descendants."""
 
     def __init__(self, tree: Tree, process: psutil.Process | None = None) -> None:
-        family = tree.members() if process is None else [process]
+        processes = tree.members() if process is None else [process]
         with suppress(psutil.Error):
-            family += process.children(recursive=True) if process else []
-        self._processes = [_process(each) for each in family[:_PROCESSES_MAX]]
-        self._cuts = {"children": len(family) - len(self._processes)}
-        self.stacks = read_stacks(tree, [p for p in family if p is process or runs_python(p)])
+            processes += process.children(recursive=True) if process else []
+        self._processes = [_process(each) for each in processes[:_PROCESSES_MAX]]
+        self._cuts = {"children": len(processes) - len(self._processes)}
+        self.stacks = read_stacks(tree, [p for p in processes if p is process or runs_python(p)])
         threads = _likeliest_first(self.stacks, process.pid if process else None)
         self._threads = threads[:_THREADS_MAX]
         self._cuts["threads"] = len(threads) - len(self._threads)

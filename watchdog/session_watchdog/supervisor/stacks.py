@@ -80,7 +80,7 @@ def _dump(tree: Tree, pid: int, seconds: float) -> list[Json]:
             raise OSError("py-spy ran out of time.") from None
         finally:
             tree.helpers.discard(spy.pid)
-    # Its status may have been reaped with the orphans', so the output must speak for itself.
+    # `Tree.reap` may have taken its exit status, so judge it by its output alone.
     try:
         threads: list[Json] = json.loads(output)
     except ValueError:

@@ -23,21 +23,21 @@ class Store:
         self._client: Any = make_client(address, _TIMEOUT_SECONDS)
         self._keys = keys
         self._say = say
-        self._has_complained = False
+        self._has_warned = False
 
     def open_incidents(self, holder: str) -> list[str]:
         found = self._client.hrandfield(self._keys("open", holder), INCIDENTS_MAX)
         return [records.token(each, "incident") for each in found or ()]
 
     def incident_without_snapshot(self, incident: str) -> Json | None:
-        """What all its events say about it."""
+        """The fields that its events share, or None if it has a snapshot or cannot be read."""
         if self._client.hexists(self._keys("snapshots"), incident):
             return None
         try:
             return records.decode(self._client.hget(self._keys("incident", incident), "base"))
         except NoPermissionError:
-            if not self._has_complained:
-                self._has_complained = True
+            if not self._has_warned:
+                self._has_warned = True
                 self._say(
                     "The Redis user may not read incidents, so a frozen process gets no snapshot."
                     f" Let it read {self._keys('incident', '*')}."
@@ -45,13 +45,13 @@ class Store:
             return None
 
     def runs_to_abort(self, holder: str) -> set[str]:
-        """Those with an abort that the holder has yet to hear."""
+        """The numbers of the runs that have an abort waiting in the holder's inbox."""
         found = self._client.hrandfield(self._keys("inbox", holder), INCIDENTS_MAX, True) or []
         commands = map(records.decode, found[1::2])
         return {str(each.get("run")) for each in commands if each.get("action") == "abort"}
 
     def close_runs(self, holder: str) -> None:
-        """Sends the beat that a dead holder never did."""
+        """Closes a dead holder's runs, by sending a last beat in its name."""
         runs = self._client.hkeys(self._keys("runs", holder))
         after = int(self._client.hget(self._keys("holder", holder), "number") or 0)
         items = [["close", records.token(each, "run")] for each in runs]

@@ -24,7 +24,7 @@ from agents_sdk.wire.keys import Keys
 from agents_sdk.wire.supervision import DEFAULT_IDLE_VARIABLE, SOCKET_VARIABLE
 from session_watchdog.store.client import REDIS_ERRORS
 from session_watchdog.supervisor import sdk_processes, signals
-from session_watchdog.supervisor.frozen import Rescue
+from session_watchdog.supervisor.frozen import FrozenProcesses
 from session_watchdog.supervisor.holder import GRACE_SECONDS, CommandSession
 from session_watchdog.supervisor.instrument import Instrumented
 from session_watchdog.supervisor.notify_socket import Notifications
@@ -123,13 +123,15 @@ class _Supervisor:
         options = Options(name, idle=plan.idle, timeout=plan.timeout)
         self._session = CommandSession(tree, plan.redis, keys, plan.service, options)
         self._selector = selector = selectors.DefaultSelector()
-        self._family = sdk_processes.Family(tree, listener, selector)
+        self._sdk_processes = sdk_processes.SdkProcesses(tree, listener, selector)
         self._store = Store(plan.redis, keys, say)
-        self._rescue = Rescue(tree, self._store, self._session, self._family.living)
+        self._frozen = FrozenProcesses(tree, self._store, self._session, self._sdk_processes.living)
         self._signals: queue.SimpleQueue[tuple[int, bool]] = queue.SimpleQueue()
-        self._bell, self._bell_pull = socket.socketpair()
-        self._bell_pull.setblocking(False)
-        selector.register(self._bell, selectors.EVENT_READ, lambda _: self._bell.recv(4096))
+        self._wakeup_reader, self._wakeup_writer = socket.socketpair()
+        self._wakeup_writer.setblocking(False)
+        selector.register(
+            self._wakeup_reader, selectors.EVENT_READ, lambda _: self._wakeup_reader.recv(4096)
+        )
         selector.register(self._notifications.socket, selectors.EVENT_READ, self._notified)
         self._stopping: Stopping | None = None
         self._passed_on: set[int] = {signal.SIGPIPE}
@@ -142,14 +144,14 @@ class _Supervisor:
         for channel in self._channels:
             channel.start(session.progress, self._output_failed)
         session.start()
-        self._rescue.start()
+        self._frozen.start()
         while not self._has_ended(self._turn()):
             pass
         assert tree.status is not None
         for channel in self._channels:
             channel.drain()
         self._turn(wait=0)
-        while self._family.awaits_deaths:
+        while self._sdk_processes.awaits_deaths:
             self._turn(wait=_TURN_SECONDS / 4)
         self._end_session(tree.status)
         self._passed_on.clear()
@@ -172,7 +174,7 @@ class _Supervisor:
         for key, _ in ready:
             key.data(now)
         if elapsed >= PAUSE_SECONDS_MIN:
-            self._family.excuse(elapsed, now)
+            self._sdk_processes.discount_pause(elapsed, now)
         self._tree.reap()
         while not self._signals.empty():
             self._take_signal(*self._signals.get())
@@ -184,15 +186,16 @@ class _Supervisor:
         self._notifications.ping(now)
         if self._instrumented:
             self._instrumented.review()
-        self._family.review(now, elapsed, self._died)
-        # While our own reader is slow, the command may be blocked through no fault of its own.
+        self._sdk_processes.review(now, elapsed, self._died)
+        # While our own output is blocked, the command cannot write either, so count that as
+        # progress.
         is_held_up = any(channel.is_writing for channel in self._channels)
-        self._session.progress(now if is_held_up else self._family.progress_at(now))
+        self._session.progress(now if is_held_up else self._sdk_processes.progress_at(now))
         return now
 
     def _died(self, holder: str, status: int | None) -> None:
-        is_unasked = self._instrumented is not None and self._instrumented.has_opened(holder)
-        self._rescue.report_death(holder, status, is_unasked)
+        is_implicit = self._instrumented is not None and self._instrumented.has_opened(holder)
+        self._frozen.report_death(holder, status, is_implicit)
 
     def _has_ended(self, now: float) -> bool:
         if self._stopping is not None:
@@ -201,11 +204,11 @@ class _Supervisor:
             return True
         seconds, stop = self._plan.kill_after, self._session.run.stop
         if stop is None:
-            living = [each.process.pid for each in self._family.living()]
+            living = [each.process.pid for each in self._sdk_processes.living()]
             if trouble := self._instrumented and self._instrumented.trouble(living):
                 self._session.count_down(trouble, min(seconds, GRACE_SECONDS))
             else:
-                self._session.count_down(self._family.trouble(now), seconds)
+                self._session.count_down(self._sdk_processes.trouble(now), seconds)
             return False
         if stop.reason == "step_timeout":
             seconds = min(seconds, _TERM_SECONDS_MAX)
@@ -216,10 +219,10 @@ class _Supervisor:
         return self._stopping.advance(now)
 
     def _end_session(self, status: int) -> None:
-        self._rescue.finish()
+        self._frozen.finish()
         is_crash = status < 0 and -status not in self._passed_on and self._stopping is None
-        # Where the command's own sessions tell of its crash, ours would only say it again.
-        if is_crash and status not in self._rescue.reported:
+        # If the command's own sessions already report the crash, do not report it twice.
+        if is_crash and status not in self._frozen.reported:
             self._session.abandon()
             with suppress(*REDIS_ERRORS):
                 self._store.report_death(self._session.holder.id, status)
@@ -233,7 +236,7 @@ class _Supervisor:
     def _deliver(self, number: int, is_typed: bool) -> None:
         self._signals.put((number, is_typed))
         with suppress(BlockingIOError):
-            self._bell_pull.send(b"!")
+            self._wakeup_writer.send(b"!")
 
     def _take_signal(self, number: int, is_typed: bool) -> None:
         if number == signal.SIGCHLD:

@@ -33,7 +33,7 @@ class Tree:
 
         self._root = psutil.Process()
         # After `exec`, a shell's background jobs are our children without being the command's.
-        self._strangers = set(self._root.children())
+        self._unrelated = set(self._root.children())
         self.helpers: set[int] = set()
         """Our own children that are no part of the command."""
         prctl(_PR_SET_CHILD_SUBREAPER, 1)
@@ -70,14 +70,14 @@ class Tree:
 
     def members(self) -> list[psutil.Process]:
         """The living ones, oldest first."""
-        strangers = set(self._strangers)
-        for each in self._strangers:
+        unrelated = set(self._unrelated)
+        for each in self._unrelated:
             with suppress(psutil.Error):
-                strangers.update(each.children(recursive=True))
+                unrelated.update(each.children(recursive=True))
         found = [
             each
             for each in self._root.children(recursive=True)
-            if each not in strangers and each.pid not in self.helpers and is_alive(each)
+            if each not in unrelated and each.pid not in self.helpers and is_alive(each)
         ]
         return sorted(found, key=lambda each: (each.create_time(), each.pid))
 
@@ -85,7 +85,7 @@ class Tree:
         with suppress(psutil.Error):
             process = psutil.Process(pid)
             parents = process.parents()
-            if self._root in parents and self._strangers.isdisjoint([process, *parents]):
+            if self._root in parents and self._unrelated.isdisjoint([process, *parents]):
                 return process
         return None
 

@@ -52,7 +52,7 @@ def as_text(entry: EventDict, colour: bool = False) -> str:
 
 
 def _safe(value: Any) -> Any:
-    """Plain data that the writer's thread can keep, with no URL's password in it."""
+    """A copy that is safe to pass to the writer's thread, with passwords removed from URLs."""
     if value is None or isinstance(value, int | float):
         return value
     if isinstance(value, list | tuple):
@@ -109,7 +109,7 @@ class Writer:
 
     def _write(self, entries: list[EventDict]) -> None:
         rest = "".join(f"{self._render(each)}\n" for each in entries).encode()
-        # With the reader gone or the disk full, the watching goes on without a log.
+        # If the reader has gone or the disk is full, drop the lines and keep running.
         with suppress(OSError):
             while rest:
                 select.select([], [self._descriptor], [])

@@ -33,8 +33,8 @@ class Notifier:
     def stopping(self) -> None:
         self._send("STOPPING=1")
 
-    def came_round(self, namespace: str) -> None:
-        """Pings once every namespace's scan has come round, so one stuck scan is enough to stop."""
+    def scan_finished(self, namespace: str) -> None:
+        """Pings systemd once every namespace has been scanned, so one stuck scan stops it."""
         self._awaited.discard(namespace)
         if self._ping_seconds and not self._awaited and (now := self._clock()) >= self._ping_at:
             self._awaited.update(self._namespaces)

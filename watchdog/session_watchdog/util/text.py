@@ -1,4 +1,4 @@
-"""Keeps users' text from acting on a terminal."""
+"""Prepares text for display: escapes what could act on a terminal, cuts, and pluralises."""
 
 import re
 

@@ -16,7 +16,7 @@ from session_watchdog.util import logs
 from session_watchdog.web.access import Access
 from session_watchdog.web.app import make_app
 from session_watchdog.web.link import LINE_BYTES_MAX, DaemonLink
-from session_watchdog.web.state import Site
+from session_watchdog.web.state import AppState
 
 _NICENESS = 5
 _IDLE_CONNECTION_SECONDS = 75
@@ -30,11 +30,11 @@ async def _serve() -> None:
     if not (line := await reader.readline()):
         return
     launch, link = json.loads(line), DaemonLink(reader, writer)
-    site = Site(
+    state = AppState(
         RedisAddress.parse(launch["redis"]), launch["namespaces"], Path(launch["snapshot_dir"])
     )
     runner = web.AppRunner(
-        make_app(site, Access(launch["token"], launch["code"]), link),
+        make_app(state, Access(launch["token"], launch["code"]), link),
         access_log=None,
         keepalive_timeout=_IDLE_CONNECTION_SECONDS,
         shutdown_timeout=_STOP_SECONDS,
@@ -44,7 +44,7 @@ async def _serve() -> None:
         await web.SockSite(runner, socket.socket(fileno=launch["listener"])).start()
         await link.until_closed()
     finally:
-        site.stopping.set()
+        state.stopping.set()
         await runner.cleanup()
 
 

@@ -29,19 +29,19 @@ class Access:
     def allows(self, given: str) -> bool:
         until = given.partition(".")[0]
         is_key = _same(given, self._key(until)) and int(until) > self._clock()
-        return self._judged(given, is_key or _same(given, self._token))
+        return self._limit_guesses(given, is_key or _same(given, self._token))
 
     def sign_in(self, secret: str) -> str | None:
-        """For the token, or once for the link's code: a key for every daemon with this token."""
+        """Trades the token, or the one-time code, for a key to any daemon with this token."""
         if self._code is not None and _same(secret, self._code):
             self._code = None
-        elif not self._judged(secret, _same(secret, self._token)):
+        elif not self._limit_guesses(secret, _same(secret, self._token)):
             return None
         return self._key(str(int(self._clock()) + KEY_SECONDS))
 
-    def _judged(self, given: str, is_right: bool) -> bool:
-        """A short token could be guessed. Past the limit the right one gets the same answer as a
-        wrong one, and so does a key, which can be made from a guess."""
+    def _limit_guesses(self, given: str, is_right: bool) -> bool:
+        """Limits the guesses at a short token. Past the limit, right and wrong tokens and keys
+        are all refused alike, since a key can be computed from a guess."""
         if not given or len(self._token) >= STRONG_CHARACTERS_MIN:
             return is_right
         now = self._clock()

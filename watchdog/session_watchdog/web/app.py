@@ -10,7 +10,7 @@ from session_watchdog.web import inputs, middleware
 from session_watchdog.web.access import Access
 from session_watchdog.web.link import DaemonLink
 from session_watchdog.web.routes import actions, groups, incidents, overview, questions, sessions
-from session_watchdog.web.state import SITE, Site, caller
+from session_watchdog.web.state import STATE, AppState, caller
 
 _STATIC = Path(__file__).parent / "static"
 _ID = "{id:[0-9A-Za-z]{1,64}}"
@@ -18,12 +18,12 @@ _ID = "{id:[0-9A-Za-z]{1,64}}"
 log = structlog.get_logger()
 
 
-def make_app(site: Site, access: Access, link: DaemonLink) -> web.Application:
+def make_app(state: AppState, access: Access, link: DaemonLink) -> web.Application:
     app = web.Application(
         middlewares=[middleware.errors_as_json(), middleware.checks(access)],
         client_max_size=inputs.BODY_BYTES_MAX,
     )
-    app[SITE] = site
+    app[STATE] = state
     app.on_response_prepare.append(middleware.add_headers)
 
     async def health(_: web.Request) -> web.Response:
@@ -39,9 +39,9 @@ def make_app(site: Site, access: Access, link: DaemonLink) -> web.Application:
         web.get("/metrics", metrics),
         web.post("/sign-in", partial(_sign_in, access)),
         web.get("/api/sessions", sessions.listed),
-        web.post(r"/api/sessions/{id:[\s\S]+}/{action:abort|snapshot}", actions.carry),
+        web.post(r"/api/sessions/{id:[\s\S]+}/{action:abort|snapshot}", actions.order),
         # No URL's path can hold the ids `.` and `..`, and some proxies decode a slash.
-        web.post("/api/{action:abort|snapshot}", actions.carry),
+        web.post("/api/{action:abort|snapshot}", actions.order),
         web.get("/api/incidents", incidents.listed),
         web.get(f"/api/incidents/{_ID}", incidents.one),
         web.get(f"/api/snapshots/{_ID}", incidents.snapshot),
@@ -57,7 +57,7 @@ def make_app(site: Site, access: Access, link: DaemonLink) -> web.Application:
 
 
 async def _page(_: web.Request) -> web.FileResponse:
-    """It holds no data, so it is also the sign-in."""
+    """The page holds no data and has the sign-in form, so it needs no token."""
     return web.FileResponse(_STATIC / "index.html")
 
 

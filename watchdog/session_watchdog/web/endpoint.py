@@ -1,4 +1,4 @@
-"""Takes the port, settles the token, and tells the operator how to get in."""
+"""Opens the dashboard's socket, chooses its token, and prints its address."""
 
 import errno
 import os
@@ -27,20 +27,20 @@ log = structlog.get_logger()
 
 
 class CannotServe(Exception):
-    """Its message is ready for the user."""
+    """Its message can be shown to the user as it is."""
 
 
 @dataclass(frozen=True)
-class Door:
+class Endpoint:
     listener: socket.socket
     token: str = field(repr=False)
     code: str | None = field(repr=False)
-    """Signs one browser in, once. A link carries this, since a browser's history keeps links."""
+    """A one-time code for the printed link, so that the token stays out of browser history."""
 
 
 @contextmanager
-def open_door(settings: Settings) -> Iterator[Door]:
-    """Without `settings.http` it is for `--embedded`, which takes whatever port it can get."""
+def open_endpoint(settings: Settings) -> Iterator[Endpoint]:
+    """With no `settings.http`, as under `--embedded`, it takes the usual port or any free one."""
     with ExitStack() as stack:
         listener = stack.enter_context(
             _listen(settings.http)
@@ -52,19 +52,19 @@ def open_door(settings: Settings) -> Iterator[Door]:
         token, token_file = settings.http_token, None
         if token is None:
             token, token_file = secrets.token_urlsafe(32), state_folder() / f"http-token-{port}"
-            _keep(token, token_file)
+            _store_token(token, token_file)
             stack.callback(token_file.unlink, missing_ok=True)
         elif len(token) < STRONG_CHARACTERS_MIN:
             log.warning("http_token_is_short", mend="Make one with `openssl rand -hex 24`.")
         log.info(
             "dashboard", url=url, listening=str(HttpAddress(host, port)), token_file=token_file
         )
-        # Anything but a terminal may be a log, and whoever reads that must not get in.
+        # Print the code only on a terminal. Anything else may be a log that others can read.
         code = secrets.token_urlsafe(18) if os.isatty(2) else None
         if code:
             link = click.style(f"{url}#code={code}", fg="cyan", bold=True)
             click.echo(f"\n  Dashboard: {link}  (signs in once)\n", err=True)
-        yield Door(listener, token, code)
+        yield Endpoint(listener, token, code)
 
 
 def _listen(address: HttpAddress) -> socket.socket:
@@ -87,7 +87,7 @@ def _listen_beside(redis_port: int) -> socket.socket:
     return _listen(HttpAddress(LOOPBACK, 0))
 
 
-def _keep(token: str, path: Path) -> None:
+def _store_token(token: str, path: Path) -> None:
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_private(path, f"{token}\n")

@@ -1,4 +1,4 @@
-"""Reads what a request brings, and refuses what is wrong with it."""
+"""Reads and checks a request's parameters and body."""
 
 import asyncio
 from collections.abc import Collection
@@ -32,7 +32,7 @@ class Window(NamedTuple):
 
 
 def only(request: web.Request, *names: str) -> None:
-    """A misspelt `run` that was passed over would abort every run of a session."""
+    """Refuses other parameters. Ignoring a misspelt `run` would abort every run of a session."""
     known = "namespace", *names
     for name in request.query:
         if name not in known:
@@ -88,7 +88,7 @@ def session_id(given: str) -> str:
 
 
 async def texts(request: web.Request, *names: str) -> list[str]:
-    """These fields of the body, each empty if left out. As in `only`, no other is passed over."""
+    """These text fields of the JSON body, each empty if left out. Any other field is refused."""
     given = await _body(request)
     for name, value in given.items():
         if name not in names:

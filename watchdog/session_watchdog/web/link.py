@@ -22,7 +22,7 @@ class DaemonLink:
                 self._asked.pop(question).set_result(answer)
 
     async def ask(self, question: Literal["health", "metrics"]) -> web.Response:
-        """All who ask meanwhile share one answer."""
+        """Concurrent requests share one answer from the daemon."""
         if question not in self._asked:
             self._asked[question] = asyncio.get_running_loop().create_future()
             self._writer.write(f"{question}\n".encode())

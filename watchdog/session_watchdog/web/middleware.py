@@ -1,4 +1,4 @@
-"""What every request passes: its origin, size and token are checked, and errors become JSON."""
+"""Checks each request's origin, size and token, and turns errors into JSON."""
 
 import time
 from collections import deque
@@ -12,7 +12,7 @@ from session_watchdog.domain.records import BadRecord
 from session_watchdog.store.client import REDIS_ERRORS, explain
 from session_watchdog.web.access import Access, TooManyGuesses
 from session_watchdog.web.inputs import BODY_BYTES_MAX, Refusal
-from session_watchdog.web.state import SITE, caller
+from session_watchdog.web.state import STATE, caller
 
 AT_ONCE_MAX = 64
 REFUSALS_LOGGED_A_MINUTE_MAX = 20
@@ -58,7 +58,7 @@ def errors_as_json() -> Middleware:
         except NotFound as error:
             status, message = 404, str(error)
         except OutcomeUnknown as error:
-            status, message = 503, f"{error} {explain(request.app[SITE].redis, error.cause)}"
+            status, message = 503, f"{error} {explain(request.app[STATE].redis, error.cause)}"
         except TooManyGuesses as error:
             status, message = 429, str(error)
         except web.HTTPRequestEntityTooLarge:
@@ -68,7 +68,7 @@ def errors_as_json() -> Middleware:
         except BadRecord as error:
             status, message = 422, f"Its record in Redis cannot be read: {error}."
         except REDIS_ERRORS as error:
-            status, message = 503, explain(request.app[SITE].redis, error)
+            status, message = 503, explain(request.app[STATE].redis, error)
         except Exception:
             status, message = 500, "The dashboard failed. The daemon's log has the traceback."
             if may_log():

@@ -1,4 +1,4 @@
-"""The daemon's side: keeps the web server's process running, and answers its two questions.
+"""Runs in the daemon: keeps the web server's process alive, and gives it health and metrics.
 
 On the daemon's loop, or on a thread that shares its GIL, a heavy query would delay a tick.
 """
@@ -15,7 +15,7 @@ import structlog
 
 from session_watchdog.config.settings import Settings
 from session_watchdog.daemon.metrics import CONTENT_TYPE, Monitor
-from session_watchdog.web.endpoint import Door
+from session_watchdog.web.endpoint import Endpoint
 
 # Anyone may ask for /healthz, so this bounds what all of them together cost the daemon.
 _ANSWER_GAP_SECONDS = 0.02
@@ -27,23 +27,23 @@ log = structlog.get_logger()
 
 
 class WebProcess:
-    def __init__(self, door: Door, settings: Settings, monitor: Monitor) -> None:
-        self._listener = door.listener.fileno()
+    def __init__(self, endpoint: Endpoint, settings: Settings, monitor: Monitor) -> None:
+        self._listener = endpoint.listener.fileno()
         self._monitor = monitor
         self._has_failed = False
         # Not the loop's own pool, which exporters can fill while a disk hangs.
         self._metrics_thread = ThreadPoolExecutor(1, "metrics")
         self._launch = {
             "listener": self._listener,
-            "token": door.token,
-            "code": door.code,
+            "token": endpoint.token,
+            "code": endpoint.code,
             "redis": settings.redis.url,
             "namespaces": settings.namespaces,
             "snapshot_dir": str(settings.snapshot_dir),
         }
 
     async def run(self) -> None:
-        """Whatever becomes of the web server, the watching goes on."""
+        """Restarts the web server whenever it ends. Its failure never stops the daemon."""
         pause = _RESTART_SECONDS_MIN
         while True:
             began = time.monotonic()

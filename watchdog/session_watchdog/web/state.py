@@ -22,7 +22,7 @@ _LINES_MAX = 1_000
 log = structlog.get_logger()
 
 
-class Watched:
+class NamespaceState:
     def __init__(self, namespace: Namespace, snapshot_dir: Path) -> None:
         self.namespace = namespace
         self.incidents = IncidentIndex(namespace)
@@ -35,7 +35,7 @@ class Watched:
         return await find_snapshot(self.namespace, self._snapshot_dir, id)
 
     async def stuck_line(self, ids: Sequence[str]) -> Json | None:
-        """From the first of these incidents that has a snapshot. The very latest may not, yet."""
+        """The stuck line and its code, from the first of these incidents with a snapshot."""
         for id in ids:
             if id not in self._lines and (snapshot := await self.snapshot(id)):
                 if len(self._lines) >= _LINES_MAX:
@@ -50,21 +50,22 @@ class Watched:
         log.info(action, namespace=self.namespace.name, **facts, **caller(request))
 
 
-class Site:
+class AppState:
     def __init__(self, redis: RedisAddress, namespaces: Sequence[str], snapshot_dir: Path) -> None:
         self.redis = redis
         self.stopping = asyncio.Event()
         self.namespaces = {
-            name: Watched(Namespace(make_client(redis), name), snapshot_dir) for name in namespaces
+            name: NamespaceState(Namespace(make_client(redis), name), snapshot_dir)
+            for name in namespaces
         }
 
 
-SITE = web.AppKey("site", Site)
+STATE = web.AppKey("site", AppState)
 
 
-def watched(request: web.Request) -> Watched:
+def namespace_of(request: web.Request) -> NamespaceState:
     """The namespace that the request names, or the daemon's first."""
-    known = request.app[SITE].namespaces
+    known = request.app[STATE].namespaces
     name = request.query.get("namespace") or next(iter(known))
     if name not in known:
         served = ", ".join(map(repr, known))

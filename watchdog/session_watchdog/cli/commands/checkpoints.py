@@ -23,7 +23,7 @@ def checkpoints() -> None:
 
 
 def _with_store(command: Callable[..., None]) -> Callable[..., None]:
-    """Passes the command `stores`, one for each service, and words that say `where` it looks."""
+    """Passes the command `stores`, one for each service, and `where`, which describes them."""
 
     @click.option(
         "--checkpoints",

@@ -7,16 +7,16 @@ import time
 
 import click
 
-from session_watchdog.cli.demo_runner import Director, Stopped
+from session_watchdog.cli.demo_runner import DemoRunner, Stopped
 from session_watchdog.cli.views import demo as view
-from session_watchdog.demo.processes import open_stage
+from session_watchdog.demo.processes import start_processes
 from session_watchdog.embedded import EmbeddedError
 
 _CLEAN_UP_SECONDS = 5
 
 
 class _Interruption:
-    """Only notes a signal, since an exception could land in the middle of the clean-up."""
+    """Records a signal instead of raising, so that it cannot interrupt the clean-up."""
 
     def __init__(self) -> None:
         self.number = 0
@@ -44,9 +44,9 @@ def demo() -> None:
     began = time.monotonic()
     interruption = _Interruption()
     try:
-        with open_stage() as stage:
-            view.opening(stage.servers)
-            results = asyncio.run(Director(stage, lambda: bool(interruption.number)).play())
+        with start_processes() as processes:
+            view.opening(processes.servers)
+            results = asyncio.run(DemoRunner(processes, lambda: bool(interruption.number)).run())
     except (Stopped, EmbeddedError) as error:
         if interruption.number:
             sys.exit(128 + interruption.number)

@@ -127,8 +127,8 @@ def notify(
 
 
 def _default_state(settings: Settings, wanted: Filter) -> Path:
-    """Each selection of alerts has its own, so that one `notify` a team needs no flag."""
-    # Existing files are named after this form, in which one value stands without a list.
+    """Each set of filters gets its own state file, so that several `notify` need no --state."""
+    # Existing files are named by a hash of this exact form, with a single value not in a list.
     chosen = sorted(wanted.services), sorted(wanted.sessions)
     names = [each if each[1:] else next(iter(each), None) for each in chosen]
     pairs = sorted((name, value) for name, values in wanted.labels.items() for value in values)

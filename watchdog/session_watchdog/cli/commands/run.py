@@ -141,7 +141,7 @@ def run(
 
 
 def _fill_closed_streams() -> None:
-    """Or a socket of ours would take the number, and get the command's output."""
+    """Opens /dev/null on any closed standard stream, so that no socket of ours takes its number."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)

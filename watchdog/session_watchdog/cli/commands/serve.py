@@ -59,7 +59,7 @@ def serve(sources: Sources, embedded: bool, observe: bool, check: bool) -> None:
         click.echo(printable(f"The settings are valid. Policy: {settings.policy}"))
         return
     runner = asyncio.Runner()
-    # In a burst the collector would go through every imported module again and again.
+    # Without this, the garbage collector would rescan every imported module throughout a burst.
     gc.freeze()
     gc.set_threshold(_ALLOCATIONS_A_COLLECTION)
     with ExitStack() as stack:
@@ -71,7 +71,7 @@ def serve(sources: Sources, embedded: bool, observe: bool, check: bool) -> None:
         if embedded or settings.http:
             parts |= _web_parts(daemon, stack)
         status = 0 if runner.run(daemon.serve(**parts)) else 1
-    # All is said and saved. A thread that still waits on a dead host or disk must not keep us.
+    # Shutdown is complete. A thread still blocked on a dead host or disk must not delay the exit.
     last_resort = threading.Timer(_EXIT_SECONDS, os._exit, [status])
     last_resort.daemon = True
     last_resort.start()
@@ -93,15 +93,15 @@ def _start_servers(settings: Settings, stack: ExitStack) -> PrivateServers:
 def _web_parts(daemon: Daemon, stack: ExitStack) -> dict[str, Part]:
     # Imported late, so that a daemon without HTTP pays nothing for it.
     from session_watchdog.daemon.metrics import Monitor
-    from session_watchdog.web.endpoint import CannotServe, open_door
+    from session_watchdog.web.endpoint import CannotServe, open_endpoint
     from session_watchdog.web.process import WebProcess
 
     try:
-        door = stack.enter_context(open_door(daemon.settings))
+        endpoint = stack.enter_context(open_endpoint(daemon.settings))
     except CannotServe as error:
         raise click.ClickException(str(error)) from None
     monitor = Monitor(daemon.scanners, daemon.relays)
-    return {"metrics": monitor.run, "web": WebProcess(door, daemon.settings, monitor).run}
+    return {"metrics": monitor.run, "web": WebProcess(endpoint, daemon.settings, monitor).run}
 
 
 async def _until_one_dies(servers: PrivateServers) -> None:

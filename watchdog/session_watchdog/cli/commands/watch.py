@@ -60,7 +60,7 @@ async def _follow(settings: Settings, since: int | None, as_json: bool) -> None:
 
 
 async def _close_with_the_pipe(events: Subscription) -> None:
-    """`watch | head -1` must end without waiting for another alert to show that `head` has."""
+    """Ends the subscription once the reader has gone, so that `watch | head -1` exits at once."""
     poll = select.poll()
     poll.register(sys.stdout, select.POLLERR)
     while not any(flags & (select.POLLERR | select.POLLHUP) for _, flags in poll.poll(0)):

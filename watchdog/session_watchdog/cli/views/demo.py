@@ -12,16 +12,16 @@ from agents_sdk.wire.address import without_password
 from session_watchdog.cli.views.event_line import event_line
 from session_watchdog.cli.views.layout import Lines, Part, display, shown, text
 from session_watchdog.cli.views.snapshot import render_snapshot
-from session_watchdog.demo.scenarios import HANGS, Result, Scene
+from session_watchdog.demo.scenarios import HANGS, Result, Scenario
 from session_watchdog.embedded import PrivateServers
 
-# Their type says all that their summary does.
+# These events are printed without their summary, which only repeats their type.
 _ROUTINE_TYPES = ("session_aborted", "snapshot_exported")
 
 
 @dataclass(frozen=True)
 class _Quoted:
-    """Behind a bar. Unlike rich's panels, it pads no line to the width of the console."""
+    """Lines with a bar on their left. Unlike rich's panels, it adds no trailing padding."""
 
     lines: Lines
 
@@ -51,9 +51,9 @@ def heading(title: str, story: str) -> None:
     _say((f"{title}.", "bold cyan"), f" {story}")
 
 
-def scene(scene: Scene) -> None:
-    number = f"{HANGS.index(scene) + 1}/{len(HANGS)} " if scene in HANGS else ""
-    heading(f"{number}{scene.title}", scene.story)
+def scenario(scenario: Scenario) -> None:
+    number = f"{HANGS.index(scenario) + 1}/{len(HANGS)} " if scenario in HANGS else ""
+    heading(f"{number}{scenario.title}", scenario.story)
 
 
 def alert(event: Json) -> None:
@@ -80,13 +80,13 @@ def _row(result: Result) -> list[Text]:
     verdict = result.verdict or {}
     if problem := result.problem:
         outcome = (f"FAILED: {problem}", "bold red")
-    elif result.scene.reason is None:
+    elif result.scenario.reason is None:
         outcome = ("left alone", "green")
     else:
-        outcome = ("reported lost" if result.scene.is_killed else "freed", "green")
+        outcome = ("reported lost" if result.scenario.is_killed else "freed", "green")
     step = verdict.get("stagnantStep")
     where = verdict.get("stuckAt") or (step and f"step {step}")
-    cells = result.scene.title, shown(verdict.get("reason")), shown(where), outcome
+    cells = result.scenario.title, shown(verdict.get("reason")), shown(where), outcome
     return [text(cell) for cell in cells]
 
 

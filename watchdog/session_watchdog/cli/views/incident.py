@@ -58,7 +58,7 @@ def print_snapshots(results: list[Json], unfold: bool) -> None:
 
 
 def outcome_of(incident: Json) -> tuple[str, str]:
-    """A word for how it stands, and its colour."""
+    """The word for an incident's outcome, and its colour."""
     if outcome := incident["outcome"]:
         return _OUTCOMES.get(outcome, (shown(outcome), "yellow"))
     return ("abort failed", "red") if incident["abortFailed"] else ("open", "yellow")

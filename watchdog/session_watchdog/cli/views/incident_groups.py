@@ -1,4 +1,4 @@
-"""The list that `incidents` prints: many sessions parked on one line are one problem."""
+"""The list that `incidents` prints, grouped by the line where the sessions stuck."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -37,7 +37,7 @@ def print_groups(incidents: list[Json], unfold: bool) -> None:
 
 
 def _group(place: str, members: list[Json], now: datetime, unfold: bool) -> list[str]:
-    outcomes = _tally(outcome_of(each)[0] for each in members)
+    outcomes = _counted(outcome_of(each)[0] for each in members)
     kinds = _names(each["reason"] for each in members), _names(each["service"] for each in members)
     lines = [
         click.style(place, bold=True) + f"  {count(len(members), 'incident')}: {outcomes}",
@@ -58,7 +58,7 @@ def _group(place: str, members: list[Json], now: datetime, unfold: bool) -> list
     return lines
 
 
-def _tally(words: Iterable[str]) -> str:
+def _counted(words: Iterable[str]) -> str:
     return ", ".join(f"{number} {word}" for word, number in Counter(words).most_common())
 
 

@@ -15,7 +15,7 @@ GAP = 2
 _UNWRAPPED = 1 << 24
 
 Part = str | tuple[str, str] | Text
-"""Words, or words and their style."""
+"""Plain text, text with a style, or rich's `Text`."""
 
 
 def text(*parts: Part) -> Text:
@@ -56,7 +56,7 @@ def pairs(labels: Any) -> str:
 
 
 class Lines:
-    """A line that is too long wraps under its own start, and none is padded at its end."""
+    """Lines to print. A long one wraps under its own start, and none has trailing spaces."""
 
     def __init__(self) -> None:
         self._lines: list[tuple[Text, Text]] = []

@@ -36,7 +36,7 @@ def print_sessions(runs: list[Json], unfold: bool) -> None:
         name: min(max(cell_len(row[name]) for row in rows), _COLUMN_WIDTH_MAX) for name in names
     }
     if width is not None:
-        # Runs of one session can be told apart by nothing else.
+        # Only the RUN column tells apart two runs of one session.
         needs_run = len({row["SESSION"] for row in rows}) < len(rows)
         widths = _fitted(widths, width, needs_run)
     heading, *lines = (_line(row, widths, cut=width is not None) for row in rows)
@@ -64,7 +64,7 @@ def _row(run: Json) -> Row:
 
 
 def _fitted(natural: dict[str, int], width: int, needs_run: bool) -> dict[str, int]:
-    """Cuts long columns as far as that helps, and else drops the least telling one."""
+    """Fits the columns to `width`, by cutting long ones and then dropping the least useful."""
     droppable = [name for name in _DROPPED_FIRST if not (name == "RUN" and needs_run)]
     for dropped in range(len(droppable) + 1):
         widths = {name: size for name, size in natural.items() if name not in droppable[:dropped]}

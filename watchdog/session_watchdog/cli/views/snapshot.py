@@ -13,7 +13,7 @@ _STACKS_MAX = 8
 _ROWS_MAX = 10
 _NOTE_CHARACTERS_MAX = 240
 _DEPTH_MAX = 12
-# These stop, or look at, a session that may well be moving.
+# With these reasons the session may still be making progress, so it is not called stuck.
 _NOT_STUCK = "operator", "parent_aborted", "budget_exhausted"
 _STYLES = {"exhausted": "bold red", "low": "yellow", "open": "bold red", "half_open": "yellow"}
 
@@ -25,7 +25,7 @@ def render_snapshot(snapshot: Json, *, unfold: bool = False) -> Lines:
         version = shown(snapshot.get("schemaVersion"))
         lines.add((f"This snapshot is in format {version}. Upgrade to see all of it.", "yellow"))
     sections: tuple[Callable[[Lines, Json, bool], None], ...] = (
-        _culprit, _budget, _guards, _dead_tasks, _stacks, _open_steps, _recent_steps, _children,
+        _stuck_line, _budget, _guards, _dead_tasks, _stacks, _open_steps, _recent_steps, _children,
         _notes, _cuts,
     )  # fmt: skip
     for section in sections:
@@ -39,7 +39,7 @@ def _workers(snapshot: Json) -> list[tuple[str, Json]]:
     return sorted(found, key=lambda each: not each[1].get("stuck"))
 
 
-def _culprit(lines: Lines, snapshot: Json, unfold: bool) -> None:
+def _stuck_line(lines: Lines, snapshot: Json, unfold: bool) -> None:
     stuck_at = snapshot.get("stuckAt")
     verb = "At " if snapshot.get("reason") in _NOT_STUCK else "Stuck at "
     if stuck_at:
@@ -138,7 +138,7 @@ def _open_steps(lines: Lines, snapshot: Json, unfold: bool) -> None:
     steps = objects(snapshot, "openSteps")
     if not steps:
         return
-    # With many open, the quietest are the likeliest to matter.
+    # With many open steps, show those that have gone longest without progress.
     quietest = sorted(steps, key=lambda step: -_number(step.get("inactiveMs")))[:_ROWS_MAX]
     kept = steps if unfold else [s for s in steps if any(s is each for each in quietest)]
     stalled = stalled_step(snapshot)

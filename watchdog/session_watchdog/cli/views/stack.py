@@ -5,7 +5,7 @@ import re
 
 from agents_sdk.wire import Json
 from session_watchdog.cli.views.layout import Lines, shown
-from session_watchdog.domain.places import innermost_users
+from session_watchdog.domain.places import innermost_user_frame
 from session_watchdog.util.text import count
 
 _LIBRARY_ROOT = re.compile(r".*/(?:site-packages|dist-packages|python\d\.\d+t?|(?=agents_sdk/))/?")
@@ -20,14 +20,14 @@ def place(frame: Json, in_full: bool = False) -> str:
 
 def add_stack(lines: Lines, frames: list[Json], *, marked: bool, unfold: bool) -> None:
     """Outermost first. If `marked`, an arrow points at the innermost line of the user's code."""
-    culprit = innermost_users(frames) if marked else None
+    stuck_frame = innermost_user_frame(frames) if marked else None
     for kind, group in itertools.groupby(frames, _kind):
         run = list(group)
         if kind == "cut":
             for frame in run:
                 lines.add((f"… {count(frame['cut'], 'frame')} cut", "yellow"), lead="    ")
         elif kind == "user":
-            _add_users(lines, run, culprit, unfold)
+            _add_users(lines, run, stuck_frame, unfold)
         elif unfold or len(run) == 1:
             for frame in run:
                 lines.add((place(frame, unfold), "dim"), lead="    ")
@@ -41,12 +41,12 @@ def _kind(frame: Json) -> str:
     return "cut" if "cut" in frame else "user" if frame.get("user") else "library"
 
 
-def _add_users(lines: Lines, frames: list[Json], culprit: Json | None, unfold: bool) -> None:
+def _add_users(lines: Lines, frames: list[Json], stuck_frame: Json | None, unfold: bool) -> None:
     for where, group in itertools.groupby(frames, lambda frame: place(frame, unfold)):
         same = list(group)
         times = f"  ({len(same)} times)" if len(same) > 1 else ""
-        is_culprit = same[-1] is culprit
-        lead = ("  > ", "bold red") if is_culprit else "    "
-        lines.add((where, "bold red" if is_culprit else "cyan"), (times, "yellow"), lead=lead)
+        is_stuck = same[-1] is stuck_frame
+        lead = ("  > ", "bold red") if is_stuck else "    "
+        lines.add((where, "bold red" if is_stuck else "cyan"), (times, "yellow"), lead=lead)
         if code := same[-1].get("code"):
-            lines.add((str(code), "bold" if is_culprit else ""), lead="        ")
+            lines.add((str(code), "bold" if is_stuck else ""), lead="        ")

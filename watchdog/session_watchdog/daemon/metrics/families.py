@@ -11,7 +11,12 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from session_watchdog.daemon.counters import LATENESS_BOUNDS_MS, OUTCOMES, SNAPSHOT_RESULTS, Tally
+from session_watchdog.daemon.counters import (
+    LATENESS_BOUNDS_MS,
+    OUTCOMES,
+    SNAPSHOT_RESULTS,
+    Counters,
+)
 from session_watchdog.daemon.metrics.gauges import Gauges
 
 PREFIX = "session_watchdog_"
@@ -41,11 +46,11 @@ _SIZES = {
 }
 
 
-def _renamed(tally: Tally, names: Mapping[str, str]) -> dict[str, int]:
-    return {name: tally.events[type] for type, name in names.items()}
+def _renamed(counters: Counters, names: Mapping[str, str]) -> dict[str, int]:
+    return {name: counters.events[type] for type, name in names.items()}
 
 
-_COUNTERS: dict[str, tuple[str, str, Callable[[Tally], Mapping[str, int]]]] = {
+_COUNTERS: dict[str, tuple[str, str, Callable[[Counters], Mapping[str, int]]]] = {
     "verdicts": ("Hangs that this daemon found.", "reason", lambda of: of.verdicts),
     "warnings": ("Warnings that this daemon recorded.", "reason", lambda of: of.warnings),
     "outcomes": (
@@ -93,7 +98,7 @@ class Families(Collector):
         for name, (meaning, label, read) in _COUNTERS.items():
             family = CounterMetricFamily(PREFIX + name, meaning, labels=["namespace", label])
             for each in self._namespaces:
-                for value, count in read(each.scanner.tally).items():
+                for value, count in read(each.scanner.counters).items():
                     family.add_metric([each.namespace, value], count)
             yield family
 
@@ -101,7 +106,7 @@ class Families(Collector):
         meaning = "Records in Redis that were corrupt, or from a newer protocol."
         family = CounterMetricFamily(PREFIX + "records_skipped", meaning, labels=["namespace"])
         for each in self._namespaces:
-            family.add_metric([each.namespace], each.scanner.tally.records_skipped)
+            family.add_metric([each.namespace], each.scanner.counters.records_skipped)
         return family
 
     def _lateness(self) -> Metric:
@@ -111,8 +116,8 @@ class Families(Collector):
             labels=["namespace", "kind"],
         )
         for each in self._namespaces:
-            tally = each.scanner.tally
-            for kind, lateness in ("stall", tally.stalls), ("silence", tally.silences):
+            counters = each.scanner.counters
+            for kind, lateness in ("stall", counters.stalls), ("silence", counters.silences):
                 buckets = list(zip(_BOUNDS, accumulate(lateness.counts), strict=True))
                 family.add_metric([each.namespace, kind], buckets, lateness.sum_ms / 1000)
         return family

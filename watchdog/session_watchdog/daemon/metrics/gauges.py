@@ -61,11 +61,11 @@ class Gauges:
 
     @property
     def sizes(self) -> Sizes | None:
-        """The leader's alone, so that a sum over daemons counts each thing once."""
+        """None on a standby, so that a sum over daemons counts each thing once."""
         return self._sizes if self.leads else None
 
     async def keep_reading(self) -> None:
-        """Ahead of any scrape, so that no number of scrapes adds work for Redis."""
+        """Reads on a timer, so that scrapes add no load on Redis."""
         while True:
             await self.read()
             await asyncio.sleep(_READ_SECONDS)

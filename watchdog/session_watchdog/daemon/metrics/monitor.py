@@ -16,7 +16,7 @@ from session_watchdog.daemon.scanner import Scanner
 
 # The library's own constant names a later version, which Prometheus 2 does not know.
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-# Anyone may scrape, so a page is served again until writing it was a twentieth of the time.
+# Anyone may scrape, so a page is cached for this many times as long as it took to write.
 _REUSE_FACTOR = 20
 
 
@@ -44,7 +44,7 @@ class Monitor:
                 group.create_task(each.keep_reading())
 
     def metrics(self) -> bytes:
-        """For a thread: with many namespaces it takes longer than a tick."""
+        """Call it on a thread: with many namespaces it takes longer than a tick."""
         with self._is_writing:
             if (now := self._clock()) >= self._page_until:
                 began = time.thread_time()

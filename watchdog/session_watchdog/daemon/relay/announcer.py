@@ -1,4 +1,4 @@
-"""Keeps the retained status true, over one connection."""
+"""Publishes the daemon's retained status, and restores it if another daemon overwrites it."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ class Announcer:
         self.in_flight: int | None = None
 
     def is_due(self, health: Health, may_repeat: bool) -> bool:
-        """Repeats are paced by the caller, lest two daemons that both claim the topic flood it."""
+        """Whether to publish now. Repeats are paced, so two daemons cannot flood the topic."""
         if self.in_flight is not None:
             return False
         if self._health is None or health[:2] != self._health[:2]:
@@ -45,10 +45,11 @@ class Announcer:
             )
         self._is_refused = reason.is_failure
 
-    def hear(self, status: Status) -> None:
+    def on_status(self, status: Status) -> None:
         health = self._health
         if health is None or (status.daemon == self._daemon and status.state != "offline"):
             return
-        # Without Redis this daemon cannot know that it still leads, so it corrects only a will.
+        # Without Redis this daemon may no longer lead, so it then replaces only an `offline`
+        # status.
         is_sure = health == ONLINE or health.reason == PUBLISH_REFUSED
         self._is_overwritten |= is_sure or status.state == "offline"

@@ -1,4 +1,4 @@
-"""One term's events on their way from the log to the broker, and the mark of how far they came."""
+"""Reads events from the log for the sender, and records in Redis how far the broker has got."""
 
 import asyncio
 import time
@@ -15,7 +15,7 @@ from session_watchdog.domain.events import decode_event
 from session_watchdog.domain.records import BadRecord
 from session_watchdog.store.batch import Batch
 from session_watchdog.store.client import REDIS_ERRORS
-from session_watchdog.store.leader import Deposed, Term
+from session_watchdog.store.leader import NotLeader, Term
 from session_watchdog.store.log import (
     SET_ASIDE_MAX,
     Entry,
@@ -36,7 +36,7 @@ _KEPT_WHOLE = ("id", "epoch", "type", "incidentId", "sessionId", "runId", "servi
 
 
 @dataclass(slots=True)
-class Letter:
+class Message:
     seq: int
     topic: str
     payload: bytes
@@ -44,10 +44,10 @@ class Letter:
     is_refused: bool = False
     is_cut: bool = False
     has_short_topic: bool = False
-    strikes: int = 0
-    """How often the broker would not take it, for a reason that may be its size or its topic's."""
-    waits: int = 0
-    """How often it met a quota that had run out."""
+    failures: int = 0
+    """How often the broker rejected it, perhaps for its size or the length of its topic."""
+    quota_waits: int = 0
+    """How often the broker answered that its quota was exceeded."""
 
     @property
     def size(self) -> int:
@@ -76,17 +76,17 @@ class Letter:
 
 
 class Backlog:
-    """It outlives a connection, so what the broker has acknowledged is not sent again."""
+    """The unsent events of one term. It outlives a connection, so nothing is sent twice."""
 
     def __init__(self, scanner: Scanner, term: Term) -> None:
         self.term = term
-        self.letters: deque[Letter] = deque()
+        self.messages: deque[Message] = deque()
         """In order, from the first that is not done."""
         self.acknowledged: int | None = None
         self.refused = Refused()
         self.needs_short_topics = False
         self.read_problem: str | None = None
-        self.on_letters: Callable[[list[Letter]], None] = lambda letters: None
+        self.on_messages: Callable[[list[Message]], None] = lambda messages: None
         self._scanner = scanner
         self._read_to = self._marked = 0
         self._batch = Batch(BATCH_MAX)
@@ -97,27 +97,27 @@ class Backlog:
         self._aside: deque[Entry] = deque(maxlen=SET_ASIDE_MAX)
 
     def settle(self) -> None:
-        """To be called once letters are done."""
-        letters = self.letters
-        while letters and letters[0].is_done:
-            letter = letters.popleft()
-            # While the broker refuses all, the mark stands still, and they all count as unsent.
-            if not letter.is_refused:
-                self.refused.remove([letter.seq])
-                self.acknowledged = max(self.acknowledged or 0, letter.seq)
+        """Drops the finished messages at the front, and advances `acknowledged`."""
+        messages = self.messages
+        while messages and messages[0].is_done:
+            message = messages.popleft()
+            # If the broker refuses everything, `acknowledged` stays, so they all count as unsent.
+            if not message.is_refused:
+                self.refused.remove([message.seq])
+                self.acknowledged = max(self.acknowledged or 0, message.seq)
                 self._has_moved.set()
-        if len(letters) < BATCH_MAX:
+        if len(messages) < BATCH_MAX:
             self._has_room.set()
 
-    def step_over(self, letter: Letter, problem: str, hangs_up: bool) -> None:
-        """Later events go ahead of one that the broker refuses, and it is tried again."""
-        letter.is_done = letter.is_refused = True
-        self.refused.add(letter.seq, problem, hangs_up, time.monotonic())
+    def skip(self, message: Message, problem: str, hangs_up: bool) -> None:
+        """Lets later events go ahead of one that the broker refuses. It is tried again later."""
+        message.is_done = message.is_refused = True
+        self.refused.add(message.seq, problem, hangs_up, time.monotonic())
 
-    def put_aside(self, letter: Letter, why: BadRecord) -> None:
-        self._scanner.complain(f"event {letter.seq}", why)
-        self._aside.append(Entry(letter.seq, letter.payload))
-        letter.is_done = True
+    def set_aside(self, message: Message, why: BadRecord) -> None:
+        self._scanner.skip_record(f"event {message.seq}", why)
+        self._aside.append(Entry(message.seq, message.payload))
+        message.is_done = True
 
     async def keep_reading(self) -> None:
         while True:
@@ -134,7 +134,7 @@ class Backlog:
                 await self._scanner.events_appended.wait()
 
     async def _wait_until_fewer_than(self, count: int) -> None:
-        while len(self.letters) >= count:
+        while len(self.messages) >= count:
             self._has_room.clear()
             await self._has_room.wait()
 
@@ -148,7 +148,7 @@ class Backlog:
             await asyncio.sleep(_MARK_GAP_SECONDS)
 
     async def mark(self) -> bool:
-        """Returns whether Redis now knows how far the broker has acknowledged."""
+        """Stores how far the broker has acknowledged. Returns False if that failed."""
         namespace, seq = self.term.namespace, self.acknowledged or 0
         refused = self.refused
         changed, gone = {each for each in refused.unstored if each <= seq}, self._gone
@@ -160,7 +160,7 @@ class Backlog:
                 self._marked, self._gone, changed = seq, self._gone - gone, set()
             while self._aside:
                 await set_aside(namespace, self._aside.popleft())
-        except (Deposed, *REDIS_ERRORS):
+        except (NotLeader, *REDIS_ERRORS):
             return False
         finally:
             refused.unstored |= changed
@@ -175,33 +175,33 @@ class Backlog:
         with self._batch.size() as most:
             batch = await events_after(namespace, self._read_to, most)
         await self._retry_refused(has_newer=bool(batch))
-        if not self._offer([self._letter(*each) for each in batch]):
+        if not self._queue([self._message(*each) for each in batch]):
             return False
         self._read_to = batch[-1].seq
         return len(batch) == most
 
-    def _offer(self, letters: list[Letter]) -> bool:
-        # In another term they may be from the middle of another epoch's log.
-        if not letters or self._scanner.leadership.term is not self.term:
+    def _queue(self, messages: list[Message]) -> bool:
+        # After a change of term, these may have been read from another epoch's log.
+        if not messages or self._scanner.leadership.term is not self.term:
             return False
-        self.letters.extend(letters)
-        self.on_letters(letters)
+        self.messages.extend(messages)
+        self.on_messages(messages)
         self.settle()
         return True
 
     async def _retry_refused(self, has_newer: bool) -> None:
-        """Once the broker takes one of them, they are all tried, in order."""
+        """Tries a sample of the refused events. Once one is accepted, it resends them all."""
         refused = self.refused
         for seq in refused.to_try(time.monotonic(), has_newer):
-            if await self._offer_again([seq]):
+            if await self._resend([seq]):
                 numbers = list(refused.numbers)
                 for start in range(0, len(numbers), BATCH_MAX):
-                    await self._offer_again(numbers[start : start + BATCH_MAX])
+                    await self._resend(numbers[start : start + BATCH_MAX])
                 return
 
-    async def _offer_again(self, numbers: list[int]) -> bool:
+    async def _resend(self, numbers: list[int]) -> bool:
         """Returns once the broker has answered, with whether it took any."""
-        letters: list[Letter] = []
+        messages: list[Message] = []
         while numbers:
             with self._batch.size() as most:
                 span = numbers[bisect_left(numbers, numbers[0] + most) - 1] - numbers[0] + 1
@@ -209,30 +209,31 @@ class Backlog:
             end = found[-1].seq if found else self._read_to
             self._note_gone(numbers[0], end, {each.seq for each in found})
             wanted = set(numbers)
-            letters += [self._letter(*each) for each in found if each.seq in wanted]
+            messages += [self._message(*each) for each in found if each.seq in wanted]
             numbers = [each for each in numbers if each > end] if found else []
-        for letter in letters:
-            letter.strikes = (STRIKES_MAX - 1) * self.refused.hangs_up
-        if self._offer(letters):
+        for message in messages:
+            message.failures = (STRIKES_MAX - 1) * self.refused.hangs_up
+        if self._queue(messages):
             await self._wait_until_fewer_than(1)
-        return any(each.is_done and not each.is_refused for each in letters)
+        return any(each.is_done and not each.is_refused for each in messages)
 
     def _note_gone(self, first: int, last: int, present: set[int]) -> None:
         numbers = self.refused.numbers
         between = numbers[bisect_left(numbers, first) : bisect_left(numbers, last + 1)]
         if gone := [each for each in between if each not in present]:
-            # Redis itself counts those that it drops from past the mark.
+            # trim.lua counts the dropped events after the last acknowledged one. Count the earlier
+            # ones.
             self._gone += sum(each <= self._marked for each in gone)
             self.refused.remove(gone)
             self._has_moved.set()
 
-    def _letter(self, seq: int, payload: bytes) -> Letter:
-        letter = Letter(seq, "", payload)
+    def _message(self, seq: int, payload: bytes) -> Message:
+        message = Message(seq, "", payload)
         try:
             event = {"service": None, "sessionId": None, **decode_event(payload, seq)}
-            letter.topic = events.topic(self.term.namespace.name, event)
-            if len(letter.topic) > _TOPIC_BYTES_MAX:
+            message.topic = events.topic(self.term.namespace.name, event)
+            if len(message.topic) > _TOPIC_BYTES_MAX:
                 raise BadRecord("its topic is longer than MQTT allows")
         except BadRecord as error:
-            self.put_aside(letter, error)
-        return letter
+            self.set_aside(message, error)
+        return message

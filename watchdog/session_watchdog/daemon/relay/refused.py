@@ -5,7 +5,7 @@ from bisect import bisect_left, bisect_right, insort
 from collections.abc import Iterable
 
 _RETRY_SECONDS = 0.4
-# Each try that ends in a hang-up costs all events their connection.
+# Back off further from a broker that hangs up, since that interrupts all other events too.
 HANG_UP_SECONDS_MIN, HANG_UP_SECONDS_MAX = 1.0, 300.0
 
 
@@ -15,7 +15,7 @@ class Refused:
     def __init__(self) -> None:
         self.numbers: list[int] = []
         self.unstored: set[int] = set()
-        """Those that have come or gone since Redis was last told."""
+        """The numbers that were added or removed since Redis was last updated."""
         self.problem = "The broker has refused some events, which wait in Redis."
         self.hangs_up = False
         self.was_last = False
@@ -53,7 +53,8 @@ class Refused:
 
     def to_try(self, now: float, has_newer: bool) -> list[int]:
         """The oldest, and one of the others in turn, since each may have a cause of its own."""
-        # If the broker refuses everything, nothing newer should be the first that it takes again.
+        # If the broker was refusing everything, retry the oldest before any newer event, to keep
+        # order.
         is_ahead = has_newer and self.was_last and not self.hangs_up
         if not self.numbers or not (is_ahead or now >= self._retry_at):
             return []

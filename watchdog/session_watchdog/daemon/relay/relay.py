@@ -8,7 +8,7 @@ import aiomqtt
 import structlog
 
 from session_watchdog.daemon.relay.backlog import Backlog
-from session_watchdog.daemon.relay.relay_connection import ROUND_SECONDS, Visit
+from session_watchdog.daemon.relay.relay_connection import ROUND_SECONDS, RelayConnection
 from session_watchdog.daemon.scanner import Scanner
 from session_watchdog.domain import events
 from session_watchdog.mqtt import status
@@ -39,7 +39,7 @@ class Relay:
         return self._connection is not None and self._connection.lost is None
 
     async def run(self) -> None:
-        """Cancelling it is the clean stop."""
+        """Runs until it is cancelled, and then publishes `offline` and stores its position."""
         try:
             async with asyncio.TaskGroup() as group:
                 await self._serve(group)
@@ -54,14 +54,16 @@ class Relay:
         try:
             while True:
                 await self._follow_term(group)
-                if not self._speaks():
+                if not self._needs_connection():
                     await self._wait_for_campaign()
                     continue
                 connected_at = None
                 try:
                     self._connection = connection = await self._connect()
                     connected_at = time.monotonic()
-                    await Visit(self._scanner, self._backlog, connection, self._name).run()
+                    await RelayConnection(
+                        self._scanner, self._backlog, connection, self._name
+                    ).run()
                 except BrokerError as error:
                     if str(error) != self.problem:
                         log.error("broker_unavailable", namespace=self._namespace, error=str(error))
@@ -70,8 +72,8 @@ class Relay:
         finally:
             await cancel_all(self._backlog_tasks)
 
-    def _speaks(self) -> bool:
-        """A daemon that cannot ask Redis who leads says that much. A standby has no connection."""
+    def _needs_connection(self) -> bool:
+        """Whether to connect: as the leader, or to announce that Redis is down."""
         leadership = self._scanner.leadership
         return leadership.term is not None or (
             self._scanner.redis_problem is not None and not leadership.is_standby
@@ -85,8 +87,8 @@ class Relay:
 
     async def _connect(self) -> Connection:
         epoch = self._backlog.term.epoch if self._backlog else None
-        last_words = status.encode_status(status.VANISHED, self._name, epoch, None)
-        will = aiomqtt.Will(events.status_topic(self._namespace), last_words, qos=1, retain=True)
+        offline = status.encode_status(status.VANISHED, self._name, epoch, None)
+        will = aiomqtt.Will(events.status_topic(self._namespace), offline, qos=1, retain=True)
         connection = await connect(self._broker, self._name, will)
         self.problem = None
         log.info("broker_connected", namespace=self._namespace, mqtt=str(self._broker))
@@ -99,7 +101,7 @@ class Relay:
         return connection
 
     async def _follow_term(self, group: asyncio.TaskGroup) -> None:
-        """A new term reads its place from Redis, where `seq` may have begun again."""
+        """Makes a new backlog for each term, since `seq` may have started again."""
         scanner = self._scanner
         if scanner.leadership.term is (self._backlog and self._backlog.term):
             return

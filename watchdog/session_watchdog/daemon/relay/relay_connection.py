@@ -1,4 +1,4 @@
-"""What the relay does with one connection, until it is lost or the term is over."""
+"""Runs one connection of the relay, until it is lost or this daemon's term ends."""
 
 import asyncio
 import itertools
@@ -25,7 +25,7 @@ _GOODBYE_SECONDS = 0.6
 log = structlog.get_logger()
 
 
-class Visit:
+class RelayConnection:
     def __init__(
         self, scanner: Scanner, backlog: Backlog | None, connection: Connection, daemon: str
     ) -> None:
@@ -38,15 +38,15 @@ class Visit:
         self._unanswered = 0
         self._wake = asyncio.Event()
         connection.on_answer, connection.on_lost = self._answer, self._wake.set
-        connection.on_message = self._hear
+        connection.on_message = self._on_status
 
     async def run(self) -> None:
         """Raises `BrokerError` if the connection is lost."""
         try:
             await self._listen()
-            await self._keep_watch()
+            await self._run_rounds()
         except asyncio.CancelledError:
-            await self._say_goodbye()
+            await self._publish_offline()
             raise
         finally:
             if self._sender:
@@ -62,14 +62,14 @@ class Visit:
                 f" Allow the daemon to read {self._announcer.topic}.",
             )
 
-    async def _keep_watch(self) -> None:
+    async def _run_rounds(self) -> None:
         connection, backlog = self._connection, self._backlog
         for round in itertools.count():
             if self._is_over():
                 return
             if connection.lost is not None:
                 if self._sender and self._unanswered <= ROUNDS_UNANSWERED_MAX:
-                    self._sender.blame_hang_up()
+                    self._sender.count_hang_up()
                 raise BrokerError(connection.lost)
             is_retry = round % _ROUNDS_A_RETRY == 0
             if backlog and self._sender is None:
@@ -108,10 +108,10 @@ class Visit:
         if self._unanswered > ROUNDS_UNANSWERED_MAX:
             self._connection.drop("it has stopped answering")
 
-    def _hear(self, topic: str, payload: bytes) -> None:
+    def _on_status(self, topic: str, payload: bytes) -> None:
         heard = status.decode_status(payload)
-        self._scanner.leadership.hear_of(heard.epoch)
-        self._announcer.hear(heard)
+        self._scanner.leadership.note_published_epoch(heard.epoch)
+        self._announcer.on_status(heard)
 
     def _answer(self, number: int, reason: Any) -> None:
         self._unanswered = 0
@@ -129,7 +129,7 @@ class Visit:
             alarm.cancel()
             self._wake.clear()
 
-    async def _say_goodbye(self) -> None:
+    async def _publish_offline(self) -> None:
         """Lets the backlog drain if it can do so at once, then publishes `offline`."""
         connection, sender, backlog = self._connection, self._sender, self._backlog
         if self._is_over():

@@ -1,1 +1,1 @@
-"""What it takes to sort, count and search a namespace, kept in memory while someone looks."""
+"""In-memory indexes to sort, count and search a namespace. An unused one is dropped."""

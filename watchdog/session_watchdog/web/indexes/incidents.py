@@ -1,4 +1,4 @@
-"""Enough of each incident to group, plot and search them all. Only open ones are read again."""
+"""An index of the incidents. After the first sweep, only new and open ones are read."""
 
 import math
 import time
@@ -12,7 +12,7 @@ from session_watchdog.store.client import Namespace
 from session_watchdog.store.incidents import Incident, incident_ids, incidents_page, read_incidents
 from session_watchdog.web.indexes.index import PAGE_ROWS, Index, searched_text
 
-# Every id has to be read to learn which the oldest were that Redis has dropped.
+# Finding which incidents Redis has dropped means reading every id, so do it rarely.
 _PRUNE_SECONDS = 30
 _SEARCHED = (
     "incidentId", "sessionId", "service", "host", "reason", "phase", "stagnantStep", "stuckAt",
@@ -21,13 +21,13 @@ _SEARCHED = (
 
 
 class Row(NamedTuple):
-    """In reverse they sort as `incidents` lists them: open ones first, and then the latest."""
+    """In reverse order, rows sort as `incidents` lists them: open ones first, then the latest."""
 
     is_open: bool
     at_ms: int
     id: str
     place: str
-    """With its folder."""
+    """`where` as text, with its folder."""
     where: Place
     stuck_at: str | None
     standing: str
@@ -78,20 +78,20 @@ class IncidentIndex(Index[str, Row]):
         cursor: bytes | None = b"%d" % (last + 1)
         while cursor is not None and (left := int(cursor) - 1 - (last - count)) > 0:
             page = await incidents_page(self.namespace, cursor, min(left, PAGE_ROWS))
-            self._note(page.items)
+            self._update(page.items)
             self.unreadable += len(page.skipped)
             cursor = page.cursor
 
     async def read(self, ids: list[str]) -> list[Incident]:
-        """As they are now, without those that are gone. The index learns from it."""
+        """Reads these incidents from Redis and updates their rows. Missing ones are left out."""
         found = []
         for start in range(0, len(ids), PAGE_ROWS):
             found += await read_incidents(self.namespace, ids[start : start + PAGE_ROWS])
-        self._note(found)
+        self._update(found)
         self._forget(set(ids).difference(each.id for each in found))
         return found
 
-    def _note(self, incidents: Iterable[Incident]) -> None:
+    def _update(self, incidents: Iterable[Incident]) -> None:
         for incident in incidents:
             facts = incident.as_json()
             where = place_of(facts)

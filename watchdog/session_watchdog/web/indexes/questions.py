@@ -31,6 +31,6 @@ class QuestionIndex(Index[str, None]):
         self.rows, self.unreadable, self._due_at = dict.fromkeys(ids), unreadable, due_at
 
     def left_ms(self, run_id: str) -> int | None:
-        """Until the run's first request expires."""
+        """The time until the run's first request expires."""
         due_at = self._due_at.get(run_id)
         return None if due_at is None else max(round((due_at - time.monotonic()) * 1000), 0)

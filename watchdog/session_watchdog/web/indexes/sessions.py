@@ -1,4 +1,4 @@
-"""Enough of each live run to sort, count and search them all."""
+"""An index of the live runs."""
 
 import time
 from collections.abc import Iterable, Sequence
@@ -33,7 +33,7 @@ class SessionIndex(Index[bytes, Row]):
     async def sweep(self) -> None:
         unseen, unreadable = set(self.rows), 0
         async for page in session_pages(self.namespace, most=PAGE_ROWS):
-            self._note(page.items)
+            self._update(page.items)
             unseen.difference_update(each.entry for each in page.items)
             unreadable += len(page.skipped)
         self._forget(unseen)
@@ -42,21 +42,21 @@ class SessionIndex(Index[bytes, Row]):
         self.rows = {row.entry: row for row in sorted(self.rows.values())}
 
     async def read(self, entries: Sequence[bytes]) -> list[LiveRun]:
-        """As they are now, without those that have ended. The index learns from it."""
+        """Reads these runs from Redis, updates their rows, and leaves out any that have ended."""
         known: OpenIncidents = {}
         found = []
         for start in range(0, len(entries), PAGE_ROWS):
             found += await read_runs(self.namespace, entries[start : start + PAGE_ROWS], known)
-        self._note(found)
+        self._update(found)
         self._forget(set(entries).difference(each.entry for each in found))
         return found
 
     async def read_starting(self, prefix: str) -> None:
-        """Finds a session by its id at once, however far a sweep is from it."""
+        """Reads the sessions whose id starts with `prefix` now, without waiting for a sweep."""
         start = prefix.encode(errors="replace")
-        self._note((await sessions_page(self.namespace, start, most=PAGE_ROWS)).items)
+        self._update((await sessions_page(self.namespace, start, most=PAGE_ROWS)).items)
 
-    def _note(self, runs: Iterable[LiveRun]) -> None:
+    def _update(self, runs: Iterable[LiveRun]) -> None:
         now = time.monotonic()
         for run in runs:
             # An age is only as exact as a beat, so reading it anew would shuffle the rows.

@@ -11,7 +11,7 @@ from session_watchdog.domain.places import short_names
 from session_watchdog.web import inputs
 from session_watchdog.web.indexes.incidents import Row
 from session_watchdog.web.routes.incidents import matching
-from session_watchdog.web.state import Watched, watched
+from session_watchdog.web.state import NamespaceState, namespace_of
 
 GROUPS_MAX = 50
 _MEMBERS_MAX = 3
@@ -22,14 +22,14 @@ _STEPS_SECONDS = 10, 30, 60, 120, 300, 600, 1800, 3600, 21_600, 86_400, 604_800
 
 
 async def listed(request: web.Request) -> web.Response:
-    here, window = watched(request), inputs.window(request, 20, GROUPS_MAX)
+    current, window = namespace_of(request), inputs.window(request, 20, GROUPS_MAX)
     rows = await matching(request)
     by_place = defaultdict(list)
     for row in rows:
         by_place[row.place].append(row)
     chosen = heapq.nlargest(window.stop, by_place.values(), key=max)[window.start :]
     largest = heapq.nlargest(_SERIES_MAX, by_place, key=lambda name: len(by_place[name]))
-    everything = here.incidents.rows.values()
+    everything = current.incidents.rows.values()
     # Among all incidents, so that a filter or a page does not change a name.
     names = {str(p): name for p, name in short_names(row.where for row in everything).items()}
     bars = plot(rows, sorted(largest), round(time.time() * 1000))
@@ -41,19 +41,21 @@ async def listed(request: web.Request) -> web.Response:
             "total": len(by_place),
             "incidents": len(rows),
             "open": sum(row.is_open for row in rows),
-            "groups": [await _group(here, members, names[members[0].place]) for members in chosen],
-            "index": here.incidents.as_json(),
+            "groups": [
+                await _group(current, members, names[members[0].place]) for members in chosen
+            ],
+            "index": current.incidents.as_json(),
         }
     )
 
 
-async def _group(here: Watched, members: list[Row], name: str) -> Json:
+async def _group(current: NamespaceState, members: list[Row], name: str) -> Json:
     latest = heapq.nlargest(_MEMBERS_MAX, members)
     return {
         "place": latest[0].place,
         "name": name,
         "stuckAt": latest[0].stuck_at,
-        "line": await here.stuck_line([row.id for row in latest]),
+        "line": await current.stuck_line([row.id for row in latest]),
         "count": len(members),
         "standings": Counter(row.standing for row in members),
         "reasons": dict(Counter(row.reason for row in members).most_common(_NAMES_MAX)),

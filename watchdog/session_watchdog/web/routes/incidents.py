@@ -13,18 +13,18 @@ from session_watchdog.store.sessions import entry_of, read_runs
 from session_watchdog.web import inputs
 from session_watchdog.web.indexes.incidents import Row, milliseconds
 from session_watchdog.web.routes.replies import reply
-from session_watchdog.web.state import watched
+from session_watchdog.web.state import namespace_of
 
 FILTERS = "q", "state", "reason", "service", "place", "since", "offset", "limit"
-_STANDSTILLS = "no_progress", "process_silent", "loop_blocked", "wait_cycle"
+_NO_PROGRESS_REASONS = "no_progress", "process_silent", "loop_blocked", "wait_cycle"
 
 
 async def matching(request: web.Request) -> list[Row]:
     inputs.only(request, *FILTERS)
-    index, wanted = watched(request).incidents, inputs.filter_of(request)
+    index, wanted = namespace_of(request).incidents, inputs.filter_of(request)
     seconds = inputs.number(request, "since", 0)
     await index.refresh()
-    # The index may answer from memory, and an outage must not look like calm.
+    # The index may answer from memory, so check Redis: an outage must show as an error.
     await index.namespace.client.exists(index.namespace.keys.meta)
     rows = wanted.select(index.rows.values(), attrgetter)
     if seconds:
@@ -34,7 +34,7 @@ async def matching(request: web.Request) -> list[Row]:
 
 
 async def listed(request: web.Request) -> web.Response:
-    index, window = watched(request).incidents, inputs.window(request)
+    index, window = namespace_of(request).incidents, inputs.window(request)
     rows = await matching(request)
     found = await index.read([row.id for row in heapq.nlargest(window.stop, rows)[window.start :]])
     items = [each.as_json() for each in found]
@@ -43,17 +43,17 @@ async def listed(request: web.Request) -> web.Response:
 
 async def one(request: web.Request) -> web.Response:
     """As `show --json`. The id may also be that of a snapshot without an incident."""
-    here, id = watched(request), request.match_info["id"]
-    incident, snapshot = await read_incident(here.namespace, id), await here.snapshot(id)
+    current, id = namespace_of(request), request.match_info["id"]
+    incident, snapshot = await read_incident(current.namespace, id), await current.snapshot(id)
     facts = incident.base if incident else snapshot
     if facts is None:
         raise inputs.Refusal(
             404,
-            f"There is no incident {id} in namespace {here.namespace.name!r}. It may be in"
+            f"There is no incident {id} in namespace {current.namespace.name!r}. It may be in"
             " another, or have made room for later ones.",
         )
     entry = entry_of(str(facts.get("sessionId")), str(facts.get("runId")))
-    runs = await read_runs(here.namespace, [entry], {})
+    runs = await read_runs(current.namespace, [entry], {})
     return reply(
         {
             **Detail(id, incident, snapshot).as_json(),
@@ -67,18 +67,18 @@ async def one(request: web.Request) -> web.Response:
 
 
 def _quiet_ms(incident: Incident) -> int | None:
-    """Until now, if the incident's being open shows that there has been no progress since."""
+    """The time without progress up to now, if the open incident shows there has been none."""
     before, opened_ms = incident.base["inactiveDurationMs"], milliseconds(incident.time)
-    if incident.outcome or incident.base["reason"] not in _STANDSTILLS or before is None:
+    if incident.outcome or incident.base["reason"] not in _NO_PROGRESS_REASONS or before is None:
         return None
     return int(before) + max(round(time.time() * 1000) - opened_ms, 0) if opened_ms else None
 
 
 async def snapshot(request: web.Request) -> web.Response:
-    here, id = watched(request), request.match_info["id"]
-    if (found := await here.snapshot(id)) is None:
+    current, id = namespace_of(request), request.match_info["id"]
+    if (found := await current.snapshot(id)) is None:
         raise inputs.Refusal(404, f"No snapshot {id} is in Redis or in this daemon's folder.")
-    here.log_action(request, "snapshot_downloaded", snapshot=id)
+    current.log_action(request, "snapshot_downloaded", snapshot=id)
     response = reply(found, indent=2)
     response.headers["Content-Disposition"] = f'attachment; filename="snapshot-{id}.json"'
     return response

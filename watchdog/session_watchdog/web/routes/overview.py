@@ -1,4 +1,4 @@
-"""What the frame around every page shows."""
+"""The counts and status in the header of every page."""
 
 import time
 
@@ -8,30 +8,30 @@ from agents_sdk.wire import Json
 from session_watchdog.store.client import REDIS_ERRORS, explain
 from session_watchdog.store.log import log_position
 from session_watchdog.store.presence import is_watched
-from session_watchdog.web.state import SITE, Watched, watched
+from session_watchdog.web.state import STATE, NamespaceState, namespace_of
 
 
 async def read(request: web.Request) -> web.Response:
     """It answers without Redis too, so that the page can still name its namespaces."""
-    site, here = request.app[SITE], watched(request)
-    facts: Json = {"namespace": here.namespace.name, "namespaces": list(site.namespaces)}
+    state, current = request.app[STATE], namespace_of(request)
+    facts: Json = {"namespace": current.namespace.name, "namespaces": list(state.namespaces)}
     try:
-        facts |= await _counts(here)
+        facts |= await _counts(current)
     except REDIS_ERRORS as error:
-        facts["problem"] = explain(site.redis, error)
+        facts["problem"] = explain(state.redis, error)
     return web.json_response(facts | {"nowMs": round(time.time() * 1000)})
 
 
-async def _counts(here: Watched) -> Json:
-    client, keys = here.namespace.client, here.namespace.keys
-    await here.questions.refresh()
-    position = await log_position(here.namespace)
-    # In this order, one that closes in between is still counted, never taken off twice.
+async def _counts(current: NamespaceState) -> Json:
+    client, keys = current.namespace.client, current.namespace.keys
+    await current.questions.refresh()
+    position = await log_position(current.namespace)
+    # Read the closed ones first, so that a race can only overcount the open ones.
     closed = await client.llen(keys("closed"))
     return {
         "openIncidents": max(await client.zcard(keys("incidents")) - closed, 0),
         "sessions": await client.zcard(keys("sessions")),
-        "requests": len(here.questions.rows),
+        "requests": len(current.questions.rows),
         "unsentAlerts": position.seq - position.sent,
-        "watched": await is_watched(here.namespace),
+        "watched": await is_watched(current.namespace),
     }

@@ -1,4 +1,4 @@
-"""Answers that hold JSON from an agent."""
+"""Responses that include JSON written by an agent."""
 
 import json
 
@@ -6,6 +6,6 @@ from aiohttp import web
 
 
 def reply(document: object, indent: int | None = None) -> web.Response:
-    """Python reads and writes `NaN`, which is not JSON, and would cost a browser the whole page."""
+    """Writes `NaN` and `Infinity` as strings, since a browser refuses JSON that has them."""
     strict = json.loads(json.dumps(document), parse_constant=str)
     return web.json_response(text=json.dumps(strict, indent=indent))

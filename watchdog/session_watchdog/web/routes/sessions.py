@@ -12,7 +12,7 @@ from session_watchdog.control.lists import cap_time_left, may_be_asking
 from session_watchdog.store.sessions import STATUSES, LiveRun, entry_of
 from session_watchdog.web import inputs
 from session_watchdog.web.indexes.index import PAGE_ROWS
-from session_watchdog.web.state import Watched, watched
+from session_watchdog.web.state import NamespaceState, namespace_of
 
 SERVICES_MAX = 200
 _ROUNDS_MAX = 3
@@ -20,11 +20,15 @@ _ROUNDS_MAX = 3
 
 async def listed(request: web.Request) -> web.Response:
     inputs.only(request, "q", "status", "service", "offset", "limit")
-    here, wanted, window = watched(request), inputs.filter_of(request), inputs.window(request)
+    current, wanted, window = (
+        namespace_of(request),
+        inputs.filter_of(request),
+        inputs.window(request),
+    )
     by_status = Filter(statuses=wanted.statuses)
-    index = here.sessions
+    index = current.sessions
     await index.refresh()
-    await _read_ahead(here, request.query.get("q", "").strip())
+    await _read_ahead(current, request.query.get("q", "").strip())
     # In a large namespace some of the chosen may have ended or moved on since the sweep.
     for _ in range(_ROUNDS_MAX):
         # One filter at a time, since each count leaves out its own filter.
@@ -37,13 +41,13 @@ async def listed(request: web.Request) -> web.Response:
         runs = await index.read([row.entry for row in chosen])
         if [each.status for each in runs] == [row.status for row in chosen]:
             break
-    items = by_status.select(_as_json(here, each) for each in runs)
+    items = by_status.select(_as_json(current, each) for each in runs)
     if any(map(may_be_asking, items)):
-        await here.questions.refresh()
+        await current.questions.refresh()
     return web.json_response(
         {
             "sessions": [
-                cap_time_left(each, here.questions.left_ms(each["runId"])) for each in items
+                cap_time_left(each, current.questions.left_ms(each["runId"])) for each in items
             ],
             "total": len(found),
             "statuses": {name: statuses[name] for name in STATUSES},
@@ -53,15 +57,17 @@ async def listed(request: web.Request) -> web.Response:
     )
 
 
-def _as_json(here: Watched, run: LiveRun) -> Json:
-    """Only its incident knows the line of a run in a wait cycle, or of one being aborted."""
-    incident = here.incidents.rows.get(run.incident_id or "")
+def _as_json(current: NamespaceState, run: LiveRun) -> Json:
+    """In a wait cycle or during an abort, `stuckAt` is known only to the run's incident."""
+    incident = current.incidents.rows.get(run.incident_id or "")
     return run.as_json() | {"stuckAt": run.run.stuck_at or (incident and incident.stuck_at)}
 
 
-async def _read_ahead(here: Watched, sought: str) -> None:
-    """What has just hung, or is asked for by its id, does not wait for a sweep to reach it."""
-    await here.sessions.read_starting(sought)
-    await here.incidents.refresh(patience=0.05)
-    latest = heapq.nlargest(PAGE_ROWS, (row for row in here.incidents.rows.values() if row.is_open))
-    await here.sessions.read([entry_of(row.session_id, row.run_id) for row in latest])
+async def _read_ahead(current: NamespaceState, sought: str) -> None:
+    """Reads the sessions that have just hung or match the search now, ahead of the sweep."""
+    await current.sessions.read_starting(sought)
+    await current.incidents.refresh(wait_seconds=0.05)
+    latest = heapq.nlargest(
+        PAGE_ROWS, (row for row in current.incidents.rows.values() if row.is_open)
+    )
+    await current.sessions.read([entry_of(row.session_id, row.run_id) for row in latest])

@@ -1,4 +1,4 @@
--- Stands in front of the scripts that claim the lead and that tick.
+-- Prepended to lead.lua and tick.lua.
 --
 -- One shared key of the wrong type, or a counter that is no number, would fail every script for
 -- ever. Such a key is renamed to `broken:<name>` and kept for a week; such a counter starts anew.
@@ -16,27 +16,27 @@ local COUNTERS = {
   'eventsDropped', 'reportsDropped', 'holdersDropped', 'keysDropped', 'fullTicks', 'snapshotRoom', 'trimmed',
 }
 
--- Returns the names of what it mended.
-local function mend()
-  local mended, version = {}, redis.pcall('HGET', meta, 'v')
+-- Returns the names of the keys and counters that it repaired.
+local function repair()
+  local repaired, version = {}, redis.pcall('HGET', meta, 'v')
   -- A later version of the protocol may use other types.
-  if (tonumber(version) or VERSION) ~= VERSION then return mended end
+  if (tonumber(version) or VERSION) ~= VERSION then return repaired end
   for i = 1, #SHARED_KEYS, 2 do
     local name = SHARED_KEYS[i]
     local found = redis.call('TYPE', prefix .. name).ok
     if found ~= 'none' and found ~= SHARED_KEYS[i + 1] then
       redis.call('RENAME', prefix .. name, prefix .. 'broken:' .. name)
       redis.call('EXPIRE', prefix .. 'broken:' .. name, BROKEN_KEPT_SECONDS)
-      mended[#mended + 1] = name
+      repaired[#repaired + 1] = name
     end
   end
   for i, value in ipairs(redis.call('HMGET', meta, unpack(COUNTERS))) do
     if value and value ~= '0' and not (#value <= 15 and string.find(value, '^%-?[1-9]%d*$')) then
       -- Without a leader, the next claim rebuilds what it can.
       redis.call('HDEL', meta, COUNTERS[i], 'leader')
-      mended[#mended + 1] = 'meta ' .. COUNTERS[i]
+      repaired[#repaired + 1] = 'meta ' .. COUNTERS[i]
     end
   end
-  if #mended > 0 then redis.call('HINCRBY', meta, 'keysDropped', #mended) end
-  return mended
+  if #repaired > 0 then redis.call('HINCRBY', meta, 'keysDropped', #repaired) end
+  return repaired
 end
