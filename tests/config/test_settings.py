@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 from session_watchdog.cli import main
 from session_watchdog.cli.options import DURATION, with_settings
 from session_watchdog.config.file import BYTES_MAX, RULES_MAX
-from session_watchdog.config.settings import SettingsError, Sources
+from session_watchdog.config.settings import Sources
+from session_watchdog.config.values import SettingsError
 from session_watchdog.domain.policy import Policy, Rule
 from support.servers import program
 

@@ -16,7 +16,8 @@ from unittest.mock import Mock
 import psutil
 import pytest
 
-from session_watchdog.config.settings import SettingsError, Sources
+from session_watchdog.config.settings import Sources
+from session_watchdog.config.values import SettingsError
 from session_watchdog.web import endpoint
 from session_watchdog.web.access import KEY_SECONDS, Access, TooManyGuesses
 from session_watchdog.web.process import WebProcess

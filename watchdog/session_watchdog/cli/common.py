@@ -53,18 +53,15 @@ def with_redis(settings: Settings, work: Callable[[Namespace], Awaitable[_Result
 
 def with_daemon_check(
     settings: Settings, work: Callable[[Namespace], Awaitable[_Result]], without_daemon: str
-) -> _Result:
-    """As `with_redis`. If no daemon is watching, it warns of that after the command's output."""
+) -> tuple[_Result, str | None]:
+    """As `with_redis`, plus a warning to print after the result if no daemon is watching."""
+    warning = (
+        f"No daemon is watching namespace {settings.namespace!r}, so {without_daemon}."
+        " Start one with `session-watchdog serve`."
+    )
 
-    async def checked(namespace: Namespace) -> _Result:
-        result = await work(namespace)
-        if not await is_watched(namespace):
-            warning = (
-                f"No daemon is watching namespace {namespace.name!r}, so {without_daemon}."
-                " Start one with `session-watchdog serve`."
-            )
-            click.get_current_context().call_on_close(lambda: warn(warning))
-        return result
+    async def checked(namespace: Namespace) -> tuple[_Result, str | None]:
+        return await work(namespace), None if await is_watched(namespace) else warning
 
     return with_redis(settings, checked)
 
@@ -77,8 +74,9 @@ def check_name(what: str, value: str | None) -> None:
             raise click.ClickException(str(error)) from None
 
 
-def warn(message: str) -> None:
-    click.secho(printable(message), fg="yellow", err=True)
+def warn(message: str | None) -> None:
+    if message:
+        click.secho(printable(message), fg="yellow", err=True)
 
 
 def echo_none(what: str, is_filtered: bool, settings: Settings) -> None:

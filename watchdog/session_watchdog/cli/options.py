@@ -7,7 +7,8 @@ from typing import Any
 import click
 
 from session_watchdog.config.keys import SETTINGS, flag_of
-from session_watchdog.config.settings import Settings, SettingsError, Sources
+from session_watchdog.config.settings import Settings, Sources
+from session_watchdog.config.values import SettingsError
 from session_watchdog.util.durations import seconds_in
 from session_watchdog.util.text import printable
 

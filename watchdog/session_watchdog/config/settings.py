@@ -13,11 +13,9 @@ from agents_sdk.wire.address import RedisAddress
 from session_watchdog.config import values
 from session_watchdog.config.file import read_file
 from session_watchdog.config.keys import SETTINGS, flag_of
-from session_watchdog.config.values import HttpAddress, SettingsError
+from session_watchdog.config.values import HttpAddress
 from session_watchdog.domain.policy import Policy
 from session_watchdog.mqtt.address import DEFAULT_MQTT_URL, BrokerAddress
-
-__all__ = ["Settings", "SettingsError", "Sources", "state_folder"]
 
 
 def state_folder() -> Path:
@@ -43,15 +41,8 @@ class Settings:
 
     def needing_restart(self, newer: "Settings") -> list[str]:
         """The keys that differ and that a running daemon cannot change."""
-        same = {
-            "redis": self.redis == newer.redis,
-            "mqtt": self.mqtt == newer.mqtt,
-            "namespace": set(self.namespaces) == set(newer.namespaces),
-            "snapshot_dir": self.snapshot_dir == newer.snapshot_dir,
-            "http": self.http == newer.http,
-            "http_token": self.http_token == newer.http_token,
-        }
-        return [key for key, is_same in same.items() if not is_same]
+        old, new = ({**vars(each), "namespace": set(each.namespaces)} for each in (self, newer))
+        return [key for key, each in SETTINGS.items() if each.is_in_file and old[key] != new[key]]
 
 
 @dataclass(frozen=True)

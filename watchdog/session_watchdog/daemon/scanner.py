@@ -21,6 +21,7 @@ from session_watchdog.domain.records import BadRecord
 from session_watchdog.store.batch import Batch
 from session_watchdog.store.client import REDIS_ERRORS, TIMEOUT_SECONDS, Namespace
 from session_watchdog.store.leader import BATCH_MAX, NotLeader, Term, TickRequest, TickResult
+from session_watchdog.util.tasks import wait_at_most
 
 TICK_SECONDS = 0.05
 _RETRY_SECONDS = 0.1
@@ -79,9 +80,7 @@ class Scanner:
         self.scanned_at = self._clock()
         on_round()
         if pause:
-            alarm = asyncio.get_running_loop().call_later(pause, self._wake.set)
-            await self._wake.wait()
-            alarm.cancel()
+            await wait_at_most(pause, self._wake)
 
     async def _step_or_log_outage(self) -> float:
         try:

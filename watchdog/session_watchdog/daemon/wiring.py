@@ -11,7 +11,8 @@ from typing import Any
 
 import structlog
 
-from session_watchdog.config.settings import Settings, SettingsError
+from session_watchdog.config.settings import Settings
+from session_watchdog.config.values import SettingsError
 from session_watchdog.daemon.deadlocks import DeadlockFinder
 from session_watchdog.daemon.exporter import Exporter
 from session_watchdog.daemon.relay.relay import Relay

@@ -7,12 +7,12 @@ either in a digest, sent, or still to be replayed.
 import json
 import os
 from collections import OrderedDict
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import asdict, dataclass, field, fields, is_dataclass
+from typing import Any, get_args, get_origin
 
 from agents_sdk.wire import Json
 from session_watchdog.domain.records import BadRecord, checked, each, required
-from session_watchdog.notify.digest import Digest, Group, News, Notice, Request
+from session_watchdog.notify.digest import Digest, News, Notice, Request
 from session_watchdog.notify.pending import Pending
 
 STATE_VERSION = 1
@@ -93,48 +93,31 @@ class State:
             raise BadRecord(f"it is in version {version}, and this release reads {STATE_VERSION}")
         by_place = required(document, "open", dict)
         open = OrderedDict((id, place) for place in by_place for id in each(by_place, place, str))
+        reached = document.get("reached")
+        targets = _checked(document.get("targets"), dict[str, dict], "targets")  # type: ignore[type-arg]
         return cls(
             required(document, "namespace", str),
             required(document, "salt", str),
-            None if document.get("reached") is None else _values(document, "reached", int),
+            None if reached is None else _checked(reached, dict[str, int], "reached"),
             Pending(open, required(document, "trouble", str)),
-            {key: _outbox(found) for key, found in _values(document, "targets", dict).items()},
+            {key: _outbox(found) for key, found in targets.items()},
         )
 
 
-def _values(document: Json, name: str, kind: type) -> dict[str, Any]:
-    found = required(document, name, dict)
-    return {key: checked(value, kind, name) for key, value in found.items()}
-
-
-def _texts(document: Json, *names: str) -> dict[str, Any]:
-    return {name: required(document, name, str) for name in names}
-
-
 def _outbox(found: Json) -> Outbox:
-    digest = Digest(
-        {place: _group(group) for place, group in _values(found, "groups", dict).items()},
-        list(map(_request, each(found, "requests", dict))),
-        required(found, "more_requests", int),
-        list(map(_request, each(found, "answered", dict))),
-        required(found, "more_answered", int),
-        [
-            Notice(**_texts(notice, "title", "text"), is_good=required(notice, "is_good", bool))
-            for notice in each(found, "notices", dict)
-        ],
-    )
-    return Outbox(required(found, "scheme", str), digest)
+    return Outbox(required(found, "scheme", str), _checked(found, Digest, "targets"))
 
 
-def _request(found: Json) -> Request:
-    return Request(**_texts(found, "id", "session", "service", "key", "answer"))
-
-
-def _group(found: Json) -> Group:
-    return Group(
-        counts=_values(found, "counts", int),
-        sessions=each(found, "sessions", str),
-        services=each(found, "services", str),
-        reasons=each(found, "reasons", str),
-        **_texts(found, "time", "summary", "incident"),
-    )
+def _checked(value: Any, hint: Any, name: str) -> Any:
+    """The inverse of `asdict`. Raises `BadRecord` if the value does not have the type `hint`."""
+    if is_dataclass(hint) and isinstance(hint, type):
+        found = checked(value, dict, name)
+        return hint(*(_checked(found.get(f.name), f.type, f.name) for f in fields(hint)))
+    if get_origin(hint) is list:
+        items = () if value is None else checked(value, list, name)
+        return [_checked(item, get_args(hint)[0], name) for item in items]
+    if get_origin(hint) is dict:
+        return {
+            k: _checked(v, get_args(hint)[1], name) for k, v in checked(value, dict, name).items()
+        }
+    return checked(value, hint, name)

@@ -7,7 +7,8 @@ import click
 from session_watchdog.cli import common
 from session_watchdog.cli.options import with_sources
 from session_watchdog.cli.views.tables import print_findings
-from session_watchdog.config.settings import SettingsError, Sources
+from session_watchdog.config.settings import Sources
+from session_watchdog.config.values import SettingsError
 from session_watchdog.control.checks import Finding, check_all
 
 

@@ -24,7 +24,7 @@ def incidents(
 ) -> None:
     """List open and past incidents, grouped by the line where they stuck."""
     wanted = replace(wanted, states=["open"] if only_open else [])
-    found = common.with_daemon_check(
+    found, warning = common.with_daemon_check(
         settings,
         lambda namespace: list_incidents(namespace, wanted, common.warn),
         "no incident is being opened or closed",
@@ -37,3 +37,4 @@ def incidents(
         print_groups(found, unfold)
     else:
         common.echo_none("incidents", bool(wanted), settings)
+    common.warn(warning)

@@ -43,8 +43,8 @@ def _target_options(command: _Command) -> _Command:
 
 def _order(
     settings: Settings, action: Action, session: str | None, runs: Names, timeout: float
-) -> list[Json]:
-    """Returns the result for each run."""
+) -> tuple[list[Json], str | None]:
+    """Returns the result for each run, and the warning of `with_daemon_check`."""
     if session is None and not runs:
         raise click.UsageError("Name a session, or pass --run. `session-watchdog ps` lists both.")
     common.check_name("session id", session)
@@ -80,12 +80,13 @@ def abort(
 
     Put -- before a SESSION that starts with a dash.
     """
-    results = _order(settings, "abort", session, runs, timeout)
+    results, warning = _order(settings, "abort", session, runs, timeout)
     if as_json:
         common.echo_array(results)
     else:
         for each in results:
             click.echo(printable(each["summary"]), err=each["result"] != "aborted")
+    common.warn(warning)
     sys.exit(0 if all(map(orders.succeeded, results)) else 1)
 
 
@@ -107,7 +108,7 @@ def snapshot(
 
     Put -- before a SESSION that starts with a dash.
     """
-    results = _order(settings, "snapshot", session, runs, timeout)
+    results, warning = _order(settings, "snapshot", session, runs, timeout)
     if as_json:
         common.echo_array(results)
     else:
@@ -117,4 +118,5 @@ def snapshot(
         for each in results:
             if not orders.succeeded(each):
                 click.echo(printable(each["summary"]), err=True)
+    common.warn(warning)
     sys.exit(0 if all(map(orders.succeeded, results)) else 1)

@@ -37,7 +37,7 @@ def ps(settings: Settings, wanted: Filter, unfold: bool, as_json: bool) -> None:
     """
     for session in wanted.sessions:
         common.check_name("session id", session)
-    runs = common.with_daemon_check(
+    runs, warning = common.with_daemon_check(
         settings,
         lambda namespace: list_sessions(namespace, wanted, common.warn),
         "hangs go unnoticed and dead processes stay listed",
@@ -50,3 +50,4 @@ def ps(settings: Settings, wanted: Filter, unfold: bool, as_json: bool) -> None:
         print_sessions(runs, unfold)
     else:
         common.echo_none("live sessions", bool(wanted), settings)
+    common.warn(warning)

@@ -35,7 +35,9 @@ def requests(
     from session_watchdog.cli.views.requests import print_request, print_requests
 
     if id is not None:
-        question = _with_request(settings, id, lambda namespace: read_request(namespace, id))
+        question = _with_request(
+            settings, id, lambda namespace: read_request(namespace, id, quote_id=True)
+        )
         if as_json:
             click.echo(json.dumps(question.as_json(), indent=2))
         else:
@@ -83,7 +85,7 @@ def _answering_command(name: str, help: str, *, approves: bool) -> click.Command
                 settings,
                 id,
                 lambda namespace: answer_request(
-                    namespace, id, approves=approves, by=who, reason=reason
+                    namespace, id, approves=approves, by=who, reason=reason, quote_id=True
                 ),
             )
         except ValueError as error:

@@ -15,7 +15,7 @@ from session_watchdog.mqtt import status
 from session_watchdog.mqtt.address import BrokerAddress
 from session_watchdog.mqtt.connection import Backoff, Connection, client_name, connect
 from session_watchdog.mqtt.problems import BrokerError
-from session_watchdog.util.tasks import cancel_all
+from session_watchdog.util.tasks import cancel_all, wait_at_most
 
 _STOP_SECONDS = 0.5
 
@@ -81,9 +81,7 @@ class Relay:
 
     async def _wait_for_campaign(self) -> None:
         self._scanner.events_appended.clear()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(ROUND_SECONDS):
-                await self._scanner.events_appended.wait()
+        await wait_at_most(ROUND_SECONDS, self._scanner.events_appended)
 
     async def _connect(self) -> Connection:
         epoch = self._backlog.term.epoch if self._backlog else None

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -15,6 +16,7 @@ from session_watchdog.mqtt import status
 from session_watchdog.mqtt.connection import Connection
 from session_watchdog.mqtt.problems import BrokerError
 from session_watchdog.mqtt.status import Health
+from session_watchdog.util.tasks import wait_at_most
 
 ROUND_SECONDS = 0.1
 # Counted in rounds, so that a pause of the daemon itself is not held against the broker.
@@ -122,29 +124,25 @@ class RelayConnection:
             self._sender.answer(number, reason)
 
     async def _pause(self) -> None:
-        alarm = asyncio.get_running_loop().call_later(ROUND_SECONDS, self._wake.set)
-        try:
-            await self._wake.wait()
-        finally:
-            alarm.cancel()
-            self._wake.clear()
+        await wait_at_most(ROUND_SECONDS, self._wake)
+        self._wake.clear()
+
+    async def _wait_briefly_while(self, is_waiting: Callable[[], object]) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_GOODBYE_SECONDS):
+                while is_waiting() and self._connection.lost is None:
+                    await self._pause()
 
     async def _publish_offline(self) -> None:
         """Lets the backlog drain if it can do so at once, then publishes `offline`."""
         connection, sender, backlog = self._connection, self._sender, self._backlog
         if self._is_over():
             return
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_GOODBYE_SECONDS):
-                while sender and sender.in_flight and connection.lost is None:
-                    await self._pause()
         if sender:
+            await self._wait_briefly_while(lambda: sender.in_flight)
             sender.stop()
         self._announce(status.STOPPED)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_GOODBYE_SECONDS):
-                while self._announcer.in_flight is not None and connection.lost is None:
-                    await self._pause()
+        await self._wait_briefly_while(lambda: self._announcer.in_flight is not None)
         if backlog:
             backlog.settle()
         if self._announcer.in_flight is not None:
