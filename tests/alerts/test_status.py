@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from session_watchdog.mqtt.backlog import Backlog
+from session_watchdog.daemon.relay.backlog import Backlog
 from support.event_log import append
 from support.servers import program
 from support.waiting import until, wait_for
@@ -82,7 +82,7 @@ async def test_a_term_that_is_over_sends_nothing_more(log):
     over = dataclasses.replace(log.scanner.leadership.term)
     backlog = Backlog(log.scanner, over)
     log.append()
-    assert (await backlog._read(), list(backlog.letters)) == (False, [])
+    assert (await backlog._read(), list(backlog.messages)) == (False, [])
 
 
 async def test_a_status_that_someone_else_wrote_is_put_right(log, listen):

@@ -15,9 +15,9 @@ from agents_sdk._keeper.measuring.histograms import (
 )
 from agents_sdk._model.run import HISTORY_MAX
 from agents_sdk.wire.buckets import bucket_of, upper_seconds
-from session_watchdog.policy import Policy
+from session_watchdog.domain.policy import Policy
+from session_watchdog.domain.suggestions import Histogram, suggested_seconds
 from session_watchdog.store.histograms import read_histograms
-from session_watchdog.suggestions import Histogram, suggested_seconds
 from support.world import finish
 
 

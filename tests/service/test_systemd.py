@@ -11,9 +11,9 @@ import pytest
 from click.testing import CliRunner
 
 from session_watchdog.cli import main
-from session_watchdog.policy import Policy
-from session_watchdog.sd_notify import Notifier
-from session_watchdog.settings import Sources
+from session_watchdog.config.settings import Sources
+from session_watchdog.domain.policy import Policy
+from session_watchdog.util.sd_notify import Notifier
 from support.servers import Broker, program
 
 FOLDER = Path(__file__).parents[2] / "systemd"
@@ -97,7 +97,7 @@ def pings(listener, rounds, **environment):
     environment = {"NOTIFY_SOCKET": listener.getsockname(), **environment}
     notifier = Notifier(["a", "b"], environment, lambda: now)
     for now, namespace in rounds:
-        notifier.came_round(namespace)
+        notifier.scan_finished(namespace)
         try:
             assert listener.recv(100) == b"WATCHDOG=1"
             times.append(now)

@@ -13,11 +13,17 @@ _COMMANDS = (
     "serve", "demo", "ps", "incidents", "show", "abort", "snapshot", "requests", "approve", "deny",
     "watch", "notify", "run", "suggest", "checkpoints", "doctor",
 )  # fmt: skip
+_MODULES = {
+    "abort": "orders",
+    "snapshot": "orders",
+    "approve": "requests",
+    "deny": "requests",
+}
 _URL = re.compile(r"\w://\S+")
 
 
 class _Commands(click.Group):
-    """Each command is the function of its name in the module of its name, imported when used."""
+    """Imports a command only when it is used, from `commands/NAME.py` or its shared module."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
@@ -25,9 +31,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = getattr(
-            importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name
-        )
+        module = f"{__name__}.commands.{_MODULES.get(cmd_name, cmd_name)}"
+        command: click.Command = getattr(importlib.import_module(module), cmd_name)
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -57,7 +62,15 @@ def _without_password(url: str) -> str:
     return without_password(url)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="Commands talk to Redis, not to the daemon, so they work from any host. Results go to"
+    " standard output, and warnings to standard error. The exit status is 0 when done (an empty"
+    " list too), 1 on a failure, and 2 for a wrong flag or setting. A DURATION is seconds, or has"
+    " units: 90, 500ms, 1h30m, 30d, or inf for no limit. A repeated filter matches any of its"
+    " values, and different filters must all match.",
+)
 @click.version_option(package_name="session-watchdog", message="session-watchdog %(version)s")
 def main() -> None:
     """Finds hung agent sessions, says where they are stuck, and frees them."""

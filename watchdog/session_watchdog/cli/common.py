@@ -10,7 +10,8 @@ from typing import TypeVar
 import click
 
 from agents_sdk.wire import Json, checked_name
-from session_watchdog.settings import Settings
+from session_watchdog.config.settings import Settings
+from session_watchdog.control.problems import NotFound, OutcomeUnknown
 from session_watchdog.store.client import (
     REDIS_ERRORS,
     Namespace,
@@ -18,18 +19,14 @@ from session_watchdog.store.client import (
     explain,
     make_client,
 )
-from session_watchdog.store.pages import Skipped
-from session_watchdog.terminal import printable
-
-_SKIPPED_LISTED_MAX = 5
+from session_watchdog.store.presence import is_watched
+from session_watchdog.util.text import printable
 
 _Result = TypeVar("_Result")
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, with nothing cut.")
-
-
-class RedisFailed(click.ClickException):
-    pass
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print JSON, with nothing cut. What is unknown is null."
+)
 
 
 def with_redis(settings: Settings, work: Callable[[Namespace], Awaitable[_Result]]) -> _Result:
@@ -46,7 +43,27 @@ def with_redis(settings: Settings, work: Callable[[Namespace], Awaitable[_Result
     try:
         return asyncio.run(connected())
     except REDIS_ERRORS as error:
-        raise RedisFailed(explain(settings.redis, error)) from None
+        raise click.ClickException(explain(settings.redis, error)) from None
+    except OutcomeUnknown as error:
+        warn(str(error))
+        raise click.ClickException(explain(settings.redis, error.cause)) from None
+    except NotFound as error:
+        raise click.ClickException(printable(f"{error} {error.hint}")) from None
+
+
+def with_daemon_check(
+    settings: Settings, work: Callable[[Namespace], Awaitable[_Result]], without_daemon: str
+) -> tuple[_Result, str | None]:
+    """As `with_redis`, plus a warning to print after the result if no daemon is watching."""
+    warning = (
+        f"No daemon is watching namespace {settings.namespace!r}, so {without_daemon}."
+        " Start one with `session-watchdog serve`."
+    )
+
+    async def checked(namespace: Namespace) -> tuple[_Result, str | None]:
+        return await work(namespace), None if await is_watched(namespace) else warning
+
+    return with_redis(settings, checked)
 
 
 def check_name(what: str, value: str | None) -> None:
@@ -57,22 +74,14 @@ def check_name(what: str, value: str | None) -> None:
             raise click.ClickException(str(error)) from None
 
 
-def warn(message: str) -> None:
-    click.secho(printable(message), fg="yellow", err=True)
+def warn(message: str | None) -> None:
+    if message:
+        click.secho(printable(message), fg="yellow", err=True)
 
 
-def warn_unwatched(settings: Settings, consequence: str) -> None:
-    warn(
-        f"No daemon is watching namespace {settings.namespace!r}, so {consequence}."
-        " Start one with `session-watchdog serve`."
-    )
-
-
-def warn_skipped(skipped: Sequence[Skipped]) -> None:
-    for each in skipped[:_SKIPPED_LISTED_MAX]:
-        warn(f"Skipped the record of {each.what}: {each.why}.")
-    if len(skipped) > _SKIPPED_LISTED_MAX:
-        warn(f"Skipped {len(skipped) - _SKIPPED_LISTED_MAX} more records that cannot be read.")
+def echo_none(what: str, is_filtered: bool, settings: Settings) -> None:
+    which = " that match" if is_filtered else ""
+    click.echo(f"No {what}{which} in namespace {settings.namespace!r}.")
 
 
 def echo_array(items: Sequence[Json]) -> None:

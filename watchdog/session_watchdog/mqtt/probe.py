@@ -2,16 +2,15 @@
 
 from contextlib import closing
 
-from session_watchdog import events
+from session_watchdog.domain import events
 from session_watchdog.mqtt.address import BrokerAddress
-from session_watchdog.mqtt.connection import connect
-from session_watchdog.mqtt.feed import subscribe_to
+from session_watchdog.mqtt.connection import connect, subscribe_to
 from session_watchdog.mqtt.problems import BrokerError
 from session_watchdog.mqtt.status import PUBLISH_REFUSED, Status, decode_status
 
 
 async def check_broker(address: BrokerAddress, namespace: str) -> str | None:
-    """None if all is well, else the problem and its mend."""
+    """None if all is well, or else the problem and what to do about it."""
     status = Status()
 
     def receive(topic: str, payload: bytes) -> None:

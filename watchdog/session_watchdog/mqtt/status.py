@@ -5,8 +5,8 @@ import socket
 from typing import NamedTuple
 
 from agents_sdk.wire import encode
-from session_watchdog import events, records
-from session_watchdog.records import BadRecord
+from session_watchdog.domain import events, records
+from session_watchdog.domain.records import BadRecord
 
 STATUS_VERSION = 1
 _SUMMARY_MAX = 500
@@ -61,7 +61,7 @@ class Status(NamedTuple):
 
 
 def decode_status(payload: bytes) -> Status:
-    """Anyone may have written to the topic, and then nothing is known."""
+    """An empty `Status` if the payload is not one, since anyone may write to the topic."""
     try:
         found = records.decode(payload)
         names = "state", "reason", "summary", "daemonId", "epoch"

@@ -1,19 +1,19 @@
 """All that `notify` must remember, and its stored form.
 
-The place in the log and each target's unsent news are saved as one, so that every event is either
-in a digest, sent, or still to be replayed.
+The position in the log and each target's digest are saved together, so that every event is
+either in a digest, sent, or still to be replayed.
 """
 
 import json
 import os
 from collections import OrderedDict
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import asdict, dataclass, field, fields, is_dataclass
+from typing import Any, get_args, get_origin
 
 from agents_sdk.wire import Json
-from session_watchdog.notify.digest import Digest, Group, News, Notice, Request
-from session_watchdog.notify.ledger import Ledger
-from session_watchdog.records import BadRecord, checked, each, required
+from session_watchdog.domain.records import BadRecord, checked, each, required
+from session_watchdog.notify.digest import Digest, News, Notice, Request
+from session_watchdog.notify.pending import Pending
 
 STATE_VERSION = 1
 _EPOCHS_MAX = 10
@@ -21,12 +21,12 @@ _EPOCHS_MAX = 10
 
 @dataclass
 class Outbox:
-    """One target's news."""
+    """What one target has not yet received."""
 
     scheme: str
     unsent: Digest = field(default_factory=Digest)
     newer: Digest | None = None
-    """While a message is on its way, what is not in it. If it arrives, only this is left."""
+    """What arrived while a message was being sent. If that succeeds, this replaces `unsent`."""
 
     def add(self, item: News | Request | Notice) -> None:
         self.unsent.add(item)
@@ -40,7 +40,7 @@ class State:
     salt: str = field(default_factory=lambda: os.urandom(16).hex())
     reached: dict[str, int] | None = None
     """The last `seq` taken in each epoch, the latest last. None before the first subscription."""
-    ledger: Ledger = field(default_factory=Ledger)
+    pending: Pending = field(default_factory=Pending)
     outboxes: dict[str, Outbox] = field(default_factory=dict)
     """By a salted hash of the target's URL."""
 
@@ -50,23 +50,23 @@ class State:
         if len(reached) > _EPOCHS_MAX:
             del reached[next(iter(reached))]
 
-    def adopt(self, schemes: dict[str, str]) -> int:
-        """Leaves one outbox for each target given. Returns how many with news had no target.
+    def set_targets(self, schemes: dict[str, str]) -> int:
+        """Keeps one outbox for each target. Returns how many non-empty ones lost their target.
 
-        A URL that was mended gets the news of the one that it replaces.
+        A corrected URL takes over the outbox of the one that it replaces.
         """
         orphans = [outbox for key, outbox in self.outboxes.items() if key not in schemes]
         self.outboxes = {key: self.outboxes[key] for key in schemes if key in self.outboxes}
         for key, scheme in schemes.items():
             if key not in self.outboxes:
-                heirs = (i for i, orphan in enumerate(orphans) if orphan.scheme == scheme)
-                index = next(heirs, None)
+                matches = (i for i, orphan in enumerate(orphans) if orphan.scheme == scheme)
+                index = next(matches, None)
                 self.outboxes[key] = Outbox(scheme) if index is None else orphans.pop(index)
         return sum(bool(orphan.unsent) for orphan in orphans)
 
     def encode(self) -> bytes:
         by_place: dict[str, list[str]] = {}
-        for incident, place in self.ledger.open.items():
+        for incident, place in self.pending.open.items():
             by_place.setdefault(place, []).append(incident)
         targets = {
             key: {"scheme": outbox.scheme, **asdict(outbox.unsent)}
@@ -77,7 +77,7 @@ class State:
             "namespace": self.namespace,
             "salt": self.salt,
             "reached": self.reached,
-            "trouble": self.ledger.trouble,
+            "trouble": self.pending.trouble,
             "open": by_place,
             "targets": targets,
         }
@@ -93,48 +93,31 @@ class State:
             raise BadRecord(f"it is in version {version}, and this release reads {STATE_VERSION}")
         by_place = required(document, "open", dict)
         open = OrderedDict((id, place) for place in by_place for id in each(by_place, place, str))
+        reached = document.get("reached")
+        targets = _checked(document.get("targets"), dict[str, dict], "targets")  # type: ignore[type-arg]
         return cls(
             required(document, "namespace", str),
             required(document, "salt", str),
-            None if document.get("reached") is None else _values(document, "reached", int),
-            Ledger(open, required(document, "trouble", str)),
-            {key: _outbox(found) for key, found in _values(document, "targets", dict).items()},
+            None if reached is None else _checked(reached, dict[str, int], "reached"),
+            Pending(open, required(document, "trouble", str)),
+            {key: _outbox(found) for key, found in targets.items()},
         )
 
 
-def _values(document: Json, name: str, kind: type) -> dict[str, Any]:
-    found = required(document, name, dict)
-    return {key: checked(value, kind, name) for key, value in found.items()}
-
-
-def _texts(document: Json, *names: str) -> dict[str, Any]:
-    return {name: required(document, name, str) for name in names}
-
-
 def _outbox(found: Json) -> Outbox:
-    digest = Digest(
-        {place: _group(group) for place, group in _values(found, "groups", dict).items()},
-        list(map(_request, each(found, "requests", dict))),
-        required(found, "more_requests", int),
-        list(map(_request, each(found, "answered", dict))),
-        required(found, "more_answered", int),
-        [
-            Notice(**_texts(notice, "title", "text"), is_good=required(notice, "is_good", bool))
-            for notice in each(found, "notices", dict)
-        ],
-    )
-    return Outbox(required(found, "scheme", str), digest)
+    return Outbox(required(found, "scheme", str), _checked(found, Digest, "targets"))
 
 
-def _request(found: Json) -> Request:
-    return Request(**_texts(found, "id", "session", "service", "key", "answer"))
-
-
-def _group(found: Json) -> Group:
-    return Group(
-        counts=_values(found, "counts", int),
-        sessions=each(found, "sessions", str),
-        services=each(found, "services", str),
-        reasons=each(found, "reasons", str),
-        **_texts(found, "time", "summary", "incident"),
-    )
+def _checked(value: Any, hint: Any, name: str) -> Any:
+    """The inverse of `asdict`. Raises `BadRecord` if the value does not have the type `hint`."""
+    if is_dataclass(hint) and isinstance(hint, type):
+        found = checked(value, dict, name)
+        return hint(*(_checked(found.get(f.name), f.type, f.name) for f in fields(hint)))
+    if get_origin(hint) is list:
+        items = () if value is None else checked(value, list, name)
+        return [_checked(item, get_args(hint)[0], name) for item in items]
+    if get_origin(hint) is dict:
+        return {
+            k: _checked(v, get_args(hint)[1], name) for k, v in checked(value, dict, name).items()
+        }
+    return checked(value, hint, name)

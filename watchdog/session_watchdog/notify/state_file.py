@@ -1,12 +1,12 @@
-"""The state on disk: one process at a time, and always either the old or the new."""
+"""The state file, locked against other processes and replaced atomically."""
 
 import fcntl
 import os
 from pathlib import Path
 from typing import Self
 
+from session_watchdog.domain.records import BadRecord
 from session_watchdog.notify.state import State
-from session_watchdog.records import BadRecord
 
 _BYTES_MAX = 64 << 20
 

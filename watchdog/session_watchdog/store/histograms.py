@@ -5,18 +5,18 @@ import json
 from agents_sdk.wire import PROTOCOL_VERSION
 from agents_sdk.wire.buckets import BUCKET_MAX
 from agents_sdk.wire.scripts import Script
-from session_watchdog import records
-from session_watchdog.records import BadRecord
+from session_watchdog.domain import records
+from session_watchdog.domain.records import BadRecord
+from session_watchdog.domain.suggestions import Histogram
 from session_watchdog.store.client import Namespace
 from session_watchdog.store.pages import Skipped
-from session_watchdog.suggestions import Histogram
 
 _PAGE_MAX = 50
 _HISTOGRAMS = Script(__package__, "histograms.lua")
 
 
 async def read_histograms(namespace: Namespace) -> tuple[dict[bytes, Histogram], list[Skipped]]:
-    """By the names under which they are stored."""
+    """The histograms by their stored names, and those that could not be read."""
     found, skipped = {}, []
     names = await namespace.client.zrange(namespace.keys("histograms"), 0, -1)
     for name, flat in zip(names, await _on_each(namespace, "read", names), strict=True):

@@ -1,15 +1,22 @@
 """Agents' requests for a person: listing them, reading one, and answering one."""
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from agents_sdk.wire import PROTOCOL_VERSION, Json, checked_name
-from session_watchdog import events, records
-from session_watchdog.records import BadRecord, Holder, Run
+from session_watchdog.domain import events, records
+from session_watchdog.domain.records import BadRecord, Holder, Run
 from session_watchdog.store.client import Namespace
-from session_watchdog.store.pages import NO_TOKEN, PAGE_MAX, Page, Skipped, operator_script
+from session_watchdog.store.pages import (
+    NO_TOKEN,
+    PAGE_MAX,
+    Page,
+    Skipped,
+    all_pages,
+    operator_script,
+)
 
 REASON_BYTES_MAX = 4_096
 
@@ -18,7 +25,7 @@ _QUESTIONS = operator_script("questions")
 
 @dataclass(frozen=True)
 class Question:
-    """One request, and how it stands. Its text was masked in the agent."""
+    """One request for a person, and its state. The agent has masked its text."""
 
     id: str
     run: Run
@@ -37,7 +44,7 @@ class Question:
 
     @property
     def standing(self) -> str:
-        """How it stands, as the end of a sentence that begins with the request."""
+        """Its state in words, to follow "The request"."""
         if self.state == "pending":
             return "is waiting for an answer"
         if self.state == "expired":
@@ -47,20 +54,13 @@ class Question:
         return f"was {self.state} by {self.by} at {self.answered_at}{why}"
 
     def as_json(self) -> Json:
-        run, holder = self.run, self.run.holder
         return {
             "requestId": self.id,
             "state": self.state,
             "key": self.key,
             "question": self.text,
             "details": self.details,
-            "sessionId": run.session_id,
-            "runId": run.id,
-            "service": holder.service,
-            "host": holder.host,
-            "pid": holder.pid,
-            "labels": run.labels,
-            "traceId": run.trace_id,
+            **self.run.identity(),
             "live": self.is_live,
             "askedAt": self.asked_at,
             "leftMs": self.left_ms,
@@ -111,44 +111,17 @@ def _time(raw: bytes | None) -> str | None:
         return None
 
 
-async def question_pages(
-    namespace: Namespace, *, settled: bool = False
-) -> AsyncIterator[Page[Question]]:
-    cursor = None
-    while True:
-        page = await questions_page(namespace, cursor, settled=settled)
-        yield page
-        if (cursor := page.cursor) is None:
-            return
-
-
-def left_by_run(questions: Iterable[Question]) -> dict[str, int]:
-    """For each run that waits for an answer, the milliseconds until its first request expires."""
-    found: dict[str, int] = {}
-    for each in questions:
-        if each.left_ms is not None:
-            found[each.run.id] = min(each.left_ms, found.get(each.run.id, each.left_ms))
-    return found
-
-
-def may_be_asking(run: Json) -> bool:
-    return bool(run["status"] == "WAITING" or run["phase"] == "BLOCKED_WAITING")
-
-
-def within_request(run: Json, left_ms: int | None) -> Json:
-    """A run as JSON, with no more time left than its request has. Its lease outlasts the request,
-    so that running out of time is an answer and not an abort."""
-    if left_ms is None or run["timeLeftMs"] is None or not may_be_asking(run):
-        return run
-    return run | {"timeLeftMs": min(left_ms, run["timeLeftMs"])}
+def question_pages(namespace: Namespace, *, settled: bool = False) -> AsyncIterator[Page[Question]]:
+    return all_pages(lambda cursor: questions_page(namespace, cursor, settled=settled))
 
 
 async def questions_page(
     namespace: Namespace, cursor: bytes | None = None, *, settled: bool = False
 ) -> Page[Question]:
-    """Those not yet settled, oldest first, or the settled ones, latest first.
+    """The pending requests, oldest first, or the settled ones, latest first.
 
-    One whose agent is gone may have expired and still be among the first, so look at `state`.
+    A request whose agent is gone may be listed as pending after it has expired, so check
+    `state`.
     """
     which = "settled" if settled else "pending"
     has_more, last, rows = await _run(namespace, "page", which, cursor or b"", PAGE_MAX)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from agents_sdk.wire import Json
 from agents_sdk.wire.pace import Pace
 from agents_sdk.wire.scripts import Script
-from session_watchdog import records
+from session_watchdog.domain import records
 from session_watchdog.store.client import REDIS_ERRORS, Namespace
 from session_watchdog.store.pages import PAGE_MAX
 
@@ -43,7 +43,7 @@ async def read_snapshot(namespace: Namespace, id: str) -> Json | None:
 
 
 async def _read_some(namespace: Namespace, ids: list[bytes], pace: Pace) -> list[bytes | None]:
-    """The first, and those after it that fit in one piece with it."""
+    """Reads the first snapshot, piece by piece, and any later ones that fit in its last piece."""
     start, expected = b"", 0
     while True:
         began = time.monotonic()
