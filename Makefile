@@ -6,7 +6,7 @@ CONSTRAINTS ?= constraints.txt
 
 FAST := tests/test_structure.py tests/runtime/test_canaries.py tests/sdk/test_session.py \
 	tests/sdk/test_verdicts.py tests/sdk/test_snapshot.py tests/abort/test_abort.py \
-	tests/abort/test_blocked_threads.py tests/daemon
+	tests/abort/test_blocked_threads.py tests/domain tests/daemon/test_incidents.py
 
 PY := $(VENV)/bin/python
 INSTALL := $(PY) -m pip install --quiet --quiet --disable-pip-version-check
