@@ -86,7 +86,7 @@ def wait_for_releases(run: Run, stop: Stop) -> None:
         concurrent.futures.wait([stop.released], stop.grace)
 
 
-async def settle(run: Run, stop: Stop, leaving: BaseException) -> None:
+async def wait_then_raise(run: Run, stop: Stop, leaving: BaseException) -> None:
     task = running_task()
     # A TaskGroup may have passed our cancel on once more, to arrive at the next await.
     if (

@@ -5,7 +5,7 @@ import os
 from concurrent.futures import Future
 from functools import partial
 
-from agents_sdk._abort.ending import end_process, leads_group
+from agents_sdk._abort.processes_and_sockets import end_process, leads_group
 from agents_sdk._inspect.census import Census
 from agents_sdk._model.work import Child
 from agents_sdk._runtime import descriptors, processes
@@ -13,7 +13,7 @@ from agents_sdk._runtime.processes import Process, is_alive
 from agents_sdk._util.callback_threads import CallbackThreads
 
 
-class Family:
+class ProcessTree:
     """Made before anything is interrupted: `subprocess.run` then kills only the child, and the
     rest can no longer be traced to it."""
 

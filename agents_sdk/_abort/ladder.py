@@ -3,11 +3,13 @@
 import asyncio
 import logging
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import cast
 
 from agents_sdk._abort import main_thread, process_jobs
 from agents_sdk._abort.cancel import Canceller
-from agents_sdk._abort.children import Family
+from agents_sdk._abort.children import ProcessTree
 from agents_sdk._abort.parked import ParkedGenerator
 from agents_sdk._abort.release import Releaser
 from agents_sdk._abort.threads import LANDING_SECONDS, ThreadStopper
@@ -32,8 +34,11 @@ _SIGNAL_EVERY_SECONDS = 0.25
 
 
 class Ladder:
-    """Make it before the run is marked: the first thing that the abort breaks is the block's wait,
-    which shows what is its own."""
+    """Cancels or interrupts a run's work, by ever firmer means, until it has ended.
+
+    Make it before the abort is requested. It finds that work from what the block is waiting for,
+    and the abort ends that wait.
+    """
 
     def __init__(
         self, run: Run, stop: Stop, census: Census, callbacks: CallbackThreads, interrupt: bool
@@ -47,7 +52,7 @@ class Ladder:
         self._parked = ParkedGenerator(run, stop, census, callbacks)
         self._cancellers: dict[Task, Canceller] = {}
         self._stoppers: dict[Strand, ThreadStopper] = {}
-        self._families: dict[Child, Family] = {}
+        self._trees: dict[Child, ProcessTree] = {}
         self._blockers: dict[int, Task] = {}
         self._inner_tasks: dict[Strand, Task] = {}
         self._began = run.clock()
@@ -92,16 +97,16 @@ class Ladder:
             # A thread that writes to a child is freed first, or it would get an error as well.
             if now >= self._began + 4 * LANDING_SECONDS or not self.threads:
                 self._end_children(now)
-        released = released and all(each.is_over() for each in self._families.values())
+        released = released and all(each.is_over() for each in self._trees.values())
         if was_closed and released and not stop.released.done():
             stop.released.set_result(None)
         is_quiet = not self.threads and not live and not self._parked.is_unwinding
         self.finished = was_closed and released and is_quiet and not self._cleans_up(now)
-        if self.finished and (run.owned):
+        if self.finished and run.owned:
             self._survey(now)
             self.finished = not self.claims.live()
         age = now - self._began
-        is_hurried = self.threads or self._blockers or self._families or (was_closed and live)
+        is_hurried = self.threads or self._blockers or self._trees or (was_closed and live)
         soonest = 0.002 if is_hurried else _LOOP_PATIENCE_SECONDS
         return now + max(soonest, min(age / 8, 0.05 if age < stop.grace else 0.2))
 
@@ -116,17 +121,29 @@ class Ladder:
 
     def not_stopped(self) -> list[Started]:
         """Its own work that runs on, but for threads."""
-        children = [child for child, family in self._families.items() if not family.is_over()]
+        children = [child for child, tree in self._trees.items() if not tree.is_over()]
         others = (each for each in self.claims.live() if not getattr(each, "strand", None))
         return list(dict.fromkeys([*others, *children]))
 
     def _survey(self, now: float) -> None:
         self._survey_at = now + max(_SURVEY_EVERY_SECONDS, (now - self._began) / 4)
-        self.claims.survey()
-        for each in list(self.claims.own):
-            if isinstance(each, Child) and each.pid is not None and each not in self._families:
-                self._families[each] = Family(each, self._census)
-                self._stop.ends_children = True
+        with self._carrying_on():
+            self.claims.survey()
+            for each in list(self.claims.own):
+                if isinstance(each, Child) and each.pid is not None and each not in self._trees:
+                    self._trees[each] = ProcessTree(each, self._census)
+                    self._stop.ends_children = True
+
+    @contextmanager
+    def _carrying_on(self) -> Iterator[None]:
+        """An error in reading or stopping one thing must not spare all the rest."""
+        try:
+            yield
+        except Exception as error:
+            if not self._has_complained:
+                self._has_complained = True
+                message = "Session Watchdog hit an error of its own in an abort. Please report it."
+                self._callbacks.log(logging.ERROR, message, error)
 
     def _is_due(self, started: Started, now: float) -> bool:
         if not self._stop.is_clean_up(started):
@@ -175,9 +192,9 @@ class Ladder:
             process_jobs.interrupt(job.token, job.executor, self._stop.error(self._run.options.id))
 
     def _end_children(self, now: float) -> None:
-        for child, family in self._families.items():
-            if not family.is_over() and self._is_due(child, now):
-                family.end(self._callbacks, self._stop.cleanup)
+        for child, tree in self._trees.items():
+            if not tree.is_over() and self._is_due(child, now):
+                tree.end(self._callbacks, self._stop.cleanup)
 
     def _was_told(self, thread: Worker) -> bool:
         strands = thread.strand, self._inner_tasks.get(thread.strand)
@@ -223,10 +240,5 @@ class Ladder:
                 self._stoppers[thread.strand] = ThreadStopper(
                     self._run, self._stop, self._callbacks
                 )
-            try:
+            with self._carrying_on():
                 self._stoppers[thread.strand].interrupt(thread, strand, block, now)
-            except Exception as error:  # The rest of the work must still be stopped.
-                if not self._has_complained:
-                    self._has_complained = True
-                    message = "Session Watchdog could not interrupt a thread. Please report it."
-                    self._callbacks.log(logging.ERROR, message, error)

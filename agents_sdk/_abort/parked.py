@@ -13,7 +13,7 @@ from contextvars import Context
 from functools import partial
 from typing import Any
 
-from agents_sdk._abort.ending import shut_down
+from agents_sdk._abort.processes_and_sockets import shut_down
 from agents_sdk._errors import Abort
 from agents_sdk._inspect.census import Census
 from agents_sdk._inspect.readers import Reader, reader_of

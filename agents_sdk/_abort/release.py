@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from agents_sdk._abort.ending import end_process, leads_group, shut_down
+from agents_sdk._abort.processes_and_sockets import end_process, leads_group, shut_down
 from agents_sdk._model.abort import RELEASES_MAX, Release, Stop
 from agents_sdk._model.run import Run
 from agents_sdk._util.callback_threads import CallbackThreads

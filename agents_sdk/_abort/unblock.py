@@ -10,7 +10,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 
-from agents_sdk._abort.ending import knock, shut_down
+from agents_sdk._abort.processes_and_sockets import knock, shut_down
 from agents_sdk._inspect.worker import Worker
 from agents_sdk._runtime.descriptors import borrowed, holds_record_lock, link_of
 from agents_sdk._runtime.frames import locals_of, module_of

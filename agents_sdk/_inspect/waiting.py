@@ -11,6 +11,7 @@ import threading
 import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from types import FrameType
 from typing import NamedTuple, TypeGuard
 
@@ -92,7 +93,7 @@ class Links:
         work = [each for each in work if each is not worker.strand and each is not worker.work]
         if not isinstance(worker.strand, int):
             work += self._unhandled.get(worker.strand, ())
-        others = [each for each in held if isinstance(each, asyncio.Task | threading.Thread)]
+        others = [each for each in held if issubclass(type(each), asyncio.Task | threading.Thread)]
         work += (each for each in others if self._was_made_here(each) and each is not worker.strand)
         strands = (_strand_of(each) for each in (*work, *others, *shielded))
         return Waiting(
@@ -152,15 +153,17 @@ def awaited_when_raised(run: Run, error: BaseException | None) -> list[Started]:
     """An exception's traceback still shows the wait that it broke."""
     is_abort = run.abort.fate is not None
     # One who gives up a read has not given up the child, which may serve others.
-    links, found = Links(run, through_pipes=is_abort), []
-    for _ in range(_CAUSES_MAX):
-        if error is None:
-            break
-        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-        found += links.behind(_held_in(_waiting_frames(frames)))[0]
-        if is_abort:
-            found += links.asked_about(_places_in(error))
-        error = error.__cause__ or error.__context__
+    found: list[Started] = []
+    with suppress(Exception):  # This runs as the user's block exits, which must not fail for it.
+        links = Links(run, through_pipes=is_abort)
+        for _ in range(_CAUSES_MAX):
+            if error is None:
+                break
+            frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+            found += links.behind(_held_in(_waiting_frames(frames)))[0]
+            if is_abort:
+                found += links.asked_about(_places_in(error))
+            error = error.__cause__ or error.__context__
     return found
 
 

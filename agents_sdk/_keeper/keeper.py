@@ -18,7 +18,7 @@ from agents_sdk._keeper.measuring.pauses import Freezes
 from agents_sdk._keeper.measuring.schedule import Schedule
 from agents_sdk._keeper.measuring.waits import Waits
 from agents_sdk._keeper.measuring.warnings import Warnings
-from agents_sdk._keeper.obeying.commands import Commands
+from agents_sdk._keeper.obeying.command_queue import Commands
 from agents_sdk._keeper.obeying.incidents import Incidents
 from agents_sdk._keeper.settings import Settings
 from agents_sdk._model.run import Holder, Run
@@ -48,7 +48,7 @@ class Keeper:
         self.freezes = Freezes(holder.clock)
         self._census = census = Census()
         self._schedule = Schedule(self._by_number, 2 * TURN_SECONDS)
-        self._loops = LoopWatches(holder, settings.lease)
+        self._loops = LoopWatches(holder, settings.silence_limit)
         self._pools = PoolWatches(holder, census)
         self._leases = Leases(outbox, self.freezes, census)
         self._waits = Waits(self._by_number, outbox, self.freezes, census)
@@ -121,7 +121,7 @@ class Keeper:
             dict(zip(names[::2], names[1::2], strict=True)),
             # The id of a verdict's command begins with its incident's.
             {each.partition(".")[0] for each in unobeyed},
-            since=now - self._settings.lease,
+            since=now - self._settings.silence_limit,
         )
 
     def hear_commands(self, texts: list[bytes]) -> None:
@@ -138,7 +138,7 @@ class Keeper:
         self.errors.bug(error)
 
     def _beat_every(self) -> float:
-        usual = self._settings.lease / _BEATS_A_LEASE
+        usual = self._settings.silence_limit / _BEATS_A_LEASE
         is_eager = self._waits.filed or self._presence.is_in_doubt
         return min(usual, _EAGER_BEAT_SECONDS) if is_eager else usual
 
@@ -162,7 +162,7 @@ class Keeper:
         changed = self._holder.changed
         if now >= self._refresh_at and not self._to_refresh:
             spacing = max(_REFRESH_SECONDS_MIN, len(self._by_number) / 1_000)
-            self._refresh_at = now + min(spacing, self._settings.lease / _BEATS_A_LEASE)
+            self._refresh_at = now + min(spacing, self._settings.silence_limit / _BEATS_A_LEASE)
             self._to_refresh = len(changed)
         count = min(self._to_refresh, CHUNK_ITEMS_MAX)
         self._to_refresh -= count
@@ -256,7 +256,7 @@ class Keeper:
             self._warnings.tell(lease.run, warning)
         if action not in ("abort", "observe", "snapshot"):
             return
-        self.incidents.obey(command, lease, now)
+        self.incidents.open(command, lease, now)
         if lease is None:
             return
         # The snapshot took time, so the verdict is checked against a new reading.

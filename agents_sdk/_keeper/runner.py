@@ -39,9 +39,9 @@ class Runner:
         callbacks = CallbackThreads()
         self._presence = Presence(callbacks, str(address), keys.namespace)
         self._keeper = self.keeper_type(self.holder, settings, callbacks, self._presence)
-        self._link = Link(address, keys, self.holder, settings.lease, self._post)
+        self._link = Link(address, keys, self.holder, settings.silence_limit, self._post)
         self.holder.tell_end = self._link.notices.ended
-        self._uploader = Uploader(self._link, settings.lease, self._post)
+        self._uploader = Uploader(self._link, settings.silence_limit, self._post)
         self._supervised = Supervised(self._keeper, self.holder, settings, self._presence)
         self._keeper.give_way = self._give_way
         self._give_way_at = 0.0

@@ -10,7 +10,8 @@ from agents_sdk.wire import Json
 @dataclass(frozen=True)
 class Settings:
     service: str
-    lease: float
+    silence_limit: float
+    """What `Watchdog` calls `lease`: how long after its last beat the process is silent."""
     abort_grace: float
     interrupt: bool
 
@@ -20,5 +21,5 @@ class Settings:
             "service": self.service,
             "host": socket.gethostname(),
             "pid": os.getpid(),
-            "leaseMs": round(self.lease * 1000),
+            "leaseMs": round(self.silence_limit * 1000),
         }

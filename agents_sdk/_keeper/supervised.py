@@ -45,7 +45,7 @@ class Supervised:
         self._gil_holder = GilHolder(holder, keeper.incidents)
         self._socket: socket.socket | None = None
         self._unsent = b""
-        self._pulse = Pulse(supervision.VERSION, holder.id, settings.lease)
+        self._pulse = Pulse(supervision.VERSION, holder.id, settings.silence_limit)
         self._pulse_at = self._survey_at = self._answered_at = -math.inf
         self._comings_and_goings: object = None
         self._surveys = self._orders = self._answered = 0
@@ -83,7 +83,9 @@ class Supervised:
         self._surveys += is_fresh
 
     def close(self) -> None:
-        self._send(Pulse(supervision.VERSION, self._holder.id, self._settings.lease, closed=True))
+        self._send(
+            Pulse(supervision.VERSION, self._holder.id, self._settings.silence_limit, closed=True)
+        )
         self.hang_up()
 
     def hang_up(self) -> None:
@@ -125,7 +127,7 @@ class Supervised:
         return Pulse(
             supervision.VERSION,
             holder.id,
-            self._settings.lease,
+            self._settings.silence_limit,
             progress_at,
             excused_until=min(max(excuses, default=0.0), _FOR_EVER),
             observe=bool(runs) and all(run.options.observe for run in runs),

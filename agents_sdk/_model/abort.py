@@ -97,7 +97,7 @@ class AbortState:
     def fate(self) -> Stop | None:
         return self._fate.get(None)
 
-    def settle(self, stop: Stop | None) -> Stop | None:
+    def decide_fate(self, stop: Stop | None) -> Stop | None:
         """From any thread. The block's exit (None) and an abort race here, and the first stands."""
         return self._fate.setdefault(None, stop)
 

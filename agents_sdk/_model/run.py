@@ -102,6 +102,7 @@ class Scope:
     """What `current` was before. It differs from `parent` between interleaved generators."""
     began: float
     last: float
+    """When it last made progress."""
     idle: float
     timeout: float
     closed: bool
@@ -265,7 +266,7 @@ class Run:
 
     def close(self) -> Stop | None:
         """From the block's thread, or the keeper if that has left. Returns an earlier abort."""
-        stop = None if self.closed else self.abort.settle(None)
+        stop = None if self.closed else self.abort.decide_fate(None)
         if stop is not None:
             # Whoever marked it may not have got this far, and the keeper must not miss it.
             self.stop = stop
@@ -276,9 +277,9 @@ class Run:
         """Its work can still be aborted after this."""
         self.root.closed = self.closed = True
 
-    def mark(self, stop: Stop) -> Stop | None:
+    def request_abort(self, stop: Stop) -> Stop | None:
         """From any thread. Returns the abort that stands, or None if the run ended first."""
-        if (standing := self.abort.settle(stop)) is not None:
+        if (standing := self.abort.decide_fate(stop)) is not None:
             # In this order, so that an abort cannot slip past `take_progress`.
             self.stop = standing
             self.needs_slow_path = True

@@ -121,6 +121,7 @@ class Session:
 
     def touch(self, step: str | None = None) -> None:
         """Reports progress, from any thread. `step` names what the session is now doing."""
+        # This only stores a time. `_keeper/measuring/leases.py` later makes a deadline of it.
         run = self._run
         scope = restore_scope() if run.has_generator else current_scope()
         if scope.run is not run or scope.closed:
@@ -332,7 +333,7 @@ class Session:
     ) -> Awaitable[None]:
         run = self._run
         if run is not INERT and (stop := close_run(run, error)):
-            return block_exit.settle(run, stop, block_exit.outcome(run, stop, error))
+            return block_exit.wait_then_raise(run, stop, block_exit.outcome(run, stop, error))
         return _nothing()
 
 

@@ -149,7 +149,7 @@ def _mark(runs: list[Run], passed: dict[Run, Gauge], scope: Scope) -> None:
     for run, stop in planned:
         if rival is not None and stop.reason == "parent_aborted":
             stop.told = rival.told
-        standing = run.mark(stop)
+        standing = run.request_abort(stop)
         if standing is None:
             break  # Its block ended first.
         rival = standing if standing is not stop else None

@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from agents_sdk import SessionAborted, current_session
-from agents_sdk._abort.ending import end_process
+from agents_sdk._abort.processes_and_sockets import end_process
 from agents_sdk._runtime.safe_points import may_interrupt
 from support.waiting import until, wait_for
 

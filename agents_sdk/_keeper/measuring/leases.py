@@ -24,7 +24,7 @@ _PAUSED_STRIDE_SECONDS = 0.1
 
 @dataclass(eq=False, slots=True)
 class Lease:
-    """What the keeper knows about one run."""
+    """What the keeper knows about one run: its deadline in Redis, and how it has stalled."""
 
     run: Run
     loop: LoopWatch | None
@@ -82,7 +82,7 @@ class Leases:
         progress_at, scopes = run.progress_at(), list(run.scopes)
         deadline, overdue = (math.inf, []) if run.stop else self._measure(lease, scopes, now)
         if overdue and not run.needs_slow_path:
-            # Progress since the reading went unannounced, so read again once it would not be.
+            # A touch since we measured would not have told us. Ask to be told, and check again.
             run.await_progress()
             if run.progress_at() != progress_at:
                 scopes = list(run.scopes)

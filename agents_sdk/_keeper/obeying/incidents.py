@@ -80,8 +80,11 @@ class Incidents:
     def __len__(self) -> int:
         return len(self._cases)
 
-    def obey(self, command: Json, lease: Lease | None, now: float) -> None:
-        """`lease` has just been reviewed. It is None if the run is over."""
+    def open(self, command: Json, lease: Lease | None, now: float) -> None:
+        """Records a command's incident, and takes any snapshot. `abort_if_due` then aborts.
+
+        `lease` is None if the run is over.
+        """
         action, incident_id = command["action"], command["incident"]
         if lease is None or (lease.run.closed and lease.run.stop is None):
             self._outbox.report({"kind": "ended", "incident": incident_id})
@@ -175,7 +178,7 @@ class Incidents:
         if told is not None:
             stop.told = told.told
         ladder = self._ladder(run, stop)
-        if run.mark(stop) is stop:
+        if run.request_abort(stop) is stop:
             case.ladder, case.fail_at = ladder, now + stop.grace
 
     def _adopt(self, lease: Lease, stop: Stop, account: Account, now: float) -> None:

@@ -14,7 +14,8 @@ _BURST_SECONDS_MAX = 5.0
 
 
 class Commands:
-    """A command comes by the bell and in each reply, until its acknowledgement is in."""
+    """`Keeper` carries these out. Each arrives at once on a Redis list, the holder's "bell", and
+    again in every beat's reply until it is acknowledged."""
 
     def __init__(self, outbox: Outbox, complain: Callable[[BaseException], None]) -> None:
         self._outbox = outbox
