@@ -91,7 +91,7 @@ class Timer:
                 return call.due_at
             stop = Stop("timeout", None, None, "", _GRACE_SECONDS)
             ladder = Ladder(run, stop, self._census, self._callbacks, interrupt=True)
-            if run.mark(stop) is not stop:
+            if run.request_abort(stop) is not stop:
                 self.calls.pop(call, None)
                 return math.inf
             call.ladder = ladder
