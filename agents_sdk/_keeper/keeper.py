@@ -1,6 +1,5 @@
 """Decides when to beat and what a beat holds. It never waits, and keeps no thread of its own."""
 
-import logging
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,6 +9,7 @@ from agents_sdk._errors import StallWarning
 from agents_sdk._inspect.census import Census
 from agents_sdk._keeper import after_block
 from agents_sdk._keeper.commands import Commands
+from agents_sdk._keeper.error_log import ErrorLog
 from agents_sdk._keeper.excuses import PoolWatches
 from agents_sdk._keeper.health import Presence
 from agents_sdk._keeper.histograms import Histograms
@@ -40,8 +40,9 @@ class Keeper:
     ) -> None:
         self._holder = holder
         self._settings = settings
-        self._errands = errands
+        self.errors = ErrorLog(errands, holder.clock)
         self._presence = presence
+        holder.is_observed = presence.is_observed
         self._by_number: dict[int, Lease] = {}
         self.outbox = outbox = Outbox(holder.id, settings.hello)
         self.freezes = Freezes(holder.clock)
@@ -60,7 +61,6 @@ class Keeper:
         self._is_behind = False
         self._to_refresh = 0
         self._last_freeze: object = None
-        self._has_complained = False
         self.give_way: Callable[[], None] = lambda: None
         """Called between reviews, where a long turn can let the host's threads run."""
 
@@ -77,6 +77,7 @@ class Keeper:
         self._review_urgent(now)
         is_behind = self._is_behind = not self._review_due(now)
         self._histograms.look(now)
+        self.errors.flush()
         may_obey = self._commands and not is_behind and not self._commands.is_amid_verdicts(now)
         if may_obey:
             self._obey_commands(now)
@@ -93,9 +94,9 @@ class Keeper:
         """Takes Redis's answer to the first of `outbox.chunks`."""
         now = self.freezes.read_clock()
         if reply[0] == "ok":
-            self.outbox.chunks.popleft()
+            self.outbox.delivered()
             self._sending_since = now
-            self._presence.answered(reply[1], now)
+            self._presence.answered(reply[1], now, bool(reply[3]))
             inbox = zip(_texts(reply[2][::2]), reply[2][1::2], strict=True)
             self._commands.hear_inbox(inbox, now)
         else:
@@ -134,10 +135,7 @@ class Keeper:
             self._retire(lease.run)
 
     def complain(self, error: BaseException) -> None:
-        if not self._has_complained:
-            self._has_complained = True
-            message = "Session Watchdog hit an error of its own and carries on. Please report it."
-            self._errands.log(logging.ERROR, message, error)
+        self.errors.bug(error)
 
     def _beat_every(self) -> float:
         usual = self._settings.lease / _BEATS_A_LEASE

@@ -17,6 +17,7 @@ NOBODY = Owner(NOWHERE, ())
 """Carried while a pool starts its own workers, which are no session's."""
 
 carried_owner = carried.get
+_running_loop, _current_task = asyncio._get_running_loop, asyncio.current_task
 
 
 def calling_scope() -> Scope:
@@ -86,6 +87,15 @@ def _still_open(run: Run) -> tuple[Run, ...]:
 
 def new_work(kind: type[_W]) -> _W | None:
     """Not yet recorded. None if the caller works for nobody."""
+    scope = current_scope()
+    run = scope.run
+    # Nearly every case, which skips the general rules.
+    is_plain = not (open_generators or scope.closed or run.closed or run.parent or run.stop)
+    if is_plain and carried_owner() is None:
+        work = kind(scope, (run,))
+        if (loop := _running_loop()) is not None and (task := _current_task(loop)) is not None:
+            work.starter = weakref.ref(task)
+        return work
     scope, runs = calling_owner()
     if not runs:
         return None
@@ -95,6 +105,8 @@ def new_work(kind: type[_W]) -> _W | None:
     elif running:
         work.starter = running.get(running_thread())
     for run in runs:
-        if run.stop is not None and (task or running_thread()) in run.stop.told:
-            work.is_clean_up = True
+        if (stop := run.stop) is not None:
+            starter = task or running.get(running_thread())
+            is_told = (task or running_thread()) in stop.told
+            work.is_clean_up |= is_told or (starter is not None and stop.is_clean_up(starter))
     return work

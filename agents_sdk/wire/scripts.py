@@ -11,3 +11,5 @@ class Script:
 
 
 BEAT = Script("agents_sdk.wire", "beat.lua")
+UPLOAD = Script("agents_sdk.wire", "upload.lua")
+ENDED = Script("agents_sdk.wire", "ended.lua")

@@ -8,7 +8,7 @@ import structlog
 
 from agents_sdk.wire import Json
 from session_watchdog.store.client import Namespace
-from session_watchdog.store.leader import Deposed, Due, Standing, Term, claim_lead
+from session_watchdog.store.leader import Deposed, Due, Standing, Term, Wanted, claim_lead
 
 TAKEOVER_SECONDS = 1.0
 # The most that one tick adds. Whatever kept the daemon from Redis may have kept the agents too.
@@ -52,7 +52,11 @@ class Leadership:
         if seen is not None and seen.epoch:
             claim["known"] = {"epoch": seen.epoch, "clock": self.watch_clock_ms}
             if self._clock() - self._seen_since >= TAKEOVER_SECONDS:
-                claim["stalled"] = {"leader": seen.leader, "clock": seen.clock_ms}
+                claim["stalled"] = {
+                    "leader": seen.leader,
+                    "clock": seen.clock_ms,
+                    "fullTicks": seen.full_ticks,
+                }
         standing = await claim_lead(self._namespace, self._token, claim)
         now = self._clock()
         if standing != seen:
@@ -76,7 +80,7 @@ class Leadership:
                 mend="A later release of the daemon has written here. Upgrade this one.",
             )
 
-    async def tick(self, term: Term, with_reports: bool = True) -> Due:
+    async def tick(self, term: Term, wanted: Wanted) -> Due:
         sent_at = self._clock()
         elapsed_ms = math.floor((sent_at - self._ticked_at) * 1000)
         clock_ms = self.watch_clock_ms + min(elapsed_ms, TICK_GAP_MS_MAX)
@@ -84,7 +88,7 @@ class Leadership:
             if self._published_epoch not in (None, term.epoch):
                 await term.announce_loss()
             self._published_epoch = None
-            due = await term.tick(self.watch_clock_ms, clock_ms, self._round_trip_ms, with_reports)
+            due = await term.tick(self.watch_clock_ms, clock_ms, self._round_trip_ms, wanted)
         except Deposed:
             self._former, self._token = self._token, os.urandom(8).hex()
             self.term, self._seen_since = None, self._clock()
@@ -93,7 +97,9 @@ class Leadership:
             # It may have been applied, at a time that is now unknown.
             self._round_trip_ms = TICK_GAP_MS_MAX
             raise
-        if elapsed_ms:
+        if due.is_full:
+            self._ticked_at, self._round_trip_ms = self._clock(), TICK_GAP_MS_MAX
+        elif elapsed_ms:
             # The fraction of a millisecond that was not counted is left for the next tick.
             self._ticked_at += elapsed_ms / 1000
             self._round_trip_ms = math.ceil((self._clock() - self._ticked_at) * 1000)

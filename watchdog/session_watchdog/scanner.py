@@ -6,8 +6,10 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import structlog
+from redis.exceptions import OutOfMemoryError
 
 from agents_sdk.wire import Json
+from agents_sdk.wire.connecting import CAUSES_AN_OUTAGE_MAX, cause_of
 from session_watchdog import events
 from session_watchdog.burst import Burst
 from session_watchdog.changes import Guarded
@@ -15,8 +17,9 @@ from session_watchdog.findings import Findings
 from session_watchdog.leadership import Leadership
 from session_watchdog.policy import AbortAllowance, Policy
 from session_watchdog.records import BadRecord
+from session_watchdog.store.batch import Batch
 from session_watchdog.store.client import REDIS_ERRORS, TIMEOUT_SECONDS, Namespace
-from session_watchdog.store.leader import BATCH_MAX, Deposed, Due, Term
+from session_watchdog.store.leader import BATCH_MAX, Deposed, Due, Term, Wanted
 from session_watchdog.tally import Tally
 
 TICK_SECONDS = 0.05
@@ -45,8 +48,10 @@ class Scanner:
         self._seq: bytes | None = None
         self._allowance = AbortAllowance()
         self._burst = Burst()
+        self._batch = Batch(BATCH_MAX)
         self._wake = asyncio.Event()
         self._complaints = 0, 0.0
+        self._causes: set[str | None] = set()
         self._tick_sent_at = 0.0
         self._unlogged: list[tuple[Json, str, Json]] = []
         self.tally = Tally()
@@ -83,12 +88,14 @@ class Scanner:
             has_more = await self.step()
         except REDIS_ERRORS as error:
             problem = self._explain(error) or type(error).__name__
-            if self.redis_problem is None:
+            if cause_of(error) not in self._causes and len(self._causes) < CAUSES_AN_OUTAGE_MAX:
+                self._causes.add(cause_of(error))
                 log.error("redis_unavailable", namespace=self.namespace.name, error=problem)
             self.redis_problem = problem
             return _RETRY_SECONDS
         if self.redis_problem is not None:
             self.redis_problem = None
+            self._causes.clear()
             log.info("redis_available", namespace=self.namespace.name)
         return 0.0 if has_more else TICK_SECONDS
 
@@ -112,14 +119,18 @@ class Scanner:
             self.exports_queued.set()
             return self.leadership.term is not None
         try:
-            with_reports = not self._burst.is_on
-            self._tick_sent_at = self._clock()
-            due = await self.leadership.tick(term, with_reports)
-            return await self._scan(term, due, with_reports)
+            with self._batch.size() as most:
+                wanted = Wanted(most, not self._burst.is_on, self.policy().observe)
+                self._tick_sent_at = self._clock()
+                due = await self.leadership.tick(term, wanted)
+                has_more = await self._scan(term, due, wanted)
         except Deposed:
             return True
+        if due.is_full:
+            raise OutOfMemoryError("it has reached its maxmemory, and takes no beats")
+        return has_more
 
-    async def _scan(self, term: Term, due: Due, with_reports: bool) -> bool:
+    async def _scan(self, term: Term, due: Due, wanted: Wanted) -> bool:
         self.waits_version = due.waits_version
         # A script that timed out may still have run, after those who were woken for it had looked.
         if due.seq != self._seq:
@@ -132,14 +143,14 @@ class Scanner:
         if due.held_back:
             await self._release_aborts(term)
         self._burst.update(findings.overdue_count, due, self._clock())
-        if not with_reports:
+        if not wanted.with_reports:
             return findings.overdue_count > 0 or not self._burst.is_on
         await self.apply(term, list(findings.follow_ups()))
         # A holder's last reports must be in before its open incidents are ended for it.
-        if findings.gone and len(due.reports) < BATCH_MAX:
-            self.tally.count_given_up(*await term.forget(findings.gone))
+        if findings.gone and len(due.reports) < wanted.most:
+            self.tally.count_given_up(await term.forget(findings.gone))
             self.events_appended.set()
-        return bool(due.silent) or max(len(due.reports), findings.overdue_count) >= BATCH_MAX
+        return bool(due.silent) or max(len(due.reports), findings.overdue_count) >= wanted.most
 
     async def apply(self, term: Term, changes: Sequence[Guarded]) -> None:
         for start in range(0, len(changes), _CHANGES_A_SCRIPT_MAX):

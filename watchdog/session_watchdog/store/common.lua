@@ -18,11 +18,20 @@ local function server_id()
   return string.match(redis.call('INFO', 'server'), 'run_id:(%x+)')
 end
 
+-- A full Redis refuses a script only at its first write, and only if that write can take memory. The
+-- daemon must work on, since it is by exporting and delivering that it makes room.
+local function write_even_if_full() redis.call('HDEL', meta, '') end
+
+local is_full = false
+
 local function leads()
   local stored = redis.call('HMGET', meta, 'leader', 'server')
   if stored[1] ~= token or stored[2] ~= server_id() then return false end
-  -- A full Redis refuses a script only at its first write, and only if that write can take memory.
-  redis.call('HSET', meta, 'leader', token)
+  is_full = type(redis.pcall('HSET', meta, 'leader', token)) == 'table'
+  if is_full then
+    write_even_if_full()
+    redis.call('HSET', meta, 'leader', token)  -- If it was refused for another cause, this says which.
+  end
   return true
 end
 
@@ -46,28 +55,50 @@ local function append_event(id, head, base)
   local seq = redis.call('HINCRBY', meta, 'seq', 1)
   local event = string.format('{"schemaVersion":1,"id":"%s","epoch":"%s","seq":%d,', id,
     meta_field('epoch'), seq) .. string.sub(head, 2, -2) .. ',' .. string.sub(base, 2)
+  local is_at_bound = seq > EVENTS_MAX and redis.call('XLEN', prefix .. 'events') >= EVENTS_MAX
   redis.call('XADD', prefix .. 'events', 'MAXLEN', EVENTS_MAX, string.format('%d-0', seq), 'event', event)
-  if seq > EVENTS_MAX and seq - EVENTS_MAX > (tonumber(meta_field('sent')) or 0) then
+  if is_at_bound and seq - EVENTS_MAX > (tonumber(meta_field('sent')) or 0) then
     redis.call('HINCRBY', meta, 'eventsDropped', 1)
   end
 end
 
+local function forget_oldest_incident()
+  local oldest = redis.call('LPOP', prefix .. 'closed')
+  redis.call('DEL', prefix .. 'incident:' .. oldest)
+  redis.call('ZREM', prefix .. 'incidents', oldest)
+end
+
 local function close_incident(id, type)
   local incident = prefix .. 'incident:' .. id
-  redis.call('HSET', incident, 'outcome', type)
+  redis.call('HSET', incident, 'outcome', type, 'closedSeq', redis.call('HGET', meta, 'seq') or 0)
   redis.call('HDEL', prefix .. 'open:' .. (redis.call('HGET', incident, 'holder') or ''), id)
-  if redis.call('RPUSH', prefix .. 'closed', id) > CLOSED_INCIDENTS_MAX then
-    local oldest = redis.call('LPOP', prefix .. 'closed')
-    redis.call('DEL', prefix .. 'incident:' .. oldest)
-    redis.call('ZREM', prefix .. 'incidents', oldest)
-  end
+  if redis.call('RPUSH', prefix .. 'closed', id) > CLOSED_INCIDENTS_MAX then forget_oldest_incident() end
 end
+
+local function remove_run(holder, run)
+  local run_id = holder .. '-' .. run
+  pcall(function()
+    local record = redis.call('HGET', prefix .. 'runs:' .. holder, run)
+    if record then redis.call('ZREM', prefix .. 'sessions', cjson.decode(record).id .. '\255' .. run_id) end
+  end)
+  redis.call('HDEL', prefix .. 'runs:' .. holder, run)
+  redis.call('ZREM', prefix .. 'leases:' .. holder, run)
+  if redis.call('HDEL', prefix .. 'waits', run_id) == 1 then redis.call('HINCRBY', meta, 'waitsVersion', 1) end
+end
+
+-- The runs whose blocks an abort has ended, by the holder's last notice. See `ended.lua`.
+local aborted_runs = once(function(holder)
+  local runs, text = {}, redis.pcall('HGET', prefix .. 'holder:' .. holder, 'aborted')
+  for run in string.gmatch(type(text) == 'string' and text or '', '%w+') do runs[run] = true end
+  return runs
+end)
 
 -- Ends an incident that its holder never will. `heads` has the head of each possible event.
 -- Returns the type of the event, if it appended one.
 local function give_up(holder, id, run, heads)
   local incident = prefix .. 'incident:' .. id
   local type = redis.call('HEXISTS', prefix .. 'runs:' .. holder, run) == 1 and 'session_lost' or 'session_ended'
+  if aborted_runs(holder)[run] then type = 'session_aborted' end
   redis.call('HDEL', prefix .. 'open:' .. holder, id)
   local base = redis.call('TYPE', incident).ok == 'hash' and redis.call('HGET', incident, 'base')
   if not base then return nil end

@@ -1,7 +1,7 @@
 """What only the leading daemon may do. Each call is one script, which refuses a former leader."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -21,7 +21,7 @@ def _script(name: str) -> Script:
 _LEAD = Script(__package__, "common.lua", "mend.lua", "lead.lua")
 _TICK = Script(__package__, "common.lua", "mend.lua", "tick.lua")
 _APPLY, _FORGET, _RELEASE = map(_script, ("apply", "forget", "release"))
-_LOST, _RESIGN, _SENT = map(_script, ("lost", "resign", "sent"))
+_LOST, _RESIGN, _SENT, _TRIM = map(_script, ("lost", "resign", "sent", "trim"))
 
 
 class Deposed(Exception):
@@ -33,6 +33,15 @@ class Standing(NamedTuple):
     epoch: str
     clock_ms: int
     leader: str
+    full_ticks: int = 0
+
+
+class Wanted(NamedTuple):
+    """What a tick asks for, and whether the policy is to observe only."""
+
+    most: int = BATCH_MAX
+    with_reports: bool = True
+    observe: bool = False
 
 
 class Due(NamedTuple):
@@ -48,6 +57,17 @@ class Due(NamedTuple):
     exports: int
     broken: list[bytes]
     sent: bytes | None
+    is_full: int
+
+
+class Trimmed(NamedTuple):
+    """As trim.lua describes it."""
+
+    maxmemory: int
+    things_gone: int
+    events_lost: int
+    sent: int
+    seq: int
 
 
 def digest(raw: bytes | None) -> str:
@@ -65,8 +85,11 @@ def _argument(document: object) -> bytes:
 
 
 def _given_up_heads() -> Json:
-    types = "session_lost", "session_ended"
-    return {type: encode(events.head(type, events.FINAL_SUMMARIES[type])) for type in types}
+    extras: Json = {"session_lost": {}, "session_ended": {}, "session_aborted": {"strayTasks": []}}
+    return {
+        type: encode(events.head(type, events.FINAL_SUMMARIES[type], **extra))
+        for type, extra in extras.items()
+    }
 
 
 def _history_lost() -> tuple[str, str]:
@@ -79,7 +102,7 @@ async def claim_lead(namespace: Namespace, token: str, claim: Json) -> Standing:
     reply = await namespace.run(_LEAD, token, encode(claim | {"head": head, "base": base}))
     if reply[0] == b"unsupported":
         return Standing("unsupported", "", 0, "")
-    return Standing(reply[0].decode(), reply[1].decode(), reply[2], reply[3].decode())
+    return Standing(reply[0].decode(), reply[1].decode(), reply[2], reply[3].decode(), reply[4])
 
 
 @dataclass(frozen=True)
@@ -97,29 +120,36 @@ class Term:
         return list(reply[1:])
 
     async def tick(
-        self, before_ms: int, clock_ms: int, round_trip_ms: int, with_reports: bool = True
+        self, before_ms: int, clock_ms: int, round_trip_ms: int, wanted: Wanted | None = None
     ) -> Due:
-        most = BATCH_MAX, BATCH_MAX if with_reports else 0
-        return Due(*await self._run(_TICK, before_ms, clock_ms, round_trip_ms, *most))
+        wanted = wanted or Wanted()
+        most = wanted.most, wanted.most if wanted.with_reports else 0
+        times = before_ms, clock_ms, round_trip_ms
+        return Due(*await self._run(_TICK, *times, *most, int(wanted.observe)))
 
     async def apply(self, changes: Sequence[Guarded]) -> list[bytes | int | list[bytes]]:
         """For each change: its subject if it appended an event, 0 if not, or [an error]."""
         documents = [{"guard": guard, **self._document(change)} for guard, change in changes]
         return list((await self._run(_APPLY, _argument(documents), encode(_given_up_heads())))[0])
 
-    async def forget(self, holder_ids: Sequence[str]) -> list[int]:
-        """How many events it appended, and how many of those are `session_lost`."""
+    async def forget(self, holder_ids: Sequence[str]) -> list[str]:
+        """Returns the type of each event that it appended."""
         request = _argument({"holders": holder_ids, **_given_up_heads()})
-        return await self._run(_FORGET, request, BATCH_MAX)
+        return [each.decode() for each in (await self._run(_FORGET, request, BATCH_MAX))[0]]
 
     async def release_aborts(self, most: int) -> int:
         return int((await self._run(_RELEASE, most))[0])
 
+    async def trim(self, is_broker_stuck: bool) -> Trimmed:
+        return Trimmed(*await self._run(_TRIM, int(is_broker_stuck)))
+
     async def announce_loss(self) -> None:
         await self._run(_LOST, *_history_lost())
 
-    async def mark_sent(self, seq: int) -> None:
-        await self._run(_SENT, seq)
+    async def mark_sent(
+        self, seq: int, refused: Iterable[int] = (), settled: Iterable[int] = (), lost: int = 0
+    ) -> None:
+        await self._run(_SENT, seq, " ".join(map(str, refused)), " ".join(map(str, settled)), lost)
 
     async def resign(self) -> None:
         await self.namespace.run(_RESIGN, self.token)

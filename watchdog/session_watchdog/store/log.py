@@ -1,4 +1,4 @@
-"""Reads the event log and the queue of snapshots to export."""
+"""Reads the event log."""
 
 from typing import NamedTuple
 
@@ -28,6 +28,12 @@ async def last_sent(namespace: Namespace) -> int:
     return int(sent) if sent and sent.isdigit() and len(sent) < 17 else 0
 
 
+async def refused_events(namespace: Namespace, up_to: int) -> list[int]:
+    """The numbers of the events that the mark has passed although the broker refused them."""
+    found = await namespace.client.zrangebyscore(namespace.keys("refused"), 1, up_to)
+    return sorted({int(each) for each in found if each.isdigit() and len(each) < 17} - {0})
+
+
 class Position(NamedTuple):
     epoch: str | None
     seq: int
@@ -49,19 +55,3 @@ async def set_aside(namespace: Namespace, entry: Entry) -> None:
     """Keeps the start of an entry that cannot be published, for whoever looks into it."""
     excerpt = b"%d %b" % (entry.seq, entry.payload[:SET_ASIDE_BYTES_MAX])
     await namespace.run(_SET_ASIDE, excerpt, SET_ASIDE_MAX)
-
-
-class Export(NamedTuple):
-    subject: bytes
-    base: bytes | None
-    snapshot: bytes | None
-
-
-async def pending_exports(namespace: Namespace, most: int) -> list[Export]:
-    client, keys = namespace.client, namespace.keys
-    subjects = await client.zrange(keys("export-order"), 0, most - 1)
-    if not subjects:
-        return []
-    bases = await client.hmget(keys("exports"), subjects)
-    snapshots = await client.hmget(keys("snapshots"), subjects)
-    return list(map(Export, subjects, bases, snapshots))

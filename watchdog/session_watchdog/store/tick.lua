@@ -5,9 +5,10 @@
 -- ARGV[4]  the round trip of the tick before, in milliseconds
 -- ARGV[5]  the most leases and runs to return, each
 -- ARGV[6]  the most reports to return
+-- ARGV[7]  1 if the policy is to observe only
 --
 -- Returns {'deposed'}, or {'ok', overdue, silent, reports, waitsVersion, dropped, held back,
---                          seq, exports, broken, sent}
+--                          seq, exports, broken, sent, 1 if Redis is full}
 --   overdue  {holder, {v, about, clock, ms since that beat}, {run, deadline, ...}, {record, ...}}
 --   silent   {holder, {v, about, clock, number, silentAt, cursor}, deadline, next cursor, {run, record, ...}}
 --   broken   {the name of a key that could not be read, ...}
@@ -19,6 +20,13 @@ local before, clock, round_trip, most = tonumber(ARGV[2]), tonumber(ARGV[3]), to
 local broken = mend()
 local stored = watch_clock()
 if stored < before or not leads() then return {'deposed'} end
+
+-- A full Redis takes no beats, so the clock stands still and nobody is judged. Reports are still read.
+-- A standby tells by `fullTicks` that the leader lives.
+if is_full then
+  clock, most = stored, 0
+  redis.call('HINCRBY', meta, 'fullTicks', 1)
+end
 
 -- A holder's lease counts from the tick that found its beat, plus that tick's round trip, which is
 -- known only now. So it passes from `heard` through `noticed` to `silence`, and never ends early.
@@ -51,6 +59,9 @@ local function wall_ms()
   return time[1] * 1000 + math.floor(time[2] / 1000)
 end
 
+-- An agent enforces its budgets itself, so it must hear that nothing is to be aborted.
+if ARGV[7] == '1' then redis.call('HSET', meta, 'observedAt', wall_ms()) else redis.call('HDEL', meta, 'observedAt') end
+
 local function overdue_of(id, count)
   local facts = redis.call('HMGET', prefix .. 'holder:' .. id, 'v', 'about', 'clock', 'clockAt')
   -- For the metrics alone. After a step of the wall clock, a wait that is beyond belief counts as none.
@@ -68,6 +79,9 @@ local function overdue_of(id, count)
 end
 
 local function silence_of(id, deadline, count)
+  -- These had ended before their process fell silent. See `ended.lua`.
+  for run in string.gmatch(redis.call('HGET', prefix .. 'holder:' .. id, 'ended') or '', '%w+') do remove_run(id, run) end
+  redis.call('HDEL', prefix .. 'holder:' .. id, 'ended')
   local facts = redis.call('HMGET', prefix .. 'holder:' .. id, 'v', 'about', 'clock', 'number', 'silentAt', 'cursor')
   local page = facts[5] and {'0', {}} or redis.call('HSCAN', prefix .. 'runs:' .. id, facts[6] or 0, 'COUNT', count)
   return {id, facts, deadline, page[1], page[2]}
@@ -110,8 +124,10 @@ local state = redis.call('HMGET', meta, 'waitsVersion', 'seq', 'sent', 'eventsDr
   'holdersDropped', 'keysDropped')
 -- Losses are announced once the log has room again, or the announcement might be dropped too.
 local has_room = (tonumber(state[2]) or 0) - (tonumber(state[3]) or 0) < EVENTS_MAX / 2
+local first = has_room and state[4] and redis.call('XRANGE', prefix .. 'events', '-', '+', 'COUNT', 1)[1]
+if first and tonumber(string.match(first[1], '%d+')) > (tonumber(state[3]) or 0) + 1 then has_room = false end
 return {
   'ok', overdue, silent, redis.call('XRANGE', prefix .. 'reports', '-', '+', 'COUNT', ARGV[6]) or {}, state[1],
   has_room and {state[4], state[5], state[6], state[7]} or {}, redis.call('LLEN', prefix .. 'held-back'),
-  state[2], redis.call('ZCARD', prefix .. 'export-order'), broken, state[3],
+  state[2], redis.call('ZCARD', prefix .. 'export-order'), broken, state[3], is_full and 1 or 0,
 }
