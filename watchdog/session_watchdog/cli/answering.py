@@ -9,11 +9,11 @@ import click
 
 from session_watchdog.cli import common
 from session_watchdog.cli.options import with_settings
-from session_watchdog.records import BadRecord
-from session_watchdog.settings import Settings
+from session_watchdog.config.settings import Settings
+from session_watchdog.domain.records import BadRecord
 from session_watchdog.store.client import Namespace
 from session_watchdog.store.questions import answer_question
-from session_watchdog.terminal import printable
+from session_watchdog.util.terminal import printable
 
 _Result = TypeVar("_Result")
 
@@ -44,7 +44,7 @@ def answering_command(name: str, help: str, *, approves: bool) -> click.Command:
     @click.command(name, help=help)
     @click.argument("id", metavar="REQUEST")
     @click.option("--reason", metavar="TEXT", default="", help="Why. The agent gets it too.")
-    @click.option("--by", metavar="NAME", help="Who answers. By default, your login name.")
+    @click.option("--by", metavar="NAME", help="Who answers.  [default: your login name]")
     @common.json_option
     @with_settings
     def command(settings: Settings, id: str, reason: str, by: str | None, as_json: bool) -> None:
