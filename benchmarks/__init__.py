@@ -1,1 +1,1 @@
-"""Measures Session Watchdog beside etcd and Temporal. docs/performance.md has the method."""
+"""Measures Session Watchdog beside etcd and Temporal. README.md here has the method."""

@@ -1,4 +1,4 @@
-"""The contract between the SDK and the daemon, as docs/protocol.md describes it.
+"""The contract between the SDK and the daemon, which README.md here describes.
 
 The protocol is stable. These Python names are not public.
 """

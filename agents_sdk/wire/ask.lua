@@ -1,4 +1,4 @@
--- Files an agent's requests for a person, and says how each stands. docs/protocol.md describes it.
+-- Files an agent's requests for a person, and says how each stands. README.md describes it.
 --
 -- KEYS[1]  the namespace's `meta` key
 -- ARGV[1]  JSON: {v, holder, about, after?, items}

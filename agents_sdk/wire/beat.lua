@@ -1,4 +1,4 @@
--- Applies one chunk of a holder's beat. docs/protocol.md describes it for the authors of clients.
+-- Applies one chunk of a holder's beat. README.md describes it for the authors of clients.
 --
 -- KEYS[1]  the namespace's `meta` key
 -- ARGV[1]  the chunk, as JSON: {v, holder, number, after, hello?, clock?, items}

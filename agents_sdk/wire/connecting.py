@@ -25,7 +25,7 @@ _ANONYMOUS: dict[str, Any] = (
 )
 _MENDS = {
     r"NOPERM|no permissions|can't (run|access)|ACL failure": (
-        "Give its user the rights that docs/redis.md lists"
+        "Give its user the rights that docs/guides/connect.md lists"
     ),
     r"CERTIFICATE_VERIFY_FAILED": (
         "Name its CA with ?ssl_ca_certs=, and use a host name that its certificate has"

@@ -1,4 +1,4 @@
--- Notes runs that have ended, ahead of the beat that closes them. See docs/protocol.md.
+-- Notes runs that have ended, ahead of the beat that closes them. See README.md.
 -- KEYS[1] is `meta`. ARGV: the holder; the runs that ended; those that an abort ended;
 -- 1 if its first beat has yet to be answered.
 local prefix = string.sub(KEYS[1], 1, -5)

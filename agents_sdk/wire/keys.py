@@ -1,4 +1,4 @@
-"""The names of one namespace's Redis keys. docs/protocol.md says what each holds."""
+"""The names of one namespace's Redis keys. README.md says what each holds."""
 
 from urllib.parse import quote
 

@@ -1,4 +1,4 @@
--- Takes snapshots, whole or in pieces, apart from the beats. docs/protocol.md describes it.
+-- Takes snapshots, whole or in pieces, apart from the beats. README.md describes it.
 --
 -- KEYS[1]  the namespace's `meta` key
 -- ARGV[1]  the version of the protocol

@@ -1,4 +1,4 @@
-// A small client of the protocol in docs/protocol.md: sessions with an idle limit, and aborts.
+// A small client of the protocol in agents_sdk/wire/README.md, with idle limits and aborts.
 //
 // For brevity each beat files every open run, in one chunk, and commands come only with the reply.
 // That suits a few hundred sessions. It takes no snapshots, and credits no pauses of the process.

@@ -12,7 +12,7 @@ from support.schemas import published, strict
 from support.stack import COMMAND
 from support.waiting import wait_for
 
-DOCS = Path(__file__).parents[2] / "docs" / "alerts.md"
+DOCS = Path(__file__).parents[2] / "docs/reference/events.md"
 
 HANGS = """
     import subprocess
@@ -149,7 +149,7 @@ def test_a_subscribers_own_notices_are_valid_events():
 @pytest.mark.parametrize("name", ["event", "status", "snapshot"])
 def test_each_schema_is_sound_and_linked(name):
     Draft202012Validator.check_schema(published(name))
-    link = f"../watchdog/session_watchdog/schemas/{name}.schema.json"
+    link = f"../../watchdog/session_watchdog/schemas/{name}.schema.json"
     assert f"({link})" in DOCS.read_text() and (DOCS.parent / link).is_file()
 
 

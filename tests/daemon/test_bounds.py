@@ -211,8 +211,8 @@ def test_sessions_opened_and_closed_leave_everything_where_it_began(world):
     assert world.key_names() == [b"histogram:" + name, b"histograms", b"meta"]
 
 
-def test_the_limits_page_gives_the_value_of_every_bound_in_the_scripts():
-    page = (ROOT / "docs/limits.md").read_text()
+def test_the_protocol_page_gives_the_value_of_every_bound_in_the_scripts():
+    page = (ROOT / "agents_sdk/wire/README.md").read_text()
     scripts = [ROOT / "agents_sdk/wire/beat.lua", *ROOT.glob("watchdog/*/store/[ac]*.lua")]
     for script in scripts:
         for name, value in re.findall(r"(?m)^local (\w+_MAX) = (\d+)$", script.read_text()):

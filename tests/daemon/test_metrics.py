@@ -212,7 +212,7 @@ def test_health_fails_whenever_scanning_has_stopped(world):
 
 def test_the_rules_name_only_what_is_served_and_the_docs_all_of_it(leader):
     page, rules = leader.page(), RULES.read_text()
-    docs = (ROOT / "docs" / "monitoring.md").read_text()
+    docs = (ROOT / "docs/reference/metrics.md").read_text()
     selectors = re.findall(r"(session_watchdog_\w+)(?:\{(.*?)\})?", rules)
     assert len(selectors) > 10
     for name, label in selectors:

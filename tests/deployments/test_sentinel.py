@@ -40,7 +40,8 @@ def test_both_sides_leave_an_old_primary_that_still_takes_writes(tmp_path, closi
     servers.fail_over_by_hand()
     look_through(stack, servers.replica)
     stack.alerts.wait("history_lost")
-    # A process that leaves before its keeper has moved may be reported silent; see docs/faults.md.
+    # A process that leaves before its keeper has moved may be reported silent.
+    # See tests/faults/README.md.
     holder = stack.keys("holder", stack.alerts.wait("input_needed")["runId"].partition("-")[0])
     beaten = stack.client.hget(holder, "number")
     wait_for(lambda: stack.client.hget(holder, "number") != beaten, "a beat at the replica")

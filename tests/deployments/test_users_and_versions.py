@@ -1,4 +1,4 @@
-"""The rights are those of docs/redis.md, read from the page itself."""
+"""The rights are those of docs/guides/connect.md, read from the page itself."""
 
 import re
 import shutil
@@ -173,7 +173,7 @@ def test_an_agent_can_touch_neither_the_event_log_nor_another_namespace(tmp_path
 def test_the_documented_rule_lets_run_attach_the_stacks_of_a_frozen_process(
     tmp_path, closing, stack_on, namespace
 ):
-    (rule,) = re.findall(r"`'(%R~\S+)'`", (ROOT / "docs" / "redis.md").read_text())
+    (rule,) = re.findall(r"`'(%R~\S+)'`", (ROOT / "docs/guides/connect.md").read_text())
     server = closing(server_with_users(tmp_path, namespace))
     rule = rule.replace("default", namespace)
     is_old = server.ask("INFO", "server")["redis_version"].startswith("6.")

@@ -24,8 +24,8 @@ def installed(*parts):
 
 
 def documented_users(namespace):
-    """The ACL rules of docs/redis.md, for this namespace and with our password."""
-    page = (ROOT / "docs" / "redis.md").read_text()
+    """The ACL rules of docs/guides/connect.md, for this namespace and with our password."""
+    page = (ROOT / "docs/guides/connect.md").read_text()
     page = page.replace("{default}", f"{{{namespace}}}").replace(">CHANGE-ME", f">{PASSWORD}")
     found = re.findall(r"^redis-cli ACL SETUSER (\S+) (.*)", page.replace("\\\n", ""), re.MULTILINE)
     return {name: rules.replace("'", "").split() for name, rules in found}

@@ -1,11 +1,11 @@
-"""The examples in docs/frameworks.md, as they stand there."""
+"""The examples in docs/guides/frameworks.md, as they stand there."""
 
 import os
 import re
 
 from integrations import staging
 
-PAGE = staging.ROOT / "docs/frameworks.md"
+PAGE = staging.ROOT / "docs/guides/frameworks.md"
 MODEL, TOOL = "model gpt-6.1-sol", "tool search"
 STEPS = {
     "LangGraph": [MODEL, "node model", TOOL, "node tools", MODEL, "node model"],

@@ -141,7 +141,7 @@ def test_a_module_that_has_moved_is_reported_if_that_version_should_have_it(
 
 def test_the_oldest_versions_that_are_claimed_are_those_that_are_tested():
     pins = Path(__file__).with_name("oldest.txt").read_text().splitlines()
-    page = (Path(__file__).parents[2] / "docs/frameworks.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/instrument.md").read_text()
     for library in (
         each for integration in INTEGRATIONS.values() for each in integration.libraries
     ):

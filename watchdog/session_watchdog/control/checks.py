@@ -97,7 +97,7 @@ def _rights_problem(lacking: Lacking, roles: list[Role]) -> str:
     refused = [each.upper() for each in commands]
     if keys:
         refused.append(f"writes to {len(keys)} of the namespace's keys, such as {keys[0]!r}")
-        rules.append("the key patterns that docs/redis.md lists")
+        rules.append("the key patterns that docs/guides/connect.md lists")
     return (
         f"refuses {', '.join(refused)}, without which {_listed(roles)} cannot work."
         f" Allow this user {' '.join(rules)}, and rename no command away."
