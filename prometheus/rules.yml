@@ -1,4 +1,5 @@
 # Alerts on Session Watchdog's own health. Hung sessions are for `session-watchdog notify`.
+# After editing them, run `promtool test rules prometheus/rules.test.yml`.
 groups:
   - name: session-watchdog
     rules:

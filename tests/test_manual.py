@@ -1,5 +1,6 @@
 """The Markdown files link only to what exists, and the manual names all that is public."""
 
+import ast
 import importlib
 import re
 from pathlib import Path
@@ -73,3 +74,13 @@ def test_the_manual_names_everything_that_is_exported(module):
     text = "".join(each.read_text() for each in ROOT.glob("docs/**/*.md"))
     words = set(re.findall(r"\w+", " ".join(re.findall(r"`+([^`]+)`+", text))))
     assert [name for name in importlib.import_module(module).__all__ if name not in words] == []
+
+
+@pytest.mark.parametrize("page", sorted(ROOT.glob("docs/guides/*.md")), ids=lambda page: page.name)
+def test_the_python_in_a_guide_parses_and_what_it_imports_from_us_exists(page):
+    for block in (each for each in tokens(page) if each.info == "python"):
+        imports = (each for each in ast.parse(block.content).body if type(each) is ast.ImportFrom)
+        for line in imports:
+            if line.module.partition(".")[0] in ("agents_sdk", "session_watchdog"):
+                exported = importlib.import_module(line.module).__all__
+                assert {each.name for each in line.names} <= set(exported)
