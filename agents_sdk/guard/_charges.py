@@ -1,9 +1,9 @@
 """What a guarded call costs its session."""
 
-from agents_sdk._budget import Amounts, gauges
 from agents_sdk._errors import SessionAborted
-from agents_sdk._spending import refund, spend
-from agents_sdk._state import Run, current
+from agents_sdk._model.budget import Amounts, gauges
+from agents_sdk._model.run import Run, current
+from agents_sdk._session.spending import refund, spend
 
 
 class Charges:
@@ -18,7 +18,7 @@ class Charges:
             gauge.is_over
             for run in self._run.lineage()
             if run.options.budget and not run.options.observe
-            for gauge in gauges(run.options.budget, run.spent.plus(self._cost))
+            for gauge in gauges(run.options.budget, run.spending.spent.plus(self._cost))
         ):
             # If this returns, the call is shielded, or clean-up. Its attempts will pay.
             refund(self.pay(), self._cost)

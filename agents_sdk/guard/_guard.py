@@ -1,6 +1,5 @@
 """The guard as its user sees it."""
 
-import asyncio
 import contextlib
 import functools
 import inspect
@@ -11,14 +10,16 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, ParamSpec, TypeVar, cast
 
-from agents_sdk import _checks
-from agents_sdk._budget import Amounts
-from agents_sdk._session import current_session
+from agents_sdk._model.budget import Amounts
+from agents_sdk._runtime.tasks import running_loop
+from agents_sdk._session.session import current_session
+from agents_sdk._util import checks
+from agents_sdk._util.sync_or_async import run_blocking
 from agents_sdk.guard._breaker import Breaker
 from agents_sdk.guard._call import Call
+from agents_sdk.guard._callers import AsyncCaller, BlockingCaller, Sleep
 from agents_sdk.guard._classify import Classifier
 from agents_sdk.guard._failures import Outcome
-from agents_sdk.guard._means import Awaiting, Blocking, Sleep, run_blocking
 from agents_sdk.guard._policy import Policy
 from agents_sdk.guard._rate import Rate
 from agents_sdk.guard._retry import Retry
@@ -68,19 +69,19 @@ class Guard:
         instance("breaker", breaker, Breaker, "Breaker(failures=5)")
         instance("cost", cost, Mapping, "{'usd': 0.01}")
         checked_name("key_argument", key_argument)
-        _checks.function("clock", clock)
-        _checks.function("random", random)
+        checks.function("clock", clock)
+        checks.function("random", random)
         for what, function in ("classify", classify), ("sleep", sleep):
             if function is not None:
-                _checks.function(what, function)
+                checks.function(what, function)
         if inspect.iscoroutinefunction(classify):
             raise TypeError("classify is async, but is never awaited. Make it a plain function.")
         self._policy = policy = Policy(
             checked_name("guard's name", name),
-            math.inf if timeout is None else _checks.seconds("timeout", timeout),
-            math.inf if total is None else _checks.seconds("total", total),
+            math.inf if timeout is None else checks.seconds("timeout", timeout),
+            math.inf if total is None else checks.seconds("total", total),
             finite_seconds("reserve", reserve, may_be_zero=True),
-            None if idle is None else _checks.seconds("idle", idle),
+            None if idle is None else checks.seconds("idle", idle),
             retry or _ONCE,
             breaker,
             rate if rate is None or isinstance(rate, Rate) else Rate(rate, clock=clock),
@@ -110,7 +111,7 @@ class Guard:
         wraps_async = inspect.iscoroutinefunction(inspect.unwrap(function))
 
         def guarded(*args: Any, **kwargs: Any) -> Any:
-            if wraps_async and asyncio._get_running_loop() is not None:
+            if wraps_async and running_loop() is not None:
                 return self.acall(function, *args, **kwargs)
             return self.call(function, *args, **kwargs)
 
@@ -135,20 +136,20 @@ class Guard:
         """Returns a failure as a value. An abort or a cancel is still raised."""
         _check_function(function)
         session = current_session()
-        means = Blocking(self._sleep, session._run, self._interrupt)
-        return run_blocking(Call(self._policy, means, session, function, args, kwargs).run())
+        caller = BlockingCaller(self._sleep, session._run, self._interrupt)
+        return run_blocking(Call(self._policy, caller, session, function, args, kwargs).run())
 
     async def aoutcome(
         self, function: Callable[_P, Awaitable[_T]], /, *args: _P.args, **kwargs: _P.kwargs
     ) -> Outcome[_T]:
         _check_function(function)
         session = current_session()
-        means = Awaiting(self._sleep, session._run, self._interrupt)
-        return await Call(self._policy, means, session, function, args, kwargs).run()
+        caller = AsyncCaller(self._sleep, session._run, self._interrupt)
+        return await Call(self._policy, caller, session, function, args, kwargs).run()
 
 
 def _check_function(function: object) -> None:
-    _checks.function("A guard", function)
+    checks.function("A guard", function)
     # Another wrapper may well read its generator to the end, but `contextmanager` does not.
     if getattr(function, "__globals__", None) is vars(contextlib):
         function = getattr(function, "__wrapped__", function)

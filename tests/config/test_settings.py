@@ -1,5 +1,6 @@
 """Where settings come from, and what a wrong one is told."""
 
+import gc
 import math
 import subprocess
 import tomllib
@@ -14,7 +15,8 @@ from hypothesis import strategies as st
 from session_watchdog.cli import main
 from session_watchdog.cli.options import DURATION, with_settings
 from session_watchdog.config.file import BYTES_MAX, RULES_MAX
-from session_watchdog.config.settings import SettingsError, Sources
+from session_watchdog.config.settings import Sources
+from session_watchdog.config.values import SettingsError
 from session_watchdog.domain.policy import Policy, Rule
 from support.servers import program
 
@@ -175,6 +177,7 @@ MISTAKES = [
 
 @pytest.mark.parametrize(("content", "fault", "mend"), MISTAKES, ids=[m[1] for m in MISTAKES])
 def test_a_mistake_gets_one_line_with_file_key_value_and_mend(load, tmp_path, content, fault, mend):
+    gc.collect()  # Or other tests' finalizers could run, and fail, at the parser's recursion limit.
     with pytest.raises(SettingsError) as refusal:
         load(content, redis="redis://overridden:1")
     message = str(refusal.value)
