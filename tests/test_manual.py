@@ -15,6 +15,13 @@ FOLDERS += [ROOT / each for each in ("prometheus", "scripts", "systemd", "tests"
 PATHS = [*ROOT.iterdir(), *(each for folder in FOLDERS for each in folder.rglob("*"))]
 FILES = sorted(each for each in PATHS if each.is_file())
 PAGES = [each for each in FILES if each.suffix == ".md"]
+PUBLIC_MODULES = [
+    "agents_sdk",
+    "agents_sdk.guard",
+    "agents_sdk.lowlevel",
+    "agents_sdk.workflow",
+    "session_watchdog",
+]
 
 
 def tokens(page):
@@ -67,9 +74,7 @@ def test_the_readme_links_to_every_page_of_the_manual():
     assert [each for each in ROOT.glob("docs/**/*.md") if each.resolve() not in linked] == []
 
 
-@pytest.mark.parametrize(
-    "module", ["agents_sdk", "agents_sdk.guard", "agents_sdk.workflow", "session_watchdog"]
-)
+@pytest.mark.parametrize("module", PUBLIC_MODULES)
 def test_the_manual_names_everything_that_is_exported(module):
     text = "".join(each.read_text() for each in ROOT.glob("docs/**/*.md"))
     words = set(re.findall(r"\w+", " ".join(re.findall(r"`+([^`]+)`+", text))))
