@@ -4,7 +4,7 @@ VENV ?= .venv
 WORKERS ?= 4
 CONSTRAINTS ?= constraints.txt
 
-FAST := tests/test_structure.py tests/runtime/test_canaries.py tests/sdk/test_session.py \
+FAST := tests/test_structure.py tests/test_manual.py tests/runtime/test_canaries.py tests/sdk/test_session.py \
 	tests/sdk/test_verdicts.py tests/sdk/test_snapshot.py tests/abort/test_abort.py \
 	tests/abort/test_blocked_threads.py tests/domain tests/daemon/test_incidents.py
 
