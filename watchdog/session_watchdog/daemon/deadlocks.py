@@ -106,17 +106,12 @@ class DeadlockFinder:
         await self._read_entries(term)
         entries = self._entries
         awaited = {edge.session for entry in entries.values() for edge in entry.node.edges}
-        targets = await store.targets(
-            term.namespace, [each for each in awaited if each is not None]
-        )
+        targets = await store.targets(term.namespace, [id for id in awaited if id is not None])
         nodes = [entry.node for entry in entries.values() if entry.condition is not None]
+        found = find_deadlocks(nodes, {id: target.live_runs for id, target in targets.items()})
         deadlocks = {
-            derived_id(
-                *(f"{each.run_id} {entries[each.run_id].digest}" for each in deadlock.members)
-            ): deadlock
-            for deadlock in find_deadlocks(
-                nodes, {id: target.live_runs for id, target in targets.items()}
-            )
+            derived_id(*(f"{n.run_id} {entries[n.run_id].digest}" for n in each.members)): each
+            for each in found
         }
         orphans = {
             derived_id(run_id, "orphaned_wait", edge.session, edge.since_ms): (entry, edge)
@@ -131,9 +126,8 @@ class DeadlockFinder:
 
         now_ms = self._scanner.leadership.watch_clock_ms
         self._candidates = {id: self._candidates.get(id) or _Candidate(now_ms) for id in involved}
-        pending = [id for id, each in self._candidates.items() if not each.is_reported][
-            : BATCH_MAX * 8
-        ]
+        unreported = [id for id, each in self._candidates.items() if not each.is_reported]
+        pending = unreported[: BATCH_MAX * 8]
         runs = await store.runs(term.namespace, {each for id in pending for each in involved[id]})
         for id in pending:
             candidate = self._candidates[id]

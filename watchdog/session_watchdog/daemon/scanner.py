@@ -12,8 +12,8 @@ from agents_sdk.wire import Json
 from agents_sdk.wire.connecting import CAUSES_AN_OUTAGE_MAX, cause_of
 from session_watchdog.daemon.burst import Burst
 from session_watchdog.daemon.counters import Counters
-from session_watchdog.daemon.findings import TickChanges
 from session_watchdog.daemon.leadership import Leadership
+from session_watchdog.daemon.tick_changes import TickChanges
 from session_watchdog.domain import events
 from session_watchdog.domain.changes import Guarded
 from session_watchdog.domain.policy import AbortAllowance, Policy
@@ -137,19 +137,19 @@ class Scanner:
             self.events_appended.set()
         if due.exports:
             self.exports_queued.set()
-        findings = TickChanges(due, self.policy(), self.leadership.watch_clock_ms, self.skip_record)
-        await self.apply(term, list(findings.verdicts()))
+        changes = TickChanges(due, self.policy(), self.leadership.watch_clock_ms, self.skip_record)
+        await self.apply(term, list(changes.verdicts()))
         if due.held_back:
             await self._release_aborts(term)
-        self._burst.update(findings.overdue_count, due, self._clock())
+        self._burst.update(changes.overdue_count, due, self._clock())
         if not wanted.with_reports:
-            return findings.overdue_count > 0 or not self._burst.is_on
-        await self.apply(term, list(findings.follow_ups()))
+            return changes.overdue_count > 0 or not self._burst.is_on
+        await self.apply(term, list(changes.follow_ups()))
         # Read a holder's last reports before ending its open incidents on its behalf.
-        if findings.gone and len(due.reports) < wanted.most:
-            self.counters.count_forgotten(await term.forget(findings.gone))
+        if changes.gone and len(due.reports) < wanted.most:
+            self.counters.count_forgotten(await term.forget(changes.gone))
             self.events_appended.set()
-        return bool(due.silent) or max(len(due.reports), findings.overdue_count) >= wanted.most
+        return bool(due.silent) or max(len(due.reports), changes.overdue_count) >= wanted.most
 
     async def apply(self, term: Term, changes: Sequence[Guarded]) -> None:
         for start in range(0, len(changes), _CHANGES_A_SCRIPT_MAX):

@@ -87,7 +87,7 @@ class _RoutedClient(redis.asyncio.Redis):
         route, redirects = self._route, 0
         while True:
             if route.is_doubted:
-                await self._ask_the_way()
+                await self._discover_servers()
             elif not route.is_cluster:
                 self._poll_if_due()
             node = route.node_for(command)
@@ -103,9 +103,9 @@ class _RoutedClient(redis.asyncio.Redis):
         now = asyncio.get_running_loop().time()
         is_idle = self._poll is None or self._poll.done()
         if is_idle and now >= self._polled_at + _SENTINEL_POLL_SECONDS:
-            self._polled_at, self._poll = now, asyncio.create_task(self._ask_the_way())
+            self._polled_at, self._poll = now, asyncio.create_task(self._discover_servers())
 
-    async def _ask_the_way(self) -> None:
+    async def _discover_servers(self) -> None:
         route = self._route
         guides = route.guides
         for guide in guides:

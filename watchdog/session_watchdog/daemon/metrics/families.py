@@ -34,7 +34,7 @@ _GAUGES: dict[str, tuple[str, Callable[[Gauges], float | None]]] = {
         lambda of: of.relay.is_connected if of.leads else None,
     ),
 }
-# In the order of `Sizes`.
+# In the order of sizes.lua's reply.
 _SIZES = {
     "sessions": "Open sessions. Two runs of one session id count as two.",
     "holders": "Agent processes, silent ones included until they are given up.",

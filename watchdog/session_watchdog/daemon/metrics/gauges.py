@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import NamedTuple
 
 from agents_sdk.wire.scripts import Script
 from session_watchdog.daemon.relay.relay import Relay
@@ -17,25 +16,13 @@ _READ_SECONDS = 0.5
 _SIZES = Script(__package__, "sizes.lua")
 
 
-class Sizes(NamedTuple):
-    """As sizes.lua describes them."""
-
-    sessions: int
-    holders: int
-    open_incidents: int
-    unsent_events: int
-    unexported_snapshots: int
-    held_back_aborts: int
-    pending_requests: int
-
-
 class Gauges:
     def __init__(self, scanner: Scanner, relay: Relay, clock: Callable[[], float]) -> None:
         self.namespace = scanner.namespace.name
         self.scanner = scanner
         self.relay = relay
         self._clock = clock
-        self._sizes: Sizes | None = None
+        self._sizes: list[int] | None = None
 
     @property
     def state(self) -> str:
@@ -60,8 +47,8 @@ class Gauges:
         return max(self._clock() - self.scanner.scanned_at, 0.0)
 
     @property
-    def sizes(self) -> Sizes | None:
-        """None on a standby, so that a sum over daemons counts each thing once."""
+    def sizes(self) -> list[int] | None:
+        """What sizes.lua returns. None on a standby, so a sum over daemons counts each once."""
         return self._sizes if self.leads else None
 
     async def keep_reading(self) -> None:
@@ -76,4 +63,4 @@ class Gauges:
             reply = await term.namespace.run(_SIZES, term.token) if term else None
         except REDIS_ERRORS:
             reply = None  # The scanner says why.
-        self._sizes = Sizes(*reply) if reply else None
+        self._sizes = reply or None
