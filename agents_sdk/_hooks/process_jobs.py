@@ -7,15 +7,16 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from agents_sdk._abort import alarm, main_thread
+from agents_sdk._abort import main_thread, timeouts
 from agents_sdk._abort.process_jobs import error_in, note_of
-from agents_sdk._errands import rest
 from agents_sdk._errors import Abort
 from agents_sdk._hooks.threads import aborted_error, queue, run_job
 from agents_sdk._model.owner import NOBODY, new_work
 from agents_sdk._model.work import Batch, Job, carried
+from agents_sdk._runtime import pools
 from agents_sdk._runtime.call_site import invoke
 from agents_sdk._runtime.patches import Function
+from agents_sdk._util.callback_threads import rest
 
 _GIVE_WAY_SECONDS = 0.05
 
@@ -35,8 +36,8 @@ def _in_worker(turn_on: TurnOn, token: str, function: Function, /, *args: Any, *
     turn_on()
     main_thread.listeners.append(give_way)
     try:
-        return alarm.call_until(note.exists, functools.partial(invoke, function, args, kw))
-    except alarm.Interrupted:
+        return timeouts.call_until(note.exists, functools.partial(invoke, function, args, kw))
+    except timeouts.Interrupted:
         raise error_in(note) from None
     finally:
         main_thread.listeners.remove(give_way)
@@ -73,11 +74,11 @@ def pool_request(turn_on: TurnOn, original: Function) -> Function:
         else:
             batch.token = os.urandom(16).hex()
             call = functools.partial(_in_worker, turn_on, batch.token, func)
-        before, batch.executor = set(self._cache), self
+        before, batch.executor = set(pools.open_requests(self)), self
         result = original(self, call, *args, **kwargs)
         # `imap` may hide its request in a generator.
-        request = getattr(result, "_job", None)
-        batch.requests = set(self._cache) - before if request is None else {request}
+        request = pools.request_of(result)
+        batch.requests = set(pools.open_requests(self)) - before if request is None else {request}
         batch.record()
         return result
 

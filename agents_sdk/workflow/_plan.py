@@ -10,12 +10,14 @@ from contextvars import copy_context
 from dataclasses import replace
 from typing import Any, Unpack
 
-from agents_sdk import _checks, wire
-from agents_sdk._session import Session, StageOptions, current_session
-from agents_sdk.workflow._checkpoints import ledger_of, ledgers
+from agents_sdk import wire
+from agents_sdk._session.session import Session, StageOptions, current_session
+from agents_sdk._util import checks
+from agents_sdk._util.sync_or_async import run_blocking
+from agents_sdk.workflow._callers import AsyncCaller, BlockingCaller, Caller, refuse_async
+from agents_sdk.workflow._checkpoints.checkpoints import rows_by_run, rows_of
+from agents_sdk.workflow._checkpoints.stage import Call, Spec
 from agents_sdk.workflow._errors import PlanFailed, Superseded
-from agents_sdk.workflow._means import Awaiting, Blocking, Means, refuse_async, run_blocking
-from agents_sdk.workflow._stage import Call, Spec
 
 STAGES_MAX = 10_000
 LIMIT_MAX = 1_000
@@ -27,7 +29,7 @@ class Plan:
     """`limit` is how many stages may run at once. A plan can be run any number of times."""
 
     def __init__(self, *, limit: int = 4) -> None:
-        if _checks.count("limit", limit, 1) > LIMIT_MAX:
+        if checks.count("limit", limit, 1) > LIMIT_MAX:
             raise ValueError(f"limit={limit!r} is too many stages at once. Give 1 to {LIMIT_MAX}.")
         self._limit = int(limit)
         self._specs: dict[str, Spec] = {}
@@ -48,7 +50,7 @@ class Plan:
         if len(self._specs) >= STAGES_MAX:
             raise ValueError(f"A plan takes at most {STAGES_MAX} stages. Split it.")
         earlier = [after] if isinstance(after, str) else after
-        self._after[key] = tuple(_checks.text("key in after", each) for each in earlier)
+        self._after[key] = tuple(checks.text("key in after", each) for each in earlier)
         self._specs[key] = spec
 
     def run(self, session: Session | None = None) -> dict[str, Any]:
@@ -60,7 +62,7 @@ class Plan:
 
         def stage(key: str) -> str:
             with progress.child(key) as child:
-                return run_blocking(progress.call(key, Blocking(child)).result())
+                return run_blocking(progress.call(key, BlockingCaller(child)).result())
 
         try:
             while jobs := progress.start(lambda key: pool.submit(copy_context().run, stage, key)):
@@ -76,7 +78,7 @@ class Plan:
 
         async def stage(key: str) -> str:
             async with progress.child(key) as child:
-                return await progress.call(key, Awaiting(child)).result()
+                return await progress.call(key, AsyncCaller(child)).result()
 
         jobs: list[Any] = []
         try:
@@ -98,7 +100,7 @@ class _Progress:
         self._limit, self._specs, self._after = plan._limit, dict(plan._specs), dict(plan._after)
         self._order = _ordered(self._after)
         self._session, self._run, self._request = session, session._run, session._opened()
-        self._ledger = ledger_of(session)
+        self._rows = rows_of(session)
         self._ready: deque[str] = deque()
         self._running: dict[_Job, str] = {}
         self._results: dict[str, str] = {}
@@ -151,12 +153,12 @@ class _Progress:
             replace(self._request, id=id, timeout=None, budget=None, parent=self._session)
         )
 
-    def call(self, key: str, means: Means) -> Call:
-        child = means.session._run
+    def call(self, key: str, caller: Caller) -> Call:
+        child = caller.session._run
         # This module opened the child, but the user's code is where the parent's is.
-        child.package = self._run.package
-        ledgers[child] = self._ledger.inside(key)
-        return Call(self._specs[key], self._ledger, means, self._loaded(self._after[key]))
+        child.block.count_as_users(self._run.block.package)
+        rows_by_run[child] = self._rows.inside(key)
+        return Call(self._specs[key], self._rows, caller, self._loaded(self._after[key]))
 
     def _loaded(self, keys: Iterable[str]) -> dict[str, Any]:
         return {key: json.loads(self._results[key]) for key in keys}

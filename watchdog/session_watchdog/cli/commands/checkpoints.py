@@ -30,7 +30,7 @@ def _with_store(command: Callable[..., None]) -> Callable[..., None]:
         "url",
         metavar="URL",
         help="The agents' store."
-        "  [env: SESSION_WATCHDOG_CHECKPOINTS_URL; default: SQLite, in the state folder]",
+        f"  [env: {wire.CHECKPOINTS_URL_VARIABLE}; default: SQLite, in the state folder]",
     )
     @any_of("service", "NAME", "Only this service.")
     @with_settings
@@ -60,7 +60,7 @@ def _with_store(command: Callable[..., None]) -> Callable[..., None]:
     "--limit",
     type=click.IntRange(min=1),
     metavar="N",
-    default=1000,
+    default=Checkpoints.LISTED_DEFAULT,
     show_default=True,
     help="Only the latest N.",
 )
