@@ -103,6 +103,6 @@ def test_a_loss_that_both_redis_and_the_broker_show_is_announced_once(world):
     former = leader.term.epoch
     world.restart_redis()
     world.watched(1)
-    leader.scanner.leadership.hear_of(former)
+    leader.scanner.leadership.note_published_epoch(former)
     world.watched(1)
     assert world.story() == ["history_lost"]

@@ -36,7 +36,7 @@ class Watched:
         self.monitor = Monitor([scanner], [unused], scanner._clock)
 
     def come_round(self):
-        finish(self.daemon.scanner._guarded_step())
+        finish(self.daemon.scanner._step_or_log_outage())
         self.daemon.scanner.scanned_at = self.daemon.scanner._clock()
 
     def page(self):

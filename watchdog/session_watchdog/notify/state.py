@@ -105,7 +105,8 @@ class State:
 
 
 def _outbox(found: Json) -> Outbox:
-    return Outbox(required(found, "scheme", str), _checked(found, Digest, "targets"))
+    unsent = _checked(found, Digest, "targets")
+    return Outbox(required(found, "scheme", str), unsent)
 
 
 def _checked(value: Any, hint: Any, name: str) -> Any:
