@@ -8,7 +8,7 @@ import pytest
 from session_watchdog.daemon.relay import relay_connection
 from session_watchdog.mqtt.address import BrokerAddress
 from session_watchdog.mqtt.probe import check_broker
-from session_watchdog.store.log import SET_ASIDE_BYTES_MAX, SET_ASIDE_MAX
+from session_watchdog.store.event_log import SET_ASIDE_BYTES_MAX, SET_ASIDE_MAX
 from support.strict_broker import (
     HANG_UP,
     QUOTA_EXCEEDED,

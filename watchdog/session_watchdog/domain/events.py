@@ -45,6 +45,7 @@ def timestamp(moment: datetime | None = None) -> str:
 
 
 def head(type: str, summary: str, **extra: object) -> Json:
+    """The fields that are one event's own."""
     return {
         "type": type,
         "time": timestamp(),
@@ -57,6 +58,7 @@ def head(type: str, summary: str, **extra: object) -> Json:
 def base(
     incident_id: str | None = None, run: Run | None = None, cause: Cause | None = None
 ) -> Json:
+    """The fields that all of an incident's events share."""
     return {
         "incidentId": incident_id,
         "sessionId": run and run.session_id,

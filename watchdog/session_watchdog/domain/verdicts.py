@@ -19,6 +19,7 @@ def change_for(verdict: Verdict, policy: Policy, late_ms: int | None = None) -> 
     }
     is_held_back = aborts and policy.aborts_per_second is not None
     first = {**body, "action": "abort" if aborts and not is_held_back else "observe"}
+    # Every verdict has this type. A real deadlock is one whose reason is `wait_cycle`.
     head = events.head("deadlock_detected", cause.summary)
     if verdict.cycle is not None:
         head["cycle"] = verdict.cycle

@@ -16,10 +16,11 @@ class Position:
     def __init__(self, since: int | None) -> None:
         self.since = since
         self.epoch: str | None = None
-        """The epoch of the latest event."""
+        """The latest event's epoch: a random id, which changes when Redis loses data."""
         self.reached: OrderedDict[str, int] = OrderedDict()
         """For each epoch, the `seq` up to which all is delivered or declared lost."""
         self.ready: deque[Json] = deque()
+        """Events that wait for `Subscription.__anext__`."""
         self._epochs_by_id: OrderedDict[str, str] = OrderedDict()
 
     def resume(self, reached: Mapping[str, int]) -> None:

@@ -16,7 +16,7 @@ from session_watchdog.store.client import (
     explain,
     make_client,
 )
-from session_watchdog.store.log import LogPosition, events_after, log_position
+from session_watchdog.store.event_log import LogPosition, events_after, log_position
 from session_watchdog.subscriber.position import Position
 
 POLL_SECONDS = 0.5

@@ -15,8 +15,7 @@ from session_watchdog.domain.events import decode_event
 from session_watchdog.domain.records import BadRecord
 from session_watchdog.store.batch import Batch
 from session_watchdog.store.client import REDIS_ERRORS
-from session_watchdog.store.leader import NotLeader, Term
-from session_watchdog.store.log import (
+from session_watchdog.store.event_log import (
     SET_ASIDE_MAX,
     Entry,
     events_after,
@@ -24,6 +23,7 @@ from session_watchdog.store.log import (
     refused_events,
     set_aside,
 )
+from session_watchdog.store.leader import NotLeader, Term
 
 BATCH_MAX = 500
 STRIKES_MAX = 5
@@ -96,7 +96,7 @@ class Backlog:
         self._has_moved = asyncio.Event()
         self._aside: deque[Entry] = deque(maxlen=SET_ASIDE_MAX)
 
-    def settle(self) -> None:
+    def drop_finished(self) -> None:
         """Drops the finished messages at the front, and advances `acknowledged`."""
         messages = self.messages
         while messages and messages[0].is_done:
@@ -142,12 +142,12 @@ class Backlog:
         while True:
             await self._has_moved.wait()
             self._has_moved.clear()
-            if not await self.mark():
+            if not await self.save_position():
                 self._has_moved.set()
                 await asyncio.sleep(_RETRY_SECONDS)
             await asyncio.sleep(_MARK_GAP_SECONDS)
 
-    async def mark(self) -> bool:
+    async def save_position(self) -> bool:
         """Stores how far the broker has acknowledged. Returns False if that failed."""
         namespace, seq = self.term.namespace, self.acknowledged or 0
         refused = self.refused
@@ -186,7 +186,7 @@ class Backlog:
             return False
         self.messages.extend(messages)
         self.on_messages(messages)
-        self.settle()
+        self.drop_finished()
         return True
 
     async def _retry_refused(self, has_newer: bool) -> None:

@@ -47,7 +47,7 @@ class Relay:
             if self._backlog is not None:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_STOP_SECONDS):
-                        await self._backlog.mark()
+                        await self._backlog.save_position()
 
     async def _serve(self, group: asyncio.TaskGroup) -> None:
         backoff = Backoff()

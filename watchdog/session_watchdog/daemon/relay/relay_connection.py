@@ -144,6 +144,6 @@ class RelayConnection:
         self._announce(status.STOPPED)
         await self._wait_briefly_while(lambda: self._announcer.in_flight is not None)
         if backlog:
-            backlog.settle()
+            backlog.drop_finished()
         if self._announcer.in_flight is not None:
             connection.drop("it has stopped answering")  # The will says the same.

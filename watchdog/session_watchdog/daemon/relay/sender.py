@@ -128,7 +128,7 @@ class Sender:
     def _pump(self) -> None:
         self._is_pump_due = False
         connection, waiting = self._connection, self._waiting
-        self._backlog.settle()
+        self._backlog.drop_finished()
         # Send a suspect message alone. If it breaks the connection, all behind it would go out
         # twice.
         first = self._backlog.messages[0] if self._backlog.messages else None
@@ -139,7 +139,7 @@ class Sender:
                 break
             self._send(waiting.popleft())
         connection.flush()
-        self._backlog.settle()
+        self._backlog.drop_finished()
 
     def _send(self, message: Message) -> None:
         if message.is_done:

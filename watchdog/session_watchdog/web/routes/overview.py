@@ -6,7 +6,7 @@ from aiohttp import web
 
 from agents_sdk.wire import Json
 from session_watchdog.store.client import REDIS_ERRORS, explain
-from session_watchdog.store.log import log_position
+from session_watchdog.store.event_log import log_position
 from session_watchdog.store.presence import is_watched
 from session_watchdog.web.state import STATE, NamespaceState, namespace_of
 
