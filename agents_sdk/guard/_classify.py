@@ -117,8 +117,10 @@ def _by_reply(alike: list[BaseException], status: int | None) -> Failure | None:
 
 
 def _by_status(alike: list[BaseException], status: int) -> Failure:
-    if status == 429 and any(map(tells_of_spending_cap, alike)) and retry_after(alike[0]) is None:
-        return Failure.PERMANENT
+    if status == 429:
+        asks_for_pause = retry_after(alike[0]) is not None
+        if any(tells_of_spending_cap(each, asks_for_pause) for each in alike):
+            return Failure.PERMANENT
     if status in (408, 429) or status >= 500 or (status == 409 and any(map(_is_models, alike))):
         return Failure.TRANSIENT
     return Failure.INVALID if status in _INVALID_STATUSES else Failure.PERMANENT

@@ -16,7 +16,13 @@ _OUT_OF_MONEY = re.compile(
     r"spend(ing)?_(limit|cap)|usage_limit|budget_exceeded|credit_balance|exceeded_current_quota"
     r"|insufficient_(quota|balance|credit|funds)|billing_(error|hard_limit|not_active)"
 )
-_OUT_OF_MONEY_WORDS = re.compile(r"spend(ing)? (cap|limit)|credits are depleted", re.IGNORECASE)
+_OUT_OF_MONEY_WORDS = re.compile(r"spend(ing)? (cap|limit)", re.IGNORECASE)
+# These last for days, whatever pause the reply asks for.
+_LASTING_CAP_WORDS = re.compile(
+    r"monthly spend(ing)? (cap|limit)|reached your specified (\w+ )?API usage limit"
+    r"|credits are depleted",
+    re.IGNORECASE,
+)
 # What botocore retries, and Bedrock's faults in a stream. AWS sends many of them with a 400.
 _AWS_TRANSIENT = {
     "bandwidthlimitexceeded", "ec2throttledexception", "internalserverexception",
@@ -73,12 +79,14 @@ def in_stream(codes: list[str]) -> Failure | int | None:
     return None
 
 
-def tells_of_spending_cap(error: BaseException) -> bool:
-    """Google and xAI have no code for it."""
-    messages = dig(_error_object(error), "message"), dig(error, "message")
-    return any(
-        isinstance(each, str) and _OUT_OF_MONEY_WORDS.search(each[:_TEXT_MAX]) for each in messages
-    )
+def tells_of_spending_cap(error: BaseException, asks_for_pause: bool) -> bool:
+    """Google and xAI have no code for it, nor has Anthropic for a limit that the user has set."""
+    told = _error_object(error)
+    messages = dig(told, "message"), dig(told, "error"), dig(error, "message")
+    text = "\n".join(each[:_TEXT_MAX] for each in messages if isinstance(each, str))
+    if _LASTING_CAP_WORDS.search(text):
+        return True
+    return not asks_for_pause and _OUT_OF_MONEY_WORDS.search(text) is not None
 
 
 def _error_object(error: BaseException) -> object:

@@ -28,6 +28,7 @@ def aws(code, status=400):
 YES, NO = {"x-should-retry": "true"}, {"x-should-retry": "false"}
 CAP = {"type": "rate_limit_error", "details": {"error_code": "enforced_spend_limit_reached"}}
 CAP_IN_WORDS = "Your project has exceeded its monthly spending cap."
+OWN_CAP = "You have reached your specified {} usage limits. You will regain access on 2027-01-01."
 CLIENTS = "chat", "messages", "langchain", "pydantic_ai"
 FAULTS = "throttlingException", "internalServerException", "serviceUnavailableException"
 
@@ -58,6 +59,11 @@ CASES = {
         refusal("messages", 429, type="rate_limit_error"),
     ],
     "permanent": [
+        *(refusal(via, 429, {"retry-after": "1"}, message=CAP_IN_WORDS) for via in CLIENTS),
+        *(
+            refusal("messages", 429, headers, type="rate_limit_error", message=OWN_CAP.format(of))
+            for headers, of in (({}, "API"), ({"retry-after": "1"}, "workspace API"))
+        ),
         *(refusal(via, 429, **CAP) for via in ("messages", "requests")),
         in_stream("messages", **CAP),
         *(
