@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Mapping, Set
 
 from agents_sdk._snapshot.masking import MASK, is_secret_key, shown, shown_name
-from agents_sdk._snapshot.secrets.names import is_plain
+from agents_sdk._snapshot.secrets.names import is_plain, is_plain_key
 
 NOTES_MAX = 128
 _TEXT_MAX = 4_096
@@ -47,7 +47,7 @@ class _Copier:
     def entry(self, key: str, value: object, depth: int) -> object:
         if is_secret_key(key) and value is not None and not isinstance(value, bool):
             return MASK
-        if key.lower() == "key" and type(value) is str and not is_plain(value):
+        if key.lower() == "key" and type(value) is str and not is_plain_key(value):
             return MASK
         try:
             return self._copy(value, depth)
@@ -101,7 +101,10 @@ class _Copier:
                 break
             name = self._text(_as_key(key))
             is_hidden = hides_value and name.lower() in _VALUE_KEYS
-            copy[name] = MASK if is_hidden else self.entry(name, item, depth)
+            if hides_value and _is_label(name, item, value):
+                copy[name] = self._copy(item, depth)
+            else:
+                copy[name] = MASK if is_hidden else self.entry(name, item, depth)
         return copy
 
     def _sequence(self, items: list[object], size: int, depth: int) -> list[object]:
@@ -114,6 +117,14 @@ class _Copier:
             key = _as_key(before) if isinstance(before, str | bytes) and len(before) < 64 else ""
             copy.append(self.entry(key if size == 2 or key.startswith("-") else "", item, depth))
         return copy if len(copy) == size else [*copy, f"[cut: {size - len(copy)} more]"]
+
+
+def _is_label(key: str, item: object, record: Mapping[object, object]) -> bool:
+    """Whether it only names the secret that is in another field of the record."""
+    if key.lower() != "key" or type(item) is not str:
+        return False
+    fields = map(_as_key, itertools.islice(record, _ITEMS_MAX))
+    return is_plain(item) and is_secret_key(item) and any(f.lower() in _VALUE_KEYS for f in fields)
 
 
 def _as_key(key: object) -> str:

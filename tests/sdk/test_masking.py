@@ -171,6 +171,11 @@ def test_escaping_a_text_hides_no_secret_from_the_masking(wrap):
         ("ENV API_KEY §", "swordfish"),
         ("Incorrect API key provided: §.", "swordfish"),
         ('{"key": "§"}', "CorrectHorseBattery"),
+        ('{"key": "§"}', "swordfish"),
+        ('{"key": "§"}', "my-secret-value"),
+        ("{'Key': '§', 'value': 1}", "Swordfish"),
+        ('Client(key="§")', "open_sesame"),
+        ("key: '§'", "two words"),
         ('{"passwords": ["§"]}', 'one", "two'),
         ("Authorization: §", "SSWS abcdef"),
     ],
@@ -261,6 +266,7 @@ def test_the_settings_of_the_environment_are_no_secrets(environ):
         "max(rows, key=operator.itemgetter(1))",
         "PRIMARY KEY (id), CONSTRAINT PK_CUSTOMER_ORDERS_TABLE",
         '{"key": "PROJ-123"} {"Key": "photos/2024/IMG_4a.jpg"} key=user:42:profile',
+        '{"key": "id"} {"key": "report.pdf"} {"key": "user:42"} {"key": "2024-05-01"}',
         '{"name": "HOME", "value": "/root"}',
         "- name: DB_PASSWORD\n  valueFrom: {}\n- name: HOME\n  value: /root",
         "def get(key: FieldT, sort_keys=True, token=None):",
@@ -303,6 +309,17 @@ def test_a_plain_name_is_not(key):
 def test_a_note_is_masked_by_the_name_beside_the_secret(value):
     add_notes(notes := {}, {"context": value})
     assert SECRET not in json.dumps(notes)
+
+
+@pytest.mark.parametrize(("value", "kept"), [("swordfish", "[masked]"), ("PROJ-123", "PROJ-123")])
+def test_a_note_under_a_bare_key_is_masked_unless_it_is_plainly_no_secret(value, kept):
+    add_notes(notes := {}, {"key": value})
+    assert notes == {"key": kept}
+
+
+def test_a_note_keeps_the_name_of_the_secret_that_it_hides():
+    add_notes(notes := {}, {"tag": {"Key": "DB_PASSWORD", "Value": SECRET}})
+    assert notes == {"tag": {"Key": "DB_PASSWORD", "Value": "[masked]"}}
 
 
 def test_a_cut_note_of_bytes_tells_its_whole_size():

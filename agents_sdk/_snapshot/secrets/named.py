@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Callable, Iterator
 
-from agents_sdk._snapshot.secrets.names import NAME_IN_TEXT, is_plain
+from agents_sdk._snapshot.secrets.names import NAME_IN_TEXT, is_plain, is_plain_key
 from agents_sdk._snapshot.secrets.text import Span, Text
 
 _NAME_CHARACTERS_MAX = 96
@@ -96,7 +96,7 @@ _KINDS_OF_KEY = (
     "subscription ",
 )  # fmt: skip
 # As often as a secret, these name a field, a file or a function.
-_DOUBTFUL = ("key", "keys", "parameterkey")
+_DOUBTFUL = ("keys", "parameterkey")
 _BEFORE_VALUES = "\\\"'] \t:=?\uff1a"
 _DECLARES = ("ENV ", "ARG ", "setenv ", "SetEnv ", "setx ", "set ", "set -x ", "set -gx ")
 
@@ -130,7 +130,9 @@ def _rules_for(name: str, following: str) -> tuple[_Rule, ...]:
     lower = name.lower()
     if lower == "bearer":
         rules = [(True, " \t\n", _after(_BEARER))]
-    elif lower in _DOUBTFUL and name != "KEY":
+    elif lower == "key" and name != "KEY":
+        rules = [(True, _BEFORE_VALUES, _bare_key)]
+    elif lower in _DOUBTFUL:
         rules = [(True, _BEFORE_VALUES, _unless_plain(_after(_ASSIGNED)))]
     # The word `string` is only ever found after `connection`.
     elif NAME_IN_TEXT.search(name) or lower == "string":
@@ -171,6 +173,18 @@ def _unless_plain(rule: _Rule) -> _Rule:
         return None if span is None or is_plain(text.whole[span[0] : span[1]]) else span
 
     return doubting
+
+
+def _bare_key(text: Text, _: int, end: int) -> Span | None:
+    if (span := _secret_of(_ASSIGNED.match(text.whole, end))) is None:
+        return None
+    value = text.whole[span[0] : span[1]]
+    if not is_plain(value):
+        return None if is_plain_key(value) else span
+    if not text.whole.endswith(('"', "'"), 0, span[0]) or is_plain_key(value):
+        return None
+    is_label = NAME_IN_TEXT.search(value) and _record(text, *span)
+    return None if is_label else span
 
 
 def _before(text: Text, start: int) -> str:

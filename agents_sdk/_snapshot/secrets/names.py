@@ -35,6 +35,8 @@ _PLAIN = re.compile(
     r"|[^\x00-\x7f]++"
     r")\W*+"
 )
+_TICKET = re.compile(r"[A-Z][A-Z\d]{1,9}-\d{1,7}")
+_PATH_OR_DATE = re.compile(r"[/\\:]|\.[a-z]{2,4}\Z|\A\d{4}-\d\d-\d\d")
 
 
 def is_secret_key(key: str) -> bool:
@@ -48,3 +50,10 @@ def is_plain(value: str) -> bool:
     if len(value) > _PLAIN_CHARACTERS_MAX:
         return False
     return len(value) < 6 or _PLAIN.fullmatch(value) is not None
+
+
+def is_plain_key(value: str) -> bool:
+    """For a string under a bare `key`. It cannot be code, so mere words may be a password."""
+    if len(value) < 6 or _TICKET.fullmatch(value):
+        return True
+    return is_plain(value) and _PATH_OR_DATE.search(value) is not None
