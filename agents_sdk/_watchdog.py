@@ -19,6 +19,7 @@ from agents_sdk._keeper.runner import Runner
 from agents_sdk._keeper.settings import Settings
 from agents_sdk._model.budget import Budget, Price
 from agents_sdk._model.run import Holder
+from agents_sdk._runtime.frames import calling_file
 from agents_sdk._session.session import Request, Session
 from agents_sdk._util import checks
 from agents_sdk.integrations._calls.blind_spots import blind_spots
@@ -125,6 +126,7 @@ class Watchdog:
                 budget,
                 self._stages,
                 id is None,
+                calling_file(),
             )
         )
 

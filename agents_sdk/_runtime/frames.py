@@ -46,6 +46,14 @@ def origin(file: str) -> Literal["sdk", "stdlib", "library", "user"]:
     return "stdlib" if file.startswith((*_STDLIB_FOLDERS, "<frozen ")) else "user"
 
 
+def calling_file() -> str:
+    """The file of the nearest caller that is neither the SDK nor the standard library."""
+    frame: FrameType | None = frame_at(1)
+    while frame is not None and origin(frame.f_code.co_filename) in ("sdk", "stdlib"):
+        frame = frame.f_back
+    return "<unknown>" if frame is None else frame.f_code.co_filename
+
+
 def module_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__", ""))
 

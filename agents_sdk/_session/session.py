@@ -78,6 +78,8 @@ class Request:
     budget: Budget | None = None
     stages: StageRunner | None = None
     is_id_generated: bool = False
+    file: str = "<unknown>"
+    """The one whose code asked."""
 
     def options(self, above: Scope | None) -> Options:
         base = (

@@ -4,11 +4,13 @@ import sqlite3
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from agents_sdk import Watchdog
+from agents_sdk import Budget, Watchdog
 from agents_sdk.workflow import CheckpointError, Checkpoints, Superseded, current_stage
 from workflow.stages import never, states
 
@@ -56,6 +58,72 @@ def test_a_program_finds_its_stages_however_it_is_named_or_started(program, capl
     assert charge(program("bill.py", service="charge"), "order") == 1
 
 
+SCRIPT = """# {}
+def charge(wd, result):
+    with wd.session("order", budget=Budget(usd=1)) as s:
+        return s.once("charge", lambda: result)
+def forget(wd):
+    return wd.checkpoints.forget("order")
+def listed(wd, *id):
+    return [each.service for each in wd.checkpoints.list(*id)]
+"""
+
+
+@pytest.fixture
+def script(program, tmp_path):
+    """Starts the file of that name, and first writes it if it is given a text of its own."""
+
+    def start(name, text=None, through=None):
+        path = tmp_path / name
+        if text:
+            path.write_text(SCRIPT.format(text))
+        wd, code = program(through or str(path)), {"Budget": Budget}
+        exec(compile(path.read_text(), path, "exec"), code)
+        calls = {each: partial(code[each], wd) for each in ("charge", "forget", "listed")}
+        return SimpleNamespace(prune=wd.checkpoints.prune, **calls)
+
+    return start
+
+
+def test_unrelated_programs_neither_skip_nor_erase_each_others_stages(script):
+    billing, shipping, cleanup = (script(f"{each}.py", each) for each in ("bill", "ship", "clean"))
+    assert billing.charge("invoice") == "invoice"
+    assert cleanup.listed() == cleanup.listed("order") == []
+    assert cleanup.forget() == cleanup.prune(1e-6) == 0
+    assert shipping.charge("parcel") == "parcel"
+    assert shipping.listed() == ["ship"] and shipping.forget() == 1
+    assert billing.charge("again") == "invoice"
+
+
+def test_a_file_is_known_by_its_path_its_content_or_its_absence(script, tmp_path):
+    assert script("a.py", "first").charge(1) == 1
+    assert script("a.py", "edited", through="/usr/bin/uvicorn").charge(2) == 1
+    assert script("copy.py", "edited").charge(3) == 1
+    (tmp_path / "a.py").unlink()
+    (tmp_path / "copy.py").unlink()
+    assert script("b.py", "renamed and edited").charge(4) == 1
+    # The session is now known as that file's.
+    assert script("other.py", "other").charge(5) == 5
+    assert script("b.py").listed() == ["a"] and script("b.py").forget() == 1
+    assert script("other.py").charge(6) == 5
+
+
+def test_programs_that_are_renamed_together_each_find_their_own(script, tmp_path):
+    for name in "ab":
+        assert script(f"{name}.py", name).charge(name) == name
+    for name in "ab":
+        (tmp_path / f"{name}.py").rename(tmp_path / f"new_{name}.py")
+    assert [script(f"new_{name}.py").charge("again") for name in "ab"] == ["a", "b"]
+
+
+@pytest.mark.usefixtures("first_release")
+def test_another_name_forgets_a_session_of_the_first_release_only_once_it_has_resumed_it(program):
+    renamed = program("bill.py")
+    assert renamed.checkpoints.forget("order-1") == 0
+    assert charge(renamed, "order-1") == "charge: order-1"
+    assert renamed.checkpoints.forget("order-1") == 2
+
+
 def test_a_service_that_is_given_shares_nothing(program):
     assert charge(program("a.py", service="mail"), "one", lambda: "mail") == "mail"
     assert charge(program("a.py"), "one", lambda: "a") == "a"
@@ -93,6 +161,8 @@ def test_programs_that_come_to_a_new_session_at_once_store_it_once(program, url,
 @pytest.mark.usefixtures("first_release")
 def test_what_the_first_release_stored_is_found(program):
     same, renamed = program("charge.py"), program("bill.py")
+    with pytest.raises(CheckpointError, match=r"^The programs 'charge', 'mail' have each"):
+        charge(renamed, "order-2")
     assert [charge(same, id) for id in ("order-1", "order-2")] == [
         "charge: order-1",
         "charge: order-2",
@@ -103,8 +173,6 @@ def test_what_the_first_release_stored_is_found(program):
             "ship", lambda: [current_stage().idempotency_key, current_stage().attempt]
         )
         assert f"'order-1','ship','{key}'" in SAMPLE.read_text() and attempt == 2
-    with pytest.raises(CheckpointError, match=r"^The programs 'charge', 'mail' have each"):
-        charge(renamed, "order-2")
 
     mail = program("any.py", service="mail")
     assert charge(mail, "order-2") == "mail: order-2"

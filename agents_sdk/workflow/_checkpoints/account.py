@@ -96,7 +96,9 @@ class Account:
             self._carried = most
 
     def _open(self, sql: Transaction) -> None:
-        self._session = [*map(escaped, self._service.locate(sql, self.run.options.id))]
+        request = self.run.session._request
+        assert request is not None
+        self._session = [*map(escaped, self._service.locate(sql, request.id, request.file))]
         # A parent may have no stages, and so no row yet.
         sql(
             f"INSERT INTO {SESSIONS} VALUES (?, ?, ?, '', 0, ?)"

@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary, ref
 
 from agents_sdk import wire
 from agents_sdk._model.run import Run
+from agents_sdk._runtime.frames import calling_file
 from agents_sdk._session.session import Session, StageOptions, current_session
 from agents_sdk._util import checks
 from agents_sdk._util.sync_or_async import run_blocking
@@ -22,6 +23,7 @@ from agents_sdk.workflow._checkpoints.schema import (
     NO_SESSION,
     ONE_SESSION,
     SESSIONS,
+    SOURCES,
     SPENDING,
     STAGES,
     Transaction,
@@ -29,6 +31,7 @@ from agents_sdk.workflow._checkpoints.schema import (
     unescaped,
 )
 from agents_sdk.workflow._checkpoints.services import Service
+from agents_sdk.workflow._checkpoints.sources import Match, Sources
 from agents_sdk.workflow._checkpoints.stage import Call, Spec
 from agents_sdk.workflow._checkpoints.stage_rows import Claim, StageRows
 from agents_sdk.workflow._checkpoints.store import Store
@@ -69,7 +72,7 @@ class Checkpoints:
         self._service = None
         if service is not None:
             name = wire.checked_name("service", service)
-            self._service = Service(self._namespace, name, self._is_service_given)
+            self._service = Service(self._namespace, name, self._is_service_given, Sources())
         self._store = Store(Location.parse(url))
         self._accounts = Accounts(self._store)
 
@@ -85,15 +88,20 @@ class Checkpoints:
         if session_id is not None:
             wire.checked_name("session id", session_id)
         most = int(min(checks.count("limit", limit, 1), 2**62))
+        file = calling_file()
 
         def work(sql: Transaction) -> builtins.list[Any]:
-            where, values = self._where(self._services(sql, session_id), session_id)
+            services = self._services(sql, session_id, file, Match.UNRECORDED)
+            where, values = self._where(services, session_id)
+            if self._service and session_id is None:
+                related, more = self._service.without_unrelated(sql)
+                where, values = f"{where} AND {related}", [*values, *more]
             select = (
                 "SELECT service, session, stage, result IS NOT NULL, attempts, idempotency_key,"
-                f" updated_at FROM {STAGES} WHERE {where} AND stage <> ?"
+                f" updated_at FROM {STAGES} WHERE {where} AND stage NOT IN (?, ?)"
                 " ORDER BY updated_at DESC LIMIT ?"
             )
-            return sql(select, *values, SPENDING, most)
+            return sql(select, *values, SOURCES, SPENDING, most)
 
         rows = self._transact(work, "Nothing was listed.")
         return [
@@ -114,9 +122,12 @@ class Checkpoints:
         wire.checked_name("session id", session_id)
         if key is not None:
             checks.text("stage's key", key)
+        file = calling_file()
 
         def work(sql: Transaction) -> tuple[builtins.list[str], int]:
-            where, values = self._where(self._services(sql, session_id), session_id)
+            # A session with no record may be any program's, and forgetting cannot be undone.
+            services = self._services(sql, session_id, file, Match.FILES_GONE)
+            where, values = self._where(services, session_id)
             sessions = sql(
                 f"SELECT namespace, service, session FROM {SESSIONS} WHERE {where}", *values
             )
@@ -162,13 +173,17 @@ class Checkpoints:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _services(self, sql: Transaction, session_id: str | None) -> Sequence[str]:
-        """Where `once` would look. None at all stands for every service."""
+    def _services(
+        self, sql: Transaction, session_id: str | None, file: str, at_least: Match
+    ) -> Sequence[str]:
+        """Where `once` in that file would look. None at all stands for every service."""
         if self._service is None:
             return []
+        if not self._service.is_given:
+            self._service.sources.add(file)
         if session_id is None:
             return self._service.visible(sql)
-        return self._service.holding(sql, session_id) or [self._service.name]
+        return self._service.holding(sql, session_id, at_least) or [self._service.name]
 
     def _where(self, services: Sequence[str], session_id: str | None) -> tuple[str, Sequence[str]]:
         where = f"namespace = ? AND session {'=' if session_id else '<>'} ?"
@@ -197,7 +212,8 @@ class ProgramCheckpoints(Checkpoints):
 
 
 def _remove(sql: Transaction, session: tuple[str, ...], key: str | None) -> int:
-    stages = [row[0] for row in sql(f"SELECT stage FROM {STAGES} WHERE {ONE_SESSION}", *session)]
+    select = f"SELECT stage FROM {STAGES} WHERE {ONE_SESSION} AND stage <> ?"
+    stages = [row[0] for row in sql(select, *session, SOURCES)]
     if key is None:
         sql(f"DELETE FROM {SESSIONS} WHERE {ONE_SESSION}", *session)
         # Spending counts only alone, as a parent's may be, so that it is not "nothing".
@@ -253,6 +269,7 @@ def rows_of(session: Session) -> StageRows:
     claim = Claim(
         service,
         (service.namespace, service.name, request.id),
+        request.file,
         run.id,
         lambda: clock() - began,
         # Asked each time, since a parent may come to the store after its child.

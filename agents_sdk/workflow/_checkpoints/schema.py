@@ -15,6 +15,8 @@ NO_SESSION = ""
 """No session has this id. A row with it says that its service was given, not a program's name."""
 SPENDING = "\tspent"
 """The stage that holds what a session's runs have spent. No key is written so."""
+SOURCES = "\tsources"
+"""The stage that records which files opened a session whose service is only a program's name."""
 
 _SESSION = "namespace TEXT NOT NULL, service TEXT NOT NULL, session TEXT NOT NULL"
 _CREATE = (

@@ -47,6 +47,8 @@ class Claim:
     service: Service
     names: tuple[str, str, str]
     """The namespace, the service and the session id. Taking it may find another service."""
+    file: str
+    """The one that opened the session."""
     run: str
     age: Callable[[], float]
     ancestors: "Callable[[], list[Claim]]"
@@ -81,7 +83,7 @@ class Claim:
         self.is_taken = True
 
     def _take(self, sql: Transaction) -> None:
-        self.names = self.service.locate(sql, self.names[2])
+        self.names = self.service.locate(sql, self.names[2], self.file)
         ((owner, owner_opened_at, used_at),) = sql(
             f"INSERT INTO {SESSIONS} VALUES (?, ?, ?, '', 0, 0)"
             " ON CONFLICT (namespace, service, session) DO UPDATE SET session = excluded.session"
