@@ -86,6 +86,7 @@ class Ladder:
             # The block first, so that it hears of the abort before it hears of its work's end.
             if task := self._census.task_in_block(run):
                 self._stop_task(task, run.block.thread, now, inside_block=True)
+                stop.has_cancelled_block = True
             self._parked.advance(now)
             for thread in sorted(self.threads, key=lambda each: each.block is not run.root):
                 if thread.block or (thread.work and self._is_due(thread.work, now)):

@@ -54,7 +54,9 @@ def run_job(job: Job, function: Function, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _block_has_heard(run: Run) -> bool:
-    return run.stop is not None and (run.closed or run.root.strand in run.stop.told)
+    if (stop := run.stop) is None:
+        return False
+    return run.closed or stop.has_cancelled_block or run.root.strand in stop.told
 
 
 def aborted_error(work: Work) -> SessionAborted | None:

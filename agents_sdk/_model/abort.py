@@ -49,6 +49,8 @@ class Stop:
     """The threads last seen in the run's block, or in a step of it."""
     older_tasks: Collection[int] | None = None
     """The `id` of each task that the run had when it was marked."""
+    has_cancelled_block = False
+    """The cancel of the block's task is in its loop's queue, or has been made."""
     ends_children = False
     unwinder: Task | None = None
     """Unwinds the parked generator that the block is in, for a reader that may come back."""

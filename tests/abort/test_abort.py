@@ -248,7 +248,7 @@ async def test_releases_run_last_first_and_before_the_caller_hears(wd, operator,
             s.on_abort(on_the_loop)
             operator.abort(s)
             await forever()
-    assert order == [("async", True), ("plain", "session-watchdog-errand")]
+    assert order == [("async", True), ("plain", "session-watchdog-callback")]
     await until(lambda: "ZeroDivisionError" in caplog.text)
 
 

@@ -32,7 +32,12 @@ def run(request, wd):
 def test_each_stage_is_a_child_session_that_gets_the_results_before_it(run):
     def facts():
         child = current_session()._run
-        where = [child.options.id, child.parent.options.id, child.phase, child.options.labels]
+        where = [
+            child.options.id,
+            child.parent.options.id,
+            child.diagnostics.phase,
+            child.options.labels,
+        ]
         return [*where, child.options.idle, current_stage().inputs]
 
     plan = Plan()
