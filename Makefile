@@ -8,6 +8,8 @@ FAST := tests/test_structure.py tests/test_manual.py tests/runtime/test_canaries
 	tests/sdk/test_verdicts.py tests/sdk/test_snapshot.py tests/abort/test_abort.py \
 	tests/abort/test_blocked_threads.py tests/domain tests/daemon/test_incidents.py
 
+HEAVY := tests/integrations tests/faults tests/deployments
+
 PY := $(VENV)/bin/python
 INSTALL := $(PY) -m pip install --quiet --quiet --disable-pip-version-check
 PINNED := $(if $(CONSTRAINTS),--constraint $(CONSTRAINTS))
@@ -21,7 +23,7 @@ export PATH := $(PATH):$(CURDIR)/.tools/bin:/usr/sbin:/usr/local/sbin:/opt/homeb
 # The tests start thousands of processes, and each would compile the whole source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test test-fast lint soak bench check-install clean
+.PHONY: help demo test test-fast test-heavy lint soak bench check-install clean
 .NOTPARALLEL:
 
 help: ## List these targets
@@ -35,12 +37,16 @@ demo: $(VENV)/.has-runtime ## Stage five hangs on private servers, and see each 
 	@sh scripts/install-programs.sh redis-server mosquitto
 	@$(VENV)/bin/session-watchdog demo
 
-test: $(VENV)/.has-dev $(OLD_REDIS_PY) $(OTEL_THREADING) $(FRAMEWORKS) $(if $(OLDEST),$(OLD_FRAMEWORKS)) ## Run the tests, or some: ARGS="tests/sdk -k shield"
+test: $(VENV)/.has-dev $(OLD_REDIS_PY) $(OTEL_THREADING) $(FRAMEWORKS) $(if $(OLDEST),$(OLD_FRAMEWORKS)) ## All tests but the heavy ones, or some: ARGS="tests/sdk -k shield"
 	@sh scripts/install-programs.sh redis-server mosquitto mosquitto_sub mosquitto_pub \
 		faketime openssl node initdb chromium \
 		$(if $(filter Linux,$(shell uname -s)),systemd-analyze)
 	@sh scripts/install-promtool.sh
-	@sh scripts/run-tests.sh $(PY) -n $(WORKERS) --dist worksteal $(ARGS)
+	@sh scripts/run-tests.sh $(PY) -n $(WORKERS) --dist worksteal \
+		$(or $(ARGS),$(addprefix --ignore=,$(HEAVY)))
+
+test-heavy: ## The tests of the agent frameworks, of faults, and of Sentinel and Cluster
+	@$(MAKE) --no-print-directory test ARGS="$(HEAVY)"
 
 test-fast: $(VENV)/.has-dev ## The core's tests in under a minute, with no browser or frameworks
 	@sh scripts/install-programs.sh redis-server mosquitto
