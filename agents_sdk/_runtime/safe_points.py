@@ -27,7 +27,7 @@ def may_interrupt(top: FrameType, parked: bool) -> bool:
     while frame is not None and origin(frame.f_code.co_filename) == "stdlib":
         is_asyncios |= module_of(frame).startswith("asyncio.")
         frame = frame.f_back
-    if (frame is not None and _is_ours(frame)) or bytecode.enters_with_block(top):
+    if frame is not None and _is_ours(frame):
         return False
     if is_condition_wait(top):
         return True
@@ -54,7 +54,9 @@ def is_condition_wait(top: FrameType) -> bool:
 
 
 def takes_lock(top: FrameType) -> bool:
-    """Whether the line is a bare `acquire()`. An exception as it returns would leak the lock."""
+    """Whether an exception, raised as the current call returns, could leak a lock."""
+    if bytecode.enters_with_block(top):
+        return True
     if module_of(top) == "threading" and top.f_code.co_name in ("wait", "_wait_for_tstate_lock"):
         return False
     return _calls_acquire(top)

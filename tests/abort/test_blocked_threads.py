@@ -201,3 +201,25 @@ async def test_two_hundred_aborts_cost_the_pool_no_thread(wd, operator):
             await ending
         await until(lambda: len(operator.reports("aborted")) == 200)
         assert all(thread.is_alive() for thread in pool._threads)
+
+
+def test_the_main_thread_is_freed_from_a_bare_lock(wd, operator):
+    def enter_twice():
+        with lock, lock:
+            pass
+
+    lock = threading.Lock()
+    abort_job(wd, operator, enter_twice, where="main")
+    assert not lock.locked()
+
+
+def test_an_abort_never_leaks_a_lock_that_is_being_entered(wd, operator):
+    def enter_for_ever():
+        while True:
+            with lock:
+                pass
+
+    for _ in range(20):
+        lock = threading.Lock()
+        abort_job(wd, operator, enter_for_ever, once_blocked=lambda: None)
+        assert not lock.locked()
