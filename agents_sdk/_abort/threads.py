@@ -1,5 +1,6 @@
 """Raises the abort in one thread or greenlet, by the gentlest means that works where it stands."""
 
+import math
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,7 +16,12 @@ from agents_sdk._model.abort import Stop
 from agents_sdk._model.run import Run, Scope
 from agents_sdk._model.strands import Strand
 from agents_sdk._runtime import bytecode, frames, greenlets
-from agents_sdk._runtime.safe_points import is_condition_wait, may_interrupt, takes_lock
+from agents_sdk._runtime.safe_points import (
+    is_condition_wait,
+    may_interrupt,
+    takes_lock,
+    would_land_badly,
+)
 from agents_sdk._util.callback_threads import CallbackThreads
 
 # An armed exception that has not landed in this time is waiting for a call to return.
@@ -50,6 +56,7 @@ class ThreadStopper:
         self._run = run
         self._stop = stop
         self._callbacks = callbacks
+        self._choosy_since = math.inf
         self._seen: _Sighting | None = None
         self._cancel: _Cancel | None = None
         self._handled: object = None
@@ -86,7 +93,20 @@ class ThreadStopper:
             if still >= 2 * _PARKED_SECONDS and may_interrupt(top, parked):
                 self._unblock(thread, seen, now)
         elif may_interrupt(top, parked) and not takes_lock(top):
+            if not parked and self._awaits_better_place(thread, now):
+                return
             self._inject(thread, strand, block, seen, now)
+
+    def _awaits_better_place(self, thread: Worker, now: float) -> bool:
+        """Not for ever: some loops have none."""
+        top = thread.frames[-1]
+        if is_condition_wait(top) or not would_land_badly(top):
+            return False
+        call = thread.system_call()
+        if call is not None and call.kind not in ("futex", "none"):
+            return False  # It is blocked in the call, and checks as soon as that returns.
+        self._choosy_since = min(self._choosy_since, now)
+        return now < self._choosy_since + self._stop.cleanup / 2
 
     def _inject(
         self, thread: Worker, strand: Strand, block: Scope | None, seen: _Sighting, now: float

@@ -127,3 +127,28 @@ def enters_with_block(frame: FrameType) -> bool:
         return False
     every, at = _instructions(frame.f_code), _at(frame.f_code, frame.f_lasti)
     return every[at].opname == "CALL" and every[at - 1].opname == "LOAD_SPECIAL"
+
+
+def next_call_guards_something(frame: FrameType) -> bool:
+    """Whether the next call may enter or leave a `with` block, or take or release a lock."""
+    code, every = frame.f_code, _instructions(frame.f_code)
+    first = _at(code, frame.f_lasti)
+    todo, seen = [first], set()
+    while todo:
+        at = todo.pop()
+        if at in seen or at >= len(every):
+            continue
+        seen.add(at)
+        name, before = every[at].opname, every[max(at - 3, 0) : at]
+        if at != first and name.startswith("CALL"):
+            is_exit = all(each.opname == "LOAD_CONST" and each.argval is None for each in before)
+            if is_exit or before[-1].opname == "LOAD_SPECIAL":
+                return True
+        elif name in _LOADS_AN_ATTRIBUTE and every[at].argval in ("acquire", "release"):
+            return True
+        elif at == first or not name.startswith(("JUMP_BACKWARD", "RETURN", "RAISE", "RERAISE")):
+            if every[at].opcode in dis.hasjrel:
+                todo.append(_at(code, every[at].argval))
+            if not name.startswith("JUMP"):
+                todo.append(at + 1)
+    return False

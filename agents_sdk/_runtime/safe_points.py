@@ -1,6 +1,7 @@
 """Where in a thread's code an exception may be raised from outside."""
 
 import linecache
+import sys
 from types import FrameType
 
 from agents_sdk._runtime import bytecode, call_site
@@ -41,6 +42,12 @@ def may_interrupt(top: FrameType, parked: bool) -> bool:
         # Under contention a thread can wait long for logging's lock, and get it at any moment.
         return parked and package != "logging"
     return parked or not (is_asyncios or package in _DELICATE_PACKAGES)
+
+
+def would_land_badly(top: FrameType) -> bool:
+    """For a thread that waits for the GIL. From Python 3.13 it takes an exception that was armed
+    meanwhile only at its next check, and not where it stands."""
+    return sys.version_info >= (3, 13) and bytecode.next_call_guards_something(top)
 
 
 def _is_ours(frame: FrameType) -> bool:
