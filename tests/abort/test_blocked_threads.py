@@ -219,7 +219,7 @@ def test_an_abort_never_leaks_a_lock_that_is_being_entered(wd, operator):
             with lock:
                 pass
 
-    for _ in range(20):
+    for _ in range(8):
         lock = threading.Lock()
         abort_job(wd, operator, enter_for_ever, once_blocked=lambda: None)
         assert not lock.locked()

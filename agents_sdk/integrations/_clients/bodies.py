@@ -3,6 +3,7 @@
 So every helper above them is covered, and an event counts even if the client then drops it.
 """
 
+import asyncio
 import inspect
 import time
 import weakref
@@ -113,7 +114,10 @@ class Body(Watch):
             response.close()
 
     async def _disconnect_async(self, limit: float) -> None:
-        """A task that is reading closes it as it is cancelled."""
+        """A cancel in mid-read closes it, but that read may end first and leave it open."""
+        give_up_at = time.monotonic() + limit / 2
+        while self._is_reading and time.monotonic() < give_up_at:
+            await asyncio.sleep(_POLL_SECONDS)
         if not self._is_reading and (response := self._response()) is not None:
             await response.aclose()
 
