@@ -57,6 +57,7 @@ class Ladder:
         self._inner_tasks: dict[Strand, Task] = {}
         self._began = run.clock()
         self._survey_at = self._signal_at = -math.inf
+        self._quiet_since = math.inf
         self._first_seen: dict[Started, float] = {}
         """For work that the clean-up started, which has its time."""
         stop.older_tasks = {id(run.block.task), *map(id, tasks_of(run))}
@@ -152,10 +153,13 @@ class Ladder:
         return now >= self._first_seen.setdefault(started, now) + self._stop.cleanup
 
     def _cleans_up(self, now: float) -> bool:
-        """A client may send its cancel from a new task, which nobody waits for."""
-        if not self._run.owned.tasks or now >= self._began + self._stop.cleanup:
+        """A client may send its cancel from a task that nobody waits for, and that soon ends."""
+        self._quiet_since = min(self._quiet_since, now)
+        if not self._run.owned.tasks or now >= self._quiet_since + self._stop.cleanup:
             return False
-        left = (each for each in self.claims.left() if not isinstance(each, Work))
+        left = [each for each in self.claims.left() if not isinstance(each, Work)]
+        if left and now < self._quiet_since + _PASS_ON_SECONDS:
+            return True
         return not all(self._is_due(each, now) for each in left)
 
     def _stop_unstarted_and_remote(self, own: list[Started], now: float) -> None:
