@@ -146,7 +146,7 @@ class ThreadStopper:
     ) -> bool:
         """Returns whether the thread is to be left to that for now."""
         stop, cancel = self._stop, self._cancel
-        if self._has_clients_error and not _handles_an_error(thread):
+        if self._has_clients_error and frames.error_handled_by(thread.thread) is None:
             self._has_clients_error = False
             stop.told.pop(strand, None)  # It has swallowed that error, and carries on.
         is_waiting = thread.thread in inject.armed or stop.due(strand, now)
@@ -210,10 +210,6 @@ def _cleans_up_first(thread: Worker) -> bool:
             is_gated = frames.origin(frame.f_code.co_filename) == "sdk"
             return kind == "clean-up" and not is_gated
     return False
-
-
-def _handles_an_error(thread: Worker) -> bool:
-    return frames.error_handled_by(thread.thread) is not None
 
 
 def _handles_new_error(thread: Worker, before: object) -> bool:

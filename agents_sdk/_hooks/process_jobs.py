@@ -11,8 +11,8 @@ from agents_sdk._abort import main_thread, timeouts
 from agents_sdk._abort.process_jobs import error_in, note_of
 from agents_sdk._errors import Abort
 from agents_sdk._hooks.threads import aborted_error, queue, run_job
-from agents_sdk._model.owner import NOBODY, new_work
-from agents_sdk._model.work import Batch, Job, carried
+from agents_sdk._model.owner import for_nobody, new_work
+from agents_sdk._model.work import Batch, Job
 from agents_sdk._runtime import pools
 from agents_sdk._runtime.call_site import invoke
 from agents_sdk._runtime.patches import Function
@@ -50,11 +50,8 @@ def submit(turn_on: TurnOn, original: Function) -> Function:
             return original(self, fn, *args, **kwargs)
         job.token, job.executor = os.urandom(16).hex(), self
         call = functools.partial(_in_worker, turn_on, job.token, fn)
-        token = carried.set(NOBODY)
-        try:
+        with for_nobody():
             job.future = future = original(self, call, *args, **kwargs)
-        finally:
-            carried.reset(token)
         queue(job, self)
         future.add_done_callback(lambda _: job.end())
         return future

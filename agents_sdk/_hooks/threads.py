@@ -8,7 +8,7 @@ from typing import Any
 
 from agents_sdk._errors import Abort, SessionAborted
 from agents_sdk._model.generators import open_generators
-from agents_sdk._model.owner import NOBODY, carried_owner, new_work
+from agents_sdk._model.owner import carried_owner, for_nobody, is_outside, new_work
 from agents_sdk._model.run import NOWHERE, Run, current_scope
 from agents_sdk._model.work import Job, Pool, Thread, Work, carried, running
 from agents_sdk._runtime import greenlets, pools
@@ -77,6 +77,7 @@ def queue(job: Job, executor: object) -> None:
 def thread_pool_submit(submit: Function) -> Function:
     @functools.wraps(submit)
     def hooked(self: Any, fn: Function, /, *args: Any, **kwargs: Any) -> Any:
+        # `is_outside`, without the call: every submit in the process comes through here.
         if current_scope() is NOWHERE and carried_owner() is None and not open_generators:
             return submit(self, fn, *args, **kwargs)
         job = new_work(Job)
@@ -102,11 +103,8 @@ def gevent_pool_spawn(spawn: Function) -> Function:
         if (job := new_work(Job)) is None:
             return spawn(self, func, *args, **kwargs)
         # The pool may start a thread, and a greenlet that minds it.
-        token = carried.set(NOBODY)
-        try:
+        with for_nobody():
             result = spawn(self, functools.partial(_run_quietly, job, func), *args, **kwargs)
-        finally:
-            carried.reset(token)
         job.executor = self
         job.record()
         return result
@@ -148,21 +146,19 @@ def anyio_job(run_sync: Function) -> Function:
 def thread_start(start: Function) -> Function:
     @functools.wraps(start)
     def hooked(self: threading.Thread, *args: Any, **kwargs: Any) -> Any:
-        if current_scope() is NOWHERE and carried_owner() is None and not open_generators:
+        if is_outside():
             return start(self, *args, **kwargs)
         work = None if _serves_everyone(self) or self.ident is not None else new_work(Thread)
         if work is not None:
             _wrap_run(self, work)
         # Under gevent, starting the thread spawns a greenlet, which is not more work.
-        token = carried.set(NOBODY)
         try:
-            return start(self, *args, **kwargs)
+            with for_nobody():
+                return start(self, *args, **kwargs)
         except Exception:
             if work is not None:
                 work.end()
             raise
-        finally:
-            carried.reset(token)
 
     return hooked
 
@@ -195,9 +191,7 @@ def _wrap_run(thread: threading.Thread, work: Thread) -> None:
 
 
 def greenlet_spawned(greenlet: Any) -> None:
-    if current_scope() is NOWHERE and carried_owner() is None and not open_generators:
-        return
-    if (work := new_work(Thread)) is not None:
+    if not is_outside() and (work := new_work(Thread)) is not None:
         work.kind, work.reference = "greenlet", weakref.ref(greenlet)
         work.strand = greenlets.note_gevents(greenlet)
         greenlets.context_of(greenlet).run(carried.set, work)

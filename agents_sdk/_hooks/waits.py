@@ -7,9 +7,7 @@ import time
 from typing import Any
 
 from agents_sdk._hooks.children import by_pid
-from agents_sdk._model.generators import open_generators
-from agents_sdk._model.owner import calling_owner, carried_owner
-from agents_sdk._model.run import NOWHERE, current_scope
+from agents_sdk._model.owner import calling_owner, is_outside
 from agents_sdk._runtime.call_site import Wait, invoke, pause, retry
 from agents_sdk._runtime.patches import Function
 
@@ -20,9 +18,7 @@ _REAP_EVERY_SECONDS = 0.005
 
 
 def _is_in_session() -> bool:
-    if current_scope() is NOWHERE and carried_owner() is None and not open_generators:
-        return False
-    return bool(calling_owner()[1])
+    return not is_outside() and bool(calling_owner()[1])
 
 
 def sleep(original: Function) -> Function:

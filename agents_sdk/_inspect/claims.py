@@ -78,7 +78,7 @@ class Claims:
 
     def left(self) -> list[Started]:
         """What it started and did not claim, as far as that still runs."""
-        started: list[Started] = [*tasks_of(self._run), *list(self._run.owned.work)]
+        started: list[Started] = [*tasks_of(self._run), *work_of(self._run)]
         return [each for each in started if each not in self.own and not is_over(each)]
 
     def _blocks(self) -> Iterator[Worker]:

@@ -2,6 +2,8 @@
 
 import asyncio
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FrameType
 from typing import TypeVar
 
@@ -15,11 +17,24 @@ from agents_sdk._runtime.tasks import running_loop
 
 _W = TypeVar("_W", bound=Work)
 
-NOBODY = Owner(NOWHERE, ())
-"""Carried while a pool starts its own workers, which are no session's."""
+_NOBODY = Owner(NOWHERE, ())
 
 carried_owner = carried.get
-_running_loop, _current_task = running_loop, asyncio.current_task
+
+
+def is_outside() -> bool:
+    """A quick test that is true only if the caller certainly works for nobody."""
+    return current_scope() is NOWHERE and carried_owner() is None and not open_generators
+
+
+@contextmanager
+def for_nobody() -> Iterator[None]:
+    """For while a pool starts its own workers, which are no session's."""
+    token = carried.set(_NOBODY)
+    try:
+        yield
+    finally:
+        carried.reset(token)
 
 
 def calling_scope() -> Scope:
@@ -72,7 +87,7 @@ def is_called_by(generator: FrameType | None) -> bool:
 def calling_owner() -> tuple[Scope, tuple[Run, ...]]:
     """The scope, and the runs that work started now is recorded in. There may be none."""
     owner, scope = carried_owner(), current_scope()
-    if owner is NOBODY:
+    if owner is _NOBODY:
         return NOWHERE, ()
     if owner is not None or open_generators or scope.closed or scope.run.closed:
         scope = calling_scope()
@@ -95,7 +110,9 @@ def new_work(kind: type[_W]) -> _W | None:
     is_plain = not (open_generators or scope.closed or run.closed or run.parent or run.stop)
     if is_plain and carried_owner() is None:
         work = kind(scope, (run,))
-        if (loop := _running_loop()) is not None and (task := _current_task(loop)) is not None:
+        if (loop := running_loop()) is not None and (
+            task := asyncio.current_task(loop)
+        ) is not None:
             work.starter = weakref.ref(task)
         return work
     scope, runs = calling_owner()
