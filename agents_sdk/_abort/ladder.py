@@ -84,6 +84,7 @@ class Ladder:
         if run.abort.shields:
             self._began = now
         else:
+            self._parked.cut_client(now)
             # The block first, so that it hears of the abort before it hears of its work's end.
             if task := self._census.task_in_block(run):
                 self._stop_task(task, run.block.thread, now, inside_block=True)

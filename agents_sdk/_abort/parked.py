@@ -16,7 +16,7 @@ from typing import Any
 from agents_sdk._abort.processes_and_sockets import shut_down
 from agents_sdk._errors import Abort
 from agents_sdk._inspect.census import Census
-from agents_sdk._inspect.readers import Reader, reader_of
+from agents_sdk._inspect.readers import Reader, blocked_connection, reader_of
 from agents_sdk._model.abort import CANCEL_MESSAGE, Stop
 from agents_sdk._model.run import Run
 from agents_sdk._runtime import generators
@@ -35,6 +35,16 @@ class ParkedGenerator:
         self._unwind_at: float | None = None
         self._is_cut = False
         self.is_unwinding = False
+
+    def cut_client(self, now: float) -> None:
+        """A server that is writing to a client which does not read would never let go of it."""
+        client = self._run.limits.client
+        if client is None or self._is_cut:
+            return
+        if (connection := blocked_connection(client, self._census)) is not None:
+            shut_down(connection)
+            # The server now closes the response itself, on the thread that it belongs to.
+            self._is_cut, self._unwind_at = True, now + self._stop.cleanup
 
     def advance(self, now: float) -> None:
         run, frame = self._run, self._run.block.generator

@@ -1,4 +1,4 @@
-"""Who reads a session's generator while that is parked at a `yield`, and for which connection."""
+"""Who reads a session's output while the session waits to hand it over, and on which connection."""
 
 import socket
 import struct
@@ -8,15 +8,16 @@ from typing import NamedTuple
 
 from agents_sdk._inspect import tasks
 from agents_sdk._inspect.census import Census
+from agents_sdk._model.client import Client
 from agents_sdk._model.run import Run
-from agents_sdk._model.strands import Task
+from agents_sdk._model.strands import Strand, Task
 from agents_sdk._runtime import frames, generators
 from agents_sdk._runtime.descriptors import borrowed, link_of
 from agents_sdk._runtime.tasks import transport_of
 
 _SENDING_FRAMES_MAX = 4
-# Linux's `struct tcp_info`, as far as the milliseconds since data was last sent.
-_TCP_INFO = struct.Struct("44xI")
+# Linux's `struct tcp_info`, as far as the milliseconds since data was last sent and received.
+_TCP_INFO = struct.Struct("44xI4xI")
 
 
 class Reader(NamedTuple):
@@ -25,22 +26,54 @@ class Reader(NamedTuple):
     """The descriptor of the socket that it is blocked writing to."""
 
     def seconds_since_sent(self) -> float | None:
-        """Buffers hide a slow client's reads from the server's code, but not from the kernel."""
-        if self.connection is not None and hasattr(socket, "TCP_INFO"):
-            with suppress(OSError, struct.error), borrowed(self.connection) as found:
-                facts = found.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
-                return float(_TCP_INFO.unpack(facts)[0] / 1000)
-        return None
+        return _quiet_seconds(self.connection)
+
+
+def _quiet_seconds(connection: int | None, is_inbound: bool = False) -> float | None:
+    """Buffers hide a slow client's pace from the server's code, but not from the kernel."""
+    if connection is not None and hasattr(socket, "TCP_INFO"):
+        with suppress(OSError, struct.error), borrowed(connection) as found:
+            facts = found.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
+            return float(_TCP_INFO.unpack(facts)[is_inbound] / 1000)
+    return None
 
 
 def reader_of(run: Run, generator: object, census: Census) -> Reader:
     for task in _candidates(run, census):
         if generators.is_read_by(task.get_coro(), generator):
             return Reader(task, _connection_of(task))
-    thread = census.thread(run.block.thread) if run.block.task is None else None
+    is_thread = run.block.task is None
+    return Reader(None, _written_by(run.block.thread, census) if is_thread else None)
+
+
+def blocked_connection(client: Client, census: Census) -> int | None:
+    """The descriptor on which the server is writing the response, if that can be found."""
+    senders = list(client.senders)
+    if senders and client.socket is not None:
+        return _descriptor_of(client)
+    found = (_written_by(each, census) for each in senders)
+    return next((each for each in found if each is not None), None)
+
+
+def seconds_since_moved(client: Client, census: Census) -> float | None:
+    """For a client that the session is waiting for. None if the kernel cannot be asked."""
+    if client.is_uploading and not client.senders:
+        return _quiet_seconds(_descriptor_of(client), is_inbound=True)
+    return _quiet_seconds(blocked_connection(client, census))
+
+
+def _descriptor_of(client: Client) -> int | None:
+    descriptor = -1 if client.socket is None else client.socket.fileno()
+    return descriptor if descriptor >= 0 else None
+
+
+def _written_by(strand: Strand, census: Census) -> int | None:
+    if not isinstance(strand, int):
+        return _connection_of(strand)
+    thread = census.thread(strand)
     call = thread and thread.system_call()
     written = call.descriptors() if call and call.writes() else ()
-    return Reader(None, next((e for e in written if link_of(e).startswith("socket:")), None))
+    return next((each for each in written if link_of(each).startswith("socket:")), None)
 
 
 def _candidates(run: Run, census: Census) -> Iterator[Task]:

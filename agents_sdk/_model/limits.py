@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from agents_sdk._model.client import Client
 from agents_sdk._model.repeats import WARN_AT_TURN, Repeats, Repetition
 from agents_sdk._model.strands import Strand
 
@@ -42,6 +43,8 @@ class Limits:
     has_handed_over = False
     """Its block left all its remaining work to run on purpose, so a stall is only reported."""
     on_progress: Callable[[], None] | None = None
+    client: Client | None = None
+    """Whose request it serves. A wait for a slow client is not idleness."""
 
     def __init__(self) -> None:
         self.holds: dict[Hold, None] = {}
@@ -85,6 +88,10 @@ class Limits:
     def release(self, hold: Hold) -> None:
         self.holds.pop(hold, None)
 
+    def serve(self, client: Client) -> None:
+        """From the block's thread, as it enters."""
+        self.client = client
+
     def join_graph(self) -> None:
         """From any thread."""
         self.is_in_graph = True
@@ -102,4 +109,4 @@ class Limits:
         self.on_progress = callback
 
     def let_go(self) -> None:
-        self.repeats = None
+        self.repeats = self.client = None

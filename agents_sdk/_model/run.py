@@ -12,7 +12,7 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from types import FrameType
@@ -158,7 +158,7 @@ class Options:
     max_task_age: float = math.inf
     max_repeats: float = math.inf
     observe: bool = False
-    labels: dict[str, str] | None = None
+    labels: Mapping[str, str] | None = None
     budget: Budget | None = None
 
 

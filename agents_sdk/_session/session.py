@@ -80,6 +80,8 @@ class Request:
     is_id_generated: bool = False
     file: str = "<unknown>"
     """The one whose code asked."""
+    is_id_foreign = False
+    """A client chose the id, which therefore must not select stored stages."""
 
     def options(self, above: Scope | None) -> Options:
         base = (
@@ -94,7 +96,7 @@ class Request:
             max_task_age=self.max_task_age or base.max_task_age,
             max_repeats=self.max_repeats or base.max_repeats,
             observe=base.observe if self.observe is None else self.observe,
-            labels={**(base.labels or {}), **self.labels},
+            labels={**(base.labels or {}), **self.labels} if above else self.labels,
             budget=self.budget,
         )
 

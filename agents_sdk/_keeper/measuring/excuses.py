@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from agents_sdk._inspect.census import Census
-from agents_sdk._inspect.readers import reader_of
+from agents_sdk._inspect.readers import reader_of, seconds_since_moved
 from agents_sdk._keeper.measuring.limits import Limit, is_under
 from agents_sdk._model.run import Holder
 from agents_sdk._model.work import Job, Pool, work_of
@@ -14,6 +14,8 @@ from agents_sdk._runtime import generators, pools
 from agents_sdk._runtime.frames import locals_of
 
 _LOOK_EVERY_SECONDS = 0.1
+_UNSEEN_CLIENT_SECONDS_MAX = 3600.0
+_LOOK_AT_CLIENT_SECONDS = 1.0
 
 
 class PoolWatches:
@@ -86,7 +88,17 @@ def excused_until(limit: Limit, census: Census, now: float) -> float:
         reader = reader_of(run, generators.generator_of(frame), census)
         if (quiet := reader.seconds_since_sent()) is not None:
             until = max(until, now - quiet + limit.seconds)
-    return until
+    return max(until, _client_limit(limit, census, now))
+
+
+def _client_limit(limit: Limit, census: Census, now: float) -> float:
+    for run in limit.scope.run.lineage():
+        if (client := run.limits.client) and (client.senders or client.is_uploading):
+            if (quiet := seconds_since_moved(client, census)) is not None:
+                return now - quiet + limit.seconds
+            # Nothing shows that the client has stopped, so it is taken to be slow.
+            return min(now + _LOOK_AT_CLIENT_SECONDS, limit.deadline + _UNSEEN_CLIENT_SECONDS_MAX)
+    return -math.inf
 
 
 def _queue_limit(pool: Pool, limit: Limit) -> float:

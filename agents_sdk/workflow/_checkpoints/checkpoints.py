@@ -268,7 +268,7 @@ def rows_of(session: Session) -> StageRows:
     assert service is not None
     claim = Claim(
         service,
-        (service.namespace, service.name, request.id),
+        (service.namespace, service.name, run.id if request.is_id_foreign else request.id),
         request.file,
         run.id,
         lambda: clock() - began,
