@@ -1,0 +1,1 @@
+"""A session for each request of a web server, and for each job of a worker."""

@@ -1,0 +1,1 @@
+"""`watch_jobs`: a file for each job queue."""
