@@ -4,7 +4,7 @@ import atexit
 import os
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import PurePath
 from types import TracebackType
@@ -19,7 +19,7 @@ from agents_sdk._keeper.runner import Runner
 from agents_sdk._keeper.settings import Settings
 from agents_sdk._model.budget import Budget, Price
 from agents_sdk._model.run import Holder
-from agents_sdk._runtime.frames import calling_file
+from agents_sdk._runtime.frames import calling_file, frame_at, module_of
 from agents_sdk._session.session import Request, Session
 from agents_sdk._util import checks
 from agents_sdk.integrations._calls.blind_spots import blind_spots
@@ -79,6 +79,9 @@ class Watchdog:
         self._runner: Runner | None = None
         self._is_closed = False
         self._instrumented: dict[str, Any] = {}
+        self._maker = calling_file(), module_of(frame_at(1)).partition(".")[0]
+        """The file and the package that stand for the user's code in sessions that we open."""
+        self._watches_jobs = False
         _open[self] = None
         switch.turn_on(self)
         self._running()
@@ -168,6 +171,23 @@ class Watchdog:
 
             _switch.turn_off(self._instrumented, names)
 
+    def watch_jobs(
+        self,
+        *hosts: str,
+        jobs: Mapping[str, float | Mapping[str, Any]] | None = None,
+        exclude: Iterable[str] = (),
+        **options: Any,
+    ) -> None:
+        """Gives each job of "celery", "rq", "dramatiq" or "arq" a session with the job's id.
+
+        `options` are those of `session`. By a job's name, `jobs` gives another idle limit or a dict
+        of other options, and `exclude` leaves it unwatched. A `*` in a name matches any text.
+        """
+        from agents_sdk._hosts.jobs import switch as job_hosts
+
+        job_hosts.turn_on(self, hosts, jobs, exclude, options)
+        self._watches_jobs = True
+
     def health(self) -> Health:
         """Whether Redis and a daemon were there at the latest beat. It never waits."""
         return replace(self._running().health(), blind_spots=blind_spots())
@@ -177,6 +197,10 @@ class Watchdog:
         self._is_closed = True
         _open.pop(self, None)
         self.uninstrument()
+        if self._watches_jobs:
+            from agents_sdk._hosts.jobs import switch as job_hosts
+
+            job_hosts.turn_off(self)
         if self._runner is not None:
             self._runner.close()
         self.checkpoints.close()
