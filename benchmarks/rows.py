@@ -107,6 +107,11 @@ def _agent(figures):
         for where, share in (("inside", 1.5), ("outside", 1.1)):
             ours = _at(figures, "touch", f"{key}_{where}")
             yield _row(f"{title}, {where} a session", duration, ours, floor, "no SDK", share=share)
+    for kind in ("asgi", "wsgi"):
+        added = _at(figures, "middleware", kind)
+        yield _row(
+            f"The {kind.upper()} middleware, added to a request", duration, added, most=50e-6
+        )
     title = f"Event loop lag, {_at(figures, 'loop', 'sessions') or 10_000:,} sessions, p99"
     ours, without = (_at(figures, "loop", key, "p99") for key in ("with", "without"))
     row = _row(title, duration, ours, without, "no SDK")._replace(target="+2 ms")
