@@ -254,9 +254,8 @@ def rows_of(session: Session) -> StageRows:
     if stage_rows := rows_by_run.get(run):
         return stage_rows
     above = [each for each in run.lineage() if each is not run]
-    if request.is_id_generated and any(
-        each.session._request and not each.session._request.is_id_generated for each in above
-    ):
+    requests_above = (each.session and each.session._request for each in above)
+    if request.is_id_generated and any(e and not e.is_id_generated for e in requests_above):
         raise CheckpointError(
             f"This child of session {above[0].options.id!r} has a random id, so a later run would"
             " not find its stages and would do them again. Use the parent, or give the child an id"
