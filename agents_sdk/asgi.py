@@ -107,7 +107,7 @@ class _Http(Exchange):
         if run.stop is not None and self.is_aborted:
             return await asyncio.sleep(0)
         is_last = self._note(message)
-        sender, since = asyncio.current_task(), run.clock()
+        sender, since = asyncio.current_task(run.block.loop), run.clock()
         self.senders[sender] = None  # type: ignore[index]
         try:
             await self.server_send(message)

@@ -28,13 +28,14 @@ class Diagnostics:
     """The pre-flight checks that keep it in the phase `BLOCKED_WAITING`."""
     trace_id: str | None = None
     _end_trace: Callable[[], None] | None = None
+    # Tuples, which most runs never replace. Empty lists would be work for the garbage collector.
+    dead_tasks: tuple[Json, ...] = ()
+    warning_callbacks: tuple[Callable[[StallWarning], object], ...] = ()
+    warnings_due: tuple[StallWarning, ...] = ()
 
     def __init__(self) -> None:
         self.notes: dict[str, object] = {}
-        self.dead_tasks: list[Json] = []
         self.guarded_calls: dict[GuardedCall, None] = {}
-        self.warning_callbacks: list[Callable[[StallWarning], object]] = []
-        self.warnings_due: list[StallWarning] = []
 
     def name_work(self, name: str, now: float) -> None:
         self.doing, self.doing_since = name, now
@@ -57,7 +58,7 @@ class Diagnostics:
         self.notes.pop(name, None)
 
     def add_dead_task(self, facts: Json) -> None:
-        self.dead_tasks = [*self.dead_tasks[1 - DEAD_TASKS_MAX :], facts]
+        self.dead_tasks = (*self.dead_tasks[1 - DEAD_TASKS_MAX :], facts)
 
     def list_call(self, call: GuardedCall) -> None:
         self.guarded_calls[call] = None
@@ -66,14 +67,15 @@ class Diagnostics:
         self.guarded_calls.pop(call, None)
 
     def add_warning_callback(self, callback: Callable[[StallWarning], object]) -> None:
-        self.warning_callbacks.append(callback)
+        self.warning_callbacks += (callback,)
 
     def add_warning(self, warning: StallWarning) -> None:
-        self.warnings_due.append(warning)
+        self.warnings_due += (warning,)
 
     def take_warning(self) -> StallWarning | None:
         """From the keeper."""
-        return self.warnings_due.pop(0) if self.warnings_due else None
+        due, self.warnings_due = self.warnings_due, self.warnings_due[1:]
+        return due[0] if due else None
 
     def let_go(self) -> None:
-        self.notes, self.dead_tasks, self.warning_callbacks = {}, [], []
+        self.notes, self.dead_tasks, self.warning_callbacks = {}, (), ()

@@ -88,8 +88,8 @@ class Limits:
     def release(self, hold: Hold) -> None:
         self.holds.pop(hold, None)
 
-    def serve(self, client: Client) -> None:
-        """From the block's thread, as it enters."""
+    def serve(self, client: Client | None) -> None:
+        """From the block's thread, as it enters and leaves."""
         self.client = client
 
     def join_graph(self) -> None:

@@ -149,8 +149,10 @@ class Root(Scope):
     strand: Strand | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Options:
+    """Never changed, though not frozen: that would make it five times as slow to make."""
+
     id: str
     idle: float = math.inf
     timeout: float = math.inf

@@ -8,7 +8,7 @@ from agents_sdk._abort.at_progress import check_progress
 from agents_sdk._inspect.waiting import awaited_when_raised, is_callers_leaving
 from agents_sdk._model import generators
 from agents_sdk._model.abort import Stop
-from agents_sdk._model.owner import calling_scope
+from agents_sdk._model.owner import calling_scope, is_outside
 from agents_sdk._model.run import (
     NOWHERE,
     OPEN_STEPS_MAX,
@@ -30,6 +30,8 @@ NESTING_MAX = 100
 
 
 def parent_scope(holder: Holder, parent: Run | bool) -> Scope | None:
+    if parent is True and is_outside():
+        return None
     generators.restore_scope()
     if isinstance(parent, Run):
         scope = parent.scope_in(current.get()) or parent.root
@@ -58,13 +60,10 @@ def open_run(run: Run, above: Scope | None, caller: FrameType, is_parent_named: 
     if TRACE_MODULE in sys.modules:
         join_trace(run)
 
-    around = calling_scope().run
-    root.outer = innermost_open(current.get())
+    root.outer = NOWHERE
     run.open(task or thread)
-    # An unrelated session on the same task or thread would be hit by that one's abort.
-    family = list(above.run.lineage()) if above else []
-    outer_runs = (each for each in around.lineage() if not each.closed and each not in family)
-    run.nest(above, [each for each in outer_runs if each.root.strand == root.strand])
+    if above is not None or not is_outside():
+        _nest(run, above)
     if task is None and (work := running.get(thread)) is not None:
         if not run.within(work.scope.run):
             work.other_session = run
@@ -74,6 +73,16 @@ def open_run(run: Run, above: Scope | None, caller: FrameType, is_parent_named: 
     if run.block.generator is not None:
         generators.remember(root, frame)
     run.register()
+
+
+def _nest(run: Run, above: Scope | None) -> None:
+    root = run.root
+    around = calling_scope().run
+    root.outer = innermost_open(current.get())
+    # An unrelated session on the same task or thread would be hit by that one's abort.
+    family = list(above.run.lineage()) if above else []
+    outer_runs = (each for each in around.lineage() if not each.closed and each not in family)
+    run.nest(above, [each for each in outer_runs if each.root.strand == root.strand])
 
 
 def close_run(run: Run, error: BaseException | None = None) -> Stop | None:
@@ -86,13 +95,15 @@ def close_run(run: Run, error: BaseException | None = None) -> Stop | None:
         run.owned.note_broken_wait(awaited_when_raised(run, error), is_callers_leaving(error))
     if run.parent is not None:  # It has its progress before it becomes a leaf again.
         root.open_ancestor().last = run.clock()
-    stop = None if _stays_open(run) else run.close()
+    has_work = run.owned.work or run.owned.waited_for
+    stop = None if has_work and _stays_open(run) else run.close()
     run.leave_parent()
     if root.in_generator is not None:
         generators.forget(root, root.in_generator)
     if run.block.loop is not None:
         leave_loop(run.block.loop)
-    lower_shield(run, run.shielded)
+    if run.shielded:
+        lower_shield(run, run.shielded)
     if current.get().run is run:
         current.set(innermost_open(root.outer))
     run.mark_urgent()
@@ -101,17 +112,16 @@ def close_run(run: Run, error: BaseException | None = None) -> Stop | None:
     if stop is not None or (run.deadline != math.inf and len(run.holder.runs) == 1):
         run.call_keeper()
     run.diagnostics.end_trace()
+    if stop is None and run.closed:
+        # Kept until the keeper's next turn, the caller's objects would cost it a collection.
+        root.frame = None
+        run.block.let_go()
     return stop
 
 
 def _stays_open(run: Run) -> bool:
     """For work of its own that still runs. The keeper closes it once that has ended."""
-    if (
-        not (run.owned.work or run.owned.waited_for)
-        or run.closed
-        or run.holder.closed
-        or run.role == "program"
-    ):
+    if run.closed or run.holder.closed or run.role == "program":
         return False
     jobs = (each for each in work_of(run) if isinstance(each, Job))
     if not run.owned.waited_for and all(each.is_over() for each in jobs):

@@ -36,6 +36,7 @@ _T = TypeVar("_T")
 _Callback = TypeVar("_Callback", bound=Callable[..., object])
 _INFINITY = math.inf
 _new = object.__new__
+_DEFAULTS = {observe: Options("", IDLE_DEFAULT, observe=observe) for observe in (False, True)}
 
 
 class StageOptions(TypedDict, total=False):
@@ -84,9 +85,7 @@ class Request:
     """A client chose the id, which therefore must not select stored stages."""
 
     def options(self, above: Scope | None) -> Options:
-        base = (
-            above.run.options if above else Options("", IDLE_DEFAULT, observe=self.observe_default)
-        )
+        base = above.run.options if above else _DEFAULTS[self.observe_default]
         return Options(
             self.id,
             idle=self.idle or base.idle,

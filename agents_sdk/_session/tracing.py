@@ -18,9 +18,15 @@ def _tracer() -> Any:
 
 def join_trace(run: Run) -> None:
     """The run's span is the one around it. With none, it gets its own, if there is a provider."""
-    with suppress(Exception):
-        trace = sys.modules[TRACE_MODULE]
+    trace = sys.modules[TRACE_MODULE]
+    try:
         span, token = trace.get_current_span(), None
+        # FastAPI imports OpenTelemetry in every program, and most of those never use it.
+        if span is trace.INVALID_SPAN and getattr(trace, "_TRACER_PROVIDER", True) is None:
+            return
+    except Exception:  # It is still being imported.
+        return
+    with suppress(Exception):
         is_own = not (span.is_recording() or run.role == "program")
         if is_own:
             span = _tracer().start_span("session", attributes=_identity(run))

@@ -39,9 +39,10 @@ class Exchange(Client):
     def leave(self) -> None:
         """The last thing in the block. A job that outlives it has the request's own idle limit."""
         self.labels.settle()
-        root = self.run.root
-        if self.is_served and self.run.owned.work:
-            root.last, root.idle = self.run.clock(), self.run.options.idle
+        run = self.run
+        run.limits.serve(None)
+        if self.is_served and run.owned.work:
+            run.root.last, run.root.idle = run.clock(), run.options.idle
 
     @property
     def is_aborted(self) -> bool:
@@ -49,9 +50,13 @@ class Exchange(Client):
         return self.run.stop is not None and not self.run.abort.shields
 
     def progress(self) -> None:
-        self.session.touch()
         run = self.run
-        if run.scopes and run.has_generator:
+        if not run.scopes:
+            run.root.last = run.clock()
+            if not run.needs_slow_path:
+                return
+        self.session.touch()
+        if run.has_generator:
             # The response's generator may run in another context, which the touch did not reach.
             now = run.clock()
             for scope in list(run.scopes):
