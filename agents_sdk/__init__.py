@@ -3,7 +3,7 @@
 Importing this package starts no thread, opens no socket and configures no logging.
 """
 
-from agents_sdk._errors import SessionAborted, StallWarning
+from agents_sdk._errors import SessionAborted, StallWarning, StepStalled
 from agents_sdk._keeper.beating.health import Health
 from agents_sdk._model.budget import Budget, Price, Tally
 from agents_sdk._session.session import Session, current_session
@@ -16,6 +16,7 @@ __all__ = [
     "Session",
     "SessionAborted",
     "StallWarning",
+    "StepStalled",
     "Tally",
     "Watchdog",
     "current_session",

@@ -3,9 +3,7 @@
 from dataclasses import dataclass
 
 
-class SessionAborted(Exception):
-    """Raised at the end of a session's `with` block once the watchdog has stopped it."""
-
+class _Stopped(Exception):
     def __init__(
         self,
         session_id: str,
@@ -22,12 +20,27 @@ class SessionAborted(Exception):
         self.stuck_at = stuck_at
         self.incident_id = incident_id
 
+
+class SessionAborted(_Stopped):
+    """Raised at the end of a session's `with` block once the watchdog has stopped it."""
+
     def __str__(self) -> str:
         step = f" in step {self.step!r}" if self.step else ""
         place = f" at {self.stuck_at}" if self.stuck_at else ""
         return (
             f"session {self.session_id!r} was aborted for {self.reason}{step}{place}"
             f" (incident {self.incident_id})"
+        )
+
+
+class StepStalled(_Stopped):
+    """Under `recover`, raised at the end of a step's block once only that step was stopped."""
+
+    def __str__(self) -> str:
+        place = f" at {self.stuck_at}" if self.stuck_at else ""
+        return (
+            f"step {self.step!r} stalled{place} and was stopped, so its outcome is unknown"
+            f" ({self.reason}, incident {self.incident_id})"
         )
 
 

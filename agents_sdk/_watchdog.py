@@ -29,6 +29,7 @@ from agents_sdk.workflow._checkpoints.checkpoints import Checkpoints, ProgramChe
 
 LEASE_SECONDS_MIN = 0.1
 SECONDS_MAX = 86_400
+RECOVER_MAX = 1_000
 
 _open: dict["Watchdog", None] = {}
 
@@ -92,6 +93,7 @@ class Watchdog:
         warn_after: float | None = None,
         max_task_age: float | None = None,
         max_repeats: float | None = None,
+        recover: int | None = None,
         budget: Budget | None = None,
         labels: Mapping[str, str] | None = None,
         observe: bool | None = None,
@@ -101,8 +103,9 @@ class Watchdog:
 
         `idle` is the longest time without progress, 300 s if none is inherited. `timeout` is a cap
         that progress cannot extend. `warn_after` and `max_task_age` are the ages at which a step
-        and a task are warned of. Opened inside another session it is that one's child, unless
-        `parent=False`.
+        and a task are warned of. `recover` is how many stalls it survives, 0 if none is inherited:
+        only the stalled step is stopped. Opened inside another session it is that one's child,
+        unless `parent=False`.
         """
         if parent is not None and not isinstance(parent, Session | bool):
             raise TypeError(f"parent={parent!r} is not a session. Pass a Session, or False.")
@@ -127,6 +130,7 @@ class Watchdog:
                 self._stages,
                 id is None,
                 calling_file(),
+                None if recover is None else _recoveries(recover),
             )
         )
 
@@ -219,6 +223,15 @@ class Watchdog:
 
 def _limit(name: str, value: float | None) -> float | None:
     return None if value is None else checks.seconds(name, value)
+
+
+def _recoveries(recover: int) -> int:
+    if checks.count("recover", recover, 0) > RECOVER_MAX:
+        raise ValueError(
+            f"recover={recover!r} is too many: a session that always stalls must end some time."
+            f" Give 0 to {RECOVER_MAX}."
+        )
+    return int(recover)
 
 
 def _program_name() -> str:

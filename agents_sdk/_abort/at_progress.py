@@ -2,9 +2,11 @@
 
 import asyncio
 import sys
+from typing import NoReturn
 
 from agents_sdk._errors import Abort
 from agents_sdk._model.abort import Stop
+from agents_sdk._model.attempts import Attempt
 from agents_sdk._model.owner import is_called_by
 from agents_sdk._model.run import Run, current
 from agents_sdk._model.strands import Strand, Task, running_strand
@@ -18,6 +20,18 @@ def check_progress(
     """The slow path of all progress: tells the keeper, or raises the abort."""
     if run.stop is None:
         run.take_progress()
+    for each in (run, *run.abort.stopping):
+        _deliver(each, asks_to_work, spends, opens_step)
+
+
+def check_aborts(run: Run) -> None:
+    """For the SDK's own waits, which nothing interrupts. It is no progress."""
+    for session in run.lineage():
+        for each in (session, *session.abort.stopping):
+            _deliver(each, asks_to_work=True)
+
+
+def _deliver(run: Run, asks_to_work: bool, spends: bool = False, opens_step: bool = False) -> None:
     if (stop := run.stop) is None:
         return
     strand, now = running_strand(), run.clock()
@@ -26,13 +40,20 @@ def check_progress(
     may_raise = _may_raise(run, stop, strand, asks_to_work, opens_step)
     if not (may_raise or (spends and _is_spender(run, strand))):
         return
-    is_first = strand not in stop.told
-    stop.told[strand] = now
     # The abort may have come from a child task, which makes this clean-up code already.
-    if not (is_first and _is_unwinding(sys.exception())):
-        if not isinstance(strand, int) and strand is not run.block.task:
-            strand.add_done_callback(_take_abort)
+    if strand in stop.told or not _is_unwinding(sys.exception()):
+        raise_abort(run, stop)
+    stop.told[strand] = now
+
+
+def raise_abort(run: Run, stop: Stop, cause: BaseException | None = None) -> NoReturn:
+    strand = running_strand()
+    stop.told[strand] = run.clock()
+    if not isinstance(strand, int) and strand is not run.block.task:
+        strand.add_done_callback(_take_abort)
+    if cause is None:
         raise Abort
+    raise Abort from cause
 
 
 def _take_abort(task: Task) -> None:
@@ -42,7 +63,7 @@ def _take_abort(task: Task) -> None:
 
 
 def _may_raise(run: Run, stop: Stop, strand: Strand, asks_to_work: bool, opens_step: bool) -> bool:
-    in_context = current.get().run.within(run)
+    in_context = run.has_inside(current.get())
     if isinstance(strand, int):
         work = running.get(strand)
         if work is not None and work in stop.own:
@@ -57,9 +78,11 @@ def _may_raise(run: Run, stop: Stop, strand: Strand, asks_to_work: bool, opens_s
             return opens_step  # Short of that, a thread that nobody waits for may be shared.
         # On a loop's thread this is a plain callback, which may serve anyone.
         is_guest = asks_to_work and not in_context and running_loop() is None
-        return is_guest or is_called_by(run.block.generator)
+        return (is_guest and run.role != "attempt") or is_called_by(run.block.generator)
     if run.closed or run.suspended:
         return False
+    if isinstance(run, Attempt) and not run.exit_can_wait and run.owned:
+        return False  # Only a cancel can be held back until its work has stopped.
     if run.block.generator is not None:
         return is_called_by(run.block.generator)
     if strand is run.block.task:
@@ -78,7 +101,7 @@ def _is_spender(run: Run, strand: Strand) -> bool:
         return False
     if isinstance(strand, int):
         return running_loop() is None
-    return current.get().run.within(run) and not strand.cancelling()
+    return run.has_inside(current.get()) and not strand.cancelling()
 
 
 def _is_unwinding(error: BaseException | None) -> bool:

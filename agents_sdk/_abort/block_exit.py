@@ -86,17 +86,22 @@ def wait_for_releases(run: Run, stop: Stop) -> None:
         concurrent.futures.wait([stop.released], stop.grace)
 
 
-async def wait_then_raise(run: Run, stop: Stop, leaving: BaseException) -> None:
+async def nothing() -> None:
+    pass
+
+
+async def drop_passed_on_cancel(run: Run) -> None:
+    """A TaskGroup may have passed our cancel on once more, to arrive at the next await."""
     task = running_task()
-    # A TaskGroup may have passed our cancel on once more, to arrive at the next await.
-    if (
-        task is not None
-        and isinstance(leaving, SessionAborted)
-        and has_cancel_pending(task)
-        and task.cancelling() <= run.block.cancelling_at_entry
-    ):
+    if task and has_cancel_pending(task) and task.cancelling() <= run.block.cancelling_at_entry:
         with suppress(asyncio.CancelledError):
             await asyncio.sleep(0)
+
+
+async def wait_then_raise(run: Run, stop: Stop, leaving: BaseException) -> None:
+    task = running_task()
+    if isinstance(leaving, SessionAborted):
+        await drop_passed_on_cancel(run)
     if _has_things_to_end(run, stop) and isinstance(leaving, SessionAborted | Abort):
         await asyncio.wait([asyncio.wrap_future(stop.released)], timeout=stop.grace)
     if task is not None and task is stop.unwinder and _only_catches(frame_at(1)):

@@ -1,9 +1,12 @@
 """Stops a task by cancelling it from its own loop, where it is certainly suspended."""
 
 import asyncio
+from collections.abc import Callable
+from contextlib import suppress
 
 from agents_sdk._inspect.claims import Claims
 from agents_sdk._model.abort import CANCEL_MESSAGE, Stop
+from agents_sdk._model.attempts import Attempt, StepStop
 from agents_sdk._model.run import Run
 from agents_sdk._model.strands import Task
 from agents_sdk._model.work import Job
@@ -11,6 +14,7 @@ from agents_sdk._runtime import futures
 from agents_sdk._runtime.frames import await_chain
 
 _AWAITS_MAX = 100
+_HOLD_TRIES = 3
 
 
 class Canceller:
@@ -30,11 +34,11 @@ class Canceller:
         except RuntimeError:  # The loop is closed, and the task will never run again.
             self.asked_at = None
 
-    def _cancel(self, task: Task, inside_block: bool) -> None:
+    def _cancel(self, task: Task, inside_block: bool, tries: int = _HOLD_TRIES) -> None:
         run, stop = self._run, self._stop
         self.asked_at = None
         now = run.clock()
-        if run.abort.shields or not stop.due(task, now):
+        if run.abort.shields or not stop.due(task, now) or task.done():
             return
         if inside_block and not (run.is_in_block and self._is_in_block(task)):
             return
@@ -42,11 +46,39 @@ class Canceller:
         if not inside_block and before and task not in stop.told:
             stop.told[task] = now  # Whoever awaited it has passed the cancel on.
             return
-        cancel = futures.cancel_alone if self._awaits_shared_work(task) else _cancel_all
-        if cancel(task, CANCEL_MESSAGE):
-            stop.told[task] = now
-            stop.cancelling_before.setdefault(task, before)
-            stop.cancels[task] = stop.cancels.get(task, 0) + 1
+        holds = inside_block and isinstance(run, Attempt) and not run.exit_can_wait
+        if holds and isinstance(stop, StepStop) and stop.resume is not None:
+            return
+        if holds and tries and not futures.can_hold(task):
+            task.get_loop().call_soon(self._cancel, task, inside_block, tries - 1)
+            return
+        resume = futures.cancel_and_hold(task, CANCEL_MESSAGE, self._awaits_shared_work(task))
+        stop.told[task] = now
+        stop.cancelling_before.setdefault(task, before)
+        stop.cancels[task] = stop.cancels.get(task, 0) + 1
+        if holds and isinstance(stop, StepStop) and not stop.settled.done():
+            self._hold(task, stop, resume)
+        else:
+            resume()
+
+    def _hold(self, task: Task, stop: StepStop, resume: Callable[[], None]) -> None:
+        """A plain `with` block cannot wait at its exit, so its task waits before it unwinds."""
+        loop = task.get_loop()
+
+        def go_on() -> None:
+            timer.cancel()
+            stop.resume = None
+            stop.told[task] = self._run.clock()
+            resume()
+
+        def ask_loop() -> None:
+            with suppress(RuntimeError):  # The loop is closed.
+                loop.call_soon_threadsafe(go_on)
+
+        # Some work ends only by the block's own clean-up.
+        timer = loop.call_later(2 * stop.cleanup, go_on)
+        stop.resume = ask_loop
+        self._run.call_keeper()
 
     def _awaits_shared_work(self, task: Task, depth: int = _AWAITS_MAX) -> bool:
         """asyncio would pass the cancel on to it."""
@@ -66,7 +98,3 @@ class Canceller:
     def _is_in_block(self, task: Task) -> bool:
         generator = self._run.block.generator
         return generator is None or generator in await_chain(task)
-
-
-def _cancel_all(task: Task, message: str) -> bool:
-    return task.cancel(message)

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import cast
 
@@ -18,6 +18,7 @@ from agents_sdk._inspect.census import Census
 from agents_sdk._inspect.claims import Claims
 from agents_sdk._inspect.worker import Worker
 from agents_sdk._model.abort import Stop
+from agents_sdk._model.attempts import StepStop
 from agents_sdk._model.run import Run, Scope
 from agents_sdk._model.strands import Strand, Task
 from agents_sdk._model.work import Child, Job, Started, Work, tasks_of
@@ -61,7 +62,8 @@ class Ladder:
         self._first_seen: dict[Started, float] = {}
         """For work that the clean-up started, which has its time."""
         stop.older_tasks = {id(run.block.task), *map(id, tasks_of(run))}
-        self._was_closed = self._has_complained = False
+        self._phase: object = False, None
+        self._has_complained = False
         self._tokens: set[str] = set()
         self.claims = Claims(run, census)
         stop.own = self.claims.own
@@ -72,10 +74,11 @@ class Ladder:
     def climb(self, now: float) -> float:
         """Takes the next steps, and returns when to come back."""
         run, stop = self._run, self._stop
-        was_closed = run.closed
-        if now >= self._survey_at or run.abort.shields or was_closed != self._was_closed:
+        was_closed, resume = run.closed, self._resume()
+        phase = was_closed, resume
+        if now >= self._survey_at or run.abort.shields or phase != self._phase:
             self._survey(now)
-        self._was_closed = was_closed
+        self._phase = phase
         found = self._census.threads_of(run, with_children=True)
         self.threads = [each for each in found if each.block or each.work in stop.own]
         stop.threads = {each.strand for each in self.threads if each.block}
@@ -88,7 +91,8 @@ class Ladder:
             if task := self._census.task_in_block(run):
                 self._stop_task(task, run.block.thread, now, inside_block=True)
                 stop.has_cancelled_block = True
-            self._parked.advance(now)
+            if run.role != "attempt":
+                self._parked.advance(now)
             for thread in sorted(self.threads, key=lambda each: each.block is not run.root):
                 if thread.block or (thread.work and self._is_due(thread.work, now)):
                     self._stop_thread(thread, now)
@@ -103,17 +107,30 @@ class Ladder:
         if was_closed and released and not stop.released.done():
             stop.released.set_result(None)
         is_quiet = not self.threads and not live and not self._parked.is_unwinding
+        if resume and released and is_quiet:
+            resume()
         self.finished = was_closed and released and is_quiet and not self._cleans_up(now)
         if self.finished and run.owned:
             self._survey(now)
             self.finished = not self.claims.live()
         age = now - self._began
-        is_hurried = self.threads or self._blockers or self._trees or (was_closed and live)
+        is_hurried = self.threads or self._blockers or self._trees or (any(phase) and live)
         soonest = 0.002 if is_hurried else _LOOP_PATIENCE_SECONDS
         return now + max(soonest, min(age / 8, 0.05 if age < stop.grace else 0.2))
 
+    def take_over(self, other: "Ladder") -> None:
+        """From one that failed to stop a step, and has broken the waits that showed its work."""
+        self.claims.own.update(dict.fromkeys(other.claims.own.keys() - self.claims.own.keys()))
+        self._trees |= other._trees
+        self._stop.ends_children |= bool(self._trees)
+
+    def _resume(self) -> Callable[[], None] | None:
+        return self._stop.resume if isinstance(self._stop, StepStop) else None
+
     def abandon(self) -> None:
         stop = self._stop
+        if resume := self._resume():
+            resume()
         main_thread.withdraw(stop)
         for token in self._tokens:
             process_jobs.withdraw(token)
@@ -228,7 +245,9 @@ class Ladder:
         blocker = asyncio.current_task(task.get_loop())
         if asked_at is None or blocker is None:
             return
-        if blocker is not task and (run.block.generator or tasks.scope_of(blocker).run is not run):
+        scope = tasks.scope_of(blocker)
+        is_own = run.has_inside(scope) if run.role == "attempt" else scope.run is run
+        if blocker is not task and (run.block.generator or not is_own):
             return
         self._blockers[ident] = blocker
         thread = self._census.thread(ident)

@@ -20,7 +20,7 @@ def note_of(token: str) -> Path:
     return Path(tempfile.gettempdir(), f"session-watchdog-job-{token}")
 
 
-def interrupt(token: str, executor: object, error: SessionAborted) -> None:
+def interrupt(token: str, executor: object, error: Exception) -> None:
     note = note_of(token)
     if not note.exists():
         with suppress(OSError):

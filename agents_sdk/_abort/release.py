@@ -10,11 +10,15 @@ from typing import Any
 
 from agents_sdk._abort.processes_and_sockets import end_process, leads_group, shut_down
 from agents_sdk._model.abort import RELEASES_MAX, Release, Stop
+from agents_sdk._model.owner import attempts_of, calling_scope
 from agents_sdk._model.run import Run
 from agents_sdk._util.callback_threads import CallbackThreads
 
 
-def add_release(run: Run, release: Release) -> None:
+def add_release(run: Run, release: Release, is_work: bool = False) -> None:
+    """What `is_work` is also released if only the step that adds it is stopped."""
+    for attempt in attempts_of(calling_scope()) if is_work else ():
+        attempt.abort.add_release(release)
     if not run.abort.add_release(release):
         raise ValueError(
             f"Session {run.options.id!r} already has {RELEASES_MAX} things to release on abort."

@@ -18,9 +18,10 @@ def create_task(create: Function) -> Function:
         if carried_owner() is None and not open_generators:
             if scope is NOWHERE:
                 return create(self, coro, **options) if options else create(self, coro)
-            if scope.run.parent is None and not (scope.closed or "context" in options):
+            run = scope.run
+            if run.has_plain_steps and not (run.parent or scope.closed or "context" in options):
                 task = create(self, coro, **options) if options else create(self, coro)
-                scope.run.owned.add_task(task)
+                run.owned.add_task(task)
                 return task
         return _create_for_owner(create, self, coro, options)
 

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from agents_sdk._errors import Abort, SessionAborted
+from agents_sdk._errors import Abort, SessionAborted, StepStalled
 from agents_sdk._model.generators import open_generators
 from agents_sdk._model.owner import carried_owner, for_nobody, is_outside, new_work
 from agents_sdk._model.run import NOWHERE, Run, current_scope
@@ -59,7 +59,7 @@ def _block_has_heard(run: Run) -> bool:
     return run.closed or stop.has_cancelled_block or run.root.strand in stop.told
 
 
-def aborted_error(work: Work) -> SessionAborted | None:
+def aborted_error(work: Work) -> Exception | None:
     return next((run.stop.error(run.options.id) for run in work.runs if run.stop is not None), None)
 
 
@@ -115,7 +115,7 @@ def gevent_pool_spawn(spawn: Function) -> Function:
 def _run_quietly(job: Job, function: Function, /, *args: Any, **kwargs: Any) -> Any:
     try:
         return run_job(job, function, *args, **kwargs)
-    except (Abort, SessionAborted) as error:
+    except (Abort, SessionAborted, StepStalled) as error:
         # gevent prints any other exception that leaves a job.
         raise greenlets.quiet(Abort)() if aborted_error(job) else error from None
 

@@ -120,7 +120,7 @@ class Census:
     def threads_of(self, run: Run, with_children: bool = False) -> list[Worker]:
         """The threads that run the block, one of its steps, or its recorded work."""
         found: dict[Strand, Worker] = {}
-        scopes = [each for each in list(run.scopes) if each.run is run]
+        scopes = run.steps()
         by_frame = {each.frame: each for each in scopes}
         for work in work_of(run):
             ident, entry = work.strand, work.frame

@@ -126,7 +126,7 @@ class Claims:
     def _runs_call(self, started: Started) -> bool:
         if isinstance(started, Work):
             return isinstance(started, Job) and _is_in_call(started)
-        return any(each.is_call and each.strand is started for each in list(self._run.scopes))
+        return any(each.is_call and each.strand is started for each in self._run.steps())
 
     def _claim(self, found: Iterable[Started], waiter: Strand | None) -> list[Started]:
         new = [each for each in dict.fromkeys(found) if each not in self.own]
@@ -139,7 +139,7 @@ class Claims:
         if isinstance(started, Work):
             return started.other_session is not None and not started.other_session.closed
         inside = enclosing(tasks.scope_of(started)).run
-        if inside.block.task is started and not inside.within(run) and not run.within(inside):
+        if inside.block.task is started and not (run.has_inside(inside.root) or run.within(inside)):
             return True
         return run.role != "timed call" and self.is_awaited_elsewhere(started)
 
@@ -154,7 +154,7 @@ class Claims:
 
     def _works_here(self, task: Task) -> bool:
         run = self._run
-        return task in self.own or task is run.block.task or tasks.scope_of(task).run.within(run)
+        return task in self.own or task is run.block.task or run.has_inside(tasks.scope_of(task))
 
     def _jobs(self) -> Iterator[Job]:
         """All but those of a task or thread that is left, which go with it."""
@@ -181,7 +181,7 @@ class Claims:
 
     def _tasks_in_calls(self) -> Iterator[Started]:
         """A framework's model call or tool is the session's work, whichever task runs it."""
-        for scope in list(self._run.scopes):
+        for scope in self._run.steps():
             strand = scope.strand if scope.is_call else None
             if isinstance(strand, int):
                 if isinstance(job := running.get(strand), Job) and self._run in job.runs:

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ RELEASES_MAX = 10_000
 _PRUNE_EVERY = 64
 CANCEL_MESSAGE = "aborted by Session Watchdog"
 # Three deliveries then fit into the grace period.
-_CLEANUP_SHARE = 0.4
+CLEANUP_SHARE = 0.4
 
 
 @dataclass
@@ -61,7 +61,7 @@ class Stop:
     @property
     def cleanup(self) -> float:
         """How long a strand is left alone after it got the abort, and the limit of one release."""
-        return self.grace * _CLEANUP_SHARE
+        return self.grace * CLEANUP_SHARE
 
     def due(self, strand: Strand, now: float) -> bool:
         return now >= self.told.get(strand, -math.inf) + self.cleanup
@@ -90,10 +90,15 @@ class Release:
 class AbortState:
     """The session's threads raise shields and add releases. The keeper only reads those."""
 
+    recoveries = 0
+    """How many stalls the keeper has answered by stopping only a step."""
+    stopping: Sequence[Any] = ()
+    """The `Attempt` of each step that it is stopping now."""
+
     def __init__(self) -> None:
         self.shields: dict[object, None] = {}
         self.releases: list[Release] = []
-        self._fate: dict[None, Stop | None] = {}
+        self._fate: dict[str | None, Any] = {}
 
     @property
     def fate(self) -> Stop | None:
@@ -101,7 +106,21 @@ class AbortState:
 
     def decide_fate(self, stop: Stop | None) -> Stop | None:
         """From any thread. The block's exit (None) and an abort race here, and the first stands."""
-        return self._fate.setdefault(None, stop)
+        fate: Stop | None = self._fate.setdefault(None, stop)
+        return fate
+
+    def decide_outcome(self, incident_id: str, is_saved: bool) -> bool:
+        """For a step that was stopped. The keeper's report races with an unhandled error."""
+        return bool(self._fate.setdefault(incident_id, is_saved))
+
+    def begin_recovery(self, attempt: object) -> int:
+        """From the keeper, as `end_recovery` is. Returns its number."""
+        self.stopping = (*self.stopping, attempt)
+        self.recoveries += 1
+        return self.recoveries
+
+    def end_recovery(self, attempt: object) -> None:
+        self.stopping = tuple(each for each in self.stopping if each is not attempt)
 
     def raise_shield(self, shield: object) -> None:
         self.shields[shield] = None

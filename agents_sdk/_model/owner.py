@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import TypeVar
 
+from agents_sdk._model.attempts import Attempt, attempts_around
 from agents_sdk._model.generators import open_generators, restore_scope
 from agents_sdk._model.run import NOWHERE, Run, Scope, current_scope
 from agents_sdk._model.strands import running_task
@@ -93,9 +94,27 @@ def calling_owner() -> tuple[Scope, tuple[Run, ...]]:
         scope = calling_scope()
     run = scope.run
     runs = () if scope is NOWHERE else (run,) if run.parent is None else _still_open(run)
+    if not run.has_plain_steps or run.parent is not None:
+        runs += attempts_of(scope)
     if owner is not None:
         runs += tuple(each for each in owner.runs if each.role == "timed call" and not each.closed)
     return scope, runs
+
+
+def attempts_of(scope: Scope) -> tuple[Attempt, ...]:
+    """Those that the calling code, which is in `scope`, works for."""
+    around = attempts_around(scope)
+    return tuple(each for each in around if each.block.generator is None or _works_for(each))
+
+
+def stoppable_runs(scope: Scope) -> list[Run]:
+    """All whose stop would hit the calling code: sessions, and attempts at steps."""
+    return [*scope.run.lineage(), *attempts_of(scope)]
+
+
+def runs_of_caller(run: Run) -> list[Run]:
+    """As `stoppable_runs`, for code that knows only its session."""
+    return stoppable_runs(run.scope_in(calling_scope()) or run.root)
 
 
 def _still_open(run: Run) -> tuple[Run, ...]:
@@ -108,7 +127,7 @@ def new_work(kind: type[_W]) -> _W | None:
     run = scope.run
     # Nearly every case, which skips the general rules.
     is_plain = not (open_generators or scope.closed or run.closed or run.parent or run.stop)
-    if is_plain and carried_owner() is None:
+    if is_plain and run.has_plain_steps and carried_owner() is None:
         work = kind(scope, (run,))
         if (loop := running_loop()) is not None and (
             task := asyncio.current_task(loop)

@@ -34,9 +34,10 @@ from agents_sdk.wire.keys import Keys
 HISTORY_MAX = 64
 OPEN_STEPS_MAX = 10_000
 
-Role = Literal["session", "program", "timed call", "loop blocker"]
-"""A program is a whole process under `run --instrument`, a timed call is a guard's attempt, and a
-loop blocker stands for code outside any session that blocks an event loop."""
+Role = Literal["session", "program", "timed call", "attempt", "loop blocker"]
+"""A program is a whole process under `run --instrument`, a timed call is one that a guard times, an
+attempt is a try at a step under `recover`, and a loop blocker stands for code outside any session
+that blocks an event loop."""
 FinishedStep = tuple[str | None, float, float, bool]
 """Its name, when it began and ended, and whether it failed."""
 
@@ -119,6 +120,8 @@ class Scope:
     """A framework's model call, tool or node. Whatever runs it works for the session."""
     on: str | None = None
     lock: LockFacts | None = None
+    attempt: Run | None = None
+    """Set while it can be stopped alone."""
 
     def __init__(self, run: Run, idle: float = math.inf, timeout: float = math.inf) -> None:
         self.run, self.idle, self.timeout = run, idle, timeout
@@ -160,6 +163,7 @@ class Options:
     observe: bool = False
     labels: dict[str, str] | None = None
     budget: Budget | None = None
+    recover: int = 0
 
 
 class Run:
@@ -175,6 +179,7 @@ class Run:
         "depth",
         "diagnostics",
         "has_generator",
+        "has_plain_steps",
         "history",
         "holder",
         "is_changed",
@@ -220,6 +225,8 @@ class Run:
         self.history: deque[Any] = deque(maxlen=4 * HISTORY_MAX)
         self.has_generator = False
         """Whether any of its blocks, or a child's, has been in a generator."""
+        self.has_plain_steps = not options.recover
+        """It has neither a generator nor `recover`, so a step can be made the quickest way."""
 
         self.needs_slow_path = False
         """Set when the next progress must wake the keeper or raise an abort."""
@@ -250,6 +257,8 @@ class Run:
             above.last = self.root.began
             above.run.scopes[self.root] = None
             above.run.mark_changed()
+            for run in above.run.lineage() if self.options.recover else ():
+                run.has_plain_steps = False
         self.shielded = shielded
         for each in shielded:
             each.abort.raise_shield(self)
@@ -295,12 +304,18 @@ class Run:
         if callback := self.limits.on_progress:
             callback()
         self.mark_urgent()
-        if self.stop is not None:
+        if self.stop is not None or self.abort.stopping:
             self.needs_slow_path = True
+
+    def begin_recovery(self, attempt: Run) -> int:
+        """From the keeper. Returns the recovery's number."""
+        number = self.abort.begin_recovery(attempt)
+        self.needs_slow_path = True
+        return number
 
     def note_generator(self) -> None:
         for run in self.lineage():
-            run.has_generator = True
+            run.has_generator, run.has_plain_steps = True, False
 
     def begin_review(self) -> None:
         """From the keeper. Until `note_deadline`, each change of limits asks for another review."""
@@ -339,6 +354,10 @@ class Run:
     def within(self, other: Run) -> bool:
         return self is other or other in self.lineage()
 
+    def has_inside(self, scope: Scope) -> bool:
+        """Whether code in this scope works for the run."""
+        return scope.run.within(self)
+
     def progress_at(self) -> float:
         """The latest progress anywhere in the run, its child sessions included."""
         latest = self.outside.last
@@ -351,6 +370,10 @@ class Run:
     def finished_steps(self) -> list[FinishedStep]:
         fields = iter(list(self.history))
         return list(zip(fields, fields, fields, fields, strict=True))
+
+    def steps(self) -> list[Scope]:
+        """Those that are open, with its waits."""
+        return [scope for scope in list(self.scopes) if scope.run is self]
 
     def children(self) -> list[Run]:
         return [scope.run for scope in list(self.scopes) if scope.run is not self]

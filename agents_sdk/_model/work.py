@@ -134,7 +134,7 @@ class Job(Work):
         Work.end(self)
         if (pool := self.pool) is not None:
             pool.jobs.pop(self, None)
-            if self.scope.run.stop is not None:
+            if any(run.stop is not None for run in self.runs):
                 pool.has_lost_a_job = True
         self.future = None
 

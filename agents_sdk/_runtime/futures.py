@@ -4,8 +4,7 @@ import asyncio
 import concurrent.futures
 import functools
 import gc
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 from contextvars import Context
 from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
@@ -91,27 +90,41 @@ def cancelled_with(future: asyncio.Future[Any]) -> Iterator[AnyFuture]:
             yield from (each for each in linked if isinstance(each, concurrent.futures.Future))
 
 
-def cancel_alone(task: asyncio.Task[Any], message: str) -> bool:
-    """Cancels the task, and not the future that it awaits. Call it from the task's loop."""
-    waiter: Any = waiter_of(task)
-    wake_ups = [each for each in callbacks_of(waiter) if wakes(each[0]) is task]
+def can_hold(task: asyncio.Task[Any]) -> bool:
+    """Not if it is about to run."""
+    return bool(_wake_ups(task))
 
-    def detach(msg: object = None) -> bool:
-        stand_in = task.get_loop().create_future()
-        for callback, context in wake_ups:
-            waiter.remove_done_callback(callback)
-            stand_in.add_done_callback(callback, context=context)
+
+def _wake_ups(task: asyncio.Task[Any]) -> list[tuple[Any, Context | None]]:
+    waiter = waiter_of(task)
+    return [each for each in callbacks_of(waiter) if wakes(each[0]) is task] if waiter else []
+
+
+def cancel_and_hold(task: asyncio.Task[Any], message: str, alone: bool) -> Callable[[], None]:
+    """Cancels a task that is not done, which hears of that only once the result has been called.
+
+    If `alone`, the future that it awaits is not cancelled. Call both from the task's loop.
+    """
+    waiter: Any = waiter_of(task)
+    wake_ups = _wake_ups(task)
+    source = task.get_loop().create_future() if alone and wake_ups else waiter
+    for callback, _ in wake_ups:
+        waiter.remove_done_callback(callback)
+    if source is not waiter:
         if not isinstance(waiter, asyncio.Task):
             # Or asyncio would log the error of a `gather` that nobody awaits any more.
             waiter.add_done_callback(lambda _: waiter.cancelled() or waiter.exception())
-        return stand_in.cancel(msg)
+        # `Task.cancel` must run, since it alone counts the cancel. It looks the method up by name.
+        waiter.cancel = source.cancel
 
-    if not wake_ups:
-        return task.cancel(message)
-    # `Task.cancel` must run, since it alone counts the cancel. It looks the method up by name.
-    waiter.cancel = detach
+    def resume() -> None:
+        while wake_ups:
+            callback, context = wake_ups.pop()
+            source.add_done_callback(callback, context=context)
+
     try:
-        return task.cancel(message)
+        task.cancel(message)
     finally:
-        with suppress(AttributeError):
+        if source is not waiter:
             del waiter.cancel
+    return resume

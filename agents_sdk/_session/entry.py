@@ -5,10 +5,11 @@ import sys
 from types import FrameType
 
 from agents_sdk._abort.at_progress import check_progress
+from agents_sdk._abort.attempt_exit import abort_if_unhandled
 from agents_sdk._inspect.waiting import awaited_when_raised, is_callers_leaving
 from agents_sdk._model import generators
 from agents_sdk._model.abort import Stop
-from agents_sdk._model.owner import calling_scope
+from agents_sdk._model.owner import attempts_of, calling_scope
 from agents_sdk._model.run import (
     NOWHERE,
     OPEN_STEPS_MAX,
@@ -58,13 +59,15 @@ def open_run(run: Run, above: Scope | None, caller: FrameType, is_parent_named: 
     if TRACE_MODULE in sys.modules:
         join_trace(run)
 
-    around = calling_scope().run
+    here = calling_scope()
+    around = here.run
     root.outer = innermost_open(current.get())
     run.open(task or thread)
     # An unrelated session on the same task or thread would be hit by that one's abort.
     family = list(above.run.lineage()) if above else []
     outer_runs = (each for each in around.lineage() if not each.closed and each not in family)
-    run.nest(above, [each for each in outer_runs if each.root.strand == root.strand])
+    attempts = () if above or here is NOWHERE else attempts_of(here)
+    run.nest(above, [each for each in (*outer_runs, *attempts) if each.root.strand == root.strand])
     if task is None and (work := running.get(thread)) is not None:
         if not run.within(work.scope.run):
             work.other_session = run
@@ -82,6 +85,8 @@ def close_run(run: Run, error: BaseException | None = None) -> Stop | None:
     if run.block.has_left:
         return None
     run.block.end(failed=error is not None)
+    if error is not None and run.abort.recoveries:
+        abort_if_unhandled(run, error)
     if error is not None and run.owned and not run.closed:
         run.owned.note_broken_wait(awaited_when_raised(run, error), is_callers_leaving(error))
     if run.parent is not None:  # It has its progress before it becomes a leaf again.

@@ -11,7 +11,7 @@ from collections.abc import Awaitable
 from types import TracebackType
 from typing import Any
 
-from agents_sdk._abort.at_progress import check_progress
+from agents_sdk._abort.at_progress import check_aborts
 from agents_sdk._abort.inject import gated_method
 from agents_sdk._model.limits import Hold, LockFacts
 from agents_sdk._model.run import Run
@@ -114,9 +114,7 @@ class Acquisition:
         return bool(self._lock.acquire(True, seconds) if seconds else self._lock.acquire(False))
 
     def _check_abort(self) -> None:
-        for run in self._wait.run.lineage():
-            if run.stop is not None:
-                check_progress(run, asks_to_work=True)
+        check_aborts(self._wait.run)
 
     def _hold(self) -> None:
         run = self._wait.run

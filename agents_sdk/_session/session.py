@@ -23,6 +23,7 @@ from agents_sdk._session.entry import close_run, open_run, parent_scope
 from agents_sdk._session.locks import Acquisition
 from agents_sdk._session.spending import spend, tally_of
 from agents_sdk._session.steps import GuestStep, Shield, Step, Wait
+from agents_sdk._session.stoppable import StoppableGuestStep, StoppableStep
 from agents_sdk._snapshot.notes import add_notes
 from agents_sdk._util import checks
 from agents_sdk.wire import checked_name
@@ -80,6 +81,7 @@ class Request:
     is_id_generated: bool = False
     file: str = "<unknown>"
     """The one whose code asked."""
+    recover: int | None = None
 
     def options(self, above: Scope | None) -> Options:
         base = (
@@ -96,6 +98,7 @@ class Request:
             observe=base.observe if self.observe is None else self.observe,
             labels={**(base.labels or {}), **self.labels},
             budget=self.budget,
+            recover=base.recover if self.recover is None else self.recover,
         )
 
 
@@ -149,9 +152,8 @@ class Session:
             if idle is None:
                 idle = _INFINITY
         run = self._run
-        scope = restore_scope() if run.has_generator else current_scope()
-        if scope.run is not run and not run.scope_in(scope):
-            return GuestStep(run, name, timeout, idle)
+        if not run.has_plain_steps or current_scope().run is not run:
+            return _any_step(run, name, timeout, idle)
         # What `Step.__init__` does, without the call, which is a twentieth of a step's cost.
         step = _new(Step)
         step.run, step.name, step.timeout = run, name, timeout
@@ -236,10 +238,10 @@ class Session:
         return callback
 
     def own(self, thing: _T) -> _T:
-        """Ends this child process, socket or task if the session is aborted."""
+        """Ends this child process, socket or task if the session, or this step, is stopped."""
         release = release_of(thing)
         if not self._run.closed:
-            add_release(self._run, release)
+            add_release(self._run, release, is_work=True)
         return thing
 
     def on_warning(self, callback: Callable[[StallWarning], _T]) -> Callable[[StallWarning], _T]:
@@ -336,11 +338,14 @@ class Session:
         run = self._run
         if run is not INERT and (stop := close_run(run, error)):
             return block_exit.wait_then_raise(run, stop, block_exit.outcome(run, stop, error))
-        return _nothing()
+        return block_exit.nothing()
 
 
-async def _nothing() -> None:
-    pass
+def _any_step(run: Run, name: str, timeout: float, idle: float | None) -> Step:
+    scope = run.scope_in(restore_scope())
+    if (scope or run.root).run.options.recover:
+        return (StoppableStep if scope else StoppableGuestStep)(run, name, timeout, idle)
+    return (Step if scope else GuestStep)(run, name, timeout, idle)
 
 
 def _wait_cap(timeout: float | None) -> float:

@@ -7,7 +7,7 @@ from typing import Self
 from agents_sdk._abort.at_progress import check_progress
 from agents_sdk._abort.inject import gated_method
 from agents_sdk._model.generators import GENERATOR, forget, remember, restore_scope
-from agents_sdk._model.owner import calling_scope
+from agents_sdk._model.owner import calling_scope, stoppable_runs
 from agents_sdk._model.run import (
     INERT,
     NOWHERE,
@@ -188,9 +188,9 @@ class Shield(Block):
         self._run = run
 
     def __enter__(self) -> Self:
-        scope = self._run.scope_in(current.get()) or NOWHERE
+        scope = self._run.scope_in(current.get()) or self._run.scope_in(calling_scope()) or NOWHERE
         self.strand = running_strand()
-        self._runs = list((self._run if scope is NOWHERE else scope.run).lineage())
+        self._runs = stoppable_runs(self._run.root if scope is NOWHERE else scope)
         for run in self._runs:
             if run is not INERT:
                 run.abort.raise_shield(self)

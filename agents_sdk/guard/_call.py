@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from agents_sdk._errors import StepStalled
 from agents_sdk._session.session import Session
 from agents_sdk.guard._callers import Caller, Ending
 from agents_sdk.guard._cancels import Cancels
@@ -142,7 +143,19 @@ class Call:
         # The watchdog steps in only if the guard cannot stop the call.
         cap = None if policy.timeout == math.inf else seconds + self._run.holder.abort_grace
         self._record.state = "calling"
-        with self._session.step(policy.name, timeout=cap, idle=policy.idle) as step:
+        try:
+            ending = await self._call_in_step(deadline, seconds, cap)
+        except StepStalled as stalled:
+            ending = Ending(None, stalled, timed_out=True)
+        # A guard inside this one may be the first to notice that our time is up.
+        if isinstance(ending.error, DeadlineExceeded) and ending.error in deadline.errors:
+            ending = ending._replace(timed_out=True)
+        # A first attempt has had all its `timeout`, even if `total` is no more than that.
+        is_first = self._record.attempts == 1 and not self._has_waited
+        return self._judged(ending, (self._seconds if is_first else left) < policy.timeout)
+
+    async def _call_in_step(self, deadline: Deadline, seconds: float, cap: float | None) -> Ending:
+        with self._session.step(self._policy.name, timeout=cap, idle=self._policy.idle) as step:
             self._charges.pay()
             self._record.attempts += 1
             with attempt_ending(deadline):
@@ -150,12 +163,7 @@ class Call:
             if ending.error is not None:
                 # Errors travel as values here, but the session's recent steps must show it failed.
                 step.__exit__(type(ending.error), ending.error, None)
-        # A guard inside this one may be the first to notice that our time is up.
-        if isinstance(ending.error, DeadlineExceeded) and ending.error in deadline.errors:
-            ending = ending._replace(timed_out=True)
-        # A first attempt has had all its `timeout`, even if `total` is no more than that.
-        is_first = self._record.attempts == 1 and not self._has_waited
-        return self._judged(ending, (self._seconds if is_first else left) < policy.timeout)
+        return ending
 
     def _judged(self, ending: Ending, is_last_chance: bool) -> Outcome[Any]:
         error = ending.error
@@ -164,12 +172,18 @@ class Call:
             return Outcome(ending.value, attempts=self._record.attempts)
         if self._cancels.explain(error):
             raise error
-        if ending.timed_out and is_last_chance:
+        has_stalled = isinstance(error, StepStalled)
+        if ending.timed_out and is_last_chance and not has_stalled:
             self._last_error = error
             return self._out_of_time(f"attempt {self._record.attempts}")
         if ending.timed_out:
             name, timeout = self._policy.name, self._policy.timeout
-            error = DeadlineExceeded(f"{name!r} did not finish within {timeout:g} s.", "timeout")
+            what = (
+                "stalled, and was stopped"
+                if has_stalled
+                else f"did not finish within {timeout:g} s"
+            )
+            error = DeadlineExceeded(f"{name!r} {what}.", "timeout")
             error.__cause__ = ending.error
         failure = classify_with(self._policy.classify, error)
         self._last_error = error

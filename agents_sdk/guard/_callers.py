@@ -9,9 +9,11 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
-from agents_sdk._abort.at_progress import check_progress
+from agents_sdk._abort.at_progress import check_aborts
 from agents_sdk._abort.timeouts import AwaitedCall, Interrupted, call_within
+from agents_sdk._errors import StepStalled
 from agents_sdk._hooks import switch
+from agents_sdk._model.owner import runs_of_caller
 from agents_sdk._model.run import Run
 from agents_sdk._runtime.call_site import invoke
 
@@ -64,7 +66,7 @@ class AsyncCaller:
         except Exception as error:
             if noted is not None and timeout.expired():
                 noted.stop_its_work(error)
-            return Ending(None, error, timeout.expired())
+            return Ending(None, error, timeout.expired() or isinstance(error, StepStalled))
 
     async def sleep(self, seconds: float) -> None:
         if inspect.isawaitable(pending := invoke(self._sleep, (seconds,), {})):
@@ -92,11 +94,11 @@ class BlockingCaller:
         try:
             if seconds < math.inf and self._may_interrupt:
                 switch.turn_on_for_timed_calls()
-                value = call_within(seconds, call, self._run.lineage())
+                value = call_within(seconds, call, runs_of_caller(self._run))
             else:
                 value = call()
         except Exception as error:
-            return Ending(None, error, isinstance(error, Interrupted))
+            return Ending(None, error, isinstance(error, Interrupted | StepStalled))
         _refuse_awaitable(function, value, "Use `await guard.acall(...)`, or an `async def`.")
         return Ending(value)
 
@@ -109,9 +111,7 @@ class BlockingCaller:
         until = time.monotonic() + seconds
         while (left := until - time.monotonic()) > 0:
             time.sleep(min(left, _SLICE_SECONDS) if self._run.options.id else left)
-            for run in self._run.lineage():
-                if run.stop is not None:
-                    check_progress(run, asks_to_work=True)
+            check_aborts(self._run)
 
     async def give_way(self) -> None:
         pass

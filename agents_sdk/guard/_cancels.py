@@ -4,6 +4,7 @@ import asyncio
 import concurrent.futures
 
 from agents_sdk._errors import SessionAborted
+from agents_sdk._model.owner import runs_of_caller
 from agents_sdk._model.run import Run
 from agents_sdk._model.strands import running_task
 
@@ -16,7 +17,7 @@ class Cancels:
     def __init__(self, run: Run) -> None:
         self._task = task = running_task()
         self._cancelling = task.cancelling() if task else 0
-        self._unaborted = [each for each in run.lineage() if each.stop is None]
+        self._unaborted = [each for each in runs_of_caller(run) if each.stop is None]
 
     def explain(self, error: Exception) -> bool:
         if isinstance(error, SessionAborted | concurrent.futures.CancelledError):

@@ -9,6 +9,7 @@ from agents_sdk.integrations._calls.hooks import version_of
 from agents_sdk.integrations._calls.options import CallOptions
 from agents_sdk.integrations._clients.anthropic import ANTHROPIC
 from agents_sdk.integrations._clients.bodies import RESPONSES
+from agents_sdk.integrations._clients.first_content import REQUESTS
 from agents_sdk.integrations._clients.mcp import MCP
 from agents_sdk.integrations._clients.openai import OPENAI
 from agents_sdk.integrations._frameworks.langchain import LANGCHAIN
@@ -55,7 +56,10 @@ def refresh() -> None:
             integration.turn_on()
         else:
             integration.turn_off()
-    if not wanted:
+    if wanted:
+        REQUESTS.turn_on()
+    else:
+        REQUESTS.turn_off()
         RESPONSES.turn_off()
         blind_spots.forget_all()
 

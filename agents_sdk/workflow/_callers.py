@@ -9,7 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-from agents_sdk._abort.at_progress import check_progress
+from agents_sdk._abort.at_progress import check_aborts
 from agents_sdk._errors import Abort
 from agents_sdk._model.run import current
 from agents_sdk._session.session import Session
@@ -87,9 +87,7 @@ class BlockingCaller(Caller):
         while (left := wake_at - time.monotonic()) > 0:
             if concurrent.futures.wait([future], min(left, slice)).done:
                 return
-            for run in self.scope.run.lineage():
-                if run.stop is not None:
-                    check_progress(run, asks_to_work=True)
+            check_aborts(self.scope.run)
 
     async def _resolved(self, function: object, value: object) -> Any:
         if inspect.isawaitable(value):

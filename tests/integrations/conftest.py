@@ -24,7 +24,10 @@ def staged(tmp_path_factory, shared_redis, shared_broker, model):
     folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
 
     def run(program):
-        own, namespace = tmp_path_factory.mktemp(program), f"test-{os.urandom(4).hex()}"
+        own, namespace = (
+            tmp_path_factory.mktemp(program.replace("+", "-")),
+            f"test-{os.urandom(4).hex()}",
+        )
         with Stack(own, shared_redis, shared_broker, namespace) as stack:
             stack.start_daemon()
             return staging.stage(stack, model, program)
@@ -48,7 +51,8 @@ def staged(tmp_path_factory, shared_redis, shared_broker, model):
 @pytest.fixture
 def outcome(staged):
     def outcome(program, *names):
-        return staging.Outcome(**staged(program)["outcomes"][".".join([program, *names])])
+        id = ".".join([program.partition("+")[0], *names])
+        return staging.Outcome(**staged(program)["outcomes"][id])
 
     return outcome
 

@@ -33,6 +33,9 @@ TOOLS = {
     "held_argument": ["lookup"],
     "lookup_and_charge": ["lookup", "charge"],
     "human": ["approve"],
+    "always_hangs": ["hang_sync"],
+    "lookup_and_hang": ["lookup", "hang_async"],
+    "until_it_changes": ["lookup"],
 }
 
 
@@ -233,6 +236,22 @@ FORMATS = {"chat/completions": Chat, "responses": Responses, "messages": Message
 FORMATS["invoke-with-response-stream"] = Bedrock
 
 
+def calls_and_results(body):
+    """The ids of the tool calls in a request's history, and the result that each has."""
+    calls, results = set(), {}
+    history = body.get("messages") or body.get("input")
+    for message in history if isinstance(history, list) else ():
+        blocks = message.get("content") if isinstance(message.get("content"), list) else []
+        calls |= {each["id"] for each in message.get("tool_calls") or ()}
+        for each in (message, *blocks):
+            kind = each.get("type", "")
+            if kind == "tool_use" or kind.endswith("_call"):
+                calls.add(each.get("call_id") or each["id"])
+            elif id := each.get("tool_call_id") or each.get("tool_use_id") or each.get("call_id"):
+                results[id] = each.get("output") or each.get("content")
+    return calls, results
+
+
 class ModelServer:
     def __init__(self):
         self.log = defaultdict(list)
@@ -246,6 +265,7 @@ class ModelServer:
         script = f"{request.path} {text} {request.headers.get('x-play')}"
         case, id = re.search(r"play:(\w+):([\w.-]+)", script).groups()
         entry = {"stream": bool(body.get("stream")), "open": True, "body": body}
+        entry["overlaps"] = any(each["open"] for each in self.log[id])
         self.log[id].append(entry)
         try:
             return await self.play(request, body, case, turn=len(self.log[id]))
@@ -255,7 +275,13 @@ class ModelServer:
     async def play(self, request, body, case, turn):
         format = FORMATS[request.match_info["api"]](body, has_usage=case != "no_usage")
         tools = TOOLS.get(case, [case[5:]] if case.startswith("call_") else [])
-        tools = tools if turn == 1 or case == "tool_loop" else []
+        calls, results = calls_and_results(body)
+        if calls - results.keys():
+            return web.json_response({"error": {"message": "A call has no result."}}, status=400)
+        is_stuck = case == "until_it_changes" and len(set(map(str, results.values()))) <= 1
+        tools = tools if turn == 1 or is_stuck or case in ("tool_loop", "always_hangs") else []
+        if turn == 1:
+            case = {"first_unanswered": "no_answer", "first_opens": "opens"}.get(case, case)
         if case == "retry" and turn == 1:
             headers = {"retry-after": str(SLOW_PIECES * PACE)}
             return web.json_response({"error": {"message": "later"}}, status=429, headers=headers)
@@ -263,7 +289,7 @@ class ModelServer:
             await asyncio.sleep(SLOW_PIECES * PACE + 1.5 * (case == "late_twice"))
         if case in ("fails_once", "late_twice") and turn == 1:
             return web.json_response({"error": {"message": "Try again."}}, status=503)
-        if case == "no_answer" or (case == "silent" and not body.get("stream")):
+        if case == "no_answer" or (case in ("silent", "opens") and not body.get("stream")):
             await asyncio.Event().wait()
         if not body.get("stream") and case != "pings":
             return web.json_response(format.whole("done", tools))
@@ -280,8 +306,8 @@ class ModelServer:
             await self.stream(
                 lambda event: response.write(encoded(format, event)), format, case, tools
             )
-        while case in ("silent", "pings"):
-            if case == "pings":
+        while case in ("silent", "pings", "opens"):
+            if case != "silent":
                 await response.write(ping if body.get("stream") else b"\n")
             await asyncio.sleep(PACE)
         await response.write_eof()
@@ -306,6 +332,8 @@ class ModelServer:
         for event in format.events(thoughts, words, tools, pieces):
             data = event if isinstance(event, str) else json.dumps(event)
             name = f"event: {event['type']}\n" if "type" in event else ""
+            if case == "opens" and '"do"' in data:
+                return
             await send(event)
             if case == "overloaded":
                 await send(

@@ -89,7 +89,9 @@ SLOW_TEXT = "word " * SLOW_PIECES
 
 def stage(stack, model, program):
     """Returns plain data, which is taken while the program still runs."""
-    process = start(stack, model, PROGRAMS / f"with_{program}.py", stdin=subprocess.PIPE)
+    name, _, recovery = program.partition("+")
+    path, env = PROGRAMS / f"with_{name}.py", {"RECOVERY": recovery}
+    process = start(stack, model, path, env=env, stdin=subprocess.PIPE)
     wait_until_said(process, "done")
     outcomes = {each["id"]: each for each in said(process, "outcome")}
     aborted = [id for id, each in outcomes.items() if each["reason"]]
@@ -101,6 +103,7 @@ def stage(stack, model, program):
 
     with suppress(AssertionError):  # The test of that session will say what is missing.
         wait_for(lambda: all(map(is_settled, aborted)), timeout=20)
+        wait_for(lambda: not stack.client.keys(stack.keys("open", "*")), timeout=20)
     stack.watched_for(0.2)
     for id, outcome in outcomes.items():
         exported = stack.alerts.of("snapshot_exported", sessionId=id)

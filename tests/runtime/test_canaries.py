@@ -167,7 +167,10 @@ async def test_gather_and_wrap_future_show_what_a_cancel_would_reach():
 
 async def test_a_task_can_be_cancelled_without_the_future_that_it_awaits():
     task = await parked(shared := asyncio.Future())
-    assert futures.cancel_alone(task, "alone") and task.cancelling() == 1
+    resume = futures.cancel_and_hold(task, "alone", alone=True)
+    await asyncio.sleep(0)
+    assert task.cancelling() == 1 and not task.done()
+    resume()
     await asyncio.wait([task])
     assert task.cancelled() and not shared.done()
 

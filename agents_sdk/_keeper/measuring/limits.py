@@ -31,10 +31,14 @@ def leaves_of(run: Run, scopes: list[Scope]) -> list[Scope]:
 
 def limits_of(run: Run, scopes: list[Scope]) -> Iterator[Limit]:
     """Before any credit for pauses. Only leaves can idle, and a child answers for itself."""
-    for scope in (run.root, *scopes):
+    timed, leaves = [run.root, *scopes], leaves_of(run, scopes)
+    for attempt in run.abort.stopping:
+        timed = [each for each in timed if not attempt.has_inside(each)]
+        leaves = [each for each in leaves if not attempt.has_inside(each)]
+    for scope in timed:
         if scope.timeout != math.inf and scope.run is run:
             yield Limit(scope.began + scope.timeout, scope.kind, scope, scope.began, scope.timeout)
-    for scope in leaves_of(run, scopes):
+    for scope in leaves:
         if scope.idle != math.inf and scope.run is run:
             since = max(scope.last, run.outside.last)
             yield Limit(since + scope.idle, "idle", scope, since, scope.idle)

@@ -13,6 +13,7 @@ from agents_sdk._keeper.beating.outbox import Outbox
 from agents_sdk._keeper.measuring import limits
 from agents_sdk._keeper.measuring.leases import Lease, identity
 from agents_sdk._keeper.obeying.heading import heading_of
+from agents_sdk._keeper.obeying.recovery import Recovery, attempt_to_stop, step_stop
 from agents_sdk._keeper.settings import Settings
 from agents_sdk._model.abort import Account, Stop
 from agents_sdk._model.run import Run
@@ -55,6 +56,8 @@ class _Case:
     failure: Json | None = None
     cascade_at: float = 0.0
     children: set[Run] = field(default_factory=set)
+    recoveries: dict[str, Recovery] = field(default_factory=dict)
+    """By incident."""
 
 
 class Incidents:
@@ -96,6 +99,8 @@ class Incidents:
             self._snapshot(lease, incident, now, standalone=True)
             return
         case = self._cases.setdefault(run.number, _Case())
+        if incident_id in case.recoveries:
+            return
         if len(case.incidents) >= INCIDENTS_A_RUN_MAX and incident_id not in case.incidents:
             self._report("recovered", run, incident)
             return
@@ -111,10 +116,10 @@ class Incidents:
         """The second half of a command, after the snapshot and one more review."""
         case = self._cases.get(lease.run.number)
         incident = case and case.incidents.get(command["incident"])
-        if case and incident and not incident.is_observed:
+        if case and incident and not incident.is_observed and incident.id not in case.recoveries:
             incident.is_put_off = incident.condition in lease.reprieved
             if not incident.is_put_off:
-                self._mark(lease, case, incident, now, told=None)
+                self._stop(lease, case, incident, now)
 
     def review(self, lease: Lease, now: float) -> float | None:
         """Moves the run's incidents on. Returns when to come back, or None once it is over."""
@@ -125,18 +130,20 @@ class Incidents:
         case = self._cases.get(run.number)
         if case is None:
             return None if is_closed else math.inf
+        again_at = self._review_recoveries(run, case, now) if case.recoveries else math.inf
         if case.ladder is not None:
             return self._climb(lease, case, case.ladder, now)
+        if case.recoveries and is_closed:
+            return again_at
         if is_closed:
             self._finish(run, "recovered" if run.role == "loop blocker" else "ended", now)
             return None
-        again_at = math.inf
-        for incident in list(case.incidents.values()):
+        for incident in [e for e in case.incidents.values() if e.id not in case.recoveries]:
             if incident.is_observed and incident.cause["reason"] == "repetition":
                 _forget_broken_cycle(run)
             holds = _holds(incident, lease)
             if not holds and incident.is_observed and self._is_giving_up(run, incident, now):
-                again_at = now + _UNWINDING_LOOK_SECONDS
+                again_at = min(again_at, now + _UNWINDING_LOOK_SECONDS)
             elif not holds:
                 del case.incidents[incident.id]
                 self._remember(now, self._report("recovered", run, incident))
@@ -145,7 +152,7 @@ class Incidents:
                     lease.stall += 1
                     run.mark_urgent()
             elif incident.is_put_off and incident.condition in lease.overdue:
-                self._mark(lease, case, incident, now, told=None)
+                self._stop(lease, case, incident, now)
                 run.mark_urgent()
         if not case.incidents:
             del self._cases[run.number]
@@ -162,28 +169,97 @@ class Incidents:
             is_recent and (has_failed or is_cancelled)
         )
 
+    def _stop(self, lease: Lease, case: _Case, incident: _Incident, now: float) -> None:
+        """Only the stalled step, if the session can recover from that."""
+        attempt = attempt_to_stop(lease, incident.condition, self._census)
+        if attempt is None:
+            self._mark(lease, case, incident, now, told=None)
+            return
+        stop = step_stop(self._stop_for(incident))
+        ladder = self._ladder(attempt, stop)
+        if attempt.request_abort(stop) is stop:
+            case.recoveries[incident.id] = Recovery(attempt, stop, ladder, now)
+            if incident.stall == lease.stall:
+                # A sibling that is overdue too needs an incident of its own.
+                lease.stall += 1
+        else:
+            incident.is_put_off = True  # That attempt has just ended, so look again.
+        lease.run.mark_urgent()
+
+    def _review_recoveries(self, run: Run, case: _Case, now: float) -> float:
+        soonest = math.inf
+        for id, recovery in list(case.recoveries.items()):
+            if run.stop is not None:
+                break
+            self._abort_sessions_in(recovery, now)
+            if (again_at := recovery.advance(now)) is not None:
+                soonest = min(soonest, again_at)
+            elif recovery.is_saved and run.abort.decide_outcome(id, is_saved=True):
+                self._report_saved(run, case, id, now)
+            elif run.abort.fate is None and run.closed:
+                self._report_failure(run, case, recovery.ladder)
+                del case.recoveries[id]
+            else:
+                run.mark_urgent()  # Its abort is on the way.
+        return soonest
+
+    def _abort_sessions_in(self, recovery: Recovery, now: float) -> None:
+        attempt = recovery.attempt
+        if attempt.abort.shields or recovery.stop.settled.done():
+            return
+        for child in filter(recovery.ladder.claims.reaches, attempt.sessions()):
+            lease = self._leases.get(child.number)
+            if lease is not None and child.stop is None and not child.options.observe:
+                summary = f"Its parent's step {recovery.stop.step!r} stalled, and was stopped."
+                self._abort_child(lease, recovery.stop, summary, now)
+            if child.stop is not None:
+                recovery.children.add(child)
+
+    def _report_saved(self, run: Run, case: _Case, id: str, now: float) -> None:
+        recovery, incident = case.recoveries.pop(id), case.incidents.pop(id)
+        stopped = {
+            "recoveries": recovery.number,
+            "recoveriesLeft": run.options.recover - recovery.number,
+            "leftRunning": self._listed(recovery.ladder.claims.left(), run),
+        }
+        # A daemon that knows nothing of `stopped` still closes the incident.
+        self._remember(now, self._report("recovered", run, incident, stopped=stopped))
+
+    def _stop_for(self, incident: _Incident) -> Stop:
+        cause, grace = incident.cause, self._settings.abort_grace
+        return Stop(cause["reason"], cause.get("step"), cause.get("stuckAt"), incident.id, grace)
+
     def _mark(
         self, lease: Lease, case: _Case, incident: _Incident, now: float, told: Stop | None
     ) -> None:
-        run, cause = lease.run, incident.cause
+        run, stop = lease.run, self._stop_for(incident)
         if run.stop is not None:
             return
-        stop = Stop(
-            cause["reason"],
-            cause.get("step"),
-            cause.get("stuckAt"),
-            incident.id,
-            self._settings.abort_grace,
-        )
         if told is not None:
             stop.told = told.told
         ladder = self._ladder(run, stop)
         if run.request_abort(stop) is stop:
-            case.ladder, case.fail_at = ladder, now + stop.grace
+            self._begin_abort(run, case, ladder, now)
+
+    def _begin_abort(self, run: Run, case: _Case, ladder: Ladder, now: float) -> None:
+        """It takes over from any steps that were being stopped."""
+        case.ladder, case.fail_at = ladder, now + self._settings.abort_grace
+        for id, recovery in list(case.recoveries.items()):
+            recovery.give_up()
+            if recovery.is_saved and run.abort.decide_outcome(id, is_saved=True):
+                self._report_saved(run, case, id, now)
+            else:
+                ladder.take_over(recovery.ladder)
+                case.children |= recovery.children
+        case.recoveries.clear()
 
     def _adopt(self, lease: Lease, stop: Stop, account: Account, now: float) -> None:
-        """The run was marked by its own spending."""
+        """The run was marked from outside the keeper: by its spending, or by a step's exit."""
         run, stop.account = lease.run, None
+        case = self._cases.setdefault(run.number, _Case())
+        self._begin_abort(run, case, self._ladder(run, stop), now)
+        if stop.incident_id in case.incidents:
+            return
         cause = {
             "reason": stop.reason,
             "summary": account.summary,
@@ -192,11 +268,9 @@ class Incidents:
             "stuckFile": (account.snapshot or {}).get("stuckFile"),
         }
         incident = _Incident(stop.incident_id, cause, None, None, taken=account.snapshot)
-        case = self._cases.setdefault(run.number, _Case())
         case.incidents[incident.id] = incident
         if (child := run.holder.runs.get(account.child or 0)) and child.stop is not None:
             case.children.add(child)
-        case.ladder, case.fail_at = self._ladder(run, stop), now + stop.grace
         self._snapshot(lease, incident, now)
         incident.taken = None
         self._report("opened", run, incident)
@@ -216,19 +290,20 @@ class Incidents:
             self._finish(run, "aborted", now, leftRunning=left, strayTasks=strays)
             return None
         if case.failure is None and now >= case.fail_at:
-            leaked = [
-                brief(each, run.block.package) for each in self._threads_of_family(run)[:LISTED_MAX]
-            ]
-            case.failure = {
-                "blockExited": run.closed,
-                "leakedThreads": leaked,
-                "notStopped": self._listed(ladder.not_stopped(), run),
-            }
-            for incident in case.incidents.values():
-                self._report("failed", run, incident, **case.failure)
+            self._report_failure(run, case, ladder)
         if case.failure is not None:
             self.leaked[run.number] = len(ladder.threads)
         return again_at if case.failure else min(again_at, case.fail_at)
+
+    def _report_failure(self, run: Run, case: _Case, ladder: Ladder) -> None:
+        threads = self._threads_of_family(run) or ladder.threads
+        case.failure = {
+            "blockExited": run.closed,
+            "leakedThreads": [brief(each, run.block.package) for each in threads[:LISTED_MAX]],
+            "notStopped": self._listed(ladder.not_stopped(), run),
+        }
+        for incident in case.incidents.values():
+            self._report("failed", run, incident, **case.failure)
 
     def _listed(self, work: list[Started], run: Run) -> list[Json]:
         return [brief_of_work(each, self._census, run.block.package) for each in work[:LISTED_MAX]]
@@ -250,14 +325,13 @@ class Incidents:
                 case.cascade_at = now  # The keeper has yet to meet it.
                 continue
             if child.stop is None and not child.options.observe:
-                self._abort_child(lease, run.stop, now)
+                summary = f"Its parent, {run.options.id!r}, was aborted for {run.stop.reason}."
+                self._abort_child(lease, run.stop, summary, now)
             if child.stop is not None:
                 case.children.add(child)
 
-    def _abort_child(self, lease: Lease, parents: Stop, now: float) -> None:
+    def _abort_child(self, lease: Lease, parents: Stop, summary: str, now: float) -> None:
         child = lease.run
-        assert child.parent is not None
-        summary = f"Its parent, {child.parent.options.id!r}, was aborted for {parents.reason}."
         cause = {"reason": "parent_aborted", "summary": summary}
         incident = _Incident(derived_id(child.id, "parent_aborted"), cause, None, None)
         case = self._cases.setdefault(child.number, _Case())
@@ -308,6 +382,8 @@ class Incidents:
         self.leaked.pop(run.number, None)
         if case.ladder is not None:
             case.ladder.abandon()
+        for recovery in case.recoveries.values():
+            recovery.give_up()
         for incident in case.incidents.values():
             self._remember(now, self._report(kind, run, incident, **extra))
         if run.parent is not None and run.parent.stop is not None:
@@ -335,7 +411,7 @@ class Incidents:
             ):
                 self._outbox.report({"kind": "recovered", "incident": incident_id})
         for number, case in self._cases.items():
-            for incident in case.incidents.values() if case.ladder else ():
+            for incident in case.incidents.values() if case.ladder or case.recoveries else ():
                 self._report("opened", self._leases[number].run, incident)
 
     def _remember(self, now: float, report: Json) -> None:

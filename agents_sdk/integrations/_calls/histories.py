@@ -12,7 +12,10 @@ from functools import partial
 from types import TracebackType
 from typing import Any
 
-from agents_sdk._model.abort import Release
+from agents_sdk._errors import StepStalled
+from agents_sdk._model.abort import CLEANUP_SHARE, Release
+from agents_sdk._model.attempts import stop_of
+from agents_sdk._model.owner import stoppable_runs
 from agents_sdk._runtime.tasks import running_loop
 from agents_sdk._session.steps import lower_shield
 from agents_sdk._util.callback_threads import rest
@@ -65,7 +68,7 @@ class HistoryWatch(Watch):
 
     def is_aborted(self, error: BaseException | None) -> bool:
         run = self.place.scope.run
-        if error is not None and run.stop is not None:
+        if isinstance(error, StepStalled) or (error is not None and stop_of(self.place.scope)):
             return True
         self._claim.acquire(blocking=False)
         self._is_done = True
@@ -118,16 +121,16 @@ class HistoryWatch(Watch):
     @contextmanager
     def _mending(self) -> Iterator[float]:
         """Holds the abort back, for no longer than any other clean-up gets."""
-        run, name = self.place.scope.run, self.place.integration
-        assert run.stop is not None
-        shield, runs = object(), list(run.lineage())
-        timer = threading.Timer(run.stop.cleanup, lower_shield, (shield, runs))
+        scope, name = self.place.scope, self.place.integration
+        shield, runs = object(), stoppable_runs(scope)
+        limit = scope.run.holder.abort_grace * CLEANUP_SHARE
+        timer = threading.Timer(limit, lower_shield, (shield, runs))
         timer.daemon = True
         try:
             for each in runs:
                 each.abort.raise_shield(shield)
             timer.start()
-            yield run.stop.cleanup
+            yield limit
         except Exception as error:
             report(
                 (name, "history"),

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from types import CodeType, ModuleType
 from typing import Any
 
-from agents_sdk._abort.at_progress import check_progress
+from agents_sdk._abort.at_progress import check_aborts
 from agents_sdk._model.run import current
 from agents_sdk._runtime.frames import frame_at
 from agents_sdk.integrations._calls.calls import Pause, Place, place_of
@@ -78,8 +78,7 @@ def _sleep_abortably(seconds: float) -> None:
     run, ends = current.get().run, time.monotonic() + seconds
     time.sleep(min(seconds, _SLICE_SECONDS))
     while (left := ends - time.monotonic()) > 0:
-        if run.stop is not None:
-            check_progress(run)
+        check_aborts(run)
         time.sleep(min(left, _SLICE_SECONDS))
 
 

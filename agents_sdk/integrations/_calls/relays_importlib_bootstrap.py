@@ -11,9 +11,11 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any
 
+from agents_sdk._abort.attempt_exit import Stoppable
+from agents_sdk._errors import StepStalled
 from agents_sdk.integrations._calls.blind_spots import Excused
 from agents_sdk.integrations._calls.calls import Visit
-from agents_sdk.integrations._calls.watches import Watch
+from agents_sdk.integrations._calls.watches import AGAIN, Watch
 
 Function = Callable[..., Any]
 Start = Callable[..., Watch | None]
@@ -26,22 +28,58 @@ def around(original: Function, begin: Start) -> Function:
         if (watch := begin(*args, **kwargs)) is None:
             return original(*args, **kwargs)
         with watch, Visit(watch.call):
-            watch.result = result = original(*args, **kwargs)
-        return result
+            if _is_recovered(watch):
+                result = _recovering(watch, lambda: original(*args, **kwargs))
+            else:
+                result = original(*args, **kwargs)
+            watch.result = result
+        return watch.for_caller(result)
 
     async def call_async(*args: Any, **kwargs: Any) -> Any:
         if (watch := begin(*args, **kwargs)) is None:
             return await original(*args, **kwargs)
         async with watch:
             with Visit(watch.call):
-                watch.result = result = await original(*args, **kwargs)
-        return result
+                if _is_recovered(watch):
+                    result = await _recovering_async(watch, lambda: original(*args, **kwargs))
+                else:
+                    result = await original(*args, **kwargs)
+                watch.result = result
+        return watch.for_caller(result)
 
     if inspect.isasyncgenfunction(original):
         return around_async_items(original, begin)
     if inspect.isgeneratorfunction(original):
         return around_items(original, begin)
     return call_async if inspect.iscoroutinefunction(original) else call
+
+
+def _is_recovered(watch: Watch) -> bool:
+    return watch.call is not None and watch.call.run.options.recover > 0 and watch.can_recover()
+
+
+def _recovering(watch: Watch, call: Function) -> Any:
+    assert watch.call is not None
+    while True:
+        attempt = Stoppable(watch.call, watch.can_recover)
+        try:
+            with attempt:
+                return call()
+        except StepStalled as stalled:
+            if (result := watch.after_stall(stalled, attempt.was_stopped())) is not AGAIN:
+                return result
+
+
+async def _recovering_async(watch: Watch, call: Function) -> Any:
+    assert watch.call is not None
+    while True:
+        attempt = Stoppable(watch.call, watch.can_recover)
+        try:
+            async with attempt:
+                return await call()
+        except StepStalled as stalled:
+            if (result := watch.after_stall(stalled, attempt.was_stopped())) is not AGAIN:
+                return result
 
 
 def around_items(original: Function, begin: Start) -> Function:
@@ -52,7 +90,19 @@ def around_items(original: Function, begin: Start) -> Function:
             return (yield from original(*args, **kwargs))
         with watch:
             items = original(*args, **kwargs)
-            resume, given = items.send, None
+            resume: Function = items.send
+            given, is_fresh = None, True
+
+            def begin_anew() -> Any:
+                nonlocal items, is_fresh
+                if not is_fresh:
+                    items.close()
+                    items = original(*args, **kwargs)
+                is_fresh = False
+                return next(items)
+
+            if _is_recovered(watch):
+                resume = lambda _: _recovering(watch, begin_anew)  # noqa: E731
             try:
                 while True:
                     with Visit(watch.call):
@@ -82,7 +132,18 @@ def around_async_items(original: Function, begin: Start) -> Function:
         async with watch or nullcontext():
             items = original(*args, **kwargs)
             resume: Function = functools.partial(_first_read, items)
-            given = None
+            given, is_fresh = None, True
+
+            async def begin_anew() -> Any:
+                nonlocal items, is_fresh
+                if not is_fresh:
+                    await items.aclose()
+                    items = original(*args, **kwargs)
+                is_fresh = False
+                return await _first_read(items, None)
+
+            if watch and _is_recovered(watch):
+                resume = lambda _: _recovering_async(watch, begin_anew)  # noqa: E731
             try:
                 while True:
                     with Visit(watch.call if watch else None):

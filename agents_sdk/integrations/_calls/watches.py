@@ -9,12 +9,20 @@ from dataclasses import replace
 from types import TracebackType
 from typing import Any
 
+from agents_sdk._errors import StepStalled
 from agents_sdk._model.budget import Amounts
-from agents_sdk._model.owner import open_scope
+from agents_sdk._model.owner import open_scope, stoppable_runs
 from agents_sdk._model.run import NOWHERE, Run, Scope
 from agents_sdk._session.session import session_of
 from agents_sdk._session.spending import spend
 from agents_sdk._session.steps import lower_shield
+from agents_sdk.integrations._calls.answers import (
+    STALLED,
+    Answers,
+    note_repeat,
+    turns_of,
+    with_nudge,
+)
 from agents_sdk.integrations._calls.background import Job
 from agents_sdk.integrations._calls.blind_spots import Excused, report
 from agents_sdk.integrations._calls.calls import Call, Place, Request, await_human
@@ -25,6 +33,8 @@ from agents_sdk.integrations._calls.usage import Usage
 _CHARACTERS_A_TOKEN = 4
 UNRECORDED = object()
 """In place of a tool's result, keeps the call from the repetition detector."""
+AGAIN = object()
+"""In place of a stalled call's result, has it made once more."""
 
 _tools_seen: weakref.WeakKeyDictionary[Run, int] = weakref.WeakKeyDictionary()
 
@@ -33,6 +43,7 @@ class Watch:
     """Its `with` block is the whole call. `signals` are exceptions that are no failure."""
 
     result: Any = None
+    has_stalled = False
 
     def __init__(
         self, place: Place, call: Call | None, signals: tuple[type[BaseException], ...] = ()
@@ -48,6 +59,18 @@ class Watch:
     def ended(self, error: BaseException | None) -> None:
         """`error` is None if the call returned `result`."""
 
+    def can_recover(self) -> bool:
+        """Whether the session could go on, were the call stopped now. The keeper asks too."""
+        return False
+
+    def after_stall(self, stalled: StepStalled, is_own: bool) -> Any:
+        """The call's result, or `AGAIN`. Unless it `is_own`, a step inside the call has stalled."""
+        raise stalled
+
+    def for_caller(self, result: Any) -> Any:
+        """Once a plain call has ended well."""
+        return result
+
     def __enter__(self) -> None:
         pass
 
@@ -60,7 +83,7 @@ class Watch:
         finally:
             if self.call and self.owns_call:
                 is_fine = error is None or isinstance(error, (GeneratorExit, *self.signals))
-                self.call.close(failed=not is_fine)
+                self.call.close(failed=self.has_stalled or not is_fine)
 
     async def __aenter__(self) -> None:
         self.__enter__()
@@ -104,8 +127,9 @@ class ToolWatch(Watch):
         outcome: Callable[[Any], object] = lambda result: result,
         signals: tuple[type[BaseException], ...] = (),
         seen_by: str = "",
+        answers: Answers | None = None,
     ) -> None:
-        """`outcome` takes the ids out of a result."""
+        """`outcome` takes the ids out of a result. Without `answers` it cannot be recovered."""
         outer, seen_by = place.scope, seen_by or place.integration
         # An adapter may put a server's name before the tool's.
         if not (
@@ -117,9 +141,27 @@ class ToolWatch(Watch):
         super().__init__(place, outer, signals)
         saw_tool(place)
         self._tool, self._arguments, self._outcome = tool, arguments, outcome
+        self._answers = answers if self.owns_call else None
+
+    def can_recover(self) -> bool:
+        return self._answers is not None
+
+    def after_stall(self, stalled: StepStalled, is_own: bool) -> Any:
+        self.has_stalled = True
+        if self._answers is None or self._answers.failed is None:
+            raise stalled
+        return self._answers.failed(STALLED)
+
+    def for_caller(self, result: Any) -> Any:
+        run = self.place.scope.run
+        if self._answers is not None and run.options.recover:
+            with Excused(self.place.integration):
+                amended = with_nudge(run, self._tool, result, self._answers.noted)
+                return result if amended is None else amended
+        return result
 
     def ended(self, error: BaseException | None) -> None:
-        if not self.owns_call or isinstance(error, self.signals):
+        if not self.owns_call or self.has_stalled or isinstance(error, self.signals):
             return
         if error is None:
             outcome = self._outcome(self.result)
@@ -144,7 +186,10 @@ def record(place: Place, tool: str, arguments: object, outcome: object) -> None:
     if type(arguments) is str:
         with suppress(ValueError, RecursionError):  # So that spacing and order don't matter.
             arguments = json.loads(arguments)
-    session_of(place.scope.run).record(tool, arguments, outcome)
+    run = place.scope.run
+    before = turns_of(run)
+    session_of(run).record(tool, arguments, outcome)
+    note_repeat(run, tool, before)
 
 
 def _letters(name: str) -> str:
@@ -158,12 +203,18 @@ class ModelCall(Request):
     """As its client sees it: the model may be thinking, running a tool or writing an argument."""
     is_in_tool_call = False
     """As its framework sees it. A provider may hold an argument back until it is whole."""
+    has_known_format = False
+    """Its reply's events are OpenAI's or Anthropic's, so it is known which of them are content."""
+    has_spoken = False
+    may_repeat = True
+    """Not if the provider would go on with the first request, as with a background response."""
 
     def heard(self, size: int) -> None:
         gap, first = self.terms.token_gap, self.terms.first_token
         may_pause = self.is_between_parts or self.is_in_tool_call
         limit = max(gap, first, key=self.seconds) if may_pause else gap
         if size:
+            self.has_spoken = True
             self.set_limit(limit)
             self.progress()
         elif may_pause:
@@ -201,6 +252,14 @@ class ModelWatch(Watch):
             self.call.is_in_tool_call = is_tool_call
         self.said += size
         self.call.heard(size)
+
+    def can_recover(self) -> bool:
+        return self.owns_call and self.call.may_repeat and not self.call.has_spoken
+
+    def after_stall(self, stalled: StepStalled, is_own: bool) -> Any:
+        if not is_own:
+            raise stalled
+        return AGAIN
 
     def ended(self, error: BaseException | None) -> None:
         if self.call.payers == self._payers_before:
@@ -251,7 +310,7 @@ class _Shielded:
     """Holds an abort back, and leaves it to the keeper to deliver."""
 
     def __init__(self, scope: Scope) -> None:
-        self._runs = list(scope.run.lineage())
+        self._runs = stoppable_runs(scope)
 
     def __enter__(self) -> None:
         for run in self._runs:

@@ -1,7 +1,9 @@
 """The `anthropic` client."""
 
-from typing import Any
+import sys
+from typing import Any, NoReturn
 
+from agents_sdk.integrations._calls.answers import Answers
 from agents_sdk.integrations._calls.calls import Place
 from agents_sdk.integrations._calls.hooks import Hook, Integration, Library
 from agents_sdk.integrations._calls.pauses import sleep_hook
@@ -15,7 +17,11 @@ _RESUMED = "anthropic.lib.middleware._resumed_turn"
 
 
 def _tool(place: Place, tool: Any, input: object) -> Watch:
-    return ToolWatch(place, tool.name, input)
+    return ToolWatch(place, tool.name, input, answers=Answers(_fail))
+
+
+def _fail(text: str) -> NoReturn:
+    raise sys.modules[_TOOLS].ToolError(text)
 
 
 _HOOKS = {

@@ -4,12 +4,14 @@ What a server sends back runs in the context of whoever opened the connection, s
 calls under way by other means.
 """
 
+import sys
 from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from agents_sdk._errors import Abort
+from agents_sdk.integrations._calls.answers import Answers
 from agents_sdk.integrations._calls.blind_spots import Excused
 from agents_sdk.integrations._calls.calls import Call, HumanWait, Place, Visit, place_of
 from agents_sdk.integrations._calls.content import field
@@ -34,8 +36,18 @@ def _outcome(result: Any) -> object:
     return result.content, field(result, "structured_content")
 
 
+def _text(text: str) -> object:
+    return sys.modules["mcp.types"].TextContent(type="text", text=text)
+
+
+_ANSWERS = Answers(
+    lambda text: sys.modules["mcp.types"].CallToolResult(content=[_text(text)], is_error=True),
+    lambda result, note: result.model_copy(update={"content": [*result.content, _text(note)]}),
+)
+
+
 def _tool(place: Place, client: Any, name: str, arguments: Any = None, *_: Any, **__: Any) -> Watch:
-    return ToolWatch(place, name, arguments, _outcome, seen_by=type(client).__name__)
+    return ToolWatch(place, name, arguments, _outcome, (), type(client).__name__, _ANSWERS)
 
 
 def _request(place: Place, session: Any, request: Any, *_: Any, **__: Any) -> Watch | None:
@@ -53,7 +65,7 @@ class _SessionTool(ToolWatch):
     def __init__(
         self, place: Place, session: Any, name: str, arguments: Any = None, *_: Any, **__: Any
     ) -> None:
-        super().__init__(place, name, arguments, _outcome, seen_by=type(session).__name__)
+        super().__init__(place, name, arguments, _outcome, (), type(session).__name__, _ANSWERS)
         self._calls = _under_way.setdefault(session, [])
         self._calls.append(self.call)
 

@@ -12,6 +12,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from agents_sdk._errors import Abort
+from agents_sdk._model.attempts import stop_of
 from agents_sdk._model.run import current
 from agents_sdk.integrations._calls.calls import Call
 from agents_sdk.integrations._calls.watches import ToolCall
@@ -28,7 +29,7 @@ class _Progress:
 
     def hear(self, progress: object, message: object) -> None:
         # The same report again is only a ping. And an abort must not land in the connection's task.
-        if (progress, message) != self._latest and self.tool.run.stop is None:
+        if (progress, message) != self._latest and stop_of(self.tool) is None:
             self._latest = progress, message
             with suppress(Abort):
                 self.tool.progress()

@@ -1,7 +1,9 @@
 """The `openai` client."""
 
+from operator import itemgetter
 from typing import Any
 
+from agents_sdk.integrations._calls.answers import Answers
 from agents_sdk.integrations._calls.calls import Place
 from agents_sdk.integrations._calls.content import characters
 from agents_sdk.integrations._calls.hooks import Hook, Integration, Library
@@ -19,7 +21,9 @@ _SOCKETS = {
 
 
 def _tool(place: Place, runner: Any, run: Any, call: Any) -> Watch:
-    return ToolWatch(place, call.name, call.arguments, lambda result: result["output"])
+    item = {"type": "function_call_output", "call_id": call.call_id}
+    answers = Answers(lambda text: item | {"output": text})
+    return ToolWatch(place, call.name, call.arguments, itemgetter("output"), answers=answers)
 
 
 def _message(place: Place, connection: Any) -> Watch:

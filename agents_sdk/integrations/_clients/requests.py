@@ -41,9 +41,12 @@ def _request(
     # A stored prompt may name the model.
     if not (stream or field(body, "model") or field(body, "prompt", "id")):
         return _Poll(place, client) if is_poll else None
+    options.json_data = record_results(place, body, not isinstance(place.scope, ModelCall))
     request = _Request(place, body, stream, hasattr(client, "__aenter__"))
     request.provider, request.is_poll = _url(client), is_poll
     is_given = type(options.timeout).__name__ != "NotGiven"
+    request.call.has_known_format = field(body, "model") is not None
+    request.call.may_repeat = field(body, "background") is not True
     request.call.allow(options.timeout if is_given else client.timeout)
     return request
 
@@ -107,7 +110,6 @@ class _Poll(Watch):
 
 class _Request(ReplyWatch):
     def __init__(self, place: Place, body: Any, wants_events: bool, is_async: bool) -> None:
-        record_results(place, body, is_by_hand=not isinstance(place.scope, ModelCall))
         super().__init__(place, *_asked(body))
         self._wants_events, self._is_async = wants_events, is_async
 

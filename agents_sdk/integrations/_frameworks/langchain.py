@@ -5,11 +5,13 @@ Callbacks would not do: a step must enclose its call, so that what runs in the c
 
 import sys
 from collections import deque
+from dataclasses import is_dataclass, replace
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from agents_sdk._model.run import Run
+from agents_sdk.integrations._calls.answers import Answers, with_text
 from agents_sdk.integrations._calls.calls import Call, Pause, Place, await_human
 from agents_sdk.integrations._calls.content import characters, field, held, items
 from agents_sdk.integrations._calls.hooks import Hook, Integration, Library
@@ -85,10 +87,30 @@ def _rate_limit(place: Place, *_: Any, **__: Any) -> Watch:
     return Watch(place, Pause(place, "rate limit"))
 
 
-def _tool(place: Place, tool: Any, /, tool_input: Any, *_: Any, **__: Any) -> Watch:
+def _tool(place: Place, tool: Any, /, tool_input: Any, *_: Any, **options: Any) -> Watch:
     # What is injected holds the call's id and the graph's growing state.
     arguments = tool._filter_injected_args(tool_input) if type(tool_input) is dict else tool_input
-    return ToolWatch(place, tool.name, arguments, _outcome, _signals())
+    # A call with no id is the program's own, and no model waits for its result.
+    id = options.get("tool_call_id")
+    message = partial(_tool_message(), tool_call_id=id, name=tool.name, status="error")
+    answers = Answers(None if id is None else message, partial(_noted, id))
+    return ToolWatch(place, tool.name, arguments, _outcome, _signals(), answers=answers)
+
+
+def _tool_message() -> Any:
+    return sys.modules["langchain_core.messages.tool"].ToolMessage
+
+
+def _noted(id: str | None, result: Any, note: str) -> object:
+    if isinstance(result, _tool_message()):
+        content = with_text(result.content, note) if result.tool_call_id == id else None
+        return content and result.model_copy(update={"content": content})
+    update = field(result, "update")
+    messages = update.get("messages") if is_dataclass(result) and type(update) is dict else None
+    if type(messages) is not list or not any(noted := [_noted(id, e, note) for e in messages]):
+        return None
+    messages = [new or old for new, old in zip(noted, messages, strict=True)]
+    return replace(result, update=update | {"messages": messages})
 
 
 def _outcome(result: Any) -> object:

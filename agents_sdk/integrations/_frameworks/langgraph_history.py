@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from agents_sdk._model.attempts import stop_of
 from agents_sdk._model.run import Run, Scope
 from agents_sdk.integrations._calls.calls import Place
 from agents_sdk.integrations._calls.histories import UNKNOWN_OUTCOME, HistoryWatch, Steps
@@ -28,7 +29,7 @@ def node_began(node: Scope) -> None:
 
 
 def node_ended(node: Scope) -> None:
-    if node.run.stop is None:
+    if stop_of(node) is None:
         _unstored.get(node.run, {}).pop(node, None)
 
 
@@ -82,7 +83,7 @@ class _GraphRun(HistoryWatch):
 
     def _awaits_person(self, state: Any) -> bool:
         """Then no tool was cut short, and the question can still be answered."""
-        stop = self.place.scope.run.stop
+        stop = stop_of(self.place.scope)
         unfinished = [each for each in state.tasks if each.result is None]
         is_breakpoint = stop is not None and stop.step == "human input"
         return is_breakpoint or all(each.interrupts for each in unfinished)

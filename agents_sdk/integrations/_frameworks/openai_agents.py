@@ -2,10 +2,13 @@
 
 import asyncio
 import functools
+import sys
+from dataclasses import replace
 from typing import Any
 
 from agents_sdk._abort.release import add_release
 from agents_sdk._model.abort import Release
+from agents_sdk.integrations._calls.answers import Answers
 from agents_sdk.integrations._calls.calls import Place, await_human
 from agents_sdk.integrations._calls.content import characters, field
 from agents_sdk.integrations._calls.hooks import Hook, Integration, Library
@@ -55,14 +58,31 @@ class _Model(ModelWatch):
 
 
 def _function(place: Place, *, function_tool: Any, arguments: str, **_: Any) -> Watch:
-    return ToolWatch(place, function_tool.name, arguments, lambda result: result.output)
+    kind = sys.modules["agents.tool"]._FunctionToolInvocationResult
+
+    def noted(result: Any, note: str) -> object:
+        is_text = isinstance(result.output, str) and not field(function_tool, "output_json_schema")
+        return replace(result, output=f"{result.output}\n\n{note}") if is_text else None
+
+    answers = Answers(functools.partial(kind, is_sdk_generated_error=True), noted)
+    return ToolWatch(place, function_tool.name, arguments, lambda e: e.output, answers=answers)
 
 
 def _action(place: Place, kind: type, **options: Any) -> Watch:
     run = options.get("call") or options["action"]
     arguments = [field(run.tool_call, each) for each in ("action", "actions", "operation", "input")]
     tool = getattr(run, _ACTIONS[kind.__name__])
-    return ToolWatch(place, tool.name, arguments, lambda result: field(result, "output"))
+
+    def failed(text: str) -> object:
+        raw = history.result_of(field(run.tool_call, "type"), field(run.tool_call, "call_id"), text)
+        item = sys.modules["agents"].ToolCallOutputItem(options["agent"], raw_item=raw, output=text)
+        if commit := options.get("tool_output_committer"):
+            commit(item)
+        return item
+
+    # A computer's result can only be a screenshot.
+    answers = None if kind.__name__ == "ComputerAction" else Answers(failed)
+    return ToolWatch(place, tool.name, arguments, lambda e: field(e, "output"), answers=answers)
 
 
 def _run(place: Place, *_: Any, **__: Any) -> Watch:
@@ -86,7 +106,7 @@ def _own(place: Place, result: Any) -> None:
         if result.interruptions:
             await_human(place)
 
-    add_release(run, release := Release(cancel, task.get_loop(), task.done))
+    add_release(run, release := Release(cancel, task.get_loop(), task.done), is_work=True)
     task.add_done_callback(done)
 
 

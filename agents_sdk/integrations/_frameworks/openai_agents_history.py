@@ -10,23 +10,29 @@ from functools import partial
 from types import TracebackType
 from typing import Any
 
+from agents_sdk._model.attempts import stop_of
 from agents_sdk.integrations._calls.calls import Place
 from agents_sdk.integrations._calls.histories import UNKNOWN_OUTCOME, HistoryWatch, Steps
 from agents_sdk.integrations._calls.watches import AfterWatch, Watch
 
 _ITEMS_READ_MAX = 1_000
-_UNKNOWN: dict[str, dict[str, object] | None] = {
-    "function_call": {"output": UNKNOWN_OUTCOME},
-    "custom_tool_call": {"output": UNKNOWN_OUTCOME},
-    "local_shell_call": {"output": UNKNOWN_OUTCOME},
-    "apply_patch_call": {"output": UNKNOWN_OUTCOME, "status": "failed"},
-    "shell_call": {
-        "output": [{"stdout": "", "stderr": UNKNOWN_OUTCOME, "outcome": {"type": "timeout"}}]
-    },
-    "computer_call": None,  # Its result can only be a screenshot.
-}
+_TOOL_CALLS = (
+    "function_call",
+    "custom_tool_call",
+    "local_shell_call",
+    "apply_patch_call",
+    "shell_call",
+)
 
 _running: ContextVar["AgentRun | None"] = ContextVar("agents_sdk.agent_run", default=None)
+
+
+def result_of(kind: str, call_id: str, text: str) -> dict[str, object]:
+    """The item that answers a call which was cut short."""
+    item: dict[str, object] = {"type": f"{kind}_output", "call_id": call_id, "output": text}
+    if kind == "shell_call":
+        item["output"] = [{"stdout": "", "stderr": text, "outcome": {"type": "timeout"}}]
+    return item | {"status": "failed"} if kind == "apply_patch_call" else item
 
 
 class AgentRun(HistoryWatch):
@@ -53,7 +59,7 @@ class AgentRun(HistoryWatch):
 
     def is_aborted(self, error: BaseException | None) -> bool:
         # A streamed run keeps its error for whoever reads its events.
-        return self.response is not None and self.place.scope.run.stop is not None
+        return self.response is not None and stop_of(self.place.scope) is not None
 
     def mend(self) -> Steps:
         turn = self.response.to_input_items()
@@ -77,14 +83,15 @@ class AgentRun(HistoryWatch):
         answered = {each.get("call_id") for each in outputs}
         results = []
         for call in turn:
-            if (kind := call.get("type")) in _UNKNOWN and (id := call["call_id"]) not in answered:
-                if (unknown := _UNKNOWN[kind]) is None:
-                    return []
+            kind, id = call.get("type"), call.get("call_id")
+            if kind == "computer_call" and id not in answered:
+                return []  # Its result can only be a screenshot.
+            if kind in _TOOL_CALLS and id not in answered:
                 if id in self.returned:
                     make = sys.modules["agents"].ItemHelpers.tool_call_output_item
                     results.append(make(*self.returned[id]))
                 else:
-                    results.append({"type": f"{kind}_output", "call_id": id, **unknown})
+                    results.append(result_of(kind, id, UNKNOWN_OUTCOME))
         return results
 
 
@@ -106,7 +113,7 @@ def tools_run(
     run.response, run.context = new_response, context_wrapper
 
     def done(_: object) -> None:
-        if place.scope.run.stop is None:
+        if stop_of(place.scope) is None:
             run.response, run.returned = None, {}
 
     return AfterWatch(place, done)
@@ -119,7 +126,7 @@ def tool_result(place: Place, /, *, function_tool: Any, context: Any, **_: Any) 
 
     def keep(result: Any) -> None:
         # After the abort, it may be the library's own word for a cancelled call.
-        if place.scope.run.stop is None:
+        if stop_of(place.scope) is None:
             run.returned[context.tool_call_id] = context.tool_call, result.output
 
     return AfterWatch(place, keep)

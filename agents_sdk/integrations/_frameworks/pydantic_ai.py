@@ -3,9 +3,11 @@
 import inspect
 import sys
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
+from agents_sdk.integrations._calls.answers import Answers
 from agents_sdk.integrations._calls.calls import Place, place_of
 from agents_sdk.integrations._calls.content import characters, field
 from agents_sdk.integrations._calls.hooks import Hook, Integration, Library
@@ -79,10 +81,28 @@ def _streamed(manager: Any, /, *args: Any, **kwargs: Any) -> Any:
     return manager
 
 
-def _tool(place: Place, manager: Any, validated: Any, **_: Any) -> Watch:
+def _tool(place: Place, manager: Any, validated: Any, **options: Any) -> Watch:
     errors = sys.modules["pydantic_ai.exceptions"]
     signals = errors.ApprovalRequired, errors.CallDeferred
-    return ToolWatch(place, validated.call.tool_name, validated.call.args, signals=signals)
+    call = validated.call
+
+    # Not `ModelRetry`, which would tell the model to try again.
+    def fail(text: str) -> NoReturn:
+        if not options.get("wrap_validation_errors", True):
+            raise errors.ToolFailed(text)
+        raise manager._wrap_error_as_failed(call.tool_name, call, errors.ToolFailed(text))
+
+    return ToolWatch(
+        place, call.tool_name, call.args, signals=signals, answers=Answers(fail, _noted)
+    )
+
+
+def _noted(result: Any, note: str) -> object:
+    if isinstance(result, sys.modules["pydantic_ai.messages"].ToolReturn):
+        return replace(result, return_value=_noted(result.return_value, note))
+    if isinstance(result, str):
+        return f"{result}\n\n{note}"
+    return [*result, note] if isinstance(result, list) else [result, note]
 
 
 def _deferred(place: Place, requests: Any, *_: Any, **__: Any) -> Watch:

@@ -28,6 +28,12 @@ ANY_WAY = [
     "one_tool", "no_usage", "over_budget", "retry",
 ]  # fmt: skip
 STREAMING = [*ANY_WAY, "empty", "slow_text", "slow_reasoning", "slow_arguments"]
+RECOVERED = [
+    "hung_async_tool", "hung_sync_tool", "lookup_and_hang", "always_hangs", "first_unanswered",
+    "first_opens", "no_answer", "until_it_changes", "tool_loop", "one_tool",
+]  # fmt: skip
+# The sessions that have `recover` are staged apart from the others, in a process of their own.
+IS_RECOVERY = bool(os.environ.get("RECOVERY"))
 OPTIONS = {"tool_loop": {"max_repeats": 5}, "over_budget": {"budget": Budget(tokens=50)}}
 
 wd = Watchdog(service=PROGRAM, abort_grace=20, lease=60)
@@ -85,10 +91,14 @@ def way(name, function, streams):
     for each in STREAMING if streams else ANY_WAY:
         add(f"{name}.{each}", function, each, **OPTIONS.get(each, {}))
     add(f"{name}.untouched", function, "one_tool", plain, idle=600)
+    for each in [*RECOVERED, "silent", "gzip"] if streams else RECOVERED:
+        add(f"{name}.recover_{each}", function, each, recover=2, max_repeats=6)
 
 
 def on_main_thread(name, function, integration, tools=("block", "block_loop")):
     """Runs at once: only there can a signal free a caller that waits for its tool's thread."""
+    if IS_RECOVERY:
+        return
     function(f"play:one_tool:warm.{PROGRAM}.{name}")
     brisk = Watchdog(service="brisk", abort_grace=1, lease=60)
     brisk.instrument(integration, tool=0.5)
@@ -98,6 +108,8 @@ def on_main_thread(name, function, integration, tools=("block", "block_loop")):
 
 
 def add(name, function, play="plain", watchdog=wd, **options):
+    if ("recover" in options) != IS_RECOVERY:
+        return
     id = f"{PROGRAM}.{name}"
     session = watchdog.session(id, **{"idle": IDLE, **options})
     _cases.append((function, session, f"private-prompt play:{play}:{id}"))

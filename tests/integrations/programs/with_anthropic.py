@@ -80,6 +80,7 @@ def runner(prompt):
 
 for play in ("hung_sync_tool", "tool_loop", "one_tool"):
     add(f"runner.{play}", runner, play, **harness.OPTIONS.get(play, {}))
+add("recover_runner", runner, "hung_sync_tool", recover=1)
 
 
 @case("hung_async_tool")

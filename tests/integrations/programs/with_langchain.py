@@ -4,6 +4,7 @@
 import asyncio
 import itertools
 import time
+from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
 from typing import Annotated
@@ -11,12 +12,15 @@ from typing import Annotated
 import harness
 from harness import IDLE, LONG, PRICES, add, case, on_main_thread, run_all, way, wd
 
+from agents_sdk import StepStalled, current_session
+
 wd.instrument("langchain", prices=PRICES)
 
 from langchain.agents import create_agent
 from langchain_anthropic import ChatAnthropic
 from langchain_core.caches import InMemoryCache
 from langchain_core.language_models import BaseChatModel, FakeStreamingListLLM
+from langchain_core.language_models.chat_models import generate_from_stream
 from langchain_core.messages import AIMessageChunk, ToolMessage
 from langchain_core.outputs import ChatGenerationChunk
 from langchain_core.rate_limiters import InMemoryRateLimiter
@@ -104,6 +108,57 @@ with asyncio.Runner() as runner:
         lambda prompt: runner.run(arun(apart, False, prompt), context=copy_context()),
         "langchain",
     )
+
+
+class HangsAtFirst(BaseChatModel):
+    """Its client is unknown."""
+
+    calls: int = 0
+    _llm_type = "local"
+
+    def _generate(self, messages, stop=None, run_manager=None):
+        return generate_from_stream(self._stream(messages))
+
+    def _stream(self, messages, stop=None, run_manager=None):
+        self.calls += 1
+        if self.calls == 1:
+            harness.hang_sync("")
+        yield ChatGenerationChunk(message=AIMessageChunk("done"))
+
+
+@case("first_opens", recover=1)
+def recover_fallback(prompt):
+    impatient = ChatOpenAI(model="test-model", max_retries=0)
+    return "".join(each.text for each in impatient.with_fallbacks([claude]).stream(prompt))
+
+
+@case(recover=2)
+def recover_other_model(prompt):
+    return [HangsAtFirst().invoke(prompt).text, *(e.text for e in HangsAtFirst().stream(prompt))]
+
+
+@case(recover=1)
+def recover_tool_called_by_hand(prompt):
+    try:
+        tool(harness.hang_sync).invoke({"query": prompt})
+    except StepStalled as error:
+        return error.step
+
+
+@case("hung_async_tool", recover=1)
+async def recover_step_around_a_graph(prompt):
+    """The node that answers the calls is the program's own, so only the step can be stopped."""
+    graph = graph_of(
+        model=lambda state: {"messages": [chat.invoke(state["messages"])]},
+        act=harness.hang_async,
+    )
+    graph.add_conditional_edges(
+        "model", lambda state: "act" if state["messages"][-1].tool_calls else "__end__"
+    )
+    graph = graph.compile(checkpointer=InMemorySaver())
+    with suppress(StepStalled), current_session().step("turn"):
+        await arun(graph, False, prompt)
+    return await arun(graph, False, prompt)
 
 
 def graph_of(**nodes):

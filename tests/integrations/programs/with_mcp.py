@@ -5,7 +5,7 @@ from contextlib import AsyncExitStack
 from functools import partial
 
 import mcp_server
-from harness import LONG, add, run_all, wd
+from harness import IS_RECOVERY, LONG, add, run_all, wd
 from mcp import Client, types
 
 wd.instrument("mcp")
@@ -73,6 +73,7 @@ async def main():
             for tool in TOOLS:
                 add(f"{name}.{tool}", partial(call, asking if tool == "approve" else client, tool))
             add(f"{name}.loop", partial(loop, client), max_repeats=5)
+            add(f"{name}.recover_hang", partial(call, client, "hang"), recover=1)
             add(f"{name}.read", partial(read, client))
             add(f"{name}.own_callback", partial(own_callback, client))
         add("own_connection", own_connection)
@@ -80,9 +81,10 @@ async def main():
             add(f"sync.{tool}", partial(blocking, tool))
 
         async def facts():
+            hung = "recover_hang" if IS_RECOVERY else "hang"
             asked = {
                 name: await client.call_tool(
-                    "was_cancelled", {"query": f"private-prompt play:plain:mcp.{name}.hang"}
+                    "was_cancelled", {"query": f"private-prompt play:plain:mcp.{name}.{hung}"}
                 )
                 for name, client in clients.items()
             }

@@ -108,7 +108,7 @@ async def agent_in_a_tool(prompt):
 @case("call_custom")
 async def custom_tool(prompt):
     tool = CustomTool("custom", "Never returns.", lambda _, text: harness.hang_async(text))
-    await arun(responses.clone(tools=[tool]), False, prompt)
+    return await arun(responses.clone(tools=[tool]), False, prompt)
 
 
 @case("call_remote_hang")
@@ -120,6 +120,8 @@ async def mcp_tool(prompt):
 
 
 add("slow_mcp_tool", mcp_tool, "call_remote_slow")
+add("recover_mcp_tool", mcp_tool, "call_remote_hang", recover=1)
+add("recover_custom_tool", custom_tool, "call_custom", recover=1)
 
 
 async def main():

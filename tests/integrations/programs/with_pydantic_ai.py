@@ -124,6 +124,29 @@ async def remote(prompt):
 
 add("mcp_tool", remote, "call_remote_hang")
 add("slow_mcp_tool", remote, "call_remote_slow")
+add("recover_mcp_tool", remote, "call_remote_hang", recover=1)
+
+
+def impatient_model():
+    client = openai.AsyncOpenAI(max_retries=0)
+    return OpenAIChatModel("test-model", provider=OpenAIProvider(openai_client=client))
+
+
+def hangs_at_first():
+    calls = []
+
+    async def stream(messages, info):
+        calls.append(None)
+        if len(calls) == 1:
+            await harness.hang_async("")
+        yield "done"
+
+    return FunctionModel(stream_function=stream, model_name="local")
+
+
+fallback = FallbackModel(impatient_model(), responses)
+add("recover_fallback", partial(arun, fallback, True), "first_opens", recover=1)
+add("recover_other_model", partial(arun, hangs_at_first(), True), recover=1)
 
 
 async def main():

@@ -12,6 +12,7 @@ WARNING_REASONS = (
 OUTCOMES = {
     "session_aborted": "aborted",
     "abort_failed": "abort_failed",
+    "step_recovered": "saved",
     "session_recovered": "recovered",
     "session_ended": "ended",
     "session_lost": "lost",

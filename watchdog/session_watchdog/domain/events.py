@@ -33,6 +33,7 @@ _SUGGESTED_ACTIONS = {
 }
 FINAL_SUMMARIES = {
     "session_aborted": "The session was aborted, and its work has stopped.",
+    "step_recovered": "The stalled step was stopped, and the session goes on.",
     "session_recovered": "What this incident was about no longer holds: the session moved on.",
     "session_ended": "The session ended without being aborted.",
     "session_lost": "The session's process never came back.",

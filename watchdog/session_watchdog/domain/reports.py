@@ -4,6 +4,7 @@ from agents_sdk.wire import Json
 from session_watchdog.domain import events, records
 from session_watchdog.domain.changes import Change, Opening
 from session_watchdog.domain.records import BadRecord, Cause, Holder, Run
+from session_watchdog.util.text import count
 
 _FINAL_TYPES = {
     "aborted": "session_aborted",
@@ -81,6 +82,8 @@ def _request_change(holder: Holder, report: Json) -> Change:
 
 def _final_head(kind: str, report: Json) -> Json:
     type = _FINAL_TYPES[kind]
+    if kind == "recovered" and (stopped := records.optional(report, "stopped", dict)) is not None:
+        return _step_recovered_head(stopped)
     if kind != "aborted":
         return events.head(type, events.FINAL_SUMMARIES[type])
     left, strays = _work(report, "leftRunning"), _workers(report, "strayTasks")
@@ -91,6 +94,21 @@ def _final_head(kind: str, report: Json) -> Json:
             f" and was left running: {_names(left)}."
         )
     return events.head(type, summary, leftRunning=left, strayTasks=strays)
+
+
+def _step_recovered_head(stopped: Json) -> Json:
+    left, more = _work(stopped, "leftRunning"), records.optional(stopped, "recoveriesLeft", int)
+    summary = events.FINAL_SUMMARIES["step_recovered"]
+    if more is not None:
+        summary += (
+            f" It can recover {count(more, 'more time')}." if more else " Its next stall aborts it."
+        )
+    if left:
+        summary += f" What the step was not waiting for was left running: {_names(left)}."
+    number = records.optional(stopped, "recoveries", int)
+    return events.head(
+        "step_recovered", summary, recoveries=number, recoveriesLeft=more, leftRunning=left
+    )
 
 
 def _names(work: list[Json]) -> str:

@@ -35,6 +35,7 @@ _WORDS = {
 }
 _RESOLUTIONS = {
     "session_aborted": "aborted",
+    "step_recovered": "saved",
     "session_recovered": "recovered",
     "session_ended": "ended",
 }

@@ -48,6 +48,8 @@ class Event:
     stray_tasks: tuple[Mapping[str, Any], ...] = field(hash=False)
     left_running: tuple[Mapping[str, Any], ...] = field(hash=False)
     not_stopped: tuple[Mapping[str, Any], ...] = field(hash=False)
+    recoveries: int | None
+    recoveries_left: int | None
     raw: dict[str, Any] = field(hash=False, repr=False)
     """The JSON object, with any fields that this release does not know."""
 

@@ -16,6 +16,7 @@ _STYLES = {
     "snapshot_failed": "yellow",
     "history_lost": "bold yellow",
     "session_aborted": "green",
+    "step_recovered": "bold green",
     "session_recovered": "green",
     "snapshot_exported": "dim",
 }

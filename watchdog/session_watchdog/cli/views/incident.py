@@ -11,7 +11,8 @@ from session_watchdog.domain.places import objects
 from session_watchdog.store.incidents import Incident
 
 _OUTCOMES = {
-    "session_aborted": ("aborted", "green"),
+    "session_aborted": ("aborted", "yellow"),
+    "step_recovered": ("saved", "green"),
     "session_recovered": ("recovered", "green"),
     "session_ended": ("ended", "green"),
     "session_lost": ("lost", "red"),

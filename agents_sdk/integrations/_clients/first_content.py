@@ -1,0 +1,179 @@
+"""Under `recover`, a model's HTTP request lasts until its reply's first content.
+
+A stall before then is raised as httpx's own read timeout. So the client tries again on its own
+budget, or fails in the way that the program's fallbacks expect, and no event is delivered twice.
+"""
+
+import sys
+import zlib
+from collections.abc import AsyncIterator, Iterator
+from functools import cache, partial
+from types import ModuleType
+from typing import Any
+
+from agents_sdk._abort.attempt_exit import Stoppable
+from agents_sdk._errors import StepStalled
+from agents_sdk._model.attempts import has_recoveries_left
+from agents_sdk._model.owner import calling_scope, is_outside
+from agents_sdk.integrations._calls.calls import Call
+from agents_sdk.integrations._calls.content import characters
+from agents_sdk.integrations._calls.hooks import Hook, Integration, Library
+from agents_sdk.integrations._calls.watches import ModelCall
+from agents_sdk.integrations._calls.wrappers import Function, diverted
+from agents_sdk.integrations._clients.events import Events
+from agents_sdk.integrations._clients.replies import Reply
+
+HELD_BYTES_MAX = 4 << 20
+
+_NAME = "the HTTP client"
+_GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
+
+
+class _Opening:
+    """Takes the place of a response's stream, and gives back what was read ahead."""
+
+    def __init__(self, response: Any, is_known: bool) -> None:
+        self._stream = response.stream
+        self._source: Any = None
+        self._held: list[bytes] = []
+        self._size = 0
+        self._error: Exception | None = None
+        encoding = response.headers.get("content-encoding", "identity").lower()
+        self._inflater = zlib.decompressobj(_GZIP_OR_ZLIB) if encoding == "gzip" else None
+        self._is_readable = encoding in ("gzip", "identity")
+        is_events = "event-stream" in response.headers.get("content-type", "")
+        self._events, self._reply = Events() if is_events else None, Reply(is_known)
+
+    def read_ahead(self) -> None:
+        self._source = iter(self._stream)
+        try:
+            while not self._has_content(next(self._source, None)):
+                pass
+        except Exception as error:  # The reader gets it where it would have without us.
+            self._error = error
+
+    async def aread_ahead(self) -> None:
+        self._source = aiter(self._stream)
+        try:
+            while not self._has_content(await anext(self._source, None)):
+                pass
+        except Exception as error:
+            self._error = error
+
+    def _has_content(self, chunk: bytes | None) -> bool:
+        """Also if it has ended or failed, or if we cannot tell."""
+        if chunk is None:
+            return True
+        self._held.append(chunk)
+        self._size += len(chunk)
+        if self._size >= HELD_BYTES_MAX or not self._is_readable:
+            return True
+        try:
+            chunk = self._inflater.decompress(chunk, HELD_BYTES_MAX) if self._inflater else chunk
+            if self._events is None:
+                return bool(chunk.strip())
+            return any(map(self._is_content, self._events.feed(chunk)))
+        except Exception:
+            return True
+
+    def _is_content(self, data: bytes) -> bool:
+        reply = self._reply
+        has_text = characters(reply.read_event(data)) > 0
+        return has_text or reply.is_complete or reply.is_between_parts or _is_error(data)
+
+    def _replayed(self) -> Iterator[bytes]:
+        held, self._held = self._held, []
+        yield from held
+        if self._error is not None:
+            raise self._error
+
+    def __iter__(self) -> Iterator[bytes]:
+        yield from self._replayed()
+        yield from self._source
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        for chunk in self._replayed():
+            yield chunk
+        async for chunk in self._source:
+            yield chunk
+
+    def close(self) -> None:
+        self._stream.close()
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+
+def _is_error(data: bytes) -> bool:
+    return data.replace(b" ", b"").startswith((b'{"error"', b'{"type":"error"'))
+
+
+@cache
+def _stream_type(base: type) -> type[_Opening]:
+    """httpx checks a stream's class, and a client may be given either of two such libraries."""
+    return type("Opening", (_Opening, base), {})
+
+
+def _opening(response: Any, base: type, call: ModelCall) -> _Opening | None:
+    if response.is_closed or not response.is_success:
+        return None
+    response.stream = opening = _stream_type(base)(response, call.has_known_format)
+    return opening
+
+
+def _send(http: ModuleType, call: ModelCall, request: Any, send: Function) -> Any:
+    response = None
+    try:
+        with Stoppable(call, lambda: call.may_repeat):
+            response = send()
+            if opening := _opening(response, http.SyncByteStream, call):
+                opening.read_ahead()
+        return response
+    except BaseException as error:
+        if response is not None:
+            response.close()
+        if isinstance(error, StepStalled):
+            raise http.ReadTimeout(str(error), request=request) from error
+        raise
+
+
+async def _send_async(http: ModuleType, call: ModelCall, request: Any, send: Function) -> Any:
+    response = None
+    try:
+        async with Stoppable(call, lambda: call.may_repeat):
+            response = await send()
+            if opening := _opening(response, http.AsyncByteStream, call):
+                await opening.aread_ahead()
+        return response
+    except BaseException as error:
+        if response is not None:
+            await response.aclose()
+        if isinstance(error, StepStalled):
+            raise http.ReadTimeout(str(error), request=request) from error
+        raise
+
+
+def _choose(
+    package: str, send: Function, original: Function, client: Any, request: Any, *a: Any, **k: Any
+) -> Function | None:
+    call = None if is_outside() and not Call.program else calling_scope()
+    if not (isinstance(call, ModelCall) and call.may_repeat and has_recoveries_left(call.run)):
+        return None
+    whole = partial(original, client, request, *a, **k)
+    return partial(send, sys.modules[package], call, request, whole)
+
+
+def _library(package: str, oldest: str) -> Library:
+    # Not `send`, since the OpenAI client reads its replies differently once that is wrapped.
+    hooks = [
+        Hook(
+            f"{package}:{client}._send_handling_auth",
+            diverted(_NAME, partial(_choose, package, send)),
+            "model requests, to recover them",
+        )
+        for client, send in (("Client", _send), ("AsyncClient", _send_async))
+    ]
+    return Library(package, oldest, {package: hooks})
+
+
+REQUESTS = Integration(_NAME, [_library("httpx", "0.23.0"), _library("httpx2", "2.0.0")])
