@@ -33,7 +33,7 @@ help: ## List these targets
 	@echo "  OLDEST=1            test with the oldest frameworks that the docs name"
 	@echo "  INSTALLER=conda     where missing programs come from: apt, brew, conda or none"
 
-demo: $(VENV)/.has-runtime ## Stage five hangs on private servers, and see each one caught
+demo: $(VENV)/.has-runtime ## Stage six hangs on private servers, and see each one caught
 	@sh scripts/install-programs.sh redis-server mosquitto
 	@$(VENV)/bin/session-watchdog demo
 

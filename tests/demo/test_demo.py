@@ -83,6 +83,7 @@ def test_it_catches_each_hang_whatever_the_settings_say_and_leaves_nothing(demo,
     assert demo.table() == [
         ["Hung await", "no_progress", "support.py in answer", "freed"],
         ["Blocked thread", "no_progress", "research.py in search", "freed"],
+        ["Stalled step", "no_progress", "planner.py in find_hotel", "saved"],
         ["Wait cycle", "wait_cycle", "billing.py in transfer", "freed"],
         ["Tool loop", "repetition", "coder.py in main", "freed"],
         ["Killed process", "process_silent", "step embed_pages", "reported lost"],

@@ -268,17 +268,19 @@ class ModelServer:
         entry["overlaps"] = any(each["open"] for each in self.log[id])
         self.log[id].append(entry)
         try:
-            return await self.play(request, body, case, turn=len(self.log[id]))
+            return await self.play(request, body, case, self.log[id])
         finally:
             entry["open"] = False
 
-    async def play(self, request, body, case, turn):
+    async def play(self, request, body, case, log):
+        turn = len(log)
         format = FORMATS[request.match_info["api"]](body, has_usage=case != "no_usage")
         tools = TOOLS.get(case, [case[5:]] if case.startswith("call_") else [])
         calls, results = calls_and_results(body)
         if calls - results.keys():
             return web.json_response({"error": {"message": "A call has no result."}}, status=400)
-        is_stuck = case == "until_it_changes" and len(set(map(str, results.values()))) <= 1
+        heard = (calls_and_results(each["body"])[1].values() for each in log)
+        is_stuck = case == "until_it_changes" and len({str(e) for each in heard for e in each}) <= 1
         tools = tools if turn == 1 or is_stuck or case in ("tool_loop", "always_hangs") else []
         if turn == 1:
             case = {"first_unanswered": "no_answer", "first_opens": "opens"}.get(case, case)

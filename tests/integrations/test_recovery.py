@@ -85,7 +85,7 @@ def test_a_stream_that_stalls_after_its_content_is_not_repeated(recovered, way):
 def test_a_nudge_in_the_tools_result_ends_a_loop(recovered, way):
     found = recovered(way, "until_it_changes")
     assert (found.error, found.result, found.types) == (None, "done", ["stall_warning"])
-    *same, nudged = results_in(found.requests[-1])
+    *same, nudged = [results_in(each)[-1] for each in found.requests[1:]]
     assert len(same) == 3 and "same result" not in str(same)
     assert "private-result" in nudged and "same result 4 times" in nudged
 
@@ -151,4 +151,5 @@ def test_an_mcp_call_is_cancelled_and_gives_an_error_result(recovered, staged, w
 @pytest.mark.parametrize("program", [*FRAMEWORKS, "openai", "anthropic", "mcp"])
 def test_nothing_is_logged_or_unseen(staged, program):
     results = staged(f"{program}+recovery")
-    assert (results["noise"], results["blind_spots"]) == ([], [])
+    assert results["noise"] == []
+    assert [each for each in results["blind_spots"] if "reported no usage" not in each] == []

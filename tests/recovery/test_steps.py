@@ -217,7 +217,7 @@ def test_a_shield_in_the_step_holds_its_stop_back(wd, watched):
 
 def test_a_wait_for_a_lock_in_a_step_is_stopped(wd):
     lock = threading.Lock()
-    with lock, wd.session(recover=1) as s:
+    with lock, wd.session(recover=1) as s:  # noqa: SIM117
         with pytest.raises(StepStalled, match="wait_timeout"), s.step("stuck"):
             with s.acquire(lock, "db", timeout=IDLE):
                 pass
@@ -282,9 +282,11 @@ def test_a_stage_that_stalls_is_checked_before_it_runs_again(watched, tmp_path):
 
 @pytest.mark.parametrize("options", [{"idle": IDLE}, {"timeout": IDLE}], ids=["outside", "timeout"])
 def test_these_stalls_abort_at_once(wd, story, options):
-    with pytest.raises(SessionAborted), wd.session(recover=2, **options) as s:
-        with s.step("long") if "timeout" in options else contextlib.nullcontext():
-            hang()
+    s = wd.session(recover=2, **options)
+    with pytest.raises(SessionAborted), s, contextlib.ExitStack() as steps:
+        if "timeout" in options:
+            steps.enter_context(s.step("long"))
+        hang()
     assert story(s, 1) == [ABORTED]
 
 

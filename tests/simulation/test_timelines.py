@@ -9,6 +9,7 @@ from collections import Counter
 
 import pytest
 
+from agents_sdk._inspect.claims import Claims
 from agents_sdk._keeper.beating.outbox import Outbox
 from agents_sdk._keeper.measuring.leases import Leases
 from agents_sdk.wire.scripts import BEAT
@@ -56,7 +57,7 @@ def test_the_timelines_reach_every_fault_and_every_outcome(simulate):
         *("process frozen", "process cut off", "process killed"),
         *("daemon paused", "daemon cut off", "daemon killed"),
         *("session_aborted", "session_recovered", "session_ended", "session_lost"),
-        *("abort_failed", "history_lost", "snapshot_exported", "knot"),
+        *("abort_failed", "history_lost", "snapshot_exported", "knot", "step_recovered"),
     }
     counts = Counter()
     for seed in range(40):
@@ -101,6 +102,10 @@ def a_recovery_is_called_an_abort(monkeypatch):
     monkeypatch.setitem(reports._FINAL_TYPES, "recovered", "session_aborted")
 
 
+def a_step_is_saved_while_its_job_runs(monkeypatch):
+    monkeypatch.setattr(Claims, "live", lambda _: [])
+
+
 def a_dead_holders_bell_is_kept(monkeypatch):
     plant(monkeypatch, leader._FORGET, "'bell:', ", "")
 
@@ -113,6 +118,7 @@ def a_dead_holders_bell_is_kept(monkeypatch):
         (the_watch_clock_runs_fast, "was not silent"),
         (a_gap_in_the_beats_goes_unnoticed, "kept its limit|never freed|never reported"),
         (a_recovery_is_called_an_abort, "has not stopped"),
+        (a_step_is_saved_while_its_job_runs, "job still ran|step has not stopped"),
         (a_dead_holders_bell_is_kept, "bell:"),
     ],
 )

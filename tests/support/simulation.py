@@ -7,8 +7,9 @@ from unittest import mock
 import redis
 
 from agents_sdk._keeper.measuring.leases import Lease
+from agents_sdk._keeper.obeying import recovery
 from session_watchdog.domain.policy import Policy
-from support.simulation_actors import Actor, Knot
+from support.simulation_actors import Actor, Knot, Retrier
 from support.simulation_promises import Promises
 from support.world_agents import Process
 
@@ -68,7 +69,12 @@ class Simulation:
 
     def run(self):
         # The keeper has sets of leases, whose order must not depend on where they lie in memory.
-        with mock.patch.object(Lease, "__hash__", lambda lease: lease.run.number):
+        in_order = mock.patch.object(Lease, "__hash__", lambda lease: lease.run.number)
+        # No actor's step has a frame of its own on the one thread.
+        has_frame = mock.patch.object(
+            recovery, "_is_running", lambda attempt, _: not attempt.closed
+        )
+        with in_order, has_frame:
             self._run()
 
     def _run(self):
@@ -145,9 +151,11 @@ class Simulation:
             return
         first, second = self.random.choice(running), self.random.choice(running)
         name = f"s{len(self.actors)}"
-        kind = self.choose(*Actor.KINDS, "knot")
+        kind = self.choose(*Actor.KINDS, "knot", "retrying")
         if kind == "knot":
             self.actors += Knot.pair(self, name, first, second)
+        elif kind == "retrying":
+            self.actors.append(Retrier(self, first, name))
         else:
             self.actors.append(Actor(self, first, name, kind))
 

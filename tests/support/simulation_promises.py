@@ -3,7 +3,13 @@
 import json
 from collections import Counter, defaultdict
 
-FINAL_TYPES = ("session_aborted", "session_recovered", "session_ended", "session_lost")
+FINAL_TYPES = (
+    "session_aborted",
+    "step_recovered",
+    "session_recovered",
+    "session_ended",
+    "session_lost",
+)
 
 
 class Promises:
@@ -70,6 +76,8 @@ class Promises:
             assert actor.may_be_judged, f"{actor} kept its limit, and was judged: {event}"
         elif event["type"] == "session_aborted":
             assert actor.work.aborted, f"{actor} was reported as aborted, but has not stopped."
+        elif event["type"] == "step_recovered":
+            assert event["recoveries"] <= actor.was_stopped, f"{actor}'s step has not stopped."
         elif event["type"] == "abort_failed":
             assert actor.work.is_told_to_stop, f"{actor} was never aborted: {event}"
 

@@ -20,6 +20,7 @@ from agents_sdk.integrations._calls.watches import (
     watch_for_human,
 )
 from agents_sdk.integrations._calls.wrappers import (
+    Start,
     around_async_items,
     held_open,
     returned_through,
@@ -32,6 +33,11 @@ _NAME = "pydantic-ai"
 
 
 class _Model(ModelWatch):
+    can_be_made_again = True
+
+    def can_recover(self) -> bool:
+        return self.can_be_made_again and super().can_recover()
+
     def saw(self, item: Any) -> None:
         """A streamed request yields once: the response, whose events are yet to be read."""
         self.result, events = item, _Events(self)
@@ -70,14 +76,22 @@ def _model(
     return watch
 
 
+def _once_only(begin: Start) -> Watch | None:
+    if isinstance(watch := begin(), _Model):
+        watch.can_be_made_again = False
+    return watch
+
+
 def _streamed(manager: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Relays the generator inside the context manager, which so keeps its type and its frames."""
     if place_of(_NAME) is None:
         return manager
+    begin = partial(starter(_NAME, _model), *args, **kwargs)
     if not inspect.isasyncgen(getattr(manager, "gen", None)):
-        manager = asynccontextmanager(held_open)(manager)
-    generator, begin = manager.gen, partial(starter(_NAME, _model), *args, **kwargs)
-    manager.gen = around_async_items(lambda: generator, begin)()
+        manager, begin = asynccontextmanager(held_open)(manager), partial(_once_only, begin)
+    # A request that stalls is made again, with a new generator.
+    unused, anew = [manager.gen], partial(manager.func, *manager.args, **manager.kwds)
+    manager.gen = around_async_items(lambda: unused.pop() if unused else anew(), begin)()
     return manager
 
 

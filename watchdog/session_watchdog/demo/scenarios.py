@@ -15,6 +15,7 @@ class Scenario:
     """Also the name of its script in `agents`."""
     reason: str | None
     """None if it must be left alone."""
+    is_saved: bool = False
 
     @property
     def is_killed(self) -> bool:
@@ -22,6 +23,8 @@ class Scenario:
 
     @property
     def ending(self) -> str:
+        if self.is_saved:
+            return "step_recovered"
         return "session_lost" if self.is_killed else "session_aborted"
 
 
@@ -43,6 +46,13 @@ BLOCKED_THREAD = Scenario(
     "research",
     "no_progress",
 )
+STALLED_STEP = Scenario(
+    "Stalled step",
+    "A search hangs in a session that has recover=2.",
+    "planner",
+    "no_progress",
+    is_saved=True,
+)
 WAIT_CYCLE = Scenario(
     "Wait cycle",
     "Two sessions take two locks in opposite order.",
@@ -61,7 +71,7 @@ KILLED = Scenario(
     "indexer",
     "process_silent",
 )
-HANGS = (HUNG_AWAIT, BLOCKED_THREAD, WAIT_CYCLE, TOOL_LOOP, KILLED)
+HANGS = (HUNG_AWAIT, BLOCKED_THREAD, STALLED_STEP, WAIT_CYCLE, TOOL_LOOP, KILLED)
 
 
 @dataclass(frozen=True)

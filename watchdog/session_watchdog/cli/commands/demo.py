@@ -35,7 +35,7 @@ class _Interruption:
 
 @click.command()
 def demo() -> None:
-    """Stage five hangs, and see each one caught.
+    """Stage six hangs, and see each one caught.
 
     It runs real agents and a daemon on a private Redis and broker, ignores your settings, and
     leaves nothing behind. It exits with 0 only if each hang was caught for the right reason, each

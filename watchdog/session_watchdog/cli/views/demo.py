@@ -40,7 +40,7 @@ def _say(*parts: Part, lead: Part = "") -> None:
 
 
 def opening(servers: PrivateServers) -> None:
-    _say(("Session Watchdog", "bold"), ": five agents hang, each in its own way, and one does not.")
+    _say(("Session Watchdog", "bold"), ": six agents hang, each in its own way, and one does not.")
     _say(("Each is a real process, as is the daemon. Alerts come from the broker.", "dim"))
     redis, broker = map(without_password, (servers.redis_url, servers.mqtt_url))
     _say((f"Private servers: {redis} and {broker}", "dim"))
@@ -82,6 +82,8 @@ def _row(result: Result) -> list[Text]:
         outcome = (f"FAILED: {problem}", "bold red")
     elif result.scenario.reason is None:
         outcome = ("left alone", "green")
+    elif result.scenario.is_saved:
+        outcome = ("saved", "green")
     else:
         outcome = ("reported lost" if result.scenario.is_killed else "freed", "green")
     step = verdict.get("stagnantStep")

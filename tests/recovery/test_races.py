@@ -1,0 +1,101 @@
+"""Verdicts race the end of a step, hundreds of times. No retry may overlap the try before it."""
+
+import asyncio
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from agents_sdk import StepStalled
+from support.waiting import wait_for
+
+SEED = 20261230
+SESSIONS, ROUNDS, IDLE = 6, 25, 0.03
+
+
+class Tries:
+    """Each lasts about as long as its verdict takes, and a few would never end."""
+
+    def __init__(self, number):
+        self.random = random.Random(SEED + number)
+        self.under_way, self.stalls = set(), []
+
+    def seconds(self):
+        assert not self.under_way, "The try before this one still runs."
+        return 600 if self.random.random() < 0.2 else IDLE + self.random.uniform(0, 0.02)
+
+    def work(self, seconds):
+        mark, until = object(), time.monotonic() + seconds
+        try:
+            self.under_way.add(mark)
+            while time.monotonic() < until:
+                time.sleep(0.002)
+        finally:
+            self.under_way -= {mark}
+
+    async def awork(self, seconds):
+        try:
+            self.under_way.add(self)
+            await asyncio.sleep(seconds)
+        finally:
+            await asyncio.sleep(0)
+            self.under_way.discard(self)
+
+
+def blocking(wd, tries, pool):
+    with wd.session(recover=ROUNDS) as s:
+        for round in range(ROUNDS):
+            seconds = tries.seconds()
+            try:
+                with s.step("try", idle=IDLE):
+                    pool.submit(tries.work, seconds).result() if round % 2 else tries.work(seconds)
+            except StepStalled as error:
+                tries.stalls.append(error.incident_id)
+    return s
+
+
+async def awaiting(wd, tries, is_awaited):
+    def work(round, seconds):
+        if round % 2:
+            return asyncio.to_thread(tries.work, seconds)
+        return asyncio.wait([asyncio.create_task(tries.awork(seconds))])
+
+    async with wd.session(recover=ROUNDS) as s:
+        for round in range(ROUNDS):
+            seconds = tries.seconds()
+            try:
+                if is_awaited:
+                    async with s.step("try", idle=IDLE):
+                        await work(round, seconds)
+                else:
+                    with s.step("try", idle=IDLE):
+                        await work(round, seconds)
+            except StepStalled as error:
+                tries.stalls.append(error.incident_id)
+            assert asyncio.current_task().cancelling() == 0
+    return s
+
+
+@pytest.mark.parametrize("how", ["blocking", "with", "async with"])
+async def test_each_stall_is_told_once_and_only_after_its_work_has_ended(wd, watched, how):
+    everyone = [Tries(number) for number in range(SESSIONS)]
+    with ThreadPoolExecutor(2 * SESSIONS) as pool:
+        asyncio.get_running_loop().set_default_executor(pool)
+        sessions = await asyncio.gather(
+            *(
+                asyncio.to_thread(blocking, wd, each, pool)
+                if how == "blocking"
+                else awaiting(wd, each, how == "async with")
+                for each in everyone
+            )
+        )
+    for session, tries in zip(sessions, everyone, strict=True):
+
+        def saved(run_id=session.run_id):
+            return sorted(
+                e["incidentId"] for e in watched.alerts.of("step_recovered", runId=run_id)
+            )
+
+        assert tries.stalls
+        wait_for(lambda tries=tries: saved() == sorted(tries.stalls), saved)
