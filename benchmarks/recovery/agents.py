@@ -87,7 +87,8 @@ async def main():
                 with suppress(Exception if OWN_LIMIT else SessionAborted):
                     async with session or nullcontext():
                         await ask(run)
-                    return finished.append(run)
+                    finished.append(run)
+                    break
 
     # The first call imports and compiles for seconds.
     await one(RUNS[0])
