@@ -1,9 +1,11 @@
 """A session for each request and WebSocket of an ASGI app, such as FastAPI's or Django's."""
 
 import asyncio
+import inspect
 import math
-from collections.abc import Awaitable, Callable, Iterable, MutableMapping
+from collections.abc import Awaitable, Callable, Generator, Iterable, MutableMapping
 from contextlib import suppress
+from types import FrameType
 from typing import Any
 
 from agents_sdk._errors import SessionAborted
@@ -12,6 +14,7 @@ from agents_sdk._hosts.web.bodies import Body
 from agents_sdk._hosts.web.exchange import Exchange, gateway_timeout
 from agents_sdk._hosts.web.requests import ID_HEADER, IdSource, Requests
 from agents_sdk._hosts.web.routes import RequestLabels, asgi_route
+from agents_sdk._runtime.frames import locals_of
 from agents_sdk._watchdog import Watchdog
 
 __all__ = ["WatchdogMiddleware"]
@@ -50,15 +53,20 @@ class WatchdogMiddleware:
     async def __call__(self, scope: _Message, receive: _Receive, send: _Send) -> None:
         exchange = self._exchange(scope)
         if exchange is None:
-            return await self.app(scope, receive, send)
+            await self.app(scope, receive, send)
+            return
         exchange.server_receive, exchange.server_send = receive, send
         try:
             async with exchange.session:
                 exchange.enter()
                 try:
                     await self.app(scope, exchange.receive, exchange.send)
+                    if exchange.unhandled is not None:
+                        raise exchange.unhandled
                 finally:
                     exchange.leave()
+                    if exchange.generators and exchange.run.stop is not None:
+                        await exchange.close_generators()
         except SessionAborted as error:
             # After a whole response, an error would make the server close a healthy connection.
             is_told = exchange.run.stop is not None
@@ -104,8 +112,9 @@ class _Http(Exchange):
 
     async def send(self, message: _Message) -> None:
         run = self.run
-        if run.stop is not None and self.is_aborted:
-            return await asyncio.sleep(0)
+        if (run.stop is not None or self.unhandled is not None) and self.is_aborted:
+            await asyncio.sleep(0)  # Or an app that sends in a loop would block the event loop.
+            return
         is_last = self._note(message)
         sender, since = asyncio.current_task(run.block.loop), run.clock()
         self.senders[sender] = None  # type: ignore[index]
@@ -136,6 +145,16 @@ class _Http(Exchange):
         if kind == "http.response.trailers":
             return not message.get("more_trailers")
         return (is_body or kind == "http.response.pathsend") and not self._has_trailers
+
+    async def close_generators(self) -> None:
+        """A response's generator, left at a `yield`, would hold its locks until it is collected."""
+        for task, generator in self.generators:
+            if (task.done() or task is self.run.block.task) and not generator.ag_running:
+                plain = _plain_generator_in(generator.ag_frame)
+                with suppress(Exception):
+                    await generator.aclose()
+                    if plain is not None:
+                        await asyncio.to_thread(plain.close)
 
     async def tell_of(self, error: SessionAborted, scope: _Message) -> bool:
         """Returns whether the client now knows. If not, the server must break the connection."""
@@ -190,6 +209,13 @@ class _WebSocket(_Http):
 
 
 _KINDS = {"http": _Http, "websocket": _WebSocket}
+
+
+def _plain_generator_in(frame: FrameType | None) -> Generator[Any, Any, Any] | None:
+    """Starlette reads a `def` generator through an async one, which does not close it."""
+    if frame is None or frame.f_code.co_name != "iterate_in_threadpool":
+        return None
+    return next(filter(inspect.isgenerator, list(locals_of(frame).values())), None)
 
 
 def _refusal(prefix: str, error: SessionAborted) -> tuple[_Message, _Message]:

@@ -64,7 +64,7 @@ class WatchdogMiddleware:
         exchange = _Wsgi(request, labels, template.package, requests.background)
         steps = exchange.respond(self.app, environ, start_response)
         whole = next(steps)
-        return _Stream(exchange, steps) if whole is _STREAM else whole  # type: ignore[no-any-return]
+        return _Stream(exchange, steps) if whole is _STREAM else whole
 
 
 class _Wsgi(Exchange):
@@ -90,6 +90,8 @@ class _Wsgi(Exchange):
                 self.enter()
                 try:
                     body = invoke(app, (environ, self._start), _NO_OPTIONS)
+                    if self.unhandled is not None:
+                        raise self.unhandled
                     if not (self.is_aborted or _is_whole(body, environ)):
                         is_streaming = True
                         yield from self._stream(body)
@@ -208,7 +210,7 @@ class _Stream:
         if run.stop is not None and (self._steps.gi_running or self._exchange.is_closing):  # type: ignore[attr-defined]
             # The abort has unwound the generator, since the server was too long in coming back.
             raise run.stop.error(run.options.id)
-        chunk = _END if self._has_ended else next(self._steps, _END)
+        chunk: Any = _END if self._has_ended else next(self._steps, _END)
         if chunk is _END:
             self._has_ended = True
             raise StopIteration

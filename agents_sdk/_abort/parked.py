@@ -16,7 +16,7 @@ from typing import Any
 from agents_sdk._abort.processes_and_sockets import shut_down
 from agents_sdk._errors import Abort
 from agents_sdk._inspect.census import Census
-from agents_sdk._inspect.readers import Reader, blocked_connection, reader_of
+from agents_sdk._inspect.readers import Reader, blocked_connection, generators_in_use, reader_of
 from agents_sdk._model.abort import CANCEL_MESSAGE, Stop
 from agents_sdk._model.run import Run
 from agents_sdk._runtime import generators
@@ -35,6 +35,8 @@ class ParkedGenerator:
         self._unwind_at: float | None = None
         self._is_cut = False
         self.is_unwinding = False
+        if (client := run.limits.client) is not None:
+            client.generators = generators_in_use(run, census)
 
     def cut_client(self, now: float) -> None:
         """A server that is writing to a client which does not read would never let go of it."""

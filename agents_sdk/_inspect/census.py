@@ -219,6 +219,8 @@ def stuck_worker(run: Run, scope: Scope, workers: Collection[Worker]) -> Worker 
     users = {
         w for w in workers if any(_frames.is_users(each, run.block.package) for each in w.frames)
     }
+    if run.limits.client is not None:
+        users = {each for each in users if not _is_middlewares(each, run.block.package)}
 
     def behind(waiters: list[Worker]) -> set[Worker]:
         found: set[Worker] = set()
@@ -242,6 +244,18 @@ def stuck_worker(run: Run, scope: Scope, workers: Collection[Worker]) -> Worker 
         )
 
     return max(workers, key=likelihood, default=None)
+
+
+def _is_middlewares(worker: Worker, package: str) -> bool:
+    """Whether the user's code in it only passes a request on to the ASGI app further in."""
+    for frame in reversed(worker.frames):
+        if _frames.is_users(frame, package):
+            break
+        code = frame.f_code
+        names = {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
+        if code.co_name == "call_next" or names >= {"scope", "receive", "send"}:
+            return True
+    return False
 
 
 def stuck_at(run: Run, scope: Scope, workers: Collection[Worker]) -> str | None:

@@ -13,7 +13,7 @@ from agents_sdk._model.run import Run, enclosing
 from agents_sdk._model.strands import Strand, Task
 from agents_sdk._model.work import Child, Job, Started, Work, is_over, running, tasks_of, work_of
 from agents_sdk._runtime import futures
-from agents_sdk._runtime.frames import is_users, origin
+from agents_sdk._runtime.frames import is_users, module_of, origin
 
 
 class Claims:
@@ -105,6 +105,9 @@ class Claims:
         waiting = links.of(worker)
         if waiting.shielded:
             asker = next((each for each in reversed(worker.frames) if not _is_stdlibs(each)), None)
+            # `sync_to_async`, which runs Django's views, shields its job only to cancel it itself.
+            if asker is not None and module_of(asker) == "asgiref.sync":
+                return [*waiting.work, *waiting.shielded]
             self._share(
                 waiting.shielded, links, bool(asker and is_users(asker, self._run.block.package))
             )

@@ -46,6 +46,16 @@ def reader_of(run: Run, generator: object, census: Census) -> Reader:
     return Reader(None, _written_by(run.block.thread, census) if is_thread else None)
 
 
+def generators_in_use(run: Run, census: Census) -> list[tuple[Task, object]]:
+    """The async generators that the run's tasks loop over inside its block."""
+    found: list[tuple[Task, object]] = []
+    for task in census.tasks_of(run):
+        chain, entry = frames.await_chain(task), run.root.frame
+        for frame in chain[chain.index(entry) :] if entry in chain else chain:
+            found += ((task, each) for each in generators.looped_over(frame))
+    return found
+
+
 def blocked_connection(client: Client, census: Census) -> int | None:
     """The descriptor on which the server is writing the response, if that can be found."""
     senders = list(client.senders)

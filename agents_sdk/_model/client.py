@@ -1,8 +1,9 @@
 """The other end of a request that a run serves."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from agents_sdk._model.strands import Strand
+from agents_sdk._model.strands import Strand, Task
 
 
 class Client:
@@ -14,7 +15,16 @@ class Client:
     """A thread is in the server's code, reading the request's body."""
     is_served = False
     """The whole response has been handed to the server."""
+    generators: Sequence[tuple[Task, Any]] = ()
+    """Set by an abort: the async generators that the request's tasks were looping over."""
 
     def __init__(self) -> None:
         self.senders: dict[Strand, None] = {}
         """Those in the server's code, writing the response."""
+
+    @property
+    def awaited_for(self) -> str | None:
+        """Stands for a step's name, since a stall here has no line in the user's code."""
+        if self.senders:
+            return "sending to the client"
+        return "reading from the client" if self.is_uploading else None

@@ -2,12 +2,15 @@
 
 import ctypes
 import gc
+import inspect
 import sys
 import types
 from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import suppress
 from types import FrameType
 from typing import Any
+
+from agents_sdk._runtime.frames import locals_of
 
 _LINKS_MAX = 256
 _DRIVERS = types.CoroutineType, types.GeneratorType, types.AsyncGeneratorType
@@ -51,6 +54,16 @@ def is_read_by(coroutine: object, generator: object) -> bool:
                 seen.add(id(each))
                 todo.append(each)
     return False
+
+
+def looped_over(frame: FrameType) -> list[Any]:
+    """The async generators of the `async for` loops that a suspended coroutine's frame is in."""
+    held = [each for each in gc.get_referents(generator_of(frame)) if inspect.isasyncgen(each)]
+    # The rest are on the frame's stack of values.
+    for value in list(locals_of(frame).values()) if held else ():
+        if inspect.isasyncgen(value) and value in held:
+            held.remove(value)
+    return held
 
 
 @types.coroutine

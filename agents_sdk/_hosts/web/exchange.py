@@ -3,7 +3,7 @@
 import json
 import math
 
-from agents_sdk._errors import SessionAborted
+from agents_sdk._errors import SessionAborted, StepStalled
 from agents_sdk._hosts.web.routes import RequestLabels
 from agents_sdk._model.client import Client
 from agents_sdk._model.run import INERT, Run, current_scope
@@ -20,6 +20,8 @@ class Exchange(Client):
     run: Run = INERT
     has_begun = False
     """It is too late for a 504."""
+    unhandled: SessionAborted | StepStalled | None = None
+    """An inner session's or a step's, which the framework is about to turn into a 500."""
 
     def __init__(
         self, request: Request, labels: RequestLabels, package: str, background: float | None
@@ -47,7 +49,8 @@ class Exchange(Client):
     @property
     def is_aborted(self) -> bool:
         """What the app sends from then on is held back, or it could pass for a clean end."""
-        return self.run.stop is not None and not self.run.abort.shields
+        run = self.run
+        return self.unhandled is not None or (run.stop is not None and not run.abort.shields)
 
     def progress(self) -> None:
         run = self.run

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from agents_sdk._hosts.templates import ByName, Opener, Template, Templates, fitted
-from agents_sdk._hosts.web import routes
+from agents_sdk._hosts.web import frameworks, routes
 from agents_sdk._session.session import Request
 from agents_sdk._util import checks
 
@@ -50,7 +50,7 @@ class Requests:
             watchdog, options, routes.LABELS, "routes", by_route, exclude, routes.regex_of
         )
         self._has_complained = False
-        routes.hook_django()
+        frameworks.hook()
 
     def request(
         self, template: Template, labels: Mapping[str, str], header: str | None, source: Any

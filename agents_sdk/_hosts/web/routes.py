@@ -1,15 +1,10 @@
 """The route of a request, such as `/chats/{id}`, which its framework finds only after we begin."""
 
-import functools
 import re
-import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from typing import Any
 
 from agents_sdk._hosts.templates import fitted
-from agents_sdk._model.owner import calling_scope
-from agents_sdk._runtime.patches import Function, Patches
 
 LABELS = "route", "method"
 
@@ -18,10 +13,6 @@ _METHODS = {
     "WEBSOCKET",
 }  # fmt: skip
 _PARAMETER = re.compile(r"(\*|\{[^{}]+\}|<[^<>]+>)")
-_NAMED_GROUP = re.compile(r"\(\?P(<\w+>)(?:\\.|[^()\\]|\([^()]*\))*\)")
-_ANCHORS_AND_ESCAPES = re.compile(r"\^|\$|\\Z|/\?|\\")
-
-_patches = Patches()
 
 
 def regex_of(route: str) -> str:
@@ -39,7 +30,7 @@ def _spans_segments(parameter: str) -> bool:
 
 
 class RequestLabels(Mapping[str, str]):
-    """Asks for the route each time it is read, by any thread. Until there is one, it is the path."""
+    """Looks for the route whenever any thread reads it. Until there is one, it is the path."""
 
     __slots__ = ("_find", "_given", "_method", "_root", "_source", "route")
 
@@ -92,36 +83,10 @@ def asgi_route(scope: Mapping[str, Any], root: str) -> str | None:
         if included is not None and included.original_route is route and included.path:
             route = included
     mounts: str = scope.get("root_path", "")[len(root) :]
-    return mounts + ("/*" if hasattr(route, "routes") else route.path)  # type: ignore[no-any-return]
+    return mounts + ("/*" if hasattr(route, "routes") else route.path)
 
 
 def wsgi_route(environ: Mapping[str, Any], root: str) -> str | None:
     """Flask's, for as long as its request lasts."""
     rule = getattr(environ.get("werkzeug.request"), "url_rule", None)
     return None if rule is None else environ.get("SCRIPT_NAME", "")[len(root) :] + rule.rule
-
-
-def hook_django() -> None:
-    """Django keeps the route on its request object, which no middleware outside it can reach."""
-    if (handlers := sys.modules.get("django.core.handlers.base")) is not None:
-        with suppress(AttributeError):
-            _patches.method(handlers.BaseHandler, "resolve_request", _noting_route)
-
-
-def _noting_route(resolve: Function) -> Function:
-    @functools.wraps(resolve)
-    def hooked(*args: Any, **kwargs: Any) -> Any:
-        match = resolve(*args, **kwargs)
-        for run in calling_scope().run.lineage():
-            if isinstance(labels := run.options.labels, RequestLabels):
-                labels.route = _django_route(match.route or "")
-                break
-        return match
-
-    return hooked
-
-
-@functools.lru_cache(maxsize=1024)
-def _django_route(route: str) -> str:
-    """That of a `re_path` is a regular expression."""
-    return "/" + _ANCHORS_AND_ESCAPES.sub("", _NAMED_GROUP.sub(r"\1", route))

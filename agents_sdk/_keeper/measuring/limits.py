@@ -73,6 +73,8 @@ def stalled_scope(scope: Scope, scopes: list[Scope]) -> Scope:
 def step_name(scope: Scope) -> str | None:
     """What to call the work in `scope`, as it may be shown outside the process."""
     name = scope.run.diagnostics.doing if scope.kind == "session" else scope.name
+    if name is None and (client := scope.run.limits.client) is not None:
+        name = client.awaited_for
     return None if name is None else shown_name(name)
 
 
