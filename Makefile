@@ -8,12 +8,13 @@ FAST := tests/test_structure.py tests/test_manual.py tests/runtime/test_canaries
 	tests/sdk/test_verdicts.py tests/sdk/test_snapshot.py tests/abort/test_abort.py \
 	tests/abort/test_blocked_threads.py tests/domain tests/daemon/test_incidents.py
 
-HEAVY := tests/integrations tests/faults tests/deployments
+HEAVY := tests/integrations tests/faults tests/deployments tests/hosts
 
 PY := $(VENV)/bin/python
 INSTALL := $(PY) -m pip install --quiet --quiet --disable-pip-version-check
 PINNED := $(if $(CONSTRAINTS),--constraint $(CONSTRAINTS))
 OLD_REDIS_PY := .tools/redis-py-5.0.1/redis/__init__.py
+ARQ := .tools/arq/arq/__init__.py
 OTEL_THREADING := .tools/opentelemetry/opentelemetry/instrumentation/threading/__init__.py
 FRAMEWORKS := .venv-frameworks/.has-frameworks
 OLD_FRAMEWORKS := .tools/oldest-frameworks/.has-frameworks
@@ -37,7 +38,7 @@ demo: $(VENV)/.has-runtime ## Stage six hangs on private servers, and see each o
 	@sh scripts/install-programs.sh redis-server mosquitto
 	@$(VENV)/bin/session-watchdog demo
 
-test: $(VENV)/.has-dev $(OLD_REDIS_PY) $(OTEL_THREADING) $(FRAMEWORKS) $(if $(OLDEST),$(OLD_FRAMEWORKS)) ## All tests but the heavy ones, or some: ARGS="tests/sdk -k shield"
+test: $(VENV)/.has-dev $(OLD_REDIS_PY) $(ARQ) $(OTEL_THREADING) $(FRAMEWORKS) $(if $(OLDEST),$(OLD_FRAMEWORKS)) ## All tests but the heavy ones, or some: ARGS="tests/sdk -k shield"
 	@sh scripts/install-programs.sh redis-server mosquitto mosquitto_sub mosquitto_pub \
 		faketime openssl node initdb chromium \
 		$(if $(filter Linux,$(shell uname -s)),systemd-analyze)
@@ -45,7 +46,7 @@ test: $(VENV)/.has-dev $(OLD_REDIS_PY) $(OTEL_THREADING) $(FRAMEWORKS) $(if $(OL
 	@sh scripts/run-tests.sh $(PY) -n $(WORKERS) --dist worksteal \
 		$(or $(ARGS),$(addprefix --ignore=,$(HEAVY)))
 
-test-heavy: ## The tests of the agent frameworks, of faults, and of Sentinel and Cluster
+test-heavy: ## The tests of the agent frameworks, of web servers and job queues, of faults, and of Sentinel and Cluster
 	@$(MAKE) --no-print-directory test ARGS="$(HEAVY)"
 
 test-fast: $(VENV)/.has-dev ## The core's tests in under a minute, with no browser or frameworks
@@ -112,6 +113,11 @@ $(OLD_FRAMEWORKS): tests/integrations/oldest.txt | .venv-frameworks/bin/pip
 $(OLD_REDIS_PY): | $(VENV)/bin/pip
 	@echo "Installing redis-py 5.0.1 into .tools/"
 	@$(INSTALL) --no-deps --upgrade --target .tools/redis-py-5.0.1 redis==5.0.1 async-timeout
+
+# Apart from the virtualenvs, since it needs that older redis-py.
+$(ARQ): | $(VENV)/bin/pip
+	@echo "Installing arq into .tools/"
+	@$(INSTALL) --no-deps --upgrade --target .tools/arq arq==0.28.0
 
 # Apart from the virtualenvs, since it needs an older OpenTelemetry than the frameworks do.
 $(OTEL_THREADING): | $(VENV)/bin/pip
