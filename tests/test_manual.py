@@ -17,9 +17,11 @@ FILES = sorted(each for each in PATHS if each.is_file())
 PAGES = [each for each in FILES if each.suffix == ".md"]
 PUBLIC_MODULES = [
     "agents_sdk",
+    "agents_sdk.asgi",
     "agents_sdk.guard",
     "agents_sdk.lowlevel",
     "agents_sdk.workflow",
+    "agents_sdk.wsgi",
     "session_watchdog",
 ]
 
