@@ -7,21 +7,15 @@ curl 'localhost:8000/answer?question=hang'
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 
-from fastapi import FastAPI, Request
-from fastapi.responses import JSONResponse
+from fastapi import FastAPI
 
-from agents_sdk import SessionAborted, Watchdog
+from agents_sdk import Watchdog, current_session
+from agents_sdk.asgi import WatchdogMiddleware
 
-
-@asynccontextmanager
-async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Watchdog]]:
-    with Watchdog(service="answers") as wd:
-        yield {"wd": wd}
-
-
-app = FastAPI(lifespan=lifespan)
+wd = Watchdog(service="answers")
+app = FastAPI()
+app.add_middleware(WatchdogMiddleware, watchdog=wd, idle=2, timeout=120, exclude=["/health"])
 
 
 async def stream_from_model(question: str) -> AsyncIterator[str]:
@@ -32,21 +26,14 @@ async def stream_from_model(question: str) -> AsyncIterator[str]:
 
 
 @app.get("/answer")
-async def answer(question: str, request: Request) -> dict[str, str]:
+async def answer(question: str) -> dict[str, str]:
     words = []
-    async with request.state.wd.session(timeout=120, labels={"route": "answer"}) as s:
-        with s.step("call_model", idle=2):
-            async for word in stream_from_model(question):
-                s.touch()
-                words.append(word)
+    async for word in stream_from_model(question):
+        current_session().touch()
+        words.append(word)
     return {"answer": " ".join(words)}
 
 
-@app.exception_handler(SessionAborted)
-async def aborted(request: Request, error: SessionAborted) -> JSONResponse:
-    return JSONResponse({"reason": error.reason, "incident": error.incident_id}, status_code=504)
-
-
 @app.get("/health")
-async def health(request: Request) -> dict[str, bool]:
-    return {"watched": request.state.wd.health().watched}
+async def health() -> dict[str, bool]:
+    return {"watched": wd.health().watched}

@@ -4,7 +4,8 @@
     OPENAI_API_KEY=... uvicorn --app-dir examples streaming_chat:app
     curl -N 'localhost:8000/chats/first?message=hello'
 
-Nothing here sets a timeout or cleans up after a hang. One session around each turn does that.
+Nothing here sets a timeout or cleans up after a hang. The middleware gives each turn a session
+with its chat's id. A turn that hangs is aborted, and its stream breaks off.
 """
 
 import asyncio
@@ -23,7 +24,8 @@ from langchain_core.runnables import RunnableConfig
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 
-from agents_sdk import SessionAborted, Watchdog
+from agents_sdk import Watchdog
+from agents_sdk.asgi import WatchdogMiddleware
 
 IDLE = float(os.environ.get("CHAT_IDLE", 30))
 STOCK_URL = os.environ.get("CHAT_STOCK_URL", "http://127.0.0.1:8001")
@@ -32,6 +34,9 @@ REPORT_COMMAND = os.environ.get("CHAT_REPORT_COMMAND", "df -h | sort")
 wd = Watchdog(service="chat")
 wd.instrument()
 app = FastAPI()
+app.add_middleware(
+    WatchdogMiddleware, watchdog=wd, idle=IDLE, id=lambda scope: scope["path"].rpartition("/")[2]
+)
 
 
 def calculate(sql: str) -> str:
@@ -66,16 +71,11 @@ def event(name: str, data: object) -> str:
 
 async def turn(chat: str, message: str) -> AsyncIterator[str]:
     config: RunnableConfig = {"configurable": {"thread_id": chat}}
-    try:
-        async with wd.session(chat, idle=IDLE):
-            question = {"messages": [("user", message)]}
-            async for chunk, _ in agent.astream(question, config, stream_mode="messages"):
-                if isinstance(chunk, AIMessageChunk) and chunk.text:
-                    yield event("token", chunk.text)
-    except SessionAborted as error:
-        yield event("aborted", {"reason": error.reason, "incident": error.incident_id})
-    else:
-        yield event("done", None)
+    question = {"messages": [("user", message)]}
+    async for chunk, _ in agent.astream(question, config, stream_mode="messages"):
+        if isinstance(chunk, AIMessageChunk) and chunk.text:
+            yield event("token", chunk.text)
+    yield event("done", None)
 
 
 @app.get("/chats/{chat}")

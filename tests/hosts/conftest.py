@@ -9,14 +9,14 @@ from pathlib import Path
 
 import pytest
 
-from support.servers import Process
+from support.servers import Process, RedisServer
 from support.waiting import wait_for
 
 ROOT = Path(__file__).parents[2]
 PROGRAMS = Path(__file__).with_name("programs")
 # arq needs an older redis-py than the virtualenv has.
 ARQ = [ROOT / ".tools" / "arq", ROOT / ".tools" / "redis-py-5.0.1"]
-START_SECONDS = 90
+START_SECONDS = 60
 
 
 class Host(Process):
@@ -61,6 +61,12 @@ def start(stack):
         return stack.enter_context(host)
 
     return start_host
+
+
+@pytest.fixture
+def queue(tmp_path):
+    with RedisServer(tmp_path / "queue").start() as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

@@ -23,7 +23,7 @@ GUNICORN = "-m gunicorn --bind 127.0.0.1:{port} --timeout 120 --no-control-socke
 SERVERS = {
     "fastapi": f"{UVICORN} --loop asyncio asgi_app:app",
     "fastapi in layers": f"{UVICORN} --loop uvloop asgi_app:app",
-    "flask on threads": f"{GUNICORN} --preload --threads 16 flask_app:app",
+    "flask on threads": f"{GUNICORN} --preload --threads 24 flask_app:app",
     "flask on gevent": f"{GUNICORN} --worker-class gevent flask_app:app",
     "flask on one thread": f"{GUNICORN} --preload flask_app:app",
     "django": f"{GUNICORN} --threads 16 django_app:app",
@@ -39,7 +39,7 @@ class Site:
             httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=PATIENCE, trust_env=False)
         )
         self._stack = stack
-        self._aborted = set()
+        self._expected = {}
 
     def get(self, path, id):
         return self.http.get(path, headers={"X-Request-ID": id, "X-Api-Key": "sesame"})
@@ -54,9 +54,15 @@ class Site:
         client.sendall(f"{method} {path} HTTP/{version}\r\n{head}\r\n".encode())
         return client
 
-    def aborted(self, id):
-        self._aborted.add(id)
-        return self.alerts.wait("session_aborted", sessionId=id)
+    def aborted(self, id, is_alone=True):
+        event = self.alerts.wait("session_aborted", sessionId=id)
+        types = ["deadlock_detected", "session_aborted"]
+        self._expected[id] = types if is_alone else self.alerts.types(sessionId=id)
+        return event
+
+    def saved(self, id):
+        self._expected[id] = ["deadlock_detected", "step_recovered"]
+        self.alerts.wait("step_recovered", sessionId=id)
 
     def run(self, *cases):
         """At once. Only the sessions whose aborts they expect may have any event."""
@@ -64,9 +70,8 @@ class Site:
             for each in [pool.submit(case, self) for case in cases]:
                 each.result()
         self._stack.watched_for(0.2)
-        assert {each["sessionId"] for each in self.alerts.events} == self._aborted
-        for id in self._aborted:
-            assert self.alerts.types(sessionId=id) == ["deadlock_detected", "session_aborted"]
+        ids = {each["sessionId"] for each in self.alerts.events}
+        assert {id: self.alerts.types(sessionId=id) for id in ids} == self._expected
         assert "Please report it" not in self.host.log
 
 
@@ -98,6 +103,17 @@ def a_blocked_endpoint_gets_504(site):
     with open(site.alerts.wait("snapshot_exported", sessionId="blocked")["snapshotPath"]) as file:
         told = json.dumps(site.alerts.events) + file.read()
     assert not [word for word in ("hush", "sesame", "/mine") if word in told]
+
+
+def a_stalled_step_is_stopped_alone(site):
+    assert site.get("/recovers/survives_a_stall", "saved").json() == {"stalled": "tool"}
+    site.saved("saved")
+
+
+def a_stall_that_nothing_handles_gets_504(site):
+    response = site.get("/recovers/stalls_in_step", "lost")
+    assert response.status_code == 504
+    assert response.json()["incident"] == site.aborted("lost", is_alone=False)["incidentId"]
 
 
 def whole(path):
@@ -144,7 +160,7 @@ def read_slowly(path):
 
 def a_reader_that_stops_is_cut_off(site):
     with site.ask("/streams/endless", "stops") as client:
-        site.aborted("stops")
+        assert site.aborted("stops")["stagnantStep"] == "sending to the client"
         site.host.wait("closed", id="stops")
         assert not client.makefile("rb").read().endswith(LAST_CHUNK)
 
@@ -174,6 +190,8 @@ def test_exactly_the_stuck_requests_are_aborted(serve, server):
     site = serve(server)
     site.run(
         a_blocked_endpoint_gets_504,
+        a_stalled_step_is_stopped_alone,
+        a_stall_that_nothing_handles_gets_504,
         whole("/streams/ticks"),
         whole("/streams/ticks?gzip=1"),
         whole("/streams/ticks_in_step"),
@@ -220,9 +238,10 @@ def test_django(serve, server):
     def an_async_view_gets_504(site):
         assert site.get("/awaits", "awaits").status_code == 504
         assert site.aborted("awaits")["labels"]["route"] == "/awaits"
-        assert site.host.said("freed", id="awaits")
+        assert site.host.said("cancelled")
 
     cases = [a_blocked_endpoint_gets_504, an_async_view_gets_504, a_slow_upload_is_progress]
+    cases += a_stalled_step_is_stopped_alone, a_stall_that_nothing_handles_gets_504
     # Under ASGI, Django reads a plain generator to its end before it sends any of it.
     streams = [whole("/streams/ticks"), broken("/streams/pings")] if server == "django" else []
     serve(server).run(*cases, *streams)

@@ -25,7 +25,11 @@ app.add_middleware(
     watchdog=wd,
     idle=work.IDLE,
     exclude=["/health"],
-    routes={"/polls/{id}": math.inf, "/turns": {"timeout": work.IDLE, "idle": 60}},
+    routes={
+        "/polls/{id}": math.inf,
+        "/recovers/*": {"recover": 1},
+        "/turns": {"timeout": work.IDLE, "idle": 60},
+    },
     background=3 * work.IDLE,
     labels={"team": "a"},
 )
@@ -54,6 +58,11 @@ def poll(id: str):
 def stream(name: str, gzip: bool = False):
     chunks, headers = work.stream(name, gzip)
     return StreamingResponse(chunks, media_type=work.EVENTS, headers=headers)
+
+
+@app.get("/recovers/{name}")
+def recovers(name: str):
+    return getattr(work, name)()
 
 
 @app.get("/file")

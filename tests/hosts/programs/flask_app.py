@@ -13,7 +13,7 @@ app.wsgi_app = WatchdogMiddleware(
     Watchdog(service="web", abort_grace=20),
     idle=work.IDLE,
     exclude=["/health"],
-    routes={"/polls/<id>": math.inf},
+    routes={"/polls/<id>": math.inf, "/recovers/*": {"recover": 1}},
     background=3 * work.IDLE,
     labels={"team": "a"},
 )
@@ -40,6 +40,11 @@ def poll(id):
 def stream(name):
     chunks, headers = work.stream(name, "gzip" in request.args)
     return Response(stream_with_context(chunks), mimetype=work.EVENTS, headers=headers)
+
+
+@app.get("/recovers/<name>")
+def recovers(name):
+    return getattr(work, name)()
 
 
 @app.get("/file")

@@ -6,7 +6,7 @@ import socket
 import time
 import zlib
 
-from agents_sdk import current_session
+from agents_sdk import StepStalled, current_session
 
 IDLE = 2
 EVENTS = "text/event-stream"
@@ -90,6 +90,18 @@ def stream(name, is_gzipped):
     """The chunks and the headers."""
     chunks = globals()[name]()
     return (gzipped(chunks), {"Content-Encoding": "gzip"}) if is_gzipped else (chunks, {})
+
+
+def stalls_in_step():
+    with current_session().step("tool"):
+        block()
+
+
+def survives_a_stall():
+    try:
+        stalls_in_step()
+    except StepStalled as stalled:
+        return {"stalled": stalled.step}
 
 
 def after_the_response():

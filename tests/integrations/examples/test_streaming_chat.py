@@ -116,7 +116,10 @@ async def test_of_200_chats_exactly_the_hung_tenth_is_aborted_and_nothing_is_lef
             if play in ("hangs up", "stops reading"):
                 return await misbehave(id, play)
             async with http.get(f"/chats/{id}", params={"message": play}) as response:
-                return (await response.text()).split("event: ")[-1].partition("\n")[0]
+                try:
+                    return (await response.text()).split("event: ")[-1].partition("\n")[0]
+                except aiohttp.ClientPayloadError:
+                    return "aborted"
 
         async def misbehave(id, play):
             reader, writer = await asyncio.open_connection("127.0.0.1", port, limit=1024)
@@ -153,7 +156,10 @@ async def test_of_200_chats_exactly_the_hung_tenth_is_aborted_and_nothing_is_lef
         types = stack.alerts.types(sessionId=f"chat-{number}")
         assert types == ["deadlock_detected", "session_aborted"]
     assert [each["leftRunning"] for each in stack.alerts.of("session_aborted")] == [[]] * 20
-    assert "Traceback" not in service.log
+    # The server logs the error that makes it break a stream, and nothing else goes wrong.
+    logged = service.log.split("ERROR:")
+    assert "Traceback" not in logged[0] and len(logged) <= 21
+    assert all("SessionAborted" in each.strip().splitlines()[-1] for each in logged[1:])
 
 
 async def test_a_blocking_generator_is_healthy_while_its_graph_s_tokens_flow(stack):
