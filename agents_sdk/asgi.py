@@ -3,9 +3,8 @@
 import asyncio
 import inspect
 import math
-from collections.abc import Awaitable, Callable, Generator, Iterable, MutableMapping
+from collections.abc import Awaitable, Callable, Iterable, MutableMapping
 from contextlib import suppress
-from types import FrameType
 from typing import Any
 
 from agents_sdk._errors import SessionAborted
@@ -14,7 +13,6 @@ from agents_sdk._hosts.web.bodies import Body
 from agents_sdk._hosts.web.exchange import Exchange, gateway_timeout
 from agents_sdk._hosts.web.requests import ID_HEADER, IdSource, Requests
 from agents_sdk._hosts.web.routes import RequestLabels, asgi_route
-from agents_sdk._runtime.frames import locals_of
 from agents_sdk._watchdog import Watchdog
 
 __all__ = ["WatchdogMiddleware"]
@@ -149,12 +147,12 @@ class _Http(Exchange):
     async def close_generators(self) -> None:
         """A response's generator, left at a `yield`, would hold its locks until it is collected."""
         for task, generator in self.generators:
-            if (task.done() or task is self.run.block.task) and not generator.ag_running:
-                plain = _plain_generator_in(generator.ag_frame)
-                with suppress(Exception):
-                    await generator.aclose()
-                    if plain is not None:
-                        await asyncio.to_thread(plain.close)
+            if task.done() or task is self.run.block.task:
+                with suppress(Exception):  # Its clean-up has failed, or it is running elsewhere.
+                    if inspect.isasyncgen(generator):
+                        await generator.aclose()
+                    else:
+                        generator.close()
 
     async def tell_of(self, error: SessionAborted, scope: _Message) -> bool:
         """Returns whether the client now knows. If not, the server must break the connection."""
@@ -209,13 +207,6 @@ class _WebSocket(_Http):
 
 
 _KINDS = {"http": _Http, "websocket": _WebSocket}
-
-
-def _plain_generator_in(frame: FrameType | None) -> Generator[Any, Any, Any] | None:
-    """Starlette reads a `def` generator through an async one, which does not close it."""
-    if frame is None or frame.f_code.co_name != "iterate_in_threadpool":
-        return None
-    return next(filter(inspect.isgenerator, list(locals_of(frame).values())), None)
 
 
 def _refusal(prefix: str, error: SessionAborted) -> tuple[_Message, _Message]:

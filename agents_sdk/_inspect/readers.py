@@ -1,9 +1,11 @@
 """Who reads a session's output while the session waits to hand it over, and on which connection."""
 
+import inspect
 import socket
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
+from types import FrameType
 from typing import NamedTuple
 
 from agents_sdk._inspect import tasks
@@ -47,13 +49,21 @@ def reader_of(run: Run, generator: object, census: Census) -> Reader:
 
 
 def generators_in_use(run: Run, census: Census) -> list[tuple[Task, object]]:
-    """The async generators that the run's tasks loop over inside its block."""
+    """The generators that the run's tasks loop over inside its block."""
     found: list[tuple[Task, object]] = []
     for task in census.tasks_of(run):
         chain, entry = frames.await_chain(task), run.root.frame
         for frame in chain[chain.index(entry) :] if entry in chain else chain:
-            found += ((task, each) for each in generators.looped_over(frame))
+            for generator in generators.looped_over(frame):
+                found += ((task, each) for each in (generator, *_adapted_by(generator.ag_frame)))
     return found
+
+
+def _adapted_by(frame: FrameType | None) -> list[object]:
+    """Starlette reads a `def` generator through an async one, which does not close it."""
+    if frame is None or frame.f_code.co_name != "iterate_in_threadpool":
+        return []
+    return [each for each in list(frames.locals_of(frame).values()) if inspect.isgenerator(each)]
 
 
 def blocked_connection(client: Client, census: Census) -> int | None:

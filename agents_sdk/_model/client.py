@@ -16,7 +16,7 @@ class Client:
     is_served = False
     """The whole response has been handed to the server."""
     generators: Sequence[tuple[Task, Any]] = ()
-    """Set by an abort: the async generators that the request's tasks were looping over."""
+    """Set by an abort: the generators that the request's tasks were looping over."""
 
     def __init__(self) -> None:
         self.senders: dict[Strand, None] = {}

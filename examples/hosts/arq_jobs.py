@@ -15,7 +15,7 @@ wd.watch_jobs("arq", idle=2)
 
 async def sleep(context, seconds):
     await asyncio.sleep(seconds)
-    print("awake after", seconds)
+    print(f"awake after {seconds} s")
 
 
 async def main():

@@ -15,7 +15,7 @@ wd.watch_jobs("celery", idle=2)
 @app.task(name="sleep")
 def sleep(seconds):
     time.sleep(seconds)
-    print("awake after", seconds)
+    print(f"awake after {seconds} s")
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ wd.watch_jobs("dramatiq", idle=2)
 @dramatiq.actor(max_retries=0)
 def sleep(seconds):
     time.sleep(seconds)
-    print("awake after", seconds)
+    print(f"awake after {seconds} s")
 
 
 if __name__ == "__main__":

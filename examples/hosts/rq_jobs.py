@@ -15,7 +15,7 @@ wd.watch_jobs("rq", idle=2)
 
 def sleep(seconds):
     time.sleep(seconds)
-    print("awake after", seconds, flush=True)
+    print(f"awake after {seconds} s", flush=True)
 
 
 if __name__ == "__main__":
