@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from collections import Counter
 
 from benchmarks.processes import ROOT
@@ -42,6 +43,7 @@ def measure(stack, framework, way, runs):
             stdout=subprocess.PIPE,
         ) as agents:
             finished = set(json.loads(agents.stdout.readline()))
+            time.sleep(1)  # The last run's abort may still be under way.
             threads = len(model.hung_searches)
         model.shutdown()
     needed = sum(tokens for (run, _), tokens in model.needed.items() if run in finished)

@@ -16,6 +16,8 @@ DOCS = Path(__file__).parents[2] / "docs/reference/events.md"
 
 HANGS = """
     import subprocess
+    from contextlib import suppress
+    from agents_sdk import StepStalled
     wd = Watchdog(service="support", abort_grace=0.3)
     tasks = []
 
@@ -41,6 +43,10 @@ HANGS = """
             import queue
             queue.SimpleQueue().get()
 
+    def saved():
+        with wd.session("saved", recover=1) as s, suppress(StepStalled), s.step("x", idle=0.2):
+            threading.Event().wait()
+
     def observed(name, recovers):
         with wd.session(name, idle=0.2, observe=True) as s:
             go_on.wait()
@@ -58,7 +64,7 @@ HANGS = """
 
     go_on = threading.Event()
     jobs = [(stubborn,), (observed, "recovers", True), (observed, "ends", False)]
-    for work, *arguments in [*jobs, (ask, "a", "b"), (ask, "b", "a")]:
+    for work, *arguments in [*jobs, (saved,), (ask, "a", "b"), (ask, "b", "a")]:
         threading.Thread(target=work, args=arguments, daemon=True).start()
 
     async def main():
@@ -91,6 +97,7 @@ def test_real_events_statuses_and_snapshots_hold_only_what_the_schemas_list(priv
     agent.tell()
     assert alerts.wait("abort_failed", sessionId="thread")["leakedThreads"]
     alerts.wait("session_recovered")
+    alerts.wait("step_recovered")
     alerts.wait("session_ended")
     stack.snapshot_dir.rename(stack.folder / "moved")
     stack.snapshot_dir.write_text("A file is in the folder's way.")
