@@ -113,6 +113,10 @@ class _Http(Exchange):
         if (run.stop is not None or self.unhandled is not None) and self.is_aborted:
             await asyncio.sleep(0)  # Or an app that sends in a loop would block the event loop.
             return
+        if message["type"] == "http.response.start":
+            self._start(message)
+            await self.server_send(message)
+            return
         is_last = self._note(message)
         sender, since = asyncio.current_task(run.block.loop), run.clock()
         self.senders[sender] = None  # type: ignore[index]
@@ -124,15 +128,15 @@ class _Http(Exchange):
         if is_last:
             self.finish()
 
+    def _start(self, message: _Message) -> None:
+        self.progress()
+        self.has_begun, self._has_trailers = True, message.get("trailers", False)
+        if isinstance(headers := message.get("headers"), (list, tuple)):
+            self._headers = headers
+
     def _note(self, message: _Message) -> bool:
         """Returns whether the message ends the response."""
         kind = message["type"]
-        if kind == "http.response.start":
-            self.progress()
-            self.has_begun, self._has_trailers = True, message.get("trailers", False)
-            if isinstance(headers := message.get("headers"), (list, tuple)):
-                self._headers = headers
-            return False
         is_body = kind in ("http.response.body", "http.response.zerocopysend")
         if is_body and message.get("more_body"):
             body = self._body = self._body or Body(self._headers)

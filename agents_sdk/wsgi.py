@@ -72,6 +72,7 @@ class _Wsgi(Exchange):
     _start_response: Any
     _write: Callable[[bytes], object]
     _headers: Any = None
+    _first = b""
     _body: Body | None = None
 
     def respond(
@@ -128,20 +129,29 @@ class _Wsgi(Exchange):
                 self.credit(since)
                 self.senders.clear()
             if item is _END or self.is_closing:
-                return self.finish()
+                self.finish()
+                return
             if run.stop is not None:
                 self._stop_if_aborted()
             if chunks is None:
-                chunks = invoke(iter, (body,), _NO_OPTIONS), _END
+                chunks = iter(body), _END
             item = invoke(next, chunks, _NO_OPTIONS)
             self._note(item)
 
     def _note(self, chunk: Any) -> None:
         if self.run.stop is not None:
             self._stop_if_aborted()
-        body = self._body = self._body or Body(self._headers or ())
-        if chunk is _END or body.is_progress(chunk):
-            self.progress()
+        # The first chunk starts the response. Most have no other, and need not be read.
+        if not self.has_begun:
+            self._first = chunk
+        elif chunk is not _END:
+            if self._body is None:
+                self._body = Body(self._headers or ())
+                self._body.is_progress(self._first)
+                self._first = b""
+            if not self._body.is_progress(chunk):
+                return
+        self.progress()
         self.has_begun = True
 
     def _stop_if_aborted(self) -> None:

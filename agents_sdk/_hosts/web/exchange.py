@@ -16,6 +16,13 @@ INCIDENT_HEADER = "x-watchdog-incident"
 _BLOCKED_SECONDS_MIN = 0.02
 
 
+class _UngatedSession(Session):
+    """The middleware's own `finally` takes an injected abort that is pending, as a gate would."""
+
+    __exit__ = Session.__exit__
+    __aexit__ = Session.__aexit__
+
+
 class Exchange(Client):
     run: Run = INERT
     has_begun = False
@@ -30,7 +37,7 @@ class Exchange(Client):
         self.labels, self._package, self._background = labels, package, background
         if (around := current_scope().run) is not INERT and _has_leaked(around):
             request.parent = False
-        self.session = Session(request)
+        self.session = _UngatedSession(request)
 
     def enter(self) -> None:
         """The first thing in the session's block."""
