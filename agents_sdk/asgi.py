@@ -54,6 +54,7 @@ class WatchdogMiddleware:
             await self.app(scope, receive, send)
             return
         exchange.server_receive, exchange.server_send = receive, send
+        exchange.is_multiplexed = scope.get("http_version", "1.1") not in ("1.1", "1.0")
         try:
             async with exchange.session:
                 exchange.enter()
@@ -118,7 +119,7 @@ class _Http(Exchange):
             await self.server_send(message)
             return
         is_last = self._note(message)
-        sender, since = asyncio.current_task(run.block.loop), run.clock()
+        sender, since = asyncio.current_task(run.block.loop) or run.block.task, run.clock()
         self.senders[sender] = None  # type: ignore[index]
         try:
             await self.server_send(message)

@@ -176,9 +176,10 @@ class _Wsgi(Exchange):
             self.senders.clear()
 
     def _watch_connection(self, environ: _Environ) -> None:
-        # Under HTTP/2, the socket is other requests' too.
         if environ.get("SERVER_PROTOCOL") in ("HTTP/1.1", "HTTP/1.0"):
             self.socket = environ.get("gunicorn.socket") or environ.get("werkzeug.socket")
+        else:
+            self.is_multiplexed = True
         if environ.get("CONTENT_LENGTH") or "HTTP_TRANSFER_ENCODING" in environ:
             environ["wsgi.input"] = Upload(environ["wsgi.input"], self)
 

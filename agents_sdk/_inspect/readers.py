@@ -68,7 +68,7 @@ def _adapted_by(frame: FrameType | None) -> list[object]:
 
 def blocked_connection(client: Client, census: Census) -> int | None:
     """The descriptor on which the server is writing the response, if that can be found."""
-    senders = list(client.senders)
+    senders = [] if client.is_multiplexed else list(client.senders)
     if senders and client.socket is not None:
         return _descriptor_of(client)
     found = (_written_by(each, census) for each in senders)

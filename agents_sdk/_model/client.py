@@ -11,6 +11,8 @@ class Client:
 
     socket: Any = None
     """The connection, if the server tells which it is."""
+    is_multiplexed = False
+    """As under HTTP/2. The connection says nothing about this request, and must not be cut."""
     is_uploading = False
     """A thread is in the server's code, reading the request's body."""
     is_served = False

@@ -43,7 +43,7 @@ def _watch(task: Any) -> bool:
     # With `autoretry_for`, `run` is Celery's wrapper, which calls this other attribute.
     attribute = "_orig_run" if hasattr(task, "_orig_run") else "run"
     run = getattr(task, attribute)
-    if getattr(run, "_agents_sdk_task", None) is task.request_stack:
+    if getattr(run, "_agents_sdk_task", None) is task:
         return False
 
     @functools.wraps(run)
@@ -56,7 +56,7 @@ def _watch(task: Any) -> bool:
         return HOST.call(JobFacts(request.id, task.name, queue), run, args, kwargs)
 
     # Another library's wrapper copies this mark, and so is not wrapped in turn.
-    watched._agents_sdk_task = task.request_stack  # type: ignore[attr-defined]
+    watched._agents_sdk_task = task  # type: ignore[attr-defined]
     setattr(task, attribute, watched)
     return True
 

@@ -49,8 +49,9 @@ class Exchange(Client):
         """The last thing in the block. A job that outlives it has the request's own idle limit."""
         self.labels.settle()
         run = self.run
-        run.limits.serve(None)
-        if self.is_served and run.owned.work:
+        if not run.owned.work:
+            run.limits.serve(None)
+        elif self.is_served:
             run.root.last, run.root.idle = run.clock(), run.options.idle
 
     @property
