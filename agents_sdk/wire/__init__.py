@@ -35,6 +35,10 @@ def run_id(holder_id: str, number: int | str) -> str:
     return f"{holder_id}-{number}"
 
 
+def cut(text: str, characters_max: int) -> str:
+    return text if len(text) <= characters_max else text[: characters_max - 1] + "…"
+
+
 def checked_name(what: str, value: str, bytes_max: int = ID_BYTES_MAX) -> str:
     """Returns `value` if it is 1 to `bytes_max` bytes of UTF-8."""
     if not isinstance(value, str):

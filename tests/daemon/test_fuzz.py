@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agents_sdk.wire import encode
-from session_watchdog.daemon.deadlocks import Entry
+from agents_sdk.wire.judging.deadlocks import Entry
+from agents_sdk.wire.judging.judge import judge, judge_silence
 from session_watchdog.domain import records, reports, verdicts
-from session_watchdog.domain.judge import judge, judge_silence
 from session_watchdog.domain.policy import Policy
 from session_watchdog.domain.records import BadRecord, Holder, Run
 from support.world import World

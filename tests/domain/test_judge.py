@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from session_watchdog.domain.judge import judge, judge_silence
+from agents_sdk.wire.judging.judge import judge, judge_silence
 from session_watchdog.domain.records import Holder, Limit, Run
 
 HOLDER = Holder("web1", "web", "web-1", 7, lease_ms=15_000, clock_ms=10_000)

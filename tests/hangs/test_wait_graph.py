@@ -3,7 +3,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from session_watchdog.domain.wait_graph import Edge, Hold, Node, find_deadlocks
+from agents_sdk.wire.judging.wait_graph import Edge, Hold, Node, find_deadlocks
 
 RUNS, SESSIONS, LOCKS = "012345", "abcd", "xyz"
 

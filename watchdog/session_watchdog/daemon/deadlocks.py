@@ -7,63 +7,19 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from agents_sdk.wire import derived_id
+from agents_sdk.wire.judging.deadlocks import CONFIRM_MS, Entry, deadlocks_among, judge_deadlock
+from agents_sdk.wire.judging.wait_graph import Deadlock, Edge
 from session_watchdog.daemon.scanner import Scanner
-from session_watchdog.domain import events, records, verdicts
+from session_watchdog.domain import events, verdicts
 from session_watchdog.domain.changes import Change, Command, Guarded
-from session_watchdog.domain.judge import Verdict
 from session_watchdog.domain.records import BadRecord, Cause, Run
-from session_watchdog.domain.wait_graph import Deadlock, Edge, Hold, Node, find_deadlocks
 from session_watchdog.store import waits as store
 from session_watchdog.store.client import REDIS_ERRORS
-from session_watchdog.store.leader import BATCH_MAX, NotLeader, Term, digest
+from session_watchdog.store.leader import BATCH_MAX, NotLeader, Term
 
-CONFIRM_MS = 1_000
 _CHECK_SECONDS = 0.1
 # On a large graph the checks slow down, to take at most this share of the daemon's time.
 _TIME_SHARE_MAX = 0.1
-_SUMMARY_LINES_MAX = 20
-
-
-@dataclass(frozen=True)
-class Entry:
-    """One run's waits and held locks, as its holder stored them."""
-
-    node: Node
-    digest: str
-    condition: str | None
-    """Set only if the run does nothing but wait."""
-    progress_at_ms: int | None
-    stuck_at: str | None
-    stuck_file: str | None
-
-    @classmethod
-    def parse(cls, run_id: bytes, raw: bytes) -> "Entry":
-        order, _, text = raw.partition(b" ")
-        facts = records.decode(text)
-        edges = tuple(
-            Edge(
-                records.required(edge, "what", str),
-                records.optional(edge, "session", str),
-                records.optional(edge, "lock", str),
-                records.optional(edge, "slots", int),
-                records.optional(edge, "run", str),
-                records.optional(edge, "since", int),
-            )
-            for edge in records.each(facts, "waits", dict)
-        )
-        holds = tuple(
-            Hold(records.required(hold, "lock", str), records.optional(hold, "slots", int))
-            for hold in records.each(facts, "holds", dict)
-        )
-        session_id, number = records.required(facts, "id", str), records.integer(order, "order")
-        return cls(
-            Node(run_id.decode(errors="replace"), session_id, number, edges, holds),
-            digest(raw),
-            records.optional(facts, "key", str),
-            records.optional(facts, "progressAt", int),
-            records.optional(facts, "stuckAt", str),
-            records.optional(facts, "stuckFile", str),
-        )
 
 
 @dataclass
@@ -107,12 +63,7 @@ class DeadlockFinder:
         entries = self._entries
         awaited = {edge.session for entry in entries.values() for edge in entry.node.edges}
         targets = await store.targets(term.namespace, [id for id in awaited if id is not None])
-        nodes = [entry.node for entry in entries.values() if entry.condition is not None]
-        found = find_deadlocks(nodes, {id: target.live_runs for id, target in targets.items()})
-        deadlocks = {
-            derived_id(*(f"{n.run_id} {entries[n.run_id].digest}" for n in each.members)): each
-            for each in found
-        }
+        deadlocks = deadlocks_among(entries, {id: each.live_runs for id, each in targets.items()})
         orphans = {
             derived_id(run_id, "orphaned_wait", edge.session, edge.since_ms): (entry, edge)
             for run_id, entry in entries.items()
@@ -162,37 +113,9 @@ class DeadlockFinder:
                 self._scanner.skip_record(f"waits of {run_id.decode(errors='replace')}", error)
 
     def _verdict(self, deadlock: Deadlock, runs: dict[str, Run]) -> Guarded:
-        entry, run = self._entries[deadlock.victim.run_id], runs[deadlock.victim.run_id]
-        lines = [_describe(*link) for link in deadlock.cycle[:_SUMMARY_LINES_MAX]]
-        if len(deadlock.cycle) > len(lines):
-            lines.append(f"… and {len(deadlock.cycle) - len(lines)} more waits.")
-        progress_at_ms = entry.progress_at_ms
-        inactive_ms = (
-            None if progress_at_ms is None else max(run.holder.clock_ms - progress_at_ms, 0)
-        )
-        cause = Cause(
-            "wait_cycle",
-            "\n".join(lines),
-            deadlock.cycle[0][1].what,
-            entry.stuck_at,
-            inactive_ms,
-            entry.stuck_file,
-        )
-        # A paused process stores the same waits again, which must not open a second incident.
-        conditions = sorted(
-            f"{n.run_id} {self._entries[n.run_id].condition}" for n in deadlock.members
-        )
-        cycle = tuple(waiter.session_id for waiter, _, _ in deadlock.cycle)
-        verdict = Verdict(run, derived_id(*conditions), cause, entry.condition, cycle)
+        verdict = judge_deadlock(deadlock, self._entries, runs[deadlock.victim.run_id])
         digests = {each.run_id: self._entries[each.run_id].digest for each in deadlock.members}
         return ("waits", digests), verdicts.change_for(verdict, self._scanner.policy())
-
-
-def _describe(waiter: Node, edge: Edge, other: Node) -> str:
-    if edge.run is not None:
-        return f"{waiter.session_id!r} waits for {edge.what} {other.session_id!r}."
-    link = "held by" if edge.lock is not None else "from"
-    return f"{waiter.session_id!r} waits for {edge.what!r}, {link} {other.session_id!r}."
 
 
 def _warning(id: str, entry: Entry, edge: Edge, runs: dict[str, Run]) -> Guarded:

@@ -4,12 +4,12 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from agents_sdk.wire.judging.judge import judge, judge_silence, latest_reading_ms
 from session_watchdog.domain import events, records, reports, verdicts
 from session_watchdog.domain.changes import Change, Guarded
-from session_watchdog.domain.judge import judge, judge_silence, latest_reading_ms
 from session_watchdog.domain.policy import Policy
 from session_watchdog.domain.records import BadRecord, Holder, Run
-from session_watchdog.store.leader import TickResult, digest, name_of
+from session_watchdog.store.leader import TickResult, name_of
 
 LOST_AFTER_LEASES = 10
 _LOST_AFTER_MS_MIN = 1_000
@@ -74,7 +74,7 @@ class TickChanges:
                         change = verdicts.change_for(verdict, self._policy, late_ms)
             except BadRecord as error:
                 self._skip_record(f"run {name_of(holder_id)}-{name_of(number)}", error)
-            guard = "overdue", name_of(holder_id), name_of(number), digest(raw)
+            guard = "overdue", name_of(holder_id), name_of(number), records.digest(raw)
             yield guard, change
 
     def _silence(

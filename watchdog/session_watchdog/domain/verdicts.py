@@ -1,36 +1,32 @@
 """Turns a verdict into its incident: the alert, and the command that the policy chooses."""
 
+from agents_sdk.wire import Json
+from agents_sdk.wire.judging.judge import Verdict
 from session_watchdog.domain import events
 from session_watchdog.domain.changes import Change, Command, Opening
-from session_watchdog.domain.judge import Verdict
 from session_watchdog.domain.policy import Policy
+from session_watchdog.domain.records import Cause, Run
 
 
 def change_for(verdict: Verdict, policy: Policy, late_ms: int | None = None) -> Change:
     run, cause = verdict.run, verdict.cause
-    is_silent = cause.reason == "process_silent"
-    aborts = policy.aborts(run, cause.reason)
-    # A silent process gets its abort only once it is back, so it must not recheck the silence.
-    body = {
-        "run": run.number,
-        "cause": cause.as_json(),
-        "condition": None if is_silent and aborts else verdict.condition,
-        "stall": None if is_silent or verdict.cycle else run.stall,
-    }
-    is_held_back = aborts and policy.aborts_per_second is not None
-    first = {**body, "action": "abort" if aborts and not is_held_back else "observe"}
-    # Every verdict has this type. A real deadlock is one whose reason is `wait_cycle`.
-    head = events.head("deadlock_detected", cause.summary)
-    if verdict.cycle is not None:
-        head["cycle"] = verdict.cycle
-    if is_silent or run.session_id is None:
-        head["suggestedAction"] = events.INVESTIGATE
+    first, later = verdict.commands(policy)
     return Change(
         verdict.incident_id,
-        head,
+        alert_head(run, cause, verdict.cycle),
         events.base(verdict.incident_id, run, cause),
         Opening(run.holder.id, run.number, cause.summary),
-        command=Command(run.holder.id, {**first, "snapshot": aborts or not is_silent}),
-        later_command=Command(run.holder.id, {**body, "action": "abort"}) if is_held_back else None,
+        command=Command(run.holder.id, first),
+        later_command=Command(run.holder.id, later) if later else None,
         late_ms=late_ms,
     )
+
+
+def alert_head(run: Run, cause: Cause, cycle: tuple[str, ...] | None) -> Json:
+    # Every verdict has this type. A real deadlock is one whose reason is `wait_cycle`.
+    head = events.head("deadlock_detected", cause.summary)
+    if cycle is not None:
+        head["cycle"] = cycle
+    if cause.reason == "process_silent" or run.session_id is None:
+        head["suggestedAction"] = events.INVESTIGATE
+    return head

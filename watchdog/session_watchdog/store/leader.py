@@ -1,6 +1,5 @@
 """What only the leading daemon may do. Each call is one script, which refuses a former leader."""
 
-import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -68,11 +67,6 @@ class Trimmed(NamedTuple):
     events_lost: int
     sent: int
     seq: int
-
-
-def digest(raw: bytes | None) -> str:
-    """Lets a guard ask whether a record is unchanged, without sending it back."""
-    return hashlib.sha1(raw or b"", usedforsecurity=False).hexdigest()
 
 
 def name_of(raw: bytes) -> str:

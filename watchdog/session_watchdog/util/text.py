@@ -2,6 +2,8 @@
 
 import re
 
+from agents_sdk.wire import cut as cut
+
 _UNSAFE = re.compile(
     # Control characters start escape sequences, and bidirectional ones reorder the rest of a line.
     "[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2060-\u206f\ud800-\udfff"
@@ -19,7 +21,3 @@ def printable(text: object) -> str:
 def count(number: object, noun: str) -> str:
     plural = "es" if noun.endswith("s") else "s"
     return f"{number} {noun}{'' if number == 1 else plural}"
-
-
-def cut(text: str, characters_max: int) -> str:
-    return text if len(text) <= characters_max else text[: characters_max - 1] + "…"

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from agents_sdk.wire import derived_id
-from session_watchdog.domain.records import Cause, Limit, Run
+from agents_sdk.wire import Json, derived_id
+from agents_sdk.wire.judging.policy import Policy
+from agents_sdk.wire.judging.records import Cause, Limit, Run
 
 # In order of precedence. A kind from a later release is judged as a plain lack of progress.
 _REASONS = {
@@ -24,6 +25,22 @@ class Verdict:
     condition: str | None
     """The holder checks this again before it aborts. If it is no longer true, the run recovered."""
     cycle: tuple[str, ...] | None = None
+
+    def commands(self, policy: Policy) -> tuple[Json, Json | None]:
+        """The command for the holder, and an abort to follow once the cap lets it through."""
+        run, is_silent = self.run, self.cause.reason == "process_silent"
+        aborts = policy.aborts(run, self.cause.reason)
+        # A silent process gets its abort only once it is back, so it must not recheck the silence.
+        body = {
+            "run": run.number,
+            "cause": self.cause.as_json(),
+            "condition": None if is_silent and aborts else self.condition,
+            "stall": None if is_silent or self.cycle else run.stall,
+        }
+        is_held_back = aborts and policy.aborts_per_second is not None
+        action = "abort" if aborts and not is_held_back else "observe"
+        first = {**body, "action": action, "snapshot": aborts or not is_silent}
+        return first, {**body, "action": "abort"} if is_held_back else None
 
 
 def judge(run: Run, deadline_ms: int) -> Verdict | None:
