@@ -4,7 +4,7 @@ import atexit
 import os
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import PurePath
 from types import TracebackType
@@ -39,8 +39,11 @@ class Watchdog:
     `lease` is how long after its last beat the process counts as silent. `abort_grace` is how long
     an abort may take before it has failed. `observe` alerts and takes snapshots but never aborts.
     `interrupt=False` forbids the signal and the injected exception that free blocking code.
-    `checkpoints` is the URL of the store behind `Session.once`.
+    `checkpoints` is the URL of the store behind `Session.once`. With `enforce_offline`, this
+    process judges its own sessions while Redis or the daemon is away.
     """
+
+    _make_runner: Callable[[Settings, RedisAddress, Keys], Runner] = staticmethod(Runner)
 
     def __init__(
         self,
@@ -53,6 +56,7 @@ class Watchdog:
         observe: bool = False,
         interrupt: bool = True,
         checkpoints: str | None = None,
+        enforce_offline: bool = False,
     ) -> None:
         if url is None:
             url = os.environ.get(wire.REDIS_URL_VARIABLE) or wire.DEFAULT_REDIS_URL
@@ -67,6 +71,11 @@ class Watchdog:
             bool(interrupt),
         )
         self._observe = bool(observe)
+        self._heard_policy = None
+        if enforce_offline:
+            from agents_sdk._keeper.offline.heard_policy import HeardPolicy
+
+            self._heard_policy = HeardPolicy()
         kind = ProgramCheckpoints if service is None else Checkpoints
         self._stages = Stages(
             kind(checkpoints, namespace=namespace, service=self._settings.service)
@@ -198,10 +207,12 @@ class Watchdog:
     def _running(self) -> Runner:
         with self._start_lock:
             if self._runner is None:
-                self._runner = Runner(self._settings, self._address, self._keys)
+                self._runner = self._make_runner(self._settings, self._address, self._keys)
                 self._runner.holder.abort_grace = self._settings.abort_grace
                 self._runner.holder.may_interrupt = self._settings.interrupt
                 self._runner.holder.instrumented = self._instrumented
+                if self._heard_policy is not None:
+                    self._runner.enforce_offline(self._heard_policy)
                 if self._is_closed:
                     self._runner.holder.closed = True
                 else:

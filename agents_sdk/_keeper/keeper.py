@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agents_sdk._errors import StallWarning
 from agents_sdk._inspect.census import Census
@@ -24,6 +24,10 @@ from agents_sdk._keeper.settings import Settings
 from agents_sdk._model.run import Holder, Run
 from agents_sdk._util.callback_threads import CallbackThreads
 from agents_sdk.wire import Json
+
+if TYPE_CHECKING:
+    from agents_sdk._keeper.offline.heard_policy import HeardPolicy
+    from agents_sdk._keeper.offline.judge import OfflineJudge
 
 TURN_SECONDS = 0.04
 _BEATS_A_LEASE = 5
@@ -63,6 +67,17 @@ class Keeper:
         self._last_freeze: object = None
         self.give_way: Callable[[], None] = lambda: None
         """Called between reviews, where a long turn can let the host's threads run."""
+        self.offline: OfflineJudge | None = None
+
+    def enforce_offline(self, heard: "HeardPolicy", is_alone: bool = False) -> None:
+        """Before its first turn, and not from its own thread, which must import nothing."""
+        from agents_sdk._keeper.offline.judge import OfflineJudge
+
+        whose = self._holder.id, self._settings.service
+        self.offline = OfflineJudge(
+            self._by_number, *whose, self.outbox, self.errors, heard, is_alone
+        )
+        self._presence.consequence = "this process enforces its sessions' limits by itself"
 
     def turn(self) -> float:
         """Does what is due, and returns the time of the next turn."""
@@ -76,6 +91,8 @@ class Keeper:
         refreshed = self._refresh(now)
         self._review_urgent(now)
         is_behind = self._is_behind = not self._review_due(now)
+        if self.offline is not None:
+            is_behind |= self._judge_offline(self.offline, now)
         self._histograms.look(now)
         self.errors.flush()
         may_obey = self._commands and not is_behind and not self._commands.is_amid_verdicts(now)
@@ -83,6 +100,7 @@ class Keeper:
             self._obey_commands(now)
         if not self.outbox.chunks and self._wants_beat(now, refreshed):
             self._beaten_at, self._sending_since = now, self.freezes.read_clock()
+            self._presence.ask(now)
             self.outbox.beat(self._schedule.vouched_ms(now), is_behind)
         self._census.forget()
         if is_behind or (may_obey and self._commands):
@@ -97,6 +115,9 @@ class Keeper:
             self.outbox.delivered()
             self._sending_since = now
             self._presence.answered(reply[1], now, bool(reply[3]))
+            if self.offline is not None:
+                has_daemon = self._presence.unproven_since is None
+                self.offline.hear_policy(reply[4] if reply[4:] else None, reply[3], has_daemon)
             inbox = zip(_texts(reply[2][::2]), reply[2][1::2], strict=True)
             self._commands.hear_inbox(inbox, now)
         else:
@@ -140,7 +161,15 @@ class Keeper:
     def _beat_every(self) -> float:
         usual = self._settings.silence_limit / _BEATS_A_LEASE
         is_eager = self._waits.filed or self._presence.is_in_doubt
+        # Only a beat can tell whether the verdict is worth waiting for.
+        is_eager = is_eager or (self.offline and self.offline.awaits_daemon)
         return min(usual, _EAGER_BEAT_SECONDS) if is_eager else usual
+
+    def _judge_offline(self, offline: "OfflineJudge", now: float) -> bool:
+        """Returns whether there is more to judge. Its commands come in as a daemon's do."""
+        has_daemon = not (offline.is_alone or self._presence.is_offline(now))
+        self.hear_commands(offline.commands(now, has_daemon))
+        return not has_daemon and bool(offline.unjudged)
 
     def _wants_beat(self, now: float, refreshed: bool) -> bool:
         outbox = self.outbox
@@ -214,6 +243,8 @@ class Keeper:
             self._retire(run)
         else:
             self._schedule.put(lease, again_at, now)
+            if self.offline is not None:
+                self.offline.note(lease)
 
     def _review_lease(self, lease: Lease, now: float) -> float | None:
         run = lease.run
@@ -228,6 +259,8 @@ class Keeper:
         self.outbox.close(run.number, run.options.id or None)
         if lease := self._by_number.pop(run.number, None):
             self._waits.forget(lease)
+            if self.offline is not None:
+                self.offline.forget(lease)
             if lease.loop is not None:
                 lease.loop.runs -= 1
         if run.closed:
@@ -259,6 +292,8 @@ class Keeper:
         self.incidents.open(command, lease, now)
         if lease is None:
             return
+        if self.offline is not None:
+            self.offline.hear(command, lease)
         # The snapshot took time, so the verdict is checked against a new reading.
         now = self.freezes.read_clock()
         self._loops.look(now, probe=False)

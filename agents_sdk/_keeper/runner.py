@@ -5,7 +5,7 @@ import threading
 import time
 from contextlib import suppress
 from contextvars import Context
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agents_sdk._keeper.beating.health import Health, Presence
 from agents_sdk._keeper.beating.link import Link
@@ -17,6 +17,9 @@ from agents_sdk._model.run import Holder
 from agents_sdk._util.callback_threads import THREAD_PREFIX, CallbackThreads, rest
 from agents_sdk.wire.address import RedisAddress
 from agents_sdk.wire.keys import Keys
+
+if TYPE_CHECKING:
+    from agents_sdk._keeper.offline.heard_policy import HeardPolicy
 
 FLUSH_SECONDS_MAX = 3.0
 # Uploads that still make progress get longer: enough for the largest snapshot at 1 Mbit/s.
@@ -39,7 +42,7 @@ class Runner:
         callbacks = CallbackThreads()
         self._presence = Presence(callbacks, str(address), keys.namespace)
         self._keeper = self.keeper_type(self.holder, settings, callbacks, self._presence)
-        self._link = Link(address, keys, self.holder, settings.silence_limit, self._post)
+        self._link = self.make_link(address, keys, settings.silence_limit)
         self.holder.tell_end = self._link.notices.ended
         self._uploader = Uploader(self._link, settings.silence_limit, self._post)
         self._supervised = Supervised(self._keeper, self.holder, settings, self._presence)
@@ -49,6 +52,12 @@ class Runner:
         self._closing_since: float | None = None
         self._flush_until = 0.0
         self._stopped = threading.Event()
+
+    def make_link(self, address: RedisAddress, keys: Keys, lease: float) -> Link:
+        return Link(address, keys, self.holder, lease, self._post)
+
+    def enforce_offline(self, heard: "HeardPolicy") -> None:
+        self._keeper.enforce_offline(heard)
 
     def start(self) -> None:
         self._supervised.connect()

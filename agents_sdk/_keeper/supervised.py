@@ -169,7 +169,7 @@ class Supervised:
         self._wait(
             lambda: (
                 run.stop is not None
-                or self._presence.is_away
+                or (self._presence.is_away and self._keeper.offline is None)
                 or not self._gil_holder.awaits_verdict(run)
             ),
             _VERDICT_SECONDS_MAX,

@@ -1,10 +1,10 @@
 -- Applies one chunk of a holder's beat. README.md describes it for the authors of clients.
 --
 -- KEYS[1]  the namespace's `meta` key
--- ARGV[1]  the chunk, as JSON: {v, holder, number, after, hello?, clock?, items}
+-- ARGV[1]  the chunk, as JSON: {v, holder, number, after, hello?, clock?, policy?, items}
 --
--- Returns {'ok', watch clock, commands, observe}  applied now, or before
---         {'resend', number, runs, open, inbox}   not applied: replace everything
+-- Returns {'ok', watch clock, commands, observe, policy?}  applied now, or before
+--         {'resend', number, runs, open, inbox}            not applied: replace everything
 --
 -- A malformed chunk, or one in another version of the protocol, is an error and changes nothing.
 
@@ -104,7 +104,7 @@ for key, kind in pairs({[holder] = 'hash', [runs] = 'hash', [leases] = 'zset', [
   end
 end
 
-local shared, time = redis.call('HMGET', meta, 'clock', 'observedAt'), redis.call('TIME')
+local shared, time = redis.call('HMGET', meta, 'clock', 'observedAt', 'policyDigest'), redis.call('TIME')
 local watch_clock, now = tonumber(shared[1]) or 0, tonumber(time[1])
 -- A daemon's `observe` outlasts its restart, but one that is gone must not turn budgets off for ever.
 local observe = math.abs(now - (tonumber(shared[2]) or 0) / 1000) <= OBSERVED_SECONDS_MAX and 1 or 0
@@ -112,7 +112,8 @@ local state = redis.call('HMGET', holder, 'number', 'lostReport')
 local stored = is_integer(tonumber(state[1])) and tonumber(state[1]) or 0
 
 local function accepted()
-  return {'ok', watch_clock, redis.call('HRANDFIELD', inbox, COMMANDS_MAX, 'WITHVALUES'), observe}
+  local policy = chunk.policy and shared[3] and shared[3] ~= chunk.policy and redis.call('HGET', meta, 'policy')
+  return {'ok', watch_clock, redis.call('HRANDFIELD', inbox, COMMANDS_MAX, 'WITHVALUES'), observe, policy or nil}
 end
 
 if chunk.number <= stored then return accepted() end

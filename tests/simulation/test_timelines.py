@@ -24,9 +24,9 @@ SEEDS = range(int(_FIRST), int(_LAST or _FIRST) + 1)
 
 @pytest.fixture
 def simulate(shared_redis, namespace, tmp_path):
-    def simulate(seed):
+    def simulate(seed, enforce_offline=False):
         with World(client, namespace, tmp_path / str(seed)) as world:
-            simulation = Simulation(world, seed)
+            simulation = Simulation(world, seed, enforce_offline)
             try:
                 simulation.run()
             except Exception as error:
@@ -48,6 +48,11 @@ def simulate(shared_redis, namespace, tmp_path):
 def test_the_promises_hold_through_faults(simulate, seeds):
     for seed in seeds:
         simulate(seed)
+
+
+def test_the_promises_hold_through_faults_for_agents_that_enforce_offline(simulate):
+    for seed in SEEDS[::12]:
+        simulate(seed, enforce_offline=True)
 
 
 def test_the_timelines_reach_every_fault_and_every_outcome(simulate):

@@ -45,8 +45,9 @@ class Network:
 
 
 class Simulation:
-    def __init__(self, world, seed):
+    def __init__(self, world, seed, enforce_offline=False):
         self.world = world
+        self._enforce_offline = enforce_offline
         self.random = random.Random(seed)
         self.counts = Counter()
         self.is_faulty = True
@@ -128,7 +129,8 @@ class Simulation:
             process.step()
 
     def _start_process(self):
-        process = self.world.process(lease=self.random.choice([0.5, 0.5, 1.0]), grace=0.8)
+        lease = self.random.choice([0.5, 0.5, 1.0])
+        process = self.world.process(lease, grace=0.8, enforce_offline=self._enforce_offline)
         process.link, process.piece_bytes = Network(self), 700
 
         def deliver(text):

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import redis
 
+from agents_sdk._keeper.offline.heard_policy import HeardPolicy
 from agents_sdk.wire.keys import Keys
 from session_watchdog.daemon.deadlocks import DeadlockFinder
 from session_watchdog.daemon.exporter import Exporter
@@ -56,9 +57,11 @@ class World:
         self.daemons.append(Daemon(self))
         return self.daemons[-1]
 
-    def process(self, lease=15, grace=5):
+    def process(self, lease=15, grace=5, enforce_offline=False):
         """The SDK's real keeper and sessions, without their threads."""
         self.processes.append(Process(self, lease, grace))
+        if enforce_offline:
+            self.processes[-1].keeper.enforce_offline(HeardPolicy())
         return self.processes[-1]
 
     def holder(self, id="web1", lease=15):

@@ -121,11 +121,12 @@ class Work:
         self.is_busy = is_busy
         self.aborted = None
         limits = dict.fromkeys(("timeout", "warn_after", "max_task_age", "max_repeats")) | limits
+        labels = limits.pop("labels", {})
         request = Request(
             holder=lambda: process.holder,
             id=id,
             idle=idle,
-            labels={},
+            labels=labels,
             observe=observe,
             observe_default=False,
             parent=False,

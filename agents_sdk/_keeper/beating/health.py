@@ -11,6 +11,8 @@ from agents_sdk.wire.connecting import CAUSES_AN_OUTAGE_MAX
 # The watch clock moves twenty times a second, and a standby takes over within this.
 _DAEMON_PATIENCE_SECONDS = 2.5
 FIRST_REPLY_SECONDS_MAX = 2.0
+# Shorter, since a daemon that was only slow would have given the same verdicts.
+OFFLINE_AFTER_SECONDS = 1.5
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,18 @@ class Presence:
         self.redis = False
         self.daemon = False
         self.problem: str | None = f"Still connecting to Redis at {where}."
+        self.consequence = "sessions run unwatched"
+        self.unproven_since: float | None = None
+        """When the first beat was sent that has not shown a daemon to be there."""
+
+    def ask(self, now: float) -> None:
+        """A beat begins."""
+        if self.unproven_since is None:
+            self.unproven_since = now
+
+    def is_offline(self, now: float) -> bool:
+        since = self.unproven_since
+        return self.is_away or (since is not None and now - since >= OFFLINE_AFTER_SECONDS)
 
     @property
     def is_in_doubt(self) -> bool:
@@ -76,6 +90,7 @@ class Presence:
         if before is not None and watch_clock > before:
             self._is_observed = is_observed
             self.daemon, self.problem, self._still_since = True, None, None
+            self.unproven_since = None
             if self._logged is not None:
                 self._logged = None
                 self._callbacks.log(logging.INFO, "Sessions are being watched again.")
@@ -86,8 +101,8 @@ class Presence:
             self._is_observed = is_observed
             self._lose(
                 "daemon",
-                f"No daemon is watching namespace {self._namespace!r} at {self._where}, so sessions"
-                " run unwatched. Start one with `session-watchdog serve`.",
+                f"No daemon is watching namespace {self._namespace!r} at {self._where}, so"
+                f" {self.consequence}. Start one with `session-watchdog serve`.",
             )
         elif not self.daemon:
             self.problem = f"No daemon has been seen yet in namespace {self._namespace!r}."
@@ -102,7 +117,7 @@ class Presence:
         self.redis, self._watch_clock, self._still_since = False, None, None
         self._lose(
             "redis",
-            f"Redis at {self._where} cannot be used ({why}), so sessions run unwatched. {mend}.",
+            f"Redis at {self._where} cannot be used ({why}), so {self.consequence}. {mend}.",
         )
 
     def _lose(self, part: str, problem: str) -> None:

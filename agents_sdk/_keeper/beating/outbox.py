@@ -65,6 +65,8 @@ class Outbox:
         self.chunks: deque[Chunk] = deque()
         """The beat under way. Each chunk is sent again until Redis has acknowledged it."""
         self.is_urgent = True
+        self.policy_digest: str | None = None
+        """Set to ask for the daemon's policy, unless it is this one."""
 
     @property
     def has_news(self) -> bool:
@@ -194,6 +196,8 @@ class Outbox:
                 chunk["hello"], self._hello = self._hello, None
             if is_last:
                 chunk["clock"] = clock_ms
+            if self.policy_digest is not None:
+                chunk["policy"] = self.policy_digest
             self._after = self._number
             # One lone surrogate, say in the host's name, would make the chunk unsendable for ever.
             text = encode(chunk).encode(errors="replace").decode()

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Literal
 
-from agents_sdk.wire.judging.records import Run
+from agents_sdk.wire import Json
+from agents_sdk.wire.judging import records
+from agents_sdk.wire.judging.records import BadRecord, Run
 
 VERDICT_REASONS = (
     "process_silent",
@@ -27,6 +29,17 @@ class Rule:
     services: tuple[str, ...] = ()
     reasons: tuple[str, ...] = ()
     labels: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def parse(cls, facts: Json) -> "Rule":
+        """An action from a later release is taken as the milder one."""
+        labels = records.optional(facts, "labels", dict) or {}
+        return cls(
+            "abort" if facts.get("action") == "abort" else "alert",
+            tuple(records.each(facts, "services", str)),
+            tuple(records.each(facts, "reasons", str)),
+            {name: records.checked(value, str, "labels") for name, value in labels.items()},
+        )
 
     def matches(self, run: Run, reason: str) -> bool:
         # A silent process may only be cut off from Redis, so a rule must name that reason to match
@@ -56,6 +69,18 @@ class Policy:
             return False
         rule = next((each for each in self.rules if each.matches(run, reason)), None)
         return rule.action == "abort" if rule else reason != "process_silent"
+
+    def as_json(self) -> Json:
+        rules = [{**vars(each), "labels": dict(each.labels)} for each in self.rules]
+        return {"rules": rules, "observe": self.observe, "abortsPerSecond": self.aborts_per_second}
+
+    @classmethod
+    def parse(cls, facts: Json) -> "Policy":
+        cap = facts.get("abortsPerSecond")
+        if cap is not None and not (type(cap) in (int, float) and 0 < cap < 1e300):
+            raise BadRecord("`abortsPerSecond` is not a number above 0")
+        rules = tuple(map(Rule.parse, records.each(facts, "rules", dict)))
+        return cls(rules, records.optional(facts, "observe", bool) or False, cap)
 
     def __str__(self) -> str:
         if self.observe:

@@ -35,7 +35,7 @@ def decode(raw: bytes | str | None) -> Json:
 
 
 def digest(raw: bytes | None) -> str:
-    """Lets a guard ask whether a record is unchanged, without sending it back."""
+    """Lets a script check that a record is unchanged, without being sent it again."""
     return hashlib.sha1(raw or b"", usedforsecurity=False).hexdigest()
 
 

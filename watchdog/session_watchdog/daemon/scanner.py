@@ -1,6 +1,7 @@
 """The scan of one namespace: ticks the watch clock, judges what is due, and records reports."""
 
 import asyncio
+import json
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -47,6 +48,7 @@ class Scanner:
         self._clock = clock
         self._explain = explain
         self._seq: bytes | None = None
+        self._stored_policy: tuple[Term, Policy] | None = None
         self._allowance = AbortAllowance()
         self._burst = Burst()
         self._batch = Batch(BATCH_MAX)
@@ -119,9 +121,12 @@ class Scanner:
             return self.leadership.term is not None
         try:
             with self._batch.size() as most:
-                wanted = TickRequest(most, not self._burst.is_on, self.policy().observe)
+                policy = self.policy()
+                news = "" if self._stored_policy == (term, policy) else json.dumps(policy.as_json())
+                wanted = TickRequest(most, not self._burst.is_on, policy.observe, news)
                 self._tick_sent_at = self._clock()
                 due = await self.leadership.tick(term, wanted)
+                self._stored_policy = term, policy
                 has_more = await self._scan(term, due, wanted)
         except NotLeader:
             return True

@@ -1,7 +1,7 @@
 """Turns what a holder reports (an outcome, a warning, a snapshot, a request) into a change."""
 
 from agents_sdk.wire import Json
-from session_watchdog.domain import events, records
+from session_watchdog.domain import events, records, verdicts
 from session_watchdog.domain.changes import Change, Opening
 from session_watchdog.domain.records import BadRecord, Cause, Holder, Run
 
@@ -37,7 +37,9 @@ def change_for(holder: Holder, report: Json) -> Change:
 
     opening = Opening(holder.id, run.number, cause.summary)
     if kind == "opened":
-        return Change(subject, None, base, opening)
+        verdict = records.optional(report, "verdict", dict)
+        head = None if verdict is None else verdicts.offline_head(run, cause, verdict)
+        return Change(subject, head, base, opening)
     if kind == "failed":
         return Change(subject, _failure_head(report), base, opening)
     if kind in _FINAL_TYPES:

@@ -1,11 +1,15 @@
 """Turns a verdict into its incident: the alert, and the command that the policy chooses."""
 
+from datetime import UTC, datetime
+
 from agents_sdk.wire import Json
 from agents_sdk.wire.judging.judge import Verdict
-from session_watchdog.domain import events
+from session_watchdog.domain import events, records
 from session_watchdog.domain.changes import Change, Command, Opening
 from session_watchdog.domain.policy import Policy
 from session_watchdog.domain.records import Cause, Run
+
+_TIME_MS_MAX = 253_402_300_799_000  # The end of the year 9999.
 
 
 def change_for(verdict: Verdict, policy: Policy, late_ms: int | None = None) -> Change:
@@ -13,7 +17,7 @@ def change_for(verdict: Verdict, policy: Policy, late_ms: int | None = None) -> 
     first, later = verdict.commands(policy)
     return Change(
         verdict.incident_id,
-        alert_head(run, cause, verdict.cycle),
+        _head(run, cause, verdict.cycle),
         events.base(verdict.incident_id, run, cause),
         Opening(run.holder.id, run.number, cause.summary),
         command=Command(run.holder.id, first),
@@ -22,7 +26,14 @@ def change_for(verdict: Verdict, policy: Policy, late_ms: int | None = None) -> 
     )
 
 
-def alert_head(run: Run, cause: Cause, cycle: tuple[str, ...] | None) -> Json:
+def offline_head(run: Run, cause: Cause, verdict: Json) -> Json:
+    """The alert for a verdict that the holder gave itself, while no daemon could."""
+    at_ms = min(max(records.required(verdict, "at", int), 0), _TIME_MS_MAX)
+    head = _head(run, cause, tuple(records.each(verdict, "cycle", str)) or None)
+    return head | {"judgedOfflineAt": events.timestamp(datetime.fromtimestamp(at_ms / 1000, UTC))}
+
+
+def _head(run: Run, cause: Cause, cycle: tuple[str, ...] | None) -> Json:
     # Every verdict has this type. A real deadlock is one whose reason is `wait_cycle`.
     head = events.head("deadlock_detected", cause.summary)
     if cycle is not None:

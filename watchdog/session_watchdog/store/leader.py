@@ -41,6 +41,8 @@ class TickRequest(NamedTuple):
     most: int = BATCH_MAX
     with_reports: bool = True
     observe: bool = False
+    policy: str = ""
+    """As JSON, if Redis does not have it yet."""
 
 
 class TickResult(NamedTuple):
@@ -119,7 +121,8 @@ class Term:
         wanted = wanted or TickRequest()
         most = wanted.most, wanted.most if wanted.with_reports else 0
         times = before_ms, clock_ms, round_trip_ms
-        return TickResult(*await self._run(_TICK, *times, *most, int(wanted.observe)))
+        policy = int(wanted.observe), wanted.policy
+        return TickResult(*await self._run(_TICK, *times, *most, *policy))
 
     async def apply(self, changes: Sequence[Guarded]) -> list[bytes | int | list[bytes]]:
         """For each change: its subject if it appended an event, 0 if not, or [an error]."""

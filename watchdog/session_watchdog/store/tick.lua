@@ -6,6 +6,7 @@
 -- ARGV[5]  the most leases and runs to return, each
 -- ARGV[6]  the most reports to return
 -- ARGV[7]  1 if the policy is to observe only
+-- ARGV[8]  the policy as JSON, or '' if it is stored already
 --
 -- Returns {'not_leader'}, or {'ok', overdue, silent, reports, waitsVersion, dropped, held back,
 --                          seq, exports, broken, sent, 1 if Redis is full}
@@ -61,6 +62,8 @@ end
 
 -- An agent enforces its budgets itself, so it must hear that nothing is to be aborted.
 if ARGV[7] == '1' then redis.call('HSET', meta, 'observedAt', wall_ms()) else redis.call('HDEL', meta, 'observedAt') end
+-- For agents that enforce their limits while no daemon can.
+if ARGV[8] ~= '' then redis.call('HSET', meta, 'policy', ARGV[8], 'policyDigest', redis.sha1hex(ARGV[8])) end
 
 local function overdue_of(id, count)
   local facts = redis.call('HMGET', prefix .. 'holder:' .. id, 'v', 'about', 'clock', 'clockAt')
