@@ -115,7 +115,9 @@ class Promises:
             )
         if self.losses:
             return
-        if actor.work.is_told_to_stop:
+        # A process that dies before Redis is back takes its own verdicts with it.
+        could_tell = actor.process.keeper.offline is None or actor.process in self._left_cleanly
+        if actor.work.is_told_to_stop and could_tell:
             assert incidents, f"{actor} was aborted without an alert."
         if actor.work.aborted and actor.process in self._left_cleanly and not given_up:
             assert self._of(actor, "session_aborted"), f"{actor}'s abort was never reported."
