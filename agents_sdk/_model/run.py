@@ -12,7 +12,7 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from types import FrameType
@@ -46,6 +46,8 @@ class Holder:
 
     abort_grace = 5.0
     may_interrupt = True
+    job_hosts: Collection[str] = ()
+    """The names that `watch_jobs` was given."""
     home: tuple[RedisAddress, Keys, Json]
     """Its Redis, its namespace and its `hello`, for what talks to Redis beside the keeper."""
 
@@ -126,6 +128,16 @@ class Scope:
         self.name = self.frame = self.in_generator = None
         self.began = self.last = 0.0
         self.closed, self.warned, self.in_wait = True, False, False
+
+    @property
+    def measure(self) -> str | None:
+        """For `suggest`: which of `instrument`'s limits applies to it just now."""
+        return None
+
+    @property
+    def has_default_limit(self) -> bool:
+        """Whether its idle limit is only what its client's own timeout calls for."""
+        return False
 
     def abandon(self) -> None:
         """Closes a scope whose own exit was skipped."""

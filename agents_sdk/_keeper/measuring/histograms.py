@@ -17,10 +17,12 @@ from agents_sdk.wire.buckets import bucket_of
 
 RUNS_FOLLOWED_MAX = 200
 STEP_NAMES_MAX = 100
+HOSTED_NAMES_MAX = 500
 SCOPES_A_RUN_MAX = 100
 _LOOK_SECONDS = 0.1
 # A limit must allow for a slow failure that the run survives. A quick one is no evidence.
 _QUICK_FAILURE_SECONDS = 1.0
+_HOST_LABELS = ("job", "queue"), ("route", "method")
 
 _StepKey = tuple[str | None, float]
 """A step's name and beginning."""
@@ -33,24 +35,26 @@ class _Trace:
     run: Run
     gap: float = 0.0
     """The longest that the session's own idle limit had to allow."""
-    quiet: dict[Scope, float] = field(default_factory=dict)
-    """Each leaf at the last look, and its latest progress then."""
+    quiet: dict[Scope, tuple[str | None, float]] = field(default_factory=dict)
+    """Each leaf at the last look, with its measure and its latest progress then."""
     seen: list[Scope] = field(default_factory=list)
     """What was open at the last look."""
-    step_gaps: dict[_StepKey, float] = field(default_factory=dict)
-    """The longest gap so far in each open step."""
+    step_gaps: dict[_StepKey, dict[str, float]] = field(default_factory=dict)
+    """The longest gap so far in each open step, by measure."""
     last_end: float | None = None
     """Of the last step counted. Two ends may be equal, but are never the same object."""
     samples: Counter[tuple[Series, int]] = field(default_factory=Counter)
 
-    def add_gap(self, scope: Scope, seconds: float) -> None:
+    def add_gap(self, scope: Scope, measure: str | None, seconds: float) -> None:
         """It counts for the leaf, and for everything that the leaf's idle limit came from."""
         while scope.kind == "step":
-            key = scope.name, scope.began
-            self.step_gaps[key] = max(self.step_gaps.get(key, 0.0), seconds)
-            if scope.idle != scope.parent.idle:
+            gaps = self.step_gaps.setdefault((scope.name, scope.began), {})
+            for each in ("gap", measure or "gap"):
+                gaps[each] = max(gaps.get(each, 0.0), seconds)
+            # A call's default limit gives way to any that is set around it.
+            if scope.idle != scope.parent.idle and not scope.has_default_limit:
                 return
-            scope = scope.parent
+            scope, measure = scope.parent, scope.parent.measure
         self.gap = max(self.gap, seconds)
 
 
@@ -60,6 +64,9 @@ class Histograms:
         self._traces: dict[int, _Trace] = {}
         # A run's history has its waits too, so a name counts once it has been seen as a step's.
         self._step_names: dict[str | None, str] = {}
+        self._first_measures: dict[str | None, str] = {}
+        """By a call's name. Every call has that phase, even if it is over between two looks."""
+        self._hosted: set[Series] = set()
         self._looked_at = -math.inf
 
     def follow(self, run: Run) -> None:
@@ -78,16 +85,34 @@ class Histograms:
             return
         self._look_at(trace, self._looked_at, run.clock())
         trace.samples[("gap", None), bucket_of(trace.gap)] += 1
+        for series in self._series_of_host(run):
+            trace.samples[series, bucket_of(trace.gap)] += 1
         for (series, bucket), times in trace.samples.items():
             self._outbox.count(series, bucket, times)
+
+    def _series_of_host(self, run: Run) -> list[Series]:
+        """For a request's or a job's session, and for children that have their limit from it."""
+        labels = run.options.labels or {}
+        # A job that a request runs at once has the request's labels too.
+        measure = next((a for a, b in _HOST_LABELS if a in labels and b in labels), None)
+        if measure is None:
+            return []
+        above = (run.parent.options.labels or {}) if run.parent else {}
+        if above.get(measure) == labels[measure] and run.options.idle != run.root.parent.idle:
+            return []
+        series: Series = measure, shown_name(labels[measure])
+        if len(self._hosted) < HOSTED_NAMES_MAX:
+            self._hosted.add(series)
+        hosts = [("jobHost", each) for each in run.holder.job_hosts if measure == "job"]
+        return [series if series in self._hosted else (measure, None), *hosts]
 
     def _look_at(self, trace: _Trace, before: float, now: float) -> None:
         run = trace.run
         # A gap that began and ended since the last look is no longer than this.
         unseen = now - max(before, run.root.began)
         trace.gap = max(trace.gap, unseen)
-        for leaf, since in trace.quiet.items():
-            trace.add_gap(leaf, now - since)
+        for leaf, (measure, since) in trace.quiet.items():
+            trace.add_gap(leaf, measure, now - since)
         if run.history and run.history[-2] is not trace.last_end:
             self._count_finished_steps(trace, unseen, now)
         scopes = list(run.scopes)
@@ -96,17 +121,19 @@ class Histograms:
         if len(scopes) > SCOPES_A_RUN_MAX:
             leaves = heapq.nsmallest(SCOPES_A_RUN_MAX, leaves, key=lambda leaf: leaf.last)
             trace.seen = scopes[:SCOPES_A_RUN_MAX] + leaves
-        trace.quiet = {leaf: max(leaf.last, run.outside.last) for leaf in leaves}
+        trace.quiet = {leaf: (leaf.measure, max(leaf.last, run.outside.last)) for leaf in leaves}
         for scope in trace.seen:
             if scope.name not in self._step_names and scope.kind == "step":
-                self._learn_name(scope.name or "")
+                self._learn_name(scope.name or "", scope.measure)
         if len(trace.step_gaps) > 3 * SCOPES_A_RUN_MAX:  # Their ends have left the history.
             still_open = {(scope.name, scope.began) for scope in trace.seen}
             trace.step_gaps = {k: gap for k, gap in trace.step_gaps.items() if k in still_open}
 
-    def _learn_name(self, name: str) -> None:
+    def _learn_name(self, name: str, measure: str | None) -> None:
         if len(self._step_names) < STEP_NAMES_MAX:
             self._step_names[name] = shown_name(name)
+            if measure is not None:
+                self._first_measures[name] = "firstToken" if measure == "tokenGap" else measure
 
     def _count_finished_steps(self, trace: _Trace, unseen: float, now: float) -> None:
         # Before the history is read, so that each of these is in it or has been pushed out.
@@ -128,8 +155,10 @@ class Histograms:
     ) -> None:
         name, began = key
         seconds = ended - began
-        gap = min(max(trace.step_gaps.pop(key, 0.0), unseen), seconds)
+        gaps = {"gap": 0.0, self._first_measures.get(name, "gap"): 0.0}
+        gaps |= trace.step_gaps.pop(key, {})
         is_evidence = not failed or seconds >= _QUICK_FAILURE_SECONDS
         if is_evidence and (shown := self._step_names.get(name)) is not None:
-            trace.samples[("gap", shown), bucket_of(gap)] += 1
+            for measure, gap in gaps.items():
+                trace.samples[(measure, shown), bucket_of(min(max(gap, unseen), seconds))] += 1
             trace.samples[("duration", shown), bucket_of(seconds)] += 1

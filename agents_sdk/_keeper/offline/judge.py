@@ -108,8 +108,10 @@ class OfflineJudge:
     def _verdicts(self, now: float) -> Iterator[Verdict]:
         for _ in range(min(len(self.unjudged), CHUNK_ITEMS_MAX)):
             lease = self.unjudged.pop(next(iter(self.unjudged)))
-            deadline_ms = lease.deadline_ms
-            if deadline_ms is not None and (verdict := judge(self._run_of(lease), deadline_ms)):
+            run, deadline_ms = self._run_of(lease), lease.deadline_ms
+            # Or else its record is about to be made anew, and it comes back here.
+            is_current = run.stall == lease.stall
+            if is_current and deadline_ms is not None and (verdict := judge(run, deadline_ms)):
                 yield verdict
         for deadlock in self._deadlocks.lasting(now):
             victim = self._run_of(self._leases[_number_in(deadlock.victim.run_id)])

@@ -94,6 +94,10 @@ class ToolCall(Call):
         self.tool = tool
         self.seen_by = seen_by
 
+    @property
+    def measure(self) -> str:
+        return "tool"
+
 
 class ToolWatch(Watch):
     def __init__(
@@ -168,6 +172,11 @@ class ModelCall(Request):
             self.progress()
         elif may_pause:
             self.change_limit(limit)
+
+    @property
+    def measure(self) -> str:
+        may_pause = self.is_between_parts or self.is_in_tool_call
+        return "tokenGap" if self.has_spoken and not may_pause else "firstToken"
 
 
 class ModelWatch(Watch):

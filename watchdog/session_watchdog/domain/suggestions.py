@@ -1,8 +1,9 @@
 """Proposes a limit from a histogram of healthy work. It does no I/O."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
 from agents_sdk.wire.buckets import upper_seconds
@@ -17,9 +18,9 @@ _ROUND_SECONDS = (5, 10, 15, 20, 30, 45, 60, 90, 120, 180, 300, 600, 900, 1200, 
 class Histogram:
     service: str | None
     measure: str
-    """`gap` or `duration`."""
+    """Such as `gap` or `duration`. The protocol lists them."""
     step: str | None
-    """None is the session itself."""
+    """Or the route or job. None is the session itself."""
     counts: Mapping[int, int]
 
     @property
@@ -31,6 +32,13 @@ class Histogram:
         buckets, wanted = sorted(self.counts), share * self.samples
         totals = accumulate(self.counts[bucket] for bucket in buckets)
         return upper_seconds(next(b for b, n in zip(buckets, totals, strict=True) if n >= wanted))
+
+
+def merged(histograms: Sequence[Histogram]) -> Histogram:
+    counts: Counter[int] = Counter()
+    for each in histograms:
+        counts.update(each.counts)
+    return replace(histograms[0], step=None, counts=counts)
 
 
 def suggested_seconds(histogram: Histogram) -> int | None:

@@ -5,7 +5,7 @@ import click
 from session_watchdog.cli import common
 from session_watchdog.cli.filters import Names, any_of, either
 from session_watchdog.cli.options import with_settings
-from session_watchdog.cli.views.tables import print_suggestions
+from session_watchdog.cli.views.suggestions import print_suggestions
 from session_watchdog.config.settings import Settings
 from session_watchdog.control.suggestions import suggest_limits
 
@@ -19,7 +19,7 @@ def suggest(settings: Settings, services: Names, reset: bool, as_json: bool) -> 
     """Propose limits from what healthy runs needed.
 
     Each is a round number that is at least twice the longest sample. Run the daemon with --observe
-    until there are enough samples, then set the limits in your code.
+    until there are enough samples, then paste the lines that this prints into your code.
     """
     rows = common.with_redis(
         settings, lambda namespace: suggest_limits(namespace, services, reset, common.warn)

@@ -1,18 +1,14 @@
-"""The small tables of `doctor`, `checkpoints list` and `suggest`."""
+"""The small tables of `doctor` and `checkpoints list`."""
 
-from itertools import groupby
 from typing import TYPE_CHECKING
 
-from agents_sdk.wire import Json
-from session_watchdog.cli.views.layout import Lines, Part, display, print_table, shown, span, text
-from session_watchdog.domain.suggestions import SAMPLES_MIN
+from session_watchdog.cli.views.layout import Part, print_table
 
 if TYPE_CHECKING:  # Each would slow the other commands' start.
     from agents_sdk.workflow import Checkpoint
     from session_watchdog.control.checks import Finding
 
 _STYLES = {"ok": "green", "warning": "bold yellow", "failed": "bold red"}
-_HEADINGS = "OF", "SAMPLES", "P50", "P99", "LONGEST", "SUGGESTED"
 
 
 def print_findings(findings: list["Finding"]) -> None:
@@ -29,23 +25,3 @@ def print_checkpoints(stages: list["Checkpoint"]) -> None:
         updated = each.updated_at.isoformat(timespec="seconds").replace("+00:00", "Z")
         rows.append([each.service, each.session_id, each.key, state, str(each.attempts), updated])
     print_table(rows, "SERVICE", "SESSION", "STAGE", "STATE", "ATTEMPTS", "UPDATED")
-
-
-def print_suggestions(rows: list[Json]) -> None:
-    lines = Lines()
-    for service, own in groupby(rows, lambda row: row["service"]):
-        lines.heading((shown(service), "bold"))
-        cells = [[text((heading, "dim")) for heading in _HEADINGS]]
-        for row in own:
-            proposal = (f"{row['limit']}={(row['suggestedMs'] or 0) // 1000}", "green")
-            too_few = (f"{row['limit']}: needs {SAMPLES_MIN} samples", "dim")
-            cells.append(
-                [
-                    text("session" if row["step"] is None else f"step {row['step']}"),
-                    text(f"{row['samples']:,}"),
-                    *(text(span(row[name])) for name in ("p50Ms", "p99Ms", "longestMs")),
-                    text(proposal if row["suggestedMs"] else too_few),
-                ]
-            )
-        lines.table(cells, indent=2)
-    display(lines)
