@@ -1,13 +1,17 @@
 """A keeper that judges for itself, beside real daemons and scripts, on an injected clock."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agents_sdk import StepStalled
+from agents_sdk._abort.at_progress import check_aborts
 from session_watchdog.domain.policy import VERDICT_REASONS, Policy, Rule
 from support.schemas import strict
+from support.waiting import wait_for
 from support.world_agents import connected, cut_off, lose_reply, report
 
 ABORTED = ["deadlock_detected", "session_aborted"]
@@ -152,6 +156,31 @@ def test_a_verdict_whose_command_was_cut_off_is_given_again_and_filed_once(world
     assert work.aborted
     restore_redis(world, process)
     assert world.story() == ABORTED
+
+
+@pytest.mark.parametrize("back_after", [0, 0.1, 1])
+def test_a_daemons_late_command_for_a_recovered_step_costs_nothing(world, process, back_after):
+    work = process.open("job", idle=60, recover=2)
+    step = work.do(lambda s: s.step("call", idle=2))
+    with ThreadPoolExecutor() as pool:
+        stalled = pool.submit(work.do, lambda _: hang_in(step))
+        wait_for(lambda: step.attempt and step.attempt.closed is False)
+        world.watched(1.9)
+        world.unwatched(0.15)
+        process.link = cut_off
+        world.watched(2)
+        wait_for(lambda: world.unwatched(0.05) or stalled.done())
+    assert isinstance(stalled.exception(), StepStalled)
+    world.unwatched(back_after)
+    restore_redis(world, process)
+    assert world.story() == ["deadlock_detected", "step_recovered"]
+    assert not work.is_told_to_stop and work.session._run.abort.recoveries == 1
+
+
+def hang_in(step):
+    """The world's keepers never interrupt, so this looks for its abort."""
+    with step:
+        wait_for(lambda: check_aborts(step.run))
 
 
 def test_the_incidents_of_an_outage_reach_a_redis_that_comes_back_empty(world, process):

@@ -3,6 +3,7 @@
 import json
 from contextlib import suppress
 from contextvars import copy_context
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -14,7 +15,13 @@ from agents_sdk._keeper.measuring.histograms import (
     STEP_NAMES_MAX,
 )
 from agents_sdk._model.run import HISTORY_MAX
+from agents_sdk._session.session import IDLE_DEFAULT
+from agents_sdk.integrations._calls.calls import Place, Visit
+from agents_sdk.integrations._calls.options import CallOptions
+from agents_sdk.integrations._calls.watches import ModelCall, ToolCall
 from agents_sdk.wire.buckets import bucket_of, upper_seconds
+from session_watchdog.cli.views.suggestions import code_for
+from session_watchdog.control.suggestions import suggest_limits
 from session_watchdog.domain.policy import Policy
 from session_watchdog.domain.suggestions import Histogram, suggested_seconds
 from session_watchdog.store.histograms import read_histograms
@@ -137,6 +144,106 @@ def test_a_stall_that_was_only_observed_and_then_finished_is_evidence(world):
     work.leave()
     assert errs_long(histograms(world)["gap", None], 3)
     assert world.story()[0] == "deadlock_detected"
+
+
+def suggested(world):
+    world.watched(0.1)
+    return finish(suggest_limits(world.daemons[0].scanner.namespace, (), False, pytest.fail))
+
+
+def pasted(rows):
+    """The calls that the printed code makes."""
+    calls = {}
+
+    def noting(name):
+        return lambda *args, **kwargs: calls.update({name: (args, kwargs)})
+
+    wd = SimpleNamespace(**{each: noting(each) for each in ("instrument", "watch_jobs", "session")})
+    names = {"wd": wd, "app": "app", "WatchdogMiddleware": noting("middleware")}
+    exec("\n".join(code_for(rows)), names)
+    return calls
+
+
+def enter_call(work, make):
+    call = make(Place(work.session._run.root, "openai", CallOptions()))
+    work.enter(lambda _: Visit(call))
+    return call
+
+
+def test_a_models_waits_are_told_apart_as_its_limits_tell_them(world):
+    work = world.process().open("job", idle=IDLE_DEFAULT)
+    call = enter_call(work, lambda place: ModelCall(place, "model big"))
+    for seconds in (3, 1):
+        world.watched(seconds)
+        call.heard(5)
+    call.is_in_tool_call = True
+    world.watched(4)
+    call.close()
+    work.leave()
+    found = histograms(world)
+    assert errs_long(found["firstToken", "model big"], 4)
+    assert errs_long(found["tokenGap", "model big"], 1)
+    # An idle limit that is pasted without `first_token` would apply to the call.
+    assert errs_long(found["gap", None], 4)
+
+
+def test_a_reply_that_is_not_streamed_says_nothing_of_token_gaps(world):
+    work = world.process().open("job", idle=60)
+    call = enter_call(work, lambda place: ModelCall(place, "model big"))
+    world.watched(2)
+    call.heard(500)
+    call.close()
+    work.leave()
+    assert {row["limit"] for row in suggested(world)} == {"idle", "timeout", "first_token"}
+
+
+def test_a_tools_limit_covers_the_steps_that_inherit_it(world):
+    work = world.process().open("job", idle=60)
+    call = enter_call(work, lambda place: ToolCall(place, "search", "openai"))
+    work.enter(lambda s: s.step("fetch"))
+    world.watched(4)
+    call.close()
+    work.leave()
+    assert errs_long(histograms(world)["tool", "tool search"], 4)
+
+
+def test_routes_and_jobs_get_their_own_limits_and_a_default_that_covers_the_rare_ones(world):
+    process = world.process()
+    process.holder.job_hosts = ["celery"]
+
+    def serve(count, seconds, **labels):
+        works = [process.open(f"work-{n}", idle=600, labels=labels) for n in range(count)]
+        world.watched(seconds, step_ms=200)
+        for work in works:
+            work.leave()
+
+    serve(20, 1, route="/chats/{chat}", method="POST")
+    serve(1, 6, route="/export", method="GET")
+    serve(20, 3, job="tasks.report", queue="")
+    serve(1, 0.4, job="only a label of the user's")
+    calls = pasted(suggested(world))
+    assert (
+        calls.pop("middleware")[1].items() >= {"idle": 15, "routes": {"/chats/{chat}": 5}}.items()
+    )
+    assert calls == {
+        "watch_jobs": (("celery",), {"idle": 10, "jobs": {"tasks.report": 10}}),
+        "session": ((), {"idle": 15}),
+    }
+
+
+def test_any_name_is_pasted_as_the_same_text_and_the_slowest_model_sets_the_limit(world):
+    names = ['a"b', "it's", "back\\slash", "new\nline", "\x1b[31m", "\u202e", "é😀", "x" * 200]
+    world.holder().beat(
+        *(["samples", "tool", f"tool {name}", {"20": 20}] for name in names),
+        ["samples", "tool", "tool rare", {"20": 19}],
+        ["samples", "firstToken", "model quick", {"4": 500}],
+        ["samples", "firstToken", "model slow", {"32": 1}],
+    )
+    rows = suggested(world)
+    assert pasted(rows) == {
+        "instrument": ((), {"first_token": 90, "tools": dict.fromkeys(names, 10)})
+    }
+    assert all(line.isprintable() for line in code_for(rows))
 
 
 def test_a_process_samples_a_bounded_number_of_runs_and_names(world):

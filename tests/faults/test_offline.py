@@ -2,13 +2,14 @@
 
 import json
 import socket
+import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from agents_sdk import SessionAborted, Watchdog
+from agents_sdk import SessionAborted, StepStalled, Watchdog
 
 ABORTED = ["deadlock_detected", "session_aborted"]
 
@@ -72,6 +73,26 @@ def test_a_deadlock_of_locks_with_no_daemon_costs_one_session(idle_stack):
     idle_stack.alerts.wait("session_aborted")
     (alert,) = idle_stack.alerts.of("deadlock_detected")
     assert sorted(alert["cycle"]) == ["cache", "db"]
+
+
+def test_recover_applies_offline_and_each_stall_is_filed_once(idle_stack):
+    wd, stalls = idle_stack.watchdog(enforce_offline=True), []
+    with pytest.raises(SessionAborted), wd.session("job", idle=60, recover=2) as s:
+        while True:
+            try:
+                with s.step("build", idle=0.2):
+                    child = subprocess.Popen(["sleep", "60"])
+                    child.wait()
+            except StepStalled as error:
+                assert child.poll() is not None
+                stalls.append(error.incident_id)
+    assert len(set(stalls)) == 2
+    wd.close()
+    idle_stack.start_daemon()
+    idle_stack.alerts.wait("session_aborted")
+    for id in stalls:
+        assert idle_stack.alerts.types(incidentId=id) == ["deadlock_detected", "step_recovered"]
+    assert len(idle_stack.alerts.of("deadlock_detected")) == 3
 
 
 def test_a_redis_that_accepts_and_never_answers_holds_no_abort_back():

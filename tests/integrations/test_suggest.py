@@ -1,0 +1,17 @@
+"""From real clients' calls to the line that `suggest` prints."""
+
+from types import SimpleNamespace
+
+from integrations import staging
+
+
+def test_it_speaks_in_the_terms_of_instrument(idle_stack, model):
+    agent = staging.start(idle_stack, model, staging.PROGRAMS / "measured.py")
+    assert agent.popen.wait(staging.PATIENCE) == 0, agent.log
+    output = idle_stack.cli("suggest").stdout
+    assert "step " not in output
+    (line,) = [each.strip() for each in output.splitlines() if "wd.instrument(" in each]
+    limits = eval(line, {"wd": SimpleNamespace(instrument=dict)})
+    assert limits.keys() == {"first_token", "token_gap", "tools"}
+    assert limits["tools"].keys() == {"lookup"} and limits["tools"]["lookup"] >= 10
+    idle_stack.watchdog().instrument("openai", **limits)
