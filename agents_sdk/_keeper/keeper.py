@@ -77,6 +77,7 @@ class Keeper:
         self.offline = OfflineJudge(
             self._by_number, *whose, self.outbox, self.errors, heard, is_alone
         )
+        self._holder.is_observed = lambda: self._presence.is_observed() or heard.policy.observe
         self._presence.consequence = "this process enforces its sessions' limits by itself"
 
     def turn(self) -> float:

@@ -67,7 +67,8 @@ def test_a_verdict_is_the_one_that_a_daemon_gives_and_comes_as_soon(world, proce
     restore_redis(world, process)
     ours, theirs = (world.of("deadlock_detected", sessionId=work.id)[0] for work in works)
     assert ours.keys() - theirs.keys() == {"judgedOfflineAt"}
-    for name in ("summary", "reason", "stagnantStep", "inactiveDurationMs", "suggestedAction"):
+    assert ours["summary"].startswith(theirs["summary"])
+    for name in ("reason", "stagnantStep", "inactiveDurationMs", "suggestedAction"):
         assert ours[name] == theirs[name]
     assert world.story(incidentId=works[0].aborted.incident_id) == ABORTED
     assert len(world.of("snapshot_exported", sessionId="cut off")) == 1
@@ -236,6 +237,7 @@ def test_a_process_that_never_met_the_daemon_follows_the_policy_that_it_left(wor
     work = world.process(enforce_offline=True).open("job", idle=1)
     world.unwatched(5)
     assert not work.is_told_to_stop
+    assert work.session._run.holder.is_observed(), "A budget would abort."
 
 
 @pytest.mark.parametrize("stored", [None, "[", '{"abortsPerSecond": -1}'])

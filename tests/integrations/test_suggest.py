@@ -14,4 +14,4 @@ def test_it_speaks_in_the_terms_of_instrument(idle_stack, model):
     limits = eval(line, {"wd": SimpleNamespace(instrument=dict)})
     assert limits.keys() == {"first_token", "token_gap", "tools"}
     assert limits["tools"].keys() == {"lookup"} and limits["tools"]["lookup"] >= 10
-    idle_stack.watchdog().instrument("openai", **limits)
+    idle_stack.watchdog().instrument(**limits)

@@ -30,7 +30,9 @@ def offline_head(run: Run, cause: Cause, verdict: Json) -> Json:
     """The alert for a verdict that the holder gave itself, while no daemon could."""
     at_ms = min(max(records.required(verdict, "at", int), 0), _TIME_MS_MAX)
     head = _head(run, cause, tuple(records.each(verdict, "cycle", str)) or None)
-    return head | {"judgedOfflineAt": events.timestamp(datetime.fromtimestamp(at_ms / 1000, UTC))}
+    at = events.timestamp(datetime.fromtimestamp(at_ms / 1000, UTC))
+    summary = f"{cause.summary} Its own process found this at {at}, while no daemon could."
+    return head | {"summary": summary, "judgedOfflineAt": at}
 
 
 def _head(run: Run, cause: Cause, cycle: tuple[str, ...] | None) -> Json:
