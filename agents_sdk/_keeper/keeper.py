@@ -161,9 +161,9 @@ class Keeper:
 
     def _beat_every(self) -> float:
         usual = self._settings.silence_limit / _BEATS_A_LEASE
-        is_eager = self._waits.filed or self._presence.is_in_doubt
-        # Only a beat can tell whether the verdict is worth waiting for.
-        is_eager = is_eager or (self.offline and self.offline.awaits_daemon)
+        # Only a beat can tell whether a daemon's verdict is worth waiting for.
+        awaits_daemon = self.offline is not None and self.offline.awaits_daemon
+        is_eager = self._waits.filed or self._presence.is_in_doubt or awaits_daemon
         return min(usual, _EAGER_BEAT_SECONDS) if is_eager else usual
 
     def _judge_offline(self, offline: "OfflineJudge", now: float) -> bool:
