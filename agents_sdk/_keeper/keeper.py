@@ -116,9 +116,8 @@ class Keeper:
             self.outbox.delivered()
             self._sending_since = now
             self._presence.answered(reply[1], now, bool(reply[3]))
-            if self.offline is not None:
-                has_daemon = self._presence.unproven_since is None
-                self.offline.hear_policy(reply[4] if reply[4:] else None, reply[3], has_daemon)
+            if self.offline is not None and len(reply) > 4:
+                self.offline.hear_policy(reply[4])
             inbox = zip(_texts(reply[2][::2]), reply[2][1::2], strict=True)
             self._commands.hear_inbox(inbox, now)
         else:

@@ -137,6 +137,7 @@ class Supervised:
             limit_at=limit_at,
             main_runs=main_runs,
             answered=self._answered,
+            enforces_offline=self._keeper.offline is not None,
         )
 
     def _answer(self, frame: FrameType) -> None:

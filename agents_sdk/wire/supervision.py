@@ -42,6 +42,8 @@ class Pulse:
     answered: int = 0
     """How many of the supervisor's bytes the process has answered, and then carried on."""
     closed: bool = False
+    enforces_offline: bool = False
+    """Once its keeper can run, it needs no daemon for a verdict."""
 
 
 def peer_pid(connection: socket.socket) -> int:

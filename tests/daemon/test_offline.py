@@ -240,21 +240,16 @@ def test_a_process_that_never_met_the_daemon_follows_the_policy_that_it_left(wor
     assert work.session._run.holder.is_observed(), "A budget would abort."
 
 
-@pytest.mark.parametrize("stored", [None, "[", '{"abortsPerSecond": -1}'])
-def test_observe_is_kept_from_a_daemon_that_stores_no_readable_policy(world, process, stored):
-    process.link = cut_off
-    world.policy = Policy(observe=True)
-    world.watched(0.2)
-    world.redis.hdel(world.keys.meta, "policy", "policyDigest")
-    if stored:
-        world.redis.hset(world.keys.meta, mapping={"policy": stored, "policyDigest": "other"})
-    restore_redis(world, process)
-    world.daemons.clear()
-    world.unwatched(13)
-    world.redis.hdel(world.keys.meta, "observedAt")
+@pytest.mark.parametrize(
+    "stored", ["[", '{"abortsPerSecond": -1}', '{"rules": [{"action": "new"}]}']
+)
+def test_a_policy_that_cannot_be_understood_aborts_nothing(world, process, stored):
+    world.redis.hset(world.keys.meta, mapping={"policy": stored, "policyDigest": "other"})
     work = process.open("job", idle=1)
-    world.unwatched(5)
+    world.unwatched(3)
     assert not work.is_told_to_stop
+    world.watched(0.2)
+    assert world.story() == ["deadlock_detected"]
 
 
 def test_only_a_client_that_lacks_the_policy_is_sent_it(world):

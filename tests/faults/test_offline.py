@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from agents_sdk import SessionAborted, StepStalled, Watchdog
+from support.stack import COMMAND
 
 ABORTED = ["deadlock_detected", "session_aborted"]
 
@@ -130,6 +131,21 @@ def test_a_session_that_blocks_its_loop_is_freed_and_its_neighbour_spared(idle_s
     """)
     agent.finish()
     assert agent.said("freed", reason="loop_blocked") and agent.said("spared")
+
+
+def test_under_run_a_session_that_holds_the_gil_is_freed(idle_stack, nowhere):
+    source = """
+        import re
+        wd = Watchdog(enforce_offline=True, lease=1)
+        try:
+            with wd.session(idle=0.5):
+                re.match("(a+)+$", "a" * 60 + "b")
+        except SessionAborted as e:
+            say("freed", reason=e.reason)
+    """
+    env = {"SESSION_WATCHDOG_REDIS_URL": nowhere}
+    agent = idle_stack.agent(source, env=env, under=[*COMMAND, "run", "--"])
+    assert agent.wait("freed")["reason"] == "no_progress"
 
 
 def test_a_child_forked_during_an_outage_keeps_the_policy_that_its_parent_heard(private_stack):

@@ -51,16 +51,16 @@ class Presence:
         self.daemon = False
         self.problem: str | None = f"Still connecting to Redis at {where}."
         self.consequence = "sessions run unwatched"
-        self.unproven_since: float | None = None
+        self._unproven_since: float | None = None
         """When the first beat was sent that has not shown a daemon to be there."""
 
     def ask(self, now: float) -> None:
         """A beat begins."""
-        if self.unproven_since is None:
-            self.unproven_since = now
+        if self._unproven_since is None:
+            self._unproven_since = now
 
     def is_offline(self, now: float) -> bool:
-        since = self.unproven_since
+        since = self._unproven_since
         return self.is_away or (since is not None and now - since >= OFFLINE_AFTER_SECONDS)
 
     @property
@@ -90,7 +90,7 @@ class Presence:
         if before is not None and watch_clock > before:
             self._is_observed = is_observed
             self.daemon, self.problem, self._still_since = True, None, None
-            self.unproven_since = None
+            self._unproven_since = None
             if self._logged is not None:
                 self._logged = None
                 self._callbacks.log(logging.INFO, "Sessions are being watched again.")

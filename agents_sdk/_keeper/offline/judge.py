@@ -55,8 +55,8 @@ class OfflineJudge:
     def awaits_daemon(self) -> bool:
         return bool(self.unjudged or self._held_by_daemon)
 
-    def hear_policy(self, text: bytes | None, is_observed: object, has_daemon: bool) -> None:
-        self._heard.hear(text, bool(is_observed), has_daemon)
+    def hear_policy(self, text: bytes) -> None:
+        self._heard.hear(text)
         self._outbox.policy_digest = self._heard.digest
 
     def note(self, lease: Lease) -> None:

@@ -137,4 +137,5 @@ def _parse(line: bytes) -> Pulse:
         main_runs=tuple(records.each(facts, "main_runs", int)),
         answered=records.required(facts, "answered", int),
         closed=records.required(facts, "closed", bool),
+        enforces_offline=records.optional(facts, "enforces_offline", bool) or False,
     )

@@ -98,7 +98,8 @@ class FrozenProcesses:
                 known = before.get(each)
                 self._freezes[each] = known if known and known.pulse is pulse else _Freeze(pulse)
         for each, freeze in self._freezes.items():
-            self._attach_stacks(each, freeze)
+            with suppress(*REDIS_ERRORS if freeze.pulse.enforces_offline else ()):
+                self._attach_stacks(each, freeze)
             if self._is_due_an_interrupt(each, freeze):
                 # If another thread holds the GIL, the main thread is not the cause, so check again
                 # later.
@@ -136,7 +137,7 @@ class FrozenProcesses:
         pulse, now = freeze.pulse, time.monotonic()
         if not pulse.owns_signal or not pulse.main_runs or now < freeze.interrupt_at:
             return False
-        is_silent = freeze.is_judged and descendant.silent_for(now) >= 0
+        is_silent = (freeze.is_judged or pulse.enforces_offline) and descendant.silent_for(now) >= 0
         if is_silent and pulse.limit_at is not None and now >= pulse.limit_at + descendant.paused:
             return True
         return not self._store.runs_to_abort(pulse.holder).isdisjoint(map(str, pulse.main_runs))

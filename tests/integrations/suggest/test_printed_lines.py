@@ -1,12 +1,17 @@
 """From real clients' calls to the line that `suggest` prints."""
 
+from pathlib import Path
 from types import SimpleNamespace
+
+import pytest
 
 from integrations import staging
 
+pytestmark = pytest.mark.timeout(2 * staging.PATIENCE)
+
 
 def test_it_speaks_in_the_terms_of_instrument(idle_stack, model):
-    agent = staging.start(idle_stack, model, staging.PROGRAMS / "measured.py")
+    agent = staging.start(idle_stack, model, Path(__file__).with_name("measured.py"))
     assert agent.popen.wait(staging.PATIENCE) == 0, agent.log
     output = idle_stack.cli("suggest").stdout
     assert "step " not in output
