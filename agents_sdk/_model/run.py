@@ -12,7 +12,7 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from types import FrameType
@@ -164,8 +164,10 @@ class Root(Scope):
     strand: Strand | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Options:
+    """Never changed, though not frozen: that would make it five times as slow to make."""
+
     id: str
     idle: float = math.inf
     timeout: float = math.inf
@@ -173,7 +175,7 @@ class Options:
     max_task_age: float = math.inf
     max_repeats: float = math.inf
     observe: bool = False
-    labels: dict[str, str] | None = None
+    labels: Mapping[str, str] | None = None
     budget: Budget | None = None
     recover: int = 0
 
