@@ -91,7 +91,7 @@ class Watchdog:
         self._instrumented: dict[str, Any] = {}
         self._maker = calling_file(), module_of(frame_at(1)).partition(".")[0]
         """The file and the package that stand for the user's code in sessions that we open."""
-        self._watches_jobs = False
+        self._job_hosts: list[str] = []
         _open[self] = None
         switch.turn_on(self)
         self._running()
@@ -199,7 +199,7 @@ class Watchdog:
         from agents_sdk._hosts.jobs import switch as job_hosts
 
         job_hosts.turn_on(self, hosts, jobs, exclude, options)
-        self._watches_jobs = True
+        self._job_hosts += (each for each in hosts if each not in self._job_hosts)
 
     def health(self) -> Health:
         """Whether Redis and a daemon were there at the latest beat. It never waits."""
@@ -210,7 +210,7 @@ class Watchdog:
         self._is_closed = True
         _open.pop(self, None)
         self.uninstrument()
-        if self._watches_jobs:
+        if self._job_hosts:
             from agents_sdk._hosts.jobs import switch as job_hosts
 
             job_hosts.turn_off(self)
@@ -239,6 +239,7 @@ class Watchdog:
                 self._runner.holder.abort_grace = self._settings.abort_grace
                 self._runner.holder.may_interrupt = self._settings.interrupt
                 self._runner.holder.instrumented = self._instrumented
+                self._runner.holder.job_hosts = self._job_hosts
                 if self._heard_policy is not None:
                     self._runner.enforce_offline(self._heard_policy)
                 if self._is_closed:

@@ -14,6 +14,7 @@ from agents_sdk._keeper.measuring.histograms import (
     SCOPES_A_RUN_MAX,
     STEP_NAMES_MAX,
 )
+from agents_sdk._model.client import Client
 from agents_sdk._model.run import HISTORY_MAX
 from agents_sdk._session.session import IDLE_DEFAULT
 from agents_sdk.integrations._calls.calls import Place, Visit
@@ -229,6 +230,16 @@ def test_routes_and_jobs_get_their_own_limits_and_a_default_that_covers_the_rare
         "watch_jobs": (("celery",), {"idle": 10, "jobs": {"tasks.report": 10}}),
         "session": ((), {"idle": 15}),
     }
+
+
+def test_what_a_request_does_after_its_response_does_not_count_for_its_route(world):
+    work = world.process().open("request", idle=60, labels={"route": "/signup", "method": "POST"})
+    work.session._run.limits.serve(client := Client())
+    world.watched(1)
+    client.is_served = True
+    world.watched(5)
+    work.leave()
+    assert errs_long(histograms(world)["route", "/signup"], 1)
 
 
 def test_any_name_is_pasted_as_the_same_text_and_the_slowest_model_sets_the_limit(world):

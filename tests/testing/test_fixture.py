@@ -7,9 +7,11 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 
-from agents_sdk import Budget, SessionAborted, StepStalled, Watchdog
+from agents_sdk import Budget, SessionAborted, StepStalled, Watchdog, current_session
+from agents_sdk.asgi import WatchdogMiddleware
 from agents_sdk.testing import watchdog as watchdog
 from support.schemas import strict
 
@@ -245,6 +247,19 @@ def test_a_watchdog_that_the_code_makes_reaches_no_server(watchdog):
     assert [(each.type, each.service) for each in watchdog.events()] == [
         (type, "shop") for type in ABORTED
     ]
+
+
+async def test_a_request_that_is_aborted_gets_its_504(watchdog):
+    async def app(scope, receive, send):
+        async with current_session().step("search"):
+            await send({"type": "http.response.start", "status": 200, "headers": []})
+
+    watchdog.abort_at("search")
+    transport = httpx.ASGITransport(WatchdogMiddleware(app, watchdog=watchdog))
+    async with httpx.AsyncClient(transport=transport, base_url="http://app") as client:
+        response = await client.get("/chat")
+    assert response.status_code == 504
+    assert response.json()["incident"] == watchdog.events("session_aborted")[0].incident_id
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,8 @@ class _Trace:
     run: Run
     gap: float = 0.0
     """The longest that the session's own idle limit had to allow."""
+    gap_until_served: float | None = None
+    """What a request does after its response has a limit of its own."""
     quiet: dict[Scope, tuple[str | None, float]] = field(default_factory=dict)
     """Each leaf at the last look, with its measure and its latest progress then."""
     seen: list[Scope] = field(default_factory=list)
@@ -86,7 +88,7 @@ class Histograms:
         self._look_at(trace, self._looked_at, run.clock())
         trace.samples[("gap", None), bucket_of(trace.gap)] += 1
         for series in self._series_of_host(run):
-            trace.samples[series, bucket_of(trace.gap)] += 1
+            trace.samples[series, bucket_of(trace.gap_until_served or trace.gap)] += 1
         for (series, bucket), times in trace.samples.items():
             self._outbox.count(series, bucket, times)
 
@@ -95,7 +97,7 @@ class Histograms:
         labels = run.options.labels or {}
         # A job that a request runs at once has the request's labels too.
         measure = next((a for a, b in _HOST_LABELS if a in labels and b in labels), None)
-        if measure is None:
+        if measure is None or (measure == "route" and not labels["route"].startswith("/")):
             return []
         above = (run.parent.options.labels or {}) if run.parent else {}
         if above.get(measure) == labels[measure] and run.options.idle != run.root.parent.idle:
@@ -113,6 +115,8 @@ class Histograms:
         trace.gap = max(trace.gap, unseen)
         for leaf, (measure, since) in trace.quiet.items():
             trace.add_gap(leaf, measure, now - since)
+        if (client := run.limits.client) and client.is_served and trace.gap_until_served is None:
+            trace.gap_until_served = trace.gap
         if run.history and run.history[-2] is not trace.last_end:
             self._count_finished_steps(trace, unseen, now)
         scopes = list(run.scopes)
