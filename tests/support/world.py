@@ -11,6 +11,7 @@ from agents_sdk.wire.keys import Keys
 from session_watchdog.daemon.deadlocks import DeadlockFinder
 from session_watchdog.daemon.exporter import Exporter
 from session_watchdog.daemon.scanner import Scanner
+from session_watchdog.daemon.silencer import Silencer
 from session_watchdog.domain.policy import Policy
 from session_watchdog.store.client import Namespace
 from session_watchdog.store.leader import NotLeader
@@ -161,6 +162,9 @@ class Daemon:
                 rounds += 1
                 assert rounds < ROUNDS_MAX, "The scan spins."
             finish(self.finder.step())
+            if self.scanner.silences.changed.is_set():
+                finish(Silencer(self.scanner).sweep())
+                self.scanner.silences.changed.clear()
             if self.exports and self.term and self.scanner.exports_queued.is_set():
                 self.scanner.exports_queued.clear()
                 while self._world.loop.run_until_complete(self.exporter.step()):

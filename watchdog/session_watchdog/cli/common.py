@@ -1,6 +1,7 @@
 """What the operator's commands share: a connection, warnings, and JSON output."""
 
 import asyncio
+import getpass
 import io
 import json
 import sys
@@ -64,6 +65,13 @@ def with_daemon_check(
         return await work(namespace), None if await is_watched(namespace) else warning
 
     return with_redis(settings, checked)
+
+
+def login_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        raise click.UsageError("This user has no login name. Say who you are with --by.") from None
 
 
 def check_name(what: str, value: str | None) -> None:

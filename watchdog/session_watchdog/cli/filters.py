@@ -40,19 +40,22 @@ def any_of(name: str, metavar: str, help: str) -> Callable[[_Command], _Command]
     )
 
 
+label_option = click.option(
+    "--label",
+    "labels",
+    metavar="NAME=VALUE",
+    multiple=True,
+    callback=_labels,
+    help="Only those with this label. Each name must match, with any of its values.",
+)
+
+
 def with_filter(command: Callable[..., None]) -> Callable[..., None]:
     """Adds the shared filters. They, and the command's own, reach it as one `Filter`: `wanted`."""
 
     @any_of("session", "ID", "Only this session.")
     @any_of("service", "NAME", "Only this service.")
-    @click.option(
-        "--label",
-        "labels",
-        metavar="NAME=VALUE",
-        multiple=True,
-        callback=_labels,
-        help="Only those with this label. Each name must match, with any of its values.",
-    )
+    @label_option
     @functools.wraps(command)
     def wrapper(**arguments: Any) -> None:
         given = {name: arguments.pop(name) for name in vars(Filter()) if name in arguments}

@@ -12,6 +12,7 @@ from agents_sdk.wire import Json
 from agents_sdk.wire.connecting import CAUSES_AN_OUTAGE_MAX, cause_of
 from session_watchdog.daemon.burst import Burst
 from session_watchdog.daemon.counters import Counters
+from session_watchdog.daemon.known_silences import KnownSilences
 from session_watchdog.daemon.leadership import Leadership
 from session_watchdog.daemon.tick_changes import TickChanges
 from session_watchdog.domain import events
@@ -56,6 +57,7 @@ class Scanner:
         self._tick_sent_at = 0.0
         self._unlogged: list[tuple[Json, str, Json]] = []
         self.counters = Counters()
+        self.silences = KnownSilences(clock, self.skip_record)
         self.events_appended = asyncio.Event()
         self.exports_queued = asyncio.Event()
         self.waits_version: bytes | None = None
@@ -137,6 +139,7 @@ class Scanner:
             self.events_appended.set()
         if due.exports:
             self.exports_queued.set()
+        await self.silences.refresh(term, due.silences_version)
         changes = TickChanges(due, self.policy(), self.leadership.watch_clock_ms, self.skip_record)
         await self.apply(term, list(changes.verdicts()))
         if due.held_back:
@@ -157,7 +160,7 @@ class Scanner:
 
     async def _apply_at_once(self, term: Term, changes: Sequence[Guarded]) -> None:
         try:
-            results = await term.apply(changes)
+            results = await term.apply(changes, self.silences.in_force)
         finally:
             # Even with the reply lost, the events may be in the log.
             self.events_appended.set()

@@ -17,6 +17,7 @@ from session_watchdog.daemon.deadlocks import DeadlockFinder
 from session_watchdog.daemon.exporter import Exporter
 from session_watchdog.daemon.relay.relay import Relay
 from session_watchdog.daemon.scanner import Scanner
+from session_watchdog.daemon.silencer import Silencer
 from session_watchdog.daemon.trimmer import Trimmer
 from session_watchdog.store.client import (
     REDIS_ERRORS,
@@ -89,6 +90,7 @@ class Daemon:
             )
             yield f"deadlocks:{name}", DeadlockFinder(scanner).run
             yield f"exporter:{name}", Exporter(scanner, folder).run
+            yield f"silencer:{name}", Silencer(scanner).run
             yield f"trimmer:{name}", Trimmer(scanner).run
             yield f"relay:{name}", relay.run
 

@@ -34,13 +34,13 @@ class Rule:
         if reason not in self.reasons and (self.reasons or reason == "process_silent"):
             return False
         service = run.holder.service or ""
-        return (not self.services or any(_like(service, each) for each in self.services)) and all(
-            name in run.labels and _like(run.labels[name], pattern)
+        return (not self.services or any(is_like(service, each) for each in self.services)) and all(
+            name in run.labels and is_like(run.labels[name], pattern)
             for name, pattern in self.labels.items()
         )
 
 
-def _like(text: str, pattern: str) -> bool:
+def is_like(text: str, pattern: str) -> bool:
     return fnmatchcase(text, pattern.replace("[", "[[]"))
 
 

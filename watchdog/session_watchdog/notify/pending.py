@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from functools import lru_cache
 
 from session_watchdog.domain import records
-from session_watchdog.domain.events import FINAL_SUMMARIES
+from session_watchdog.domain.events import FINAL_SUMMARIES, RESTART
 from session_watchdog.domain.places import Place, folder_of, short_names
 from session_watchdog.domain.records import BadRecord
 from session_watchdog.mqtt.status import Status
@@ -41,6 +41,19 @@ class Pending:
         incident = _id(event.incident_id)
         if event.type in ("input_needed", "input_answered", "input_expired"):
             return self._request(event)
+        if event.silenced_by and not (event.type in FINAL_SUMMARIES and incident in self.open):
+            return None
+        if event.silenced_by and event.type == "session_lost":
+            # Whoever was told of a hang is told that it is over, but is not paged again.
+            del self.open[incident]
+            return _news("session_ended", event)
+        if event.type == "silence_ended":
+            has_failed = event.suggested_action == RESTART
+            if event.reason in _UNREPORTED_REASONS and not has_failed:
+                return None
+            news = _news("abort_failed" if has_failed else HUNG, event)
+            self._remember(incident, news.place)
+            return news
         if event.type == "stall_warning":
             return _news(WARNED, event)
         if event.type in ("deadlock_detected", "abort_failed"):

@@ -1,7 +1,8 @@
 -- Applies changes: opens incidents, appends events, and sends commands. A change takes effect only
 -- if its guard still holds, and an incident gets each type of event once.
 --
--- ARGV[2]  JSON list of {guard, subject?, type?, head?, base?, opening?, final?, export?, command?, later?}
+-- ARGV[2]  JSON list of {guard, subject?, type?, head?, base?, opening?, final?, export?, command?, later?,
+--          silence?}
 -- ARGV[3]  JSON: {session_lost, session_ended, session_aborted}, the heads of those events
 --
 -- Returns {'not_leader'}, or {'ok', {for each change: its subject if it appended an event, 0 if not,
@@ -128,13 +129,15 @@ local function apply(change)
   local base = stored_base or change.base
   if not base then return 0 end
 
+  if change.silence and stored_base and not outcome then mark_silenced(incident, change.silence) end
   if change.export then queue_export(id, base) end
   -- An abort may be delayed but never dropped, so at the bound it is the cap that gives way.
   if change.later and redis.call('RPUSH', prefix .. 'held-back', cjson.encode(change.later)) > HELD_BACK_MAX then
     release_oldest()
   end
   if change.head then
-    append_event(id .. '.' .. change.type, change.head, base)
+    local silence_id = change.silence and change.silence.id or stored_base and silence_of_incident(incident)
+    append_event(id .. '.' .. change.type, change.head, base, silence_id)
     if stored_base then redis.call('HSET', incident, field, change.head) end
     if stored_base and change.final then close_incident(id, change.type) end
   end

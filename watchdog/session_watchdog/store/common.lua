@@ -39,6 +39,11 @@ local function watch_clock()
   return tonumber(redis.call('HGET', meta, 'clock')) or 0
 end
 
+local function wall_ms()
+  local time = redis.call('TIME')
+  return time[1] * 1000 + math.floor(time[2] / 1000)
+end
+
 -- Reads once for each run of a script. Only for what the script does not change after reading it.
 local function once(read)
   local known = {}
@@ -50,8 +55,25 @@ end
 local meta_field = once(function(name) return redis.call('HGET', meta, name) end)
 local has_holder = once(function(id) return redis.call('EXISTS', prefix .. 'holder:' .. id) == 1 end)
 
+-- When an operator's silence ends. See `silences.lua`.
+local function silence_end(record)
+  return type(record) == 'string' and tonumber(string.match(record, '^(%d+) %d+ ') or 0) or 0
+end
+local is_in_force = once(function(id) return silence_end(redis.pcall('HGET', prefix .. 'alert-silences', id)) > wall_ms() end)
+
+-- `silence` is cleared when it ends, and `silenced` stays for the history.
+local function mark_silenced(incident, silence)
+  redis.call('HSET', incident, 'silence', silence.id, 'silenced', silence.note)
+end
+
+local function silence_of_incident(incident)
+  local id = meta_field('silencesVersion') and redis.call('HGET', incident, 'silence')
+  return id and string.find(id, '^%w+$') and is_in_force(id) and id
+end
+
 -- `head` and `base` are JSON objects, joined as text: cjson would turn an empty list into an object.
-local function append_event(id, head, base)
+local function append_event(id, head, base, silence_id)
+  if silence_id then head = '{"silencedBy":"' .. silence_id .. '",' .. string.sub(head, 2) end
   local seq = redis.call('HINCRBY', meta, 'seq', 1)
   local event = string.format('{"schemaVersion":1,"id":"%s","epoch":"%s","seq":%d,', id,
     meta_field('epoch'), seq) .. string.sub(head, 2, -2) .. ',' .. string.sub(base, 2)
@@ -102,7 +124,7 @@ local function give_up(holder, id, run, heads)
   redis.call('HDEL', prefix .. 'open:' .. holder, id)
   local base = redis.call('TYPE', incident).ok == 'hash' and redis.call('HGET', incident, 'base')
   if not base then return nil end
-  append_event(id .. '.' .. type, heads[type], base)
+  append_event(id .. '.' .. type, heads[type], base, silence_of_incident(incident))
   redis.call('HSET', incident, 'event:' .. type, heads[type])
   close_incident(id, type)
   return type

@@ -1,7 +1,7 @@
 """Reads the incidents of a namespace, a page at a time."""
 
 from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from agents_sdk.wire import PROTOCOL_VERSION, Json
@@ -18,6 +18,7 @@ from session_watchdog.store.pages import (
 )
 
 _INCIDENTS = operator_script("incidents")
+_OPEN_INCIDENTS = operator_script("open_incidents")
 _EVENT = b"event:"
 _TEXT_FIELDS = (
     "sessionId", "runId", "service", "host", "phase", "traceId", "reason", "stagnantStep",
@@ -36,6 +37,10 @@ class Incident:
     """The type of its final event, or None while it is open."""
     timeline: list[Json]
     """Each of its events without the shared fields, oldest first."""
+    silenced: Json | None = None
+    """The id, comment and author of the last silence that covered it."""
+    silence_id: str | None = None
+    """That silence's id, unless it ended while the incident was open."""
 
     def event(self, type: str | None) -> Json:
         return next((each for each in self.timeline if each["type"] == type), {})
@@ -51,6 +56,7 @@ class Incident:
             "abortFailed": bool(self.event("abort_failed")),
             "cycle": self.event("deadlock_detected").get("cycle"),
             "snapshotPath": self.event("snapshot_exported").get("snapshotPath"),
+            "silenced": self.silenced,
         }
 
     @classmethod
@@ -73,7 +79,14 @@ class Incident:
             fields.get(name, b"").decode(errors="replace")
             for name in (b"time", b"summary", b"outcome")
         )
-        return cls(id, base, time, summary, outcome or None, heads)
+        silence_id = fields.get(b"silence", b"").decode(errors="replace") or None
+        silenced = _silenced(fields[b"silenced"]) if b"silenced" in fields else None
+        return cls(id, base, time, summary, outcome or None, heads, silenced, silence_id)
+
+
+def _silenced(raw: bytes) -> Json:
+    note = records.decode(raw)
+    return {name: records.required(note, name, str) for name in ("silenceId", "comment", "by")}
 
 
 def _head(raw: bytes) -> Json:
@@ -97,6 +110,15 @@ async def incidents_page(
     start = b"+inf" if cursor is None else b"(" + cursor
     has_more, rows = await namespace.run(_INCIDENTS, NO_TOKEN, start, most)
     return _page(has_more, rows)
+
+
+def open_incident_pages(namespace: Namespace) -> AsyncIterator[Page[Incident]]:
+    async def read(cursor: bytes | None) -> Page[Incident]:
+        start = b"+inf" if cursor is None else b"(" + cursor
+        last, rows = await namespace.run(_OPEN_INCIDENTS, NO_TOKEN, start, PAGE_MAX)
+        return replace(_page(False, rows), cursor=last)
+
+    return all_pages(read)
 
 
 async def read_incidents(namespace: Namespace, ids: Sequence[str]) -> list[Incident]:

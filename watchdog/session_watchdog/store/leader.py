@@ -1,7 +1,7 @@
 """What only the leading daemon may do. Each call is one script, which refuses a former leader."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ from agents_sdk.wire import Json, encode
 from agents_sdk.wire.scripts import Script
 from session_watchdog.domain import events
 from session_watchdog.domain.changes import Change, Command, Guarded
+from session_watchdog.domain.silences import Silence, Silences
 from session_watchdog.store.client import Namespace
 
 BATCH_MAX = 250
@@ -22,6 +23,7 @@ _LEAD = Script(__package__, "common.lua", "repair.lua", "lead.lua")
 _TICK = Script(__package__, "common.lua", "repair.lua", "tick.lua")
 _APPLY, _FORGET, _RELEASE = map(_script, ("apply", "forget", "release"))
 _LOST, _RESIGN, _SENT, _TRIM = map(_script, ("lost", "resign", "sent", "trim"))
+_MARK_SILENCED = _script("mark_silenced")
 
 
 class NotLeader(Exception):
@@ -58,6 +60,7 @@ class TickResult(NamedTuple):
     broken: list[bytes]
     sent: bytes | None
     is_full: int
+    silences_version: bytes | None = None
 
 
 class Trimmed(NamedTuple):
@@ -90,6 +93,10 @@ def _final_heads() -> Json:
         type: encode(events.head(type, events.FINAL_SUMMARIES[type], **extra))
         for type, extra in extras.items()
     }
+
+
+def _silence(silence: Silence) -> Json:
+    return {"silence": {"id": silence.id, "note": encode(silence.note())}}
 
 
 def _history_lost() -> tuple[str, str]:
@@ -127,10 +134,22 @@ class Term:
         times = before_ms, clock_ms, round_trip_ms
         return TickResult(*await self._run(_TICK, *times, *most, int(wanted.observe)))
 
-    async def apply(self, changes: Sequence[Guarded]) -> list[bytes | int | list[bytes]]:
+    async def apply(
+        self, changes: Sequence[Guarded], silences: Silences | None = None
+    ) -> list[bytes | int | list[bytes]]:
         """For each change: its subject if it appended an event, 0 if not, or [an error]."""
-        documents = [{"guard": guard, **self._document(change)} for guard, change in changes]
+        documents = [
+            {"guard": guard, **self._document(change, silences)} for guard, change in changes
+        ]
         return list((await self._run(_APPLY, _argument(documents), encode(_final_heads())))[0])
+
+    async def mark_silenced(self, changes: Mapping[str, Silence | Json]) -> None:
+        """For each open incident: its new silence, or the head of its `silence_ended` event."""
+        documents = [
+            {"id": id, **(_silence(each) if isinstance(each, Silence) else {"head": encode(each)})}
+            for id, each in changes.items()
+        ]
+        await self._run(_MARK_SILENCED, _argument(documents))
 
     async def forget(self, holder_ids: Sequence[str]) -> list[str]:
         """Returns the type of each event that it appended."""
@@ -154,7 +173,7 @@ class Term:
     async def resign(self) -> None:
         await self.namespace.run(_RESIGN, self.token)
 
-    def _document(self, change: Change | None) -> Json:
+    def _document(self, change: Change | None, silences: Silences | None) -> Json:
         if change is None:
             return {}
         document: Json = {"subject": change.subject}
@@ -162,6 +181,10 @@ class Term:
             document.update(type=change.head["type"], head=encode(change.head))
         if change.base is not None:
             document["base"] = encode(change.base)
+            # A snapshot's base comes back from Redis unchecked. Its event follows the incident.
+            is_snapshot = document.get("type", "").startswith("snapshot_")
+            if silences and not is_snapshot and (silence := silences.covering(change.base)):
+                document |= _silence(silence)
         if opening := change.opening:
             document["opening"] = {
                 "holder": opening.holder_id,

@@ -10,6 +10,7 @@ local SHARED_KEYS = {
   'events', 'stream', 'incidents', 'zset', 'closed', 'list', 'held-back', 'list', 'exports', 'hash',
   'export-order', 'zset', 'snapshots', 'hash', 'snapshot-order', 'list', 'refused', 'zset',
   'requests-pending', 'zset', 'requests-due', 'zset', 'requests-settled', 'zset', 'histograms', 'zset',
+  'alert-silences', 'hash', 'notify', 'hash',
 }
 local COUNTERS = {
   'clock', 'seq', 'sent', 'incidents', 'waitsVersion', 'snapshotBytes', 'requestBytes', 'forgotAt',

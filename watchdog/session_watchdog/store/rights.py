@@ -55,7 +55,7 @@ AGENT = Role(
 )
 _ALL_KEYS = AGENT.keys | _words("""
     noticed warned events refused incident:x incidents closed held-back exports export-order
-    set-aside broken:x
+    set-aside broken:x alert-silences notify
 """)
 OPERATOR = Role(
     "the command line",

@@ -8,7 +8,7 @@
 -- ARGV[7]  1 if the policy is to observe only
 --
 -- Returns {'not_leader'}, or {'ok', overdue, silent, reports, waitsVersion, dropped, held back,
---                          seq, exports, broken, sent, 1 if Redis is full}
+--                          seq, exports, broken, sent, 1 if Redis is full, silencesVersion}
 --   overdue  {holder, {v, about, clock, ms since that beat}, {run, deadline, ...}, {record, ...}}
 --   silent   {holder, {v, about, clock, number, silentAt, cursor}, deadline, next cursor, {run, record, ...}}
 --   broken   {the name of a key that could not be read, ...}
@@ -52,11 +52,6 @@ if entry and not has_run(string.match(entry, '\255([^\255]*)$')) then redis.call
 if waiter and not has_run(waiter) then
   redis.call('HDEL', prefix .. 'waits', waiter)
   redis.call('HINCRBY', meta, 'waitsVersion', 1)
-end
-
-local function wall_ms()
-  local time = redis.call('TIME')
-  return time[1] * 1000 + math.floor(time[2] / 1000)
 end
 
 -- An agent enforces its budgets itself, so it must hear that nothing is to be aborted.
@@ -121,7 +116,7 @@ for i = 1, #due, 2 do
 end
 
 local state = redis.call('HMGET', meta, 'waitsVersion', 'seq', 'sent', 'eventsDropped', 'reportsDropped',
-  'holdersDropped', 'keysDropped')
+  'holdersDropped', 'keysDropped', 'silencesVersion')
 -- Losses are announced once the log has room again, or the announcement might be dropped too.
 local has_room = (tonumber(state[2]) or 0) - (tonumber(state[3]) or 0) < EVENTS_MAX / 2
 local first = has_room and state[4] and redis.call('XRANGE', prefix .. 'events', '-', '+', 'COUNT', 1)[1]
@@ -129,5 +124,5 @@ if first and tonumber(string.match(first[1], '%d+')) > (tonumber(state[3]) or 0)
 return {
   'ok', overdue, silent, redis.call('XRANGE', prefix .. 'reports', '-', '+', 'COUNT', ARGV[6]) or {}, state[1],
   has_room and {state[4], state[5], state[6], state[7]} or {}, redis.call('LLEN', prefix .. 'held-back'),
-  state[2], redis.call('ZCARD', prefix .. 'export-order'), broken, state[3], is_full and 1 or 0,
+  state[2], redis.call('ZCARD', prefix .. 'export-order'), broken, state[3], is_full and 1 or 0, state[8],
 }

@@ -42,6 +42,7 @@ class Event:
     request_id: str | None
     approved: bool | None
     answered_by: str | None
+    silenced_by: str | None
     snapshot_path: str | None
     block_exited: bool | None
     leaked_threads: tuple[Mapping[str, Any], ...] = field(hash=False)

@@ -1,6 +1,5 @@
 """`requests`, `approve` and `deny`: what agents are waiting for a person to decide."""
 
-import getpass
 import json
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
@@ -64,13 +63,6 @@ def _with_request(
         raise click.ClickException(printable(f"Request {id} cannot be read: {error}.")) from None
 
 
-def _login() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):
-        raise click.UsageError("This user has no login name. Say who answers with --by.") from None
-
-
 def _answering_command(name: str, help: str, *, approves: bool) -> click.Command:
     @click.command(name, help=help)
     @click.argument("id", metavar="REQUEST")
@@ -79,7 +71,7 @@ def _answering_command(name: str, help: str, *, approves: bool) -> click.Command
     @common.json_option
     @with_settings
     def command(settings: Settings, id: str, reason: str, by: str | None, as_json: bool) -> None:
-        who = _login() if by is None else by
+        who = common.login_name() if by is None else by
         try:
             is_taken, _, question = _with_request(
                 settings,

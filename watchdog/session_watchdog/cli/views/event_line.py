@@ -12,6 +12,7 @@ _STYLES = {
     "abort_failed": "bold red",
     "session_lost": "red",
     "stall_warning": "yellow",
+    "silence_ended": "yellow",
     "input_needed": "bold cyan",
     "snapshot_failed": "yellow",
     "history_lost": "bold yellow",
@@ -36,6 +37,8 @@ def event_line(event: Json) -> Text:
     line.append(f"  {printable(summary)}")
     if incident := event.get("incidentId"):
         line.append(f" (incident {printable(incident)})", "dim")
+    if silence := event.get("silencedBy"):
+        line.append(f" (silenced by {printable(silence)})", "dim")
     return line
 
 

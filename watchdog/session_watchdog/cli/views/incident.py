@@ -104,10 +104,18 @@ def _identity(facts: Json) -> Lines:
         "Unmet": text((", ".join(map(str, unmet)) if isinstance(unmet, list) else "", "yellow")),
         "Labels": text(pairs(facts.get("labels"))),
         "Trace": text(str(facts.get("traceId") or "")),
+        "Silenced": text(_silenced(facts.get("silenced"))),
     }
     lines = Lines()
     lines.table([[text((name, "dim")), value] for name, value in rows.items() if value])
     return lines
+
+
+def _silenced(note: object) -> str:
+    if not isinstance(note, dict):
+        return ""
+    why = f": {note['comment']}" if note.get("comment") else ""
+    return f"by {note.get('by')} (silence {note.get('silenceId')}){why}"
 
 
 def _timeline(incident: Incident) -> Lines:

@@ -38,6 +38,8 @@ def print_groups(incidents: list[Json], unfold: bool) -> None:
 
 def _group(place: str, members: list[Json], now: datetime, unfold: bool) -> list[str]:
     outcomes = _counted(outcome_of(each)[0] for each in members)
+    if silenced := sum(bool(each["silenced"]) for each in members):
+        outcomes += f"; {silenced} silenced"
     kinds = _names(each["reason"] for each in members), _names(each["service"] for each in members)
     lines = [
         click.style(place, bold=True) + f"  {count(len(members), 'incident')}: {outcomes}",
@@ -50,7 +52,7 @@ def _group(place: str, members: list[Json], now: datetime, unfold: bool) -> list
             click.style(each["incidentId"], fg="cyan"),
             f"{_ago(each['time'], now):>10}",
             click.style(f"{word:<12}", fg=colour),
-            shown(each["sessionId"]),
+            shown(each["sessionId"]) + click.style("  silenced", dim=True) * bool(each["silenced"]),
         )
         lines.append("  " + (" " * GAP).join(cells))
     if len(members) > len(listed):

@@ -1,4 +1,4 @@
-"""The small tables of `doctor`, `checkpoints list` and `suggest`."""
+"""The small tables of `doctor`, `checkpoints list`, `silence list` and `suggest`."""
 
 from itertools import groupby
 from typing import TYPE_CHECKING
@@ -29,6 +29,22 @@ def print_checkpoints(stages: list["Checkpoint"]) -> None:
         updated = each.updated_at.isoformat(timespec="seconds").replace("+00:00", "Z")
         rows.append([each.service, each.session_id, each.key, state, str(each.attempts), updated])
     print_table(rows, "SERVICE", "SESSION", "STAGE", "STATE", "ATTEMPTS", "UPDATED")
+
+
+def print_silences(silences: list[Json]) -> None:
+    print_table(
+        (
+            [each["silenceId"], span(each["leftMs"]), matched(each), each["by"], each["comment"]]
+            for each in silences
+        ),
+        *("SILENCE", "LEFT", "MATCHES", "BY", "COMMENT"),
+    )
+
+
+def matched(silence: Json) -> str:
+    fields = [(name, silence[f"{name}s"]) for name in ("service", "reason", "place")]
+    fields += ((f"label {name}", values) for name, values in silence["labels"].items())
+    return ", ".join(f"{name} {' or '.join(map(repr, each))}" for name, each in fields if each)
 
 
 def print_suggestions(rows: list[Json]) -> None:

@@ -1,0 +1,112 @@
+"""Silences: which hangs nobody is to be notified of, and until when."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from agents_sdk.wire import Json
+from session_watchdog.domain import records
+from session_watchdog.domain.places import place_of
+from session_watchdog.domain.policy import is_like
+
+_ANSWERS_KEPT = 4_096
+
+
+@dataclass(frozen=True)
+class Matchers:
+    """Every field that has values must match, with any one of them. Each takes `*` and `?`."""
+
+    services: tuple[str, ...] = ()
+    reasons: tuple[str, ...] = ()
+    places: tuple[str, ...] = ()
+    labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+    def match(self, service: str, reason: str, place: str, labels: Mapping[str, str]) -> bool:
+        return (
+            _is_any(service, self.services)
+            and _is_any(reason, self.reasons)
+            and all(k in labels and _is_any(labels[k], each) for k, each in self.labels.items())
+            and (not self.places or any(_is_place(place, each) for each in self.places))
+        )
+
+    def as_json(self) -> Json:
+        return {
+            "services": list(self.services),
+            "reasons": list(self.reasons),
+            "places": list(self.places),
+            "labels": {name: list(values) for name, values in self.labels.items()},
+        }
+
+    @classmethod
+    def parse(cls, found: Json) -> "Matchers":
+        """The inverse of `as_json`. Raises `BadRecord`."""
+        labels = records.optional(found, "labels", dict) or {}
+        return cls(
+            tuple(records.each(found, "services", str)),
+            tuple(records.each(found, "reasons", str)),
+            tuple(records.each(found, "places", str)),
+            {name: tuple(records.each(labels, name, str)) for name in labels},
+        )
+
+    @property
+    def patterns(self) -> list[str]:
+        values = (value for each in self.labels.values() for value in each)
+        return [*self.services, *self.reasons, *self.places, *values]
+
+
+def _is_any(text: str, patterns: tuple[str, ...]) -> bool:
+    return not patterns or any(is_like(text, each) for each in patterns)
+
+
+def _is_place(place: str, pattern: str) -> bool:
+    """Folders may be left out at the front, and the function or the line at the end."""
+    line = place.rpartition(" in ")[0] or place
+    forms = place, line, line.rpartition(":")[0] or line
+    return any(is_like(f"/{each}", f"*/{pattern}") for each in forms)
+
+
+@dataclass(frozen=True)
+class Silence:
+    id: str
+    matchers: Matchers
+    comment: str
+    by: str
+    created_at: str
+    ends_at: str
+    left_ms: int
+    """When it was read."""
+
+    def note(self) -> Json:
+        """What an incident keeps of it."""
+        return {"silenceId": self.id, "comment": self.comment, "by": self.by}
+
+    def as_json(self) -> Json:
+        times = {"createdAt": self.created_at, "endsAt": self.ends_at, "leftMs": self.left_ms}
+        return self.note() | self.matchers.as_json() | times
+
+
+class Silences:
+    """Those in force. A burst asks the same question thousands of times, so answers are kept."""
+
+    def __init__(self, silences: Iterable[Silence] = ()) -> None:
+        self._silences = sorted(silences, key=lambda each: -each.left_ms)
+        self._labels = {name for each in self._silences for name in each.matchers.labels}
+        self._cached_search = lru_cache(_ANSWERS_KEPT)(self._search)
+
+    def __bool__(self) -> bool:
+        return bool(self._silences)
+
+    def covering(self, base: Json) -> Silence | None:
+        """The longest lasting one that matches an event's base. Only a cause can be silenced:
+        a request for a person has none, nor has news of the watchdog itself."""
+        if not (self._silences and base.get("reason")):
+            return None
+        labels = tuple(each for each in base["labels"].items() if each[0] in self._labels)
+        place = str(place_of(base))
+        return self._cached_search(base["service"] or "", base["reason"], place, labels)
+
+    def _search(
+        self, service: str, reason: str, place: str, labels: tuple[tuple[str, str], ...]
+    ) -> Silence | None:
+        facts = service, reason, place, dict(labels)
+        return next((each for each in self._silences if each.matchers.match(*facts)), None)
