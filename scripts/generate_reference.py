@@ -13,7 +13,7 @@ import click
 
 from session_watchdog.cli import main
 from session_watchdog.config import file, values
-from session_watchdog.config.keys import POLICY_KEYS, RULE_KEYS, SETTINGS, flag_of
+from session_watchdog.config.keys import NOTIFY_KEYS, POLICY_KEYS, RULE_KEYS, SETTINGS, flag_of
 
 FOLDER = Path(__file__).parents[1] / "docs" / "reference"
 
@@ -45,6 +45,12 @@ It is TOML in UTF-8, as in [this example](../../systemd/config.toml). Every key 
 TLS files in a URL, count from the file's folder. An unknown key or a wrong value is an error, even
 if a flag overrides it. The limits are {kib} KiB, {file.DOTS_MAX:,} dots, {file.KEY_PARTS_MAX} names
 joined by dots, {values.NAMESPACES_MAX} namespaces and {file.RULES_MAX} rules.
+
+## `[notify]`
+
+For `serve --notify` and `notify`, whose [flags](commands.md#notify) beat these.
+
+{notify}
 
 ## `[policy]`
 
@@ -131,6 +137,7 @@ def _settings_page() -> str:
     return _SETTINGS_PAGE.format(
         notice=_NOTICE,
         settings="\n".join(f"|{'|'.join(row)}|" for row in rows),
+        notify="\n".join(f"- `{key}`: {_prose(text)}" for key, text in NOTIFY_KEYS.items()),
         policy="\n".join(f"- `{key}`: {text}" for key, text in POLICY_KEYS.items()),
         rules="\n".join(f"- `{key}`: {text}" for key, text in RULE_KEYS.items()),
         file=file,

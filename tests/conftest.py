@@ -1,5 +1,6 @@
 import os
 import signal
+from contextlib import ExitStack
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -9,6 +10,7 @@ pytest.register_assert_rewrite("support")
 from support.postgres import PostgresServer  # noqa: E402
 from support.servers import Broker, RedisServer  # noqa: E402
 from support.stack import Stack  # noqa: E402
+from support.webhook import Webhook  # noqa: E402
 
 settings.register_profile(
     "seeded",
@@ -84,3 +86,20 @@ def private_stack(tmp_path, namespace):
         Stack(tmp_path, redis, broker, namespace) as stack,
     ):
         yield stack
+
+
+@pytest.fixture
+def bare_stack(tmp_path, namespace):
+    """A Redis of its own, with no broker and no daemon yet."""
+    with (
+        RedisServer(tmp_path / "redis").start() as redis,
+        Stack(tmp_path, redis, None, namespace) as stack,
+    ):
+        yield stack
+
+
+@pytest.fixture
+def webhook():
+    """Makes one."""
+    with ExitStack() as made:
+        yield lambda: made.enter_context(Webhook())

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from session_watchdog.cli.commands.notify import _default_state
+from session_watchdog.config.notify import dashboard_root
 from session_watchdog.config.settings import Sources
 from session_watchdog.control.filters import Filter
 from session_watchdog.domain import events
@@ -20,7 +21,7 @@ from session_watchdog.notify.state import State
 from session_watchdog.notify.state_file import StateError, StateFile
 from session_watchdog.notify.target import Target
 from session_watchdog.notify.text import inert
-from session_watchdog.notify.urls import BadUrls, dashboard_root, target_urls
+from session_watchdog.notify.urls import target_urls
 from session_watchdog.subscriber.event import typed
 
 LINE = "agent.py:57 in answer"
@@ -275,7 +276,7 @@ def test_urls_come_from_arguments_and_the_file_or_else_the_variable(tmp_path):
     (lambda: dashboard_root("wd:8080"), "plain address"),
 ])  # fmt: skip
 def test_bad_urls_are_refused_and_not_repeated(read, words):
-    with pytest.raises(BadUrls, match=words) as caught:
+    with pytest.raises(ValueError, match=words) as caught:
         read()
     assert "secret" not in str(caught.value)
 

@@ -77,14 +77,15 @@ class Stack(ExitStack):
         self.snapshot_dir = folder / "snapshots"
         self.env = {
             "SESSION_WATCHDOG_REDIS_URL": redis.url,
-            "SESSION_WATCHDOG_MQTT_URL": broker.url,
+            "SESSION_WATCHDOG_MQTT_URL": broker.url if broker else "none",
             "SESSION_WATCHDOG_NAMESPACE": namespace,
             "SESSION_WATCHDOG_SNAPSHOT_DIR": str(self.snapshot_dir),
             "SESSION_WATCHDOG_CONFIG": "",
             "XDG_STATE_HOME": str(folder / "state"),
         }
-        self.alerts = Alerts(broker.port, namespace)
-        self.callback(self.alerts.close)
+        if broker:
+            self.alerts = Alerts(broker.port, namespace)
+            self.callback(self.alerts.close)
         self.client = self.enter_context(redis.client())
         self._numbers = itertools.count(1)
 
@@ -96,7 +97,10 @@ class Stack(ExitStack):
         self.daemon = daemon.spawn([*COMMAND, "serve", *flags], self.env | (env or {}))
         if wait:
             wait_for(
-                lambda: self.watch_clock() > before and self.alerts.state == "online",
+                lambda: (
+                    self.watch_clock() > before
+                    and (not self.broker or self.alerts.state == "online")
+                ),
                 lambda: daemon.log,
             )
         return daemon

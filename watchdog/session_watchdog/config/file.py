@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from session_watchdog.config import values
-from session_watchdog.config.keys import POLICY_KEYS, RULE_KEYS, SETTINGS
+from session_watchdog.config import notify, values
+from session_watchdog.config.keys import NOTIFY_KEYS, POLICY_KEYS, RULE_KEYS, SETTINGS
 from session_watchdog.config.values import SettingsError, shown
 from session_watchdog.domain.policy import VERDICT_REASONS, Policy, Rule
 from session_watchdog.util.text import printable
@@ -28,6 +28,7 @@ _SECTIONS = {
         "version",
         *(k for k, s in SETTINGS.items() if s.is_in_file),
     ],
+    "under [notify]": NOTIFY_KEYS,
     "under [policy]": POLICY_KEYS,
     "under [[policy.rules]]": RULE_KEYS,
 }
@@ -50,6 +51,7 @@ def read_file(path: Path) -> dict[str, Any]:
             "http": values.http_address,
             "http_token": values.http_token,
             "policy": _policy,
+            "notify": _notify,
         }
         return _table(document, checks, "{}")
     except SettingsError as error:
@@ -113,6 +115,8 @@ def _table(table: dict[str, Any], checks: _Checks, place: str) -> dict[str, Any]
 def _why_unknown(key: str, checks: _Checks) -> str:
     if key in ("rule", "rules"):
         return "is not a setting. Start each rule with the line [[policy.rules]]."
+    if key == "notify_urls":
+        return 'is not a setting. Write the line [notify], and under it urls = ["URL"].'
     for section, keys in _SECTIONS.items():
         if key in keys:
             return f"is in the wrong place. Move it: it belongs {section}."
@@ -128,6 +132,19 @@ def _version(value: object) -> int:
             " Upgrade session-watchdog."
         )
     return value
+
+
+def _notify(value: object) -> notify.Notify:
+    if not isinstance(value, dict):
+        raise ValueError('It is not a table. Write the line [notify], and under it urls = ["URL"].')
+    checks: _Checks = {
+        "urls": notify.urls,
+        "dashboard": notify.dashboard_root,
+        "group_wait": notify.pause,
+        "group_interval": notify.pause,
+        "warnings": values.switch,
+    }
+    return notify.Notify(**_table(value, checks, "{} under [notify]"))
 
 
 def _policy(value: object) -> Policy:

@@ -22,7 +22,10 @@ SETTINGS = {
         wire.REDIS_URL_VARIABLE, "URL", "The Redis that the agents use.", wire.DEFAULT_REDIS_URL
     ),
     "mqtt": Setting(
-        MQTT_URL_VARIABLE, "URL", "The broker that carries the alerts.", DEFAULT_MQTT_URL
+        MQTT_URL_VARIABLE,
+        "URL",
+        "The broker that carries the alerts, or `none` to do without one.",
+        DEFAULT_MQTT_URL,
     ),
     "namespace": Setting(
         wire.NAMESPACE_VARIABLE,
@@ -59,6 +62,14 @@ POLICY_KEYS = {
     " A budget that is passed only warns.",
     "aborts_per_second": "Caps the aborts in each namespace, after a first burst of one second's"
     " worth. It may be a fraction. Aborts over the cap wait, oldest first; alerts never do.",
+}
+
+NOTIFY_KEYS = {
+    "urls": "A list of Apprise URLs. SESSION_WATCHDOG_NOTIFY_URLS or --urls-file replaces it.",
+    "dashboard": "The dashboard's address, for links in messages.",
+    "group_wait": 'How long a message waits for the rest of a burst. Default: `"5s"`.',
+    "group_interval": 'The least time between two messages to one target. Default: `"30s"`.',
+    "warnings": "With `true`, notify of stall warnings too.",
 }
 
 RULE_KEYS = {

@@ -13,9 +13,10 @@ from agents_sdk.wire.address import RedisAddress
 from session_watchdog.config import values
 from session_watchdog.config.file import read_file
 from session_watchdog.config.keys import SETTINGS, flag_of
+from session_watchdog.config.notify import Notify
 from session_watchdog.config.values import HttpAddress
 from session_watchdog.domain.policy import Policy
-from session_watchdog.mqtt.address import DEFAULT_MQTT_URL, BrokerAddress
+from session_watchdog.mqtt.address import DEFAULT_MQTT_URL, NO_BROKER, BrokerAddress
 
 
 def state_folder() -> Path:
@@ -25,7 +26,7 @@ def state_folder() -> Path:
 @dataclass(frozen=True)
 class Settings:
     redis: RedisAddress
-    mqtt: BrokerAddress
+    mqtt: BrokerAddress | None
     namespaces: tuple[str, ...]
     snapshot_dir: Path
     policy: Policy = field(default_factory=Policy)
@@ -33,6 +34,8 @@ class Settings:
     """The file that was read, if any."""
     http: HttpAddress | None = None
     http_token: str | None = field(default=None, repr=False)
+    notify: Notify = field(default_factory=Notify, kw_only=True)
+    """As the file has it. The commands that notify put their flags and variables over it."""
 
     @property
     def namespace(self) -> str:
@@ -42,7 +45,8 @@ class Settings:
     def needing_restart(self, newer: "Settings") -> list[str]:
         """The keys that differ and that a running daemon cannot change."""
         old, new = ({**vars(each), "namespace": set(each.namespaces)} for each in (self, newer))
-        return [key for key, each in SETTINGS.items() if each.is_in_file and old[key] != new[key]]
+        keys = [*(key for key, each in SETTINGS.items() if each.is_in_file), "notify"]
+        return [key for key in keys if old[key] != new[key]]
 
 
 @dataclass(frozen=True)
@@ -63,15 +67,17 @@ class Sources:
             return self._given(key, check) or from_file.get(key) or (default and check(default))
 
         policy = from_file.get("policy", Policy())
+        broker = setting("mqtt", values.broker_address, DEFAULT_MQTT_URL)
         return Settings(
             setting("redis", values.redis_address, wire.DEFAULT_REDIS_URL),
-            setting("mqtt", values.broker_address, DEFAULT_MQTT_URL),
+            None if broker == NO_BROKER else broker,
             setting("namespace", values.namespaces, wire.DEFAULT_NAMESPACE),
             setting("snapshot_dir", values.path, str(state_folder() / "snapshots")),
             replace(policy, observe=policy.observe or self.observe),
             config,
             setting("http", values.http_address),
             setting("http_token", values.http_token),
+            notify=from_file.get("notify", Notify()),
         )
 
     def _given(self, key: str, check: Callable[[Any], Any]) -> Any:

@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote
 
 from agents_sdk import wire
 from agents_sdk.wire.address import RedisAddress, without_password
-from session_watchdog.mqtt.address import DEFAULT_MQTT_URL, BrokerAddress
+from session_watchdog.mqtt.address import DEFAULT_MQTT_URL, NO_BROKER, BrokerAddress, broker_or_none
 from session_watchdog.util.text import printable
 
 NAMESPACES_MAX = 64
@@ -106,8 +106,9 @@ def redis_address(value: object, beside: Path | None = None) -> RedisAddress:
     return RedisAddress.parse(_url(text(value, wire.DEFAULT_REDIS_URL), beside))
 
 
-def broker_address(value: object, beside: Path | None = None) -> BrokerAddress:
-    return BrokerAddress.parse(_url(text(value, DEFAULT_MQTT_URL), beside))
+def broker_address(value: object, beside: Path | None = None) -> BrokerAddress | str:
+    """`NO_BROKER` and not None, which would read as a setting that was not given."""
+    return broker_or_none(_url(text(value, DEFAULT_MQTT_URL), beside)) or NO_BROKER
 
 
 def _url(url: str, beside: Path | None) -> str:

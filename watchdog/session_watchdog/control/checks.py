@@ -175,6 +175,9 @@ def _daemon(name: str, found: Probe, watched: bool) -> Finding:
 
 
 async def _check_mqtt(settings: Settings, namespace: str) -> Finding:
+    if settings.mqtt is None:
+        summary = "No broker is used. `watch`, `subscribe` and notifications read from Redis."
+        return Finding("broker", "ok", summary)
     if problem := await check_broker(settings.mqtt, namespace):
         return Finding("broker", "failed", problem)
     return Finding("broker", "ok", f"The broker at {settings.mqtt} takes alerts.")

@@ -15,10 +15,13 @@ from session_watchdog.config.settings import Settings
 from session_watchdog.config.values import SettingsError
 from session_watchdog.daemon.deadlocks import DeadlockFinder
 from session_watchdog.daemon.exporter import Exporter
+from session_watchdog.daemon.relay.no_broker import mark_all_sent
 from session_watchdog.daemon.relay.relay import Relay
 from session_watchdog.daemon.scanner import Scanner
 from session_watchdog.daemon.silencer import Silencer
 from session_watchdog.daemon.trimmer import Trimmer
+from session_watchdog.mqtt import status
+from session_watchdog.mqtt.address import NO_BROKER
 from session_watchdog.store.client import (
     REDIS_ERRORS,
     Namespace,
@@ -54,7 +57,19 @@ class Daemon:
             )
             for name in settings.namespaces
         ]
-        self.relays = [Relay(scanner, settings.mqtt) for scanner in self.scanners]
+        broker = settings.mqtt
+        self.relays = [Relay(scanner, broker) if broker else None for scanner in self.scanners]
+        self.before_stopping: list[Part] = []
+        """Each runs to its end at a stop, while the parts still run and this daemon still leads."""
+
+    def status_of(self, scanner: Scanner) -> status.Status:
+        """How a namespace that this daemon leads is doing."""
+        relay = self.relays[self.scanners.index(scanner)]
+        if scanner.redis_problem:
+            return status.Status(*status.without_redis(scanner.redis_problem))
+        if relay and relay.trouble:
+            return status.Status(*relay.trouble)
+        return status.Status(*status.ONLINE)
 
     async def serve(self, **extra_parts: Part) -> bool:
         """Runs every part. Returns True if a signal stopped it, and False if a part failed."""
@@ -69,6 +84,7 @@ class Daemon:
         await asyncio.wait([asked, *tasks], return_when=asyncio.FIRST_COMPLETED)
         self._stopping.set()
         self._notifier.stopping()
+        await asyncio.gather(*(each() for each in self.before_stopping))
         ended_early = [task for task in tasks if not task.cancel()]
         # The relay says `offline` first, or it might overwrite the `online` of the next leader.
         await asyncio.wait(tasks, timeout=_PARTS_STOP_SECONDS)
@@ -92,14 +108,14 @@ class Daemon:
             yield f"exporter:{name}", Exporter(scanner, folder).run
             yield f"silencer:{name}", Silencer(scanner).run
             yield f"trimmer:{name}", Trimmer(scanner).run
-            yield f"relay:{name}", relay.run
+            yield f"relay:{name}", relay.run if relay else partial(mark_all_sent, scanner)
 
     def _announce(self) -> None:
         settings = self.settings
         log.info(
             "started",
             redis=settings.redis,
-            mqtt=settings.mqtt,
+            mqtt=settings.mqtt or NO_BROKER,
             namespaces=settings.namespaces,
             snapshot_dir=settings.snapshot_dir,
             config=settings.config,

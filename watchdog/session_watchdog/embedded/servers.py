@@ -16,7 +16,7 @@ from agents_sdk.wire.address import RedisAddress
 from agents_sdk.wire.embedded import HOSTS, USERS, Scheme
 from session_watchdog.embedded import passwords
 from session_watchdog.embedded.child import Child, EmbeddedError, claim_log, try_lock
-from session_watchdog.mqtt.address import BrokerAddress
+from session_watchdog.mqtt.address import NO_BROKER, BrokerAddress
 from session_watchdog.util.text import printable
 
 HOST = "127.0.0.1"
@@ -76,7 +76,9 @@ def wanted_redis(address: RedisAddress) -> ServerSpec:
     return ServerSpec(node.port, login["password"])
 
 
-def wanted_broker(address: BrokerAddress) -> ServerSpec:
+def wanted_broker(address: BrokerAddress | None) -> ServerSpec | None:
+    if address is None:
+        return None
     user = USERS["mqtt"] if address.password else None
     if address.uses_tls or address.host not in HOSTS or address.username != user:
         raise _cannot_serve("mqtt", address.shown)
@@ -94,22 +96,26 @@ def _cannot_serve(scheme: Scheme, shown: str) -> EmbeddedError:
 
 @contextmanager
 def private_servers(
-    folder: Path, redis: ServerSpec = _ANY, mqtt: ServerSpec = _ANY
+    folder: Path, redis: ServerSpec = _ANY, mqtt: ServerSpec | None = _ANY
 ) -> Iterator[PrivateServers]:
-    """Yields once both answer. They keep their data in `folder`."""
-    redis_program, mqtt_program = _find("redis-server", "valkey-server"), _find("mosquitto")
+    """Yields once they answer. They keep their data in `folder`."""
+    redis_program = _find("redis-server", "valkey-server")
+    mqtt_program = _find("mosquitto") if mqtt else ""
     folder = folder.absolute()
     with ExitStack() as stack:
         try:
             _claim(folder, stack)
             redis_child, redis_url = _start_redis(redis_program, folder, redis, stack)
-            broker_child, mqtt_url = _start_broker(mqtt_program, folder, mqtt, stack)
+            children, mqtt_url = [redis_child], NO_BROKER
+            if mqtt is not None:
+                broker_child, mqtt_url = _start_broker(mqtt_program, folder, mqtt, stack)
+                children.append(broker_child)
         except OSError as error:
             raise EmbeddedError(
                 f"The private servers cannot keep their data in {printable(folder)}"
                 f" ({error.strerror}). Make it writable, or set XDG_STATE_HOME to another folder."
             ) from None
-        yield PrivateServers(redis_url, mqtt_url, (redis_child, broker_child))
+        yield PrivateServers(redis_url, mqtt_url, tuple(children))
 
 
 def _find(*names: str) -> str:

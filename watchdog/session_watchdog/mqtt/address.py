@@ -11,6 +11,7 @@ from agents_sdk.wire.embedded import embedded_login
 
 MQTT_URL_VARIABLE = "SESSION_WATCHDOG_MQTT_URL"
 DEFAULT_MQTT_URL = "mqtt://127.0.0.1:1883"
+NO_BROKER = "none"
 
 _PORTS = {"mqtt": 1883, "mqtts": 8883}
 _FILE_OPTIONS = ("cafile", "certfile", "keyfile")
@@ -41,7 +42,7 @@ class BrokerAddress:
         if url.partition("://")[0].lower() not in _PORTS:
             raise ValueError(
                 f"{shown!r} is not an MQTT URL. Start it with mqtt:// or mqtts://,"
-                f" as in {DEFAULT_MQTT_URL}."
+                f" as in {DEFAULT_MQTT_URL}, or write {NO_BROKER} to do without a broker."
             )
         try:
             url.encode()
@@ -107,6 +108,11 @@ class BrokerAddress:
 
     def __str__(self) -> str:
         return self.shown
+
+
+def broker_or_none(url: str) -> BrokerAddress | None:
+    is_none = isinstance(url, str) and url.strip().lower() == NO_BROKER
+    return None if is_none else BrokerAddress.parse(url)
 
 
 def _files(query: str, shown: str, uses_tls: bool) -> dict[str, str]:

@@ -45,7 +45,8 @@ def _what_and_mend(address: BrokerAddress, error: BaseException) -> str:
     if isinstance(error, ConnectionRefusedError):
         return (
             "refused the connection, so alerts cannot pass."
-            " Start it, pass --mqtt, or try `session-watchdog serve --embedded`"
+            " Start it, pass --mqtt (`none` needs no broker), or try"
+            " `session-watchdog serve --embedded`"
         )
     if isinstance(error, socket.gaierror):
         return "has a host name that does not resolve. Check its spelling, and DNS"

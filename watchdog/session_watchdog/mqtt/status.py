@@ -29,6 +29,12 @@ def without_redis(problem: str) -> Health:
     return Health("degraded", "redis_unavailable", summary)
 
 
+def without_broker(problem: str) -> Health:
+    """Only `serve --notify` can say this."""
+    summary = f"Hangs are still freed and notified, but not published. {problem}"
+    return Health("degraded", "broker_unavailable", summary)
+
+
 def refused(problem: str) -> Health:
     return Health("degraded", PUBLISH_REFUSED, problem)
 

@@ -35,6 +35,7 @@ class Delivery:
         compose: Callable[[Digest, int], Message],
         save: Callable[[], Awaitable[None]],
         sleep: Callable[[float], Awaitable[None]] = asyncio.sleep,
+        before_sending: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
         self.outbox = outbox
         self.has_news = asyncio.Event()
@@ -44,6 +45,7 @@ class Delivery:
         self._compose = compose
         self._save = save
         self._sleep = sleep
+        self._before_sending = before_sending
 
     async def run(self) -> None:
         pace = self._pace
@@ -68,12 +70,16 @@ class Delivery:
 
     async def _attempt(self) -> str | None:
         outbox = self.outbox
+        if self._before_sending:
+            await self._before_sending()
         async with self.is_sending:
             message = self._compose(outbox.unsent, self._target.characters_max)
             outbox.newer = newer = Digest()
             is_wanted = self._target.wants(message)
-            problem = await self._target.send(message) if is_wanted else None
-            outbox.newer = None
+            try:
+                problem = await self._target.send(message) if is_wanted else None
+            finally:
+                outbox.newer = None
             if problem is None:
                 # Send, then record: a duplicate beats a loss.
                 outbox.unsent = newer

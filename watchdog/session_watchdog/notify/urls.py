@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from urllib.parse import urlsplit
 
 from session_watchdog.util.text import printable
 
@@ -10,7 +9,6 @@ URLS_VARIABLE = "SESSION_WATCHDOG_NOTIFY_URLS"
 DASHBOARD_VARIABLE = "SESSION_WATCHDOG_DASHBOARD_URL"
 TARGETS_MAX = 32
 _FILE_BYTES_MAX = 256 * 1024
-_DASHBOARD_CHARACTERS_MAX = 200
 # A comma also separates the recipients within one URL.
 _GAP = re.compile(r"(?<![\s,])[\s,]+(?=[A-Za-z0-9]{1,32}://)")
 # With no space after it, a `#` within a line begins the name of a channel.
@@ -21,19 +19,20 @@ class BadUrls(ValueError):
     pass
 
 
-def target_urls(arguments: Sequence[str], files: Sequence[str], variable: str) -> list[str]:
+def target_urls(arguments: Sequence[str], files: Sequence[str], otherwise: str) -> list[str]:
     texts = [*arguments, *(line for file in files for line in _lines_of(file))]
     if not arguments and not files:
-        texts = variable.splitlines()
+        texts = otherwise.splitlines()
     found = (url.strip() for text in texts for url in _GAP.split(text))
     urls = list(dict.fromkeys(url for url in found if url))
     if not urls:
         raise BadUrls(
-            "There is no URL, so nobody would be told. Give one as an argument, in"
-            f" {URLS_VARIABLE} or in a file with --urls-file, such as json://HOST/PATH."
+            "There is no URL, so nobody would be told. Give one such as json://HOST/PATH in"
+            f" {URLS_VARIABLE}, in a file with --urls-file, or as urls under [notify] in the"
+            " settings file."
         )
     if len(urls) > TARGETS_MAX:
-        raise BadUrls(f"There are {len(urls)} URLs. Give one `notify` at most {TARGETS_MAX}.")
+        raise BadUrls(f"There are {len(urls)} URLs. Give at most {TARGETS_MAX}.")
     return urls
 
 
@@ -52,19 +51,3 @@ def _lines_of(path: str) -> list[str]:
     except UnicodeDecodeError:
         problem = "it is not UTF-8"
     raise BadUrls(f"{printable(path)} cannot be read ({problem}). It should hold one URL a line.")
-
-
-def dashboard_root(url: str) -> str:
-    try:
-        parts = urlsplit(url)
-        is_plain = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        is_plain = False
-    is_short = len(url) <= _DASHBOARD_CHARACTERS_MAX
-    if not (is_plain and is_short and url.isprintable()) or re.search(r"[\s@?#]", url):
-        raise BadUrls(
-            "--dashboard goes into every message, so it must be a plain address with no token or"
-            f" password, of up to {_DASHBOARD_CHARACTERS_MAX} characters, such as"
-            " https://watchdog.example.com/."
-        )
-    return url.rstrip("/") + "/"

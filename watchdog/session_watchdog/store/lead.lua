@@ -47,6 +47,8 @@ if first[1] and redis.call('HEXISTS', meta, 'clock') == 0 then
   if reached > 0 and reached < 2 ^ 45 then clock = math.floor(reached) end
   redis.call('HSET', meta, 'clock', clock)
 end
+-- Where a first `serve --notify` begins.
+redis.call('HSET', meta, 'ledFrom', redis.call('HGET', meta, 'seq') or 0)
 if forgot then
   redis.call('HSET', meta, 'forgotAt', clock)
   append_event(epoch .. '.history_lost', claim.head, claim.base)

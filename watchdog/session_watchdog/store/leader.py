@@ -23,7 +23,7 @@ _LEAD = Script(__package__, "common.lua", "repair.lua", "lead.lua")
 _TICK = Script(__package__, "common.lua", "repair.lua", "tick.lua")
 _APPLY, _FORGET, _RELEASE = map(_script, ("apply", "forget", "release"))
 _LOST, _RESIGN, _SENT, _TRIM = map(_script, ("lost", "resign", "sent", "trim"))
-_MARK_SILENCED = _script("mark_silenced")
+_CONFIRM, _MARK_SILENCED = map(_script, ("confirm", "mark_silenced"))
 
 
 class NotLeader(Exception):
@@ -120,11 +120,14 @@ class Term:
     token: str
     epoch: str
 
-    async def _run(self, script: Script, *arguments: str | bytes | int) -> list[Any]:
+    async def run(self, script: Script, *arguments: str | bytes | int) -> list[Any]:
         reply = await self.namespace.run(script, self.token, *arguments)
         if reply[0] == b"not_leader":
             raise NotLeader
         return list(reply[1:])
+
+    async def confirm(self) -> None:
+        await self.run(_CONFIRM)
 
     async def tick(
         self, before_ms: int, clock_ms: int, round_trip_ms: int, wanted: TickRequest | None = None
@@ -132,7 +135,7 @@ class Term:
         wanted = wanted or TickRequest()
         most = wanted.most, wanted.most if wanted.with_reports else 0
         times = before_ms, clock_ms, round_trip_ms
-        return TickResult(*await self._run(_TICK, *times, *most, int(wanted.observe)))
+        return TickResult(*await self.run(_TICK, *times, *most, int(wanted.observe)))
 
     async def apply(
         self, changes: Sequence[Guarded], silences: Silences | None = None
@@ -141,7 +144,7 @@ class Term:
         documents = [
             {"guard": guard, **self._document(change, silences)} for guard, change in changes
         ]
-        return list((await self._run(_APPLY, _argument(documents), encode(_final_heads())))[0])
+        return list((await self.run(_APPLY, _argument(documents), encode(_final_heads())))[0])
 
     async def mark_silenced(self, changes: Mapping[str, Silence | Json]) -> None:
         """For each open incident: its new silence, or the head of its `silence_ended` event."""
@@ -149,26 +152,26 @@ class Term:
             {"id": id, **(_silence(each) if isinstance(each, Silence) else {"head": encode(each)})}
             for id, each in changes.items()
         ]
-        await self._run(_MARK_SILENCED, _argument(documents))
+        await self.run(_MARK_SILENCED, _argument(documents))
 
     async def forget(self, holder_ids: Sequence[str]) -> list[str]:
         """Returns the type of each event that it appended."""
         request = _argument({"holders": holder_ids, **_final_heads()})
-        return [each.decode() for each in (await self._run(_FORGET, request, BATCH_MAX))[0]]
+        return [each.decode() for each in (await self.run(_FORGET, request, BATCH_MAX))[0]]
 
     async def release_aborts(self, most: int) -> int:
-        return int((await self._run(_RELEASE, most))[0])
+        return int((await self.run(_RELEASE, most))[0])
 
     async def trim(self, is_broker_stuck: bool) -> Trimmed:
-        return Trimmed(*await self._run(_TRIM, int(is_broker_stuck)))
+        return Trimmed(*await self.run(_TRIM, int(is_broker_stuck)))
 
     async def announce_loss(self) -> None:
-        await self._run(_LOST, *_history_lost())
+        await self.run(_LOST, *_history_lost())
 
     async def mark_sent(
         self, seq: int, refused: Iterable[int] = (), settled: Iterable[int] = (), lost: int = 0
     ) -> None:
-        await self._run(_SENT, seq, " ".join(map(str, refused)), " ".join(map(str, settled)), lost)
+        await self.run(_SENT, seq, " ".join(map(str, refused)), " ".join(map(str, settled)), lost)
 
     async def resign(self) -> None:
         await self.namespace.run(_RESIGN, self.token)

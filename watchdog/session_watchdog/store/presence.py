@@ -6,7 +6,7 @@ import time
 from session_watchdog.store.client import Namespace
 
 # Longer than a standby needs to take over from a leader that was killed.
-_PATIENCE_SECONDS = 2.0
+PATIENCE_SECONDS = 2.0
 _POLL_SECONDS = 0.02
 
 
@@ -16,7 +16,7 @@ async def is_watched(namespace: Namespace) -> bool:
     leader, first = await client.hmget(meta, ["leader", "clock"])
     if leader is None:
         return False
-    give_up_at = time.monotonic() + _PATIENCE_SECONDS
+    give_up_at = time.monotonic() + PATIENCE_SECONDS
     while time.monotonic() < give_up_at:
         await asyncio.sleep(_POLL_SECONDS)
         if await client.hget(meta, "clock") != first:

@@ -59,7 +59,10 @@ local function trim_delivered_events()
   if not is_over() then return end
   -- Refused events stay where they are, so the search goes on from behind them.
   local after = redis.call('EXISTS', prefix .. 'refused') == 1 and counter('trimmed') or 0
-  for _, entry in ipairs(redis.call('XRANGE', events, after + 1, math.min(sent, math.max(counter('seq') - ITEMS_KEPT, 0)), 'COUNT', BATCH) or {}) do
+  -- `serve --notify` must have saved them too, if it runs in this term.
+  local notify = redis.pcall('HMGET', prefix .. 'notify', 'term', 'seq')
+  local notified = notify[1] == token and tonumber(notify[2]) or sent
+  for _, entry in ipairs(redis.call('XRANGE', events, after + 1, math.min(sent, notified, math.max(counter('seq') - ITEMS_KEPT, 0)), 'COUNT', BATCH) or {}) do
     if not is_over() then break end
     after = seq_of(entry)
     if not redis.call('ZSCORE', prefix .. 'refused', after) then

@@ -20,6 +20,7 @@ from session_watchdog.store.event_log import LogPosition, events_after, log_posi
 from session_watchdog.subscriber.position import Position
 
 POLL_SECONDS = 0.5
+ALONE_POLL_SECONDS = 0.05
 PATIENCE_SECONDS = 10.0
 _RETRY_SECONDS = 0.2
 _BATCH_MAX = 500
@@ -28,16 +29,24 @@ _SAMPLE_SIZE = 8
 log = logging.getLogger("session_watchdog")
 
 
+class RedisUnavailable(ConnectionError):
+    """Its text is ready for a user."""
+
+
 class Replay:
-    def __init__(self, address: RedisAddress, namespace: str, position: Position) -> None:
+    def __init__(
+        self, address: RedisAddress, namespace: str, position: Position, is_alone: bool = False
+    ) -> None:
+        """`is_alone` means that there is no broker, so that every event is read here."""
+        self._is_alone = is_alone
         self._address = address
-        self._namespace = Namespace(make_client(address), namespace)
+        self.namespace = Namespace(make_client(address), namespace)
         self._position = position
         self._at_start: LogPosition | None = None
         self._seen: LogPosition | None = None
         self._problem: str | None = None
         self._failing_since = 0.0
-        self._matches_broker = False
+        self._matches_broker = is_alone
         self._last_warning: str | None = None
         self._cursor: tuple[str, int] | None = None
 
@@ -46,17 +55,21 @@ class Replay:
         await self._read_log_position()
         self._at_start = at_start = self._seen
         if at_start and at_start.epoch and self._position.since is None:
-            self._position.reached[at_start.epoch] = at_start.sent
+            self._position.reached[at_start.epoch] = (
+                at_start.seq if self._is_alone else at_start.sent
+            )
+        if self._is_alone and self._problem is not None:
+            raise RedisUnavailable(self._problem)
 
     async def follow(self, wake: Callable[[], None]) -> None:
         """Polls the log, since no later message reveals the loss of a burst's last events."""
         while True:
-            await asyncio.sleep(POLL_SECONDS)
+            await asyncio.sleep(ALONE_POLL_SECONDS if self._is_alone else POLL_SECONDS)
             await self._read_log_position()
             wake()
 
     async def close(self) -> None:
-        await close_client(self._namespace.client)
+        await close_client(self.namespace.client)
 
     async def fill_gap(self, epoch: str) -> bool:
         """The broker has shown a gap in this epoch. Returns whether to ask again."""
@@ -79,12 +92,13 @@ class Replay:
 
     async def fill_tail(self, epoch: str | None) -> bool:
         """`epoch` is the latest that the broker has shown. Returns whether to ask again."""
-        if (
-            self._problem is not None
-            and self._position.since is not None
-            and not self._position.epoch
-        ):
+        is_needed = self._is_alone or (
+            self._position.since is not None and not self._position.epoch
+        )
+        if self._problem is not None and is_needed:
             self._warn(self._problem)
+        elif self._is_alone:
+            self._last_warning = None
         return self._problem is None and self._has_start() and await self._step(epoch)
 
     def _has_start(self) -> bool:
@@ -93,7 +107,7 @@ class Replay:
 
     async def _read_log_position(self) -> bool:
         try:
-            self._seen, self._problem = await log_position(self._namespace), None
+            self._seen, self._problem = await log_position(self.namespace), None
         except (*REDIS_ERRORS, BadRecord) as error:
             self._fail(error)
         return self._problem is None
@@ -106,7 +120,8 @@ class Replay:
     def _warn(self, problem: str) -> None:
         if problem != self._last_warning:
             self._last_warning = problem
-            log.warning("Missed alerts cannot be replayed. %s", problem)
+            what = "Alerts cannot be read" if self._is_alone else "Missed alerts cannot be replayed"
+            log.warning("%s. %s", what, problem)
 
     async def _step(self, broker_epoch: str | None) -> bool:
         """Admits one batch of the log, and returns whether there was anything to do."""
@@ -131,7 +146,7 @@ class Replay:
         if position.epoch is None and position.since is not None and position.since > end:
             position.restart(epoch)
         after = await self._resume_after(epoch, end)
-        batch = await events_after(self._namespace, after, _BATCH_MAX)
+        batch = await events_after(self.namespace, after, _BATCH_MAX)
         if not await self._read_log_position() or (self._seen and self._seen.epoch != epoch):
             return self._problem is None  # The batch may be from the middle of another log.
         for seq, payload in batch:
@@ -172,7 +187,7 @@ class Replay:
         return low
 
     async def _epoch_after(self, after: int) -> str | None:
-        for seq, payload in await events_after(self._namespace, after, _SAMPLE_SIZE):
+        for seq, payload in await events_after(self.namespace, after, _SAMPLE_SIZE):
             with suppress(BadRecord):
                 return str(decode_event(payload, seq)["epoch"])
         return None

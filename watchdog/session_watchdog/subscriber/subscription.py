@@ -12,10 +12,16 @@ from agents_sdk.wire import Json
 from agents_sdk.wire.address import RedisAddress
 from session_watchdog.domain.events import decode_event
 from session_watchdog.domain.records import BadRecord
-from session_watchdog.mqtt.address import DEFAULT_MQTT_URL, MQTT_URL_VARIABLE, BrokerAddress
+from session_watchdog.mqtt.address import (
+    DEFAULT_MQTT_URL,
+    MQTT_URL_VARIABLE,
+    BrokerAddress,
+    broker_or_none,
+)
 from session_watchdog.mqtt.status import Status
 from session_watchdog.subscriber.event import Event, typed
 from session_watchdog.subscriber.feed import Feed
+from session_watchdog.subscriber.no_feed import NoFeed
 from session_watchdog.subscriber.position import Position
 from session_watchdog.subscriber.replay import Replay
 from session_watchdog.util.tasks import cancel_all
@@ -39,9 +45,10 @@ def subscribe(
     `history_lost` event. With `async with`, the block begins once the broker has the subscription.
 
     `mqtt`, `redis` and `namespace` default to the SESSION_WATCHDOG_* variables, and `redis=False`
-    uses the broker alone. `since` first replays the events after that `seq`.
+    uses the broker alone, and `mqtt="none"` Redis alone. `since` first replays the events after
+    that `seq`.
 
-    Raises `ConnectionError` if the first connection to the broker fails.
+    Raises `ConnectionError` if the first connection fails: to the broker, or without one to Redis.
     """
     if since is not None and (type(since) is not int or not 0 <= since <= SEQ_MAX):
         raise ValueError(
@@ -55,7 +62,7 @@ def subscribe(
     if namespace is None:
         namespace = os.environ.get(wire.NAMESPACE_VARIABLE) or wire.DEFAULT_NAMESPACE
     return Subscription(
-        BrokerAddress.parse(mqtt),
+        broker_or_none(mqtt),
         None if redis is False else RedisAddress.parse(redis),
         wire.checked_name("namespace", namespace, wire.NAMESPACE_BYTES_MAX),
         since,
@@ -66,12 +73,24 @@ class Subscription:
     """For one consumer. Cancelling a wait for the next event loses nothing."""
 
     def __init__(
-        self, broker: BrokerAddress, redis: RedisAddress | None, namespace: str, since: int | None
+        self,
+        broker: BrokerAddress | None,
+        redis: RedisAddress | None,
+        namespace: str,
+        since: int | None,
     ) -> None:
         self._wake = asyncio.Event()
         self._position = Position(since)
-        self._feed = Feed(broker, namespace, self._wake.set)
-        self._replay = redis and Replay(redis, namespace, self._position)
+        self._replay = redis and Replay(redis, namespace, self._position, is_alone=broker is None)
+        self._feed: Feed | NoFeed
+        if broker is not None:
+            self._feed = Feed(broker, namespace, self._wake.set)
+        elif redis and self._replay:
+            self._feed = NoFeed(redis, self._replay.namespace)
+        else:
+            raise ValueError(
+                "With no broker, alerts can only be read from Redis. Leave out redis=False."
+            )
         self._tasks: list[asyncio.Task[None]] = []
         self._is_closed = False
         self._held: Json | Status | None = None

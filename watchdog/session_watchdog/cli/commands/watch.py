@@ -14,6 +14,7 @@ from session_watchdog.cli.options import with_settings
 from session_watchdog.cli.views.event_line import event_line
 from session_watchdog.config.settings import Settings
 from session_watchdog.mqtt.problems import BrokerError
+from session_watchdog.subscriber.replay import RedisUnavailable
 from session_watchdog.subscriber.subscription import SEQ_MAX, Subscription
 from session_watchdog.util.text import printable
 
@@ -35,7 +36,7 @@ def watch(settings: Settings, since: int | None, as_json: bool) -> None:
     try:
         with suppress(KeyboardInterrupt):
             asyncio.run(_follow(settings, since, as_json))
-    except BrokerError as error:
+    except (BrokerError, RedisUnavailable) as error:
         raise click.ClickException(printable(error)) from None
     except BrokenPipeError:
         # Python flushes once more as it exits, and would complain again.
@@ -46,7 +47,9 @@ async def _follow(settings: Settings, since: int | None, as_json: bool) -> None:
     console = Console(soft_wrap=True)
     async with Subscription(settings.mqtt, settings.redis, settings.namespace, since) as events:
         if sys.stderr.isatty():
-            where = printable(f"namespace {settings.namespace} at {settings.mqtt}")
+            where = printable(
+                f"namespace {settings.namespace} at {settings.mqtt or settings.redis}"
+            )
             click.echo(f"Watching {where}. Ctrl-C stops.", err=True)
         closer = asyncio.create_task(_close_with_the_pipe(events))
         async for event in events:

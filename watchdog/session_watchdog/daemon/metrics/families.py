@@ -31,7 +31,7 @@ _GAUGES: dict[str, tuple[str, Callable[[Gauges], float | None]]] = {
     "scan_age_seconds": ("Time since the scan last came round.", lambda of: of.scan_age_seconds),
     "broker_up": (
         "1 if the leader is connected to the MQTT broker, else 0.",
-        lambda of: of.relay.is_connected if of.leads else None,
+        lambda of: of.relay.is_connected if of.relay and of.leads else None,
     ),
 }
 # In the order of sizes.lua's reply.

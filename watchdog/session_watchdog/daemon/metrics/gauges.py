@@ -17,7 +17,7 @@ _SIZES = Script(__package__, "sizes.lua")
 
 
 class Gauges:
-    def __init__(self, scanner: Scanner, relay: Relay, clock: Callable[[], float]) -> None:
+    def __init__(self, scanner: Scanner, relay: Relay | None, clock: Callable[[], float]) -> None:
         self.namespace = scanner.namespace.name
         self.scanner = scanner
         self.relay = relay

@@ -24,7 +24,7 @@ class Monitor:
     def __init__(
         self,
         scanners: Sequence[Scanner],
-        relays: Sequence[Relay],
+        relays: Sequence[Relay | None],
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self.namespaces = [Gauges(*pair, clock) for pair in zip(scanners, relays, strict=True)]

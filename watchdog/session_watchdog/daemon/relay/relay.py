@@ -31,12 +31,21 @@ class Relay:
         self._backlog: Backlog | None = None
         self._backlog_tasks: list[asyncio.Task[None]] = []
         self._connection: Connection | None = None
+        self._running: RelayConnection | None = None
         self.problem: str | None = None
         """Why there is no connection to the broker, if one is wanted."""
 
     @property
     def is_connected(self) -> bool:
         return self._connection is not None and self._connection.lost is None
+
+    @property
+    def trouble(self) -> status.Health | None:
+        """What keeps alerts from the broker, if anything."""
+        if self.problem:
+            return status.without_broker(self.problem)
+        refusal = self._running and self._running.refusal
+        return status.refused(refusal) if refusal else None
 
     async def run(self) -> None:
         """Runs until it is cancelled, and then publishes `offline` and stores its position."""
@@ -61,9 +70,10 @@ class Relay:
                 try:
                     self._connection = connection = await self._connect()
                     connected_at = time.monotonic()
-                    await RelayConnection(
+                    self._running = RelayConnection(
                         self._scanner, self._backlog, connection, self._name
-                    ).run()
+                    )
+                    await self._running.run()
                 except BrokerError as error:
                     if str(error) != self.problem:
                         log.error("broker_unavailable", namespace=self._namespace, error=str(error))

@@ -42,6 +42,10 @@ class RelayConnection:
         connection.on_answer, connection.on_lost = self._answer, self._wake.set
         connection.on_message = self._on_status
 
+    @property
+    def refusal(self) -> str | None:
+        return self._sender.refusal if self._sender else None
+
     async def run(self) -> None:
         """Raises `BrokerError` if the connection is lost."""
         try:
@@ -96,8 +100,7 @@ class RelayConnection:
             return status.without_redis(problem)
         if self._scanner.leadership.term is None:
             return None
-        refusal = self._sender and self._sender.refusal
-        return status.refused(refusal) if refusal else status.ONLINE
+        return status.refused(self.refusal) if self.refusal else status.ONLINE
 
     def _announce(self, health: Health) -> None:
         backlog = self._backlog

@@ -1,8 +1,8 @@
+"""A target for notifications."""
+
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-
-import pytest
 
 from support.waiting import until, wait_for
 
@@ -18,6 +18,12 @@ class Webhook(ThreadingHTTPServer):
         self.released = threading.Event()
         self.address = f"127.0.0.1:{self.server_port}"
         self.url = f"json://user:hunter2@{self.address}/s3cret-path?rto=100"
+        threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
+
+    def __exit__(self, *_):
+        self.released.set()
+        self.shutdown()
+        self.server_close()
 
     def saying(self, words):
         return [each for each in self.messages if words in f"{each['title']}\n{each['message']}"]
@@ -45,20 +51,3 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
-
-
-@pytest.fixture
-def webhook():
-    """Makes one."""
-    made = []
-
-    def make():
-        made.append(Webhook())
-        threading.Thread(target=made[-1].serve_forever, args=[0.05], daemon=True).start()
-        return made[-1]
-
-    yield make
-    for hook in made:
-        hook.released.set()
-        hook.shutdown()
-        hook.server_close()

@@ -1,0 +1,3 @@
+-- Says whether this daemon still leads.
+
+return {leads() and 'ok' or 'not_leader'}
