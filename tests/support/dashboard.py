@@ -12,6 +12,8 @@ from agents_sdk.wire.scripts import BEAT, Script
 from support.waiting import PATIENCE, wait_for
 
 TOKEN = "a-token-for-the-tests"
+READ_TOKEN = "a-token-that-only-reads"
+USER_HEADER = "X-Forwarded-User"
 
 
 def logged(daemon, event, **facts):
@@ -67,8 +69,13 @@ class Dashboard(Client):
         super().__init__(int(self.said["listening"].rpartition(":")[2]))
 
     @classmethod
-    def start(cls, stack, *flags):
-        env = {"SESSION_WATCHDOG_HTTP_TOKEN": TOKEN}
+    def start(cls, stack, *flags, **variables):
+        env = {
+            "SESSION_WATCHDOG_HTTP_TOKEN": TOKEN,
+            "SESSION_WATCHDOG_HTTP_READ_TOKEN": READ_TOKEN,
+            "SESSION_WATCHDOG_HTTP_USER_HEADER": USER_HEADER,
+            **variables,
+        }
         return cls(stack, stack.start_daemon("--http", "0", *flags, env=env))
 
     def logged(self, event, **facts):

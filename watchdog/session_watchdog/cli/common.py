@@ -1,11 +1,13 @@
 """What the operator's commands share: a connection, warnings, and JSON output."""
 
 import asyncio
+import getpass
 import io
 import json
+import os
 import sys
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import click
 
@@ -23,10 +25,31 @@ from session_watchdog.store.presence import is_watched
 from session_watchdog.util.text import printable
 
 _Result = TypeVar("_Result")
+_Command = TypeVar("_Command", bound=Callable[..., Any])
 
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print JSON, with nothing cut. What is unknown is null."
 )
+
+
+def by_option(help: str) -> Callable[[_Command], _Command]:
+    """Adds `--by`, and passes the command the name that its action is recorded under."""
+
+    def named(ctx: click.Context, param: click.Parameter, given: str | None) -> str:
+        try:
+            return checked_name("name", _login() if given is None else given)
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from None
+
+    help = f"{help}  [default: your login name]"
+    return click.option("--by", metavar="NAME", callback=named, help=help)
+
+
+def _login() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # As in a container, which must still be able to abort.
+        return f"user {os.getuid()}"
 
 
 def with_redis(settings: Settings, work: Callable[[Namespace], Awaitable[_Result]]) -> _Result:

@@ -49,6 +49,9 @@ def read_file(path: Path) -> dict[str, Any]:
             "snapshot_dir": partial(values.path, beside=path.parent),
             "http": values.http_address,
             "http_token": values.http_token,
+            "http_read_token": values.http_token,
+            "http_user_header": values.header_name,
+            "http_proxies": values.networks,
             "policy": _policy,
         }
         return _table(document, checks, "{}")

@@ -52,6 +52,26 @@ SETTINGS = {
         "The token for the dashboard and its API.",
         "made at each start, in the state folder",
     ),
+    "http_read_token": Setting(
+        "SESSION_WATCHDOG_HTTP_READ_TOKEN",
+        None,
+        "A second token, which may read everything and do nothing.",
+        "none",
+    ),
+    "http_user_header": Setting(
+        "SESSION_WATCHDOG_HTTP_USER_HEADER",
+        None,
+        "The header in which your proxy names the user, such as `X-Forwarded-User`. Actions are"
+        " recorded under that name.",
+        "none",
+    ),
+    "http_proxies": Setting(
+        "SESSION_WATCHDOG_HTTP_PROXIES",
+        None,
+        "The addresses or networks from which that header is believed, as a list or with commas"
+        " between them.",
+        "loopback",
+    ),
 }
 
 POLICY_KEYS = {

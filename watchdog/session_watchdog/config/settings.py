@@ -17,6 +17,8 @@ from session_watchdog.config.values import HttpAddress
 from session_watchdog.domain.policy import Policy
 from session_watchdog.mqtt.address import DEFAULT_MQTT_URL, BrokerAddress
 
+_LOOPBACK_NETWORKS = "127.0.0.0/8", "::1/128"
+
 
 def state_folder() -> Path:
     return platformdirs.user_state_path("session-watchdog")
@@ -33,6 +35,16 @@ class Settings:
     """The file that was read, if any."""
     http: HttpAddress | None = None
     http_token: str | None = field(default=None, repr=False)
+    http_read_token: str | None = field(default=None, repr=False)
+    http_user_header: str | None = None
+    http_proxies: tuple[str, ...] = _LOOPBACK_NETWORKS
+
+    def __post_init__(self) -> None:
+        if self.http_token and self.http_token == self.http_read_token:
+            raise values.SettingsError(
+                f"{SETTINGS['http_read_token'].variable} (http_read_token) is the same as the token"
+                " that may act, so readers could act too. Make another with `openssl rand -hex 24`."
+            )
 
     @property
     def namespace(self) -> str:
@@ -72,6 +84,9 @@ class Sources:
             config,
             setting("http", values.http_address),
             setting("http_token", values.http_token),
+            http_read_token=setting("http_read_token", values.http_token),
+            http_user_header=setting("http_user_header", values.header_name),
+            http_proxies=setting("http_proxies", values.networks) or _LOOPBACK_NETWORKS,
         )
 
     def _given(self, key: str, check: Callable[[Any], Any]) -> Any:

@@ -1,6 +1,7 @@
 """Checks single values of flags, variables and the file. Each `ValueError` says what to change."""
 
 import difflib
+import ipaddress
 import json
 import os
 import re
@@ -17,6 +18,7 @@ from session_watchdog.util.text import printable
 NAMESPACES_MAX = 64
 ABORTS_PER_SECOND_MAX = 1_000_000
 TOKEN_CHARACTERS_MAX = 512
+NETWORKS_MAX = 256
 LOOPBACK = "127.0.0.1"
 _SHOWN_MAX = 80
 _HOST_AND_PORT = re.compile(r"(?:(?:\[([\w:.%]+)\]|([\w.-]*)):)?(\d{1,5})", re.ASCII)
@@ -140,6 +142,39 @@ def http_token(value: object) -> str:
             " cannot be sent in a header. Make one with `openssl rand -hex 24`."
         )
     return token
+
+
+def header_name(value: object) -> str:
+    name = text(value, "X-Forwarded-User").strip()
+    if not re.fullmatch(r"[\w-]{1,100}", name, re.ASCII):
+        raise ValueError(
+            f"{shown(value)} is not the name of a header. Write the name alone, as in"
+            ' "X-Forwarded-User".'
+        )
+    if name.lower() in ("authorization", "proxy-authorization", "cookie"):
+        raise ValueError(
+            f"{shown(value)} holds a secret, which would be recorded. Name the header with the"
+            ' user, such as "X-Forwarded-User".'
+        )
+    return name
+
+
+def networks(value: object) -> tuple[str, ...]:
+    """A list, or one text with commas or spaces between them."""
+    written = " ".join(texts(value, "10.0.0.0/8")).replace(",", " ").split()
+    if not 0 < len(written) <= NETWORKS_MAX:
+        raise ValueError(f"It has {len(written)} networks. Give 1 to {NETWORKS_MAX}.")
+    return tuple(map(_network, written))
+
+
+def _network(written: str) -> str:
+    try:
+        return str(ipaddress.ip_network(written))
+    except ValueError:
+        raise ValueError(
+            f"{shown(written)} is not an IP address or a network. Write it as in 10.1.2.3 or"
+            " 10.1.0.0/16."
+        ) from None
 
 
 def namespaces(value: object) -> tuple[str, ...]:

@@ -14,7 +14,7 @@ from session_watchdog.store.orders import Action, Order
 from session_watchdog.store.sessions import session_pages
 from session_watchdog.store.snapshots import has_snapshot, read_snapshot
 
-_SUMMARIES = {"abort": "An operator aborted it.", "snapshot": "An operator asked for a snapshot."}
+_DEEDS = {"abort": "aborted it", "snapshot": "asked for a snapshot"}
 
 
 async def prepare(
@@ -22,6 +22,7 @@ async def prepare(
     action: Action,
     session: str | None,
     run_ids: Collection[str],
+    by: str,
     warn: Warn = ignore,
     key: str | None = None,
 ) -> list[Order]:
@@ -54,8 +55,9 @@ async def prepare(
         raise NotFound(_none_live(namespace, session, run_ids), "`session-watchdog ps` lists them.")
     if missing := set(run_ids) - runs.keys():
         warn(_none_live(namespace, session, missing))
+    summary = f"An operator ({by}) {_DEEDS[action]}."
     return [
-        Order(run, action, _SUMMARIES[action], *subjects[id], attempt=_random())
+        Order(run, action, summary, *subjects[id], attempt=_random(), by=by)
         for id, run in runs.items()
     ]
 

@@ -75,6 +75,7 @@ def base(
         "inactiveDurationMs": cause and cause.inactive_ms,
         "stuckAt": cause and cause.stuck_at,
         "stuckFile": cause and cause.stuck_file,
+        "orderedBy": cause and cause.by,
     }
 
 

@@ -225,6 +225,8 @@ class Cause:
     stuck_at: str | None = None
     inactive_ms: int | None = None
     stuck_file: str | None = None
+    by: str | None = None
+    """The operator who gave the order."""
 
     @classmethod
     def parse(cls, facts: Json) -> "Cause":
@@ -235,6 +237,7 @@ class Cause:
             optional(facts, "stuckAt", str),
             optional(facts, "inactiveMs", int),
             optional(facts, "stuckFile", str),
+            _name(facts, "by"),
         )
 
     def as_json(self) -> Json:

@@ -21,7 +21,7 @@ _INCIDENTS = operator_script("incidents")
 _EVENT = b"event:"
 _TEXT_FIELDS = (
     "sessionId", "runId", "service", "host", "phase", "traceId", "reason", "stagnantStep",
-    "stuckAt", "stuckFile",
+    "stuckAt", "stuckFile", "orderedBy",
 )  # fmt: skip
 
 

@@ -30,6 +30,8 @@ class Order:
     """Tells apart the commands of one subject, so that each sender withdraws only its own."""
     beat_before: str = ""
     """The number of the holder's last beat before this was sent."""
+    by: str | None = None
+    """Who gave it."""
 
     def for_script(self) -> Json:
         id = f"{self.subject}.{self.action}{self.attempt}"
@@ -38,7 +40,7 @@ class Order:
             "incident": self.subject,
             "run": self.run.number,
             "action": self.action,
-            "cause": {"reason": "operator", "summary": self.summary},
+            "cause": {"reason": "operator", "summary": self.summary, "by": self.by},
             "snapshot": True,
             "opens": True,
         }

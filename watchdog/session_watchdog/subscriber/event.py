@@ -38,6 +38,7 @@ class Event:
     inactive_duration_ms: int | None
     stuck_at: str | None
     stuck_file: str | None
+    ordered_by: str | None
     cycle: tuple[str, ...]
     request_id: str | None
     approved: bool | None

@@ -15,6 +15,7 @@ from agents_sdk.wire.address import RedisAddress
 from session_watchdog.util import logs
 from session_watchdog.web.access import Access
 from session_watchdog.web.app import make_app
+from session_watchdog.web.callers import Proxies
 from session_watchdog.web.link import LINE_BYTES_MAX, DaemonLink
 from session_watchdog.web.state import AppState
 
@@ -31,10 +32,14 @@ async def _serve() -> None:
         return
     launch, link = json.loads(line), DaemonLink(reader, writer)
     state = AppState(
-        RedisAddress.parse(launch["redis"]), launch["namespaces"], Path(launch["snapshot_dir"])
+        RedisAddress.parse(launch["redis"]),
+        launch["namespaces"],
+        Path(launch["snapshot_dir"]),
+        Proxies(launch["user_header"], launch["proxies"]),
     )
+    access = Access(launch["token"], launch["code"], read_token=launch["read_token"])
     runner = web.AppRunner(
-        make_app(state, Access(launch["token"], launch["code"]), link),
+        make_app(state, access, link),
         access_log=None,
         keepalive_timeout=_IDLE_CONNECTION_SECONDS,
         shutdown_timeout=_STOP_SECONDS,

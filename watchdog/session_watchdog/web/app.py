@@ -49,7 +49,7 @@ def make_app(state: AppState, access: Access, link: DaemonLink) -> web.Applicati
         web.get(f"/api/requests/{_ID}", questions.one),
         web.post(f"/api/requests/{_ID}/{{answer:approve|deny}}", questions.answer),
         # These two are shaped for the page, and change with it.
-        web.get("/api/page/overview", overview.read),
+        web.get("/api/page/overview", partial(overview.read, access)),
         web.get("/api/page/groups", groups.listed),
     )
     app.add_routes(routes)
@@ -66,5 +66,5 @@ async def _sign_in(access: Access, request: web.Request) -> web.Response:
     key = access.sign_in(token.strip())
     if key is None:
         raise inputs.Refusal(401, "That is not this daemon's token.")
-    log.info("signed_in", **caller(request))
+    log.info("signed_in", **caller(request)._asdict())
     return web.json_response({"key": key})

@@ -54,8 +54,10 @@ def open_endpoint(settings: Settings) -> Iterator[Endpoint]:
             token, token_file = secrets.token_urlsafe(32), state_folder() / f"http-token-{port}"
             _store_token(token, token_file)
             stack.callback(token_file.unlink, missing_ok=True)
-        elif len(token) < STRONG_CHARACTERS_MIN:
-            log.warning("http_token_is_short", mend="Make one with `openssl rand -hex 24`.")
+        for key, each in (("http_token", token), ("http_read_token", settings.http_read_token)):
+            if each and len(each) < STRONG_CHARACTERS_MIN:
+                mend = "Make one with `openssl rand -hex 24`."
+                log.warning("http_token_is_short", setting=key, mend=mend)
         log.info(
             "dashboard", url=url, listening=str(HttpAddress(host, port)), token_file=token_file
         )

@@ -10,7 +10,7 @@ from aiohttp.typedefs import Handler, Middleware
 from session_watchdog.control.problems import NotFound, OutcomeUnknown
 from session_watchdog.domain.records import BadRecord
 from session_watchdog.store.client import REDIS_ERRORS, explain
-from session_watchdog.web.access import Access, TooManyGuesses
+from session_watchdog.web.access import Access, Role, TooManyGuesses
 from session_watchdog.web.inputs import BODY_BYTES_MAX, Refusal
 from session_watchdog.web.state import STATE, caller
 
@@ -30,6 +30,8 @@ _HEADERS = {
     "Server": "session-watchdog",
 }
 _TOO_LARGE = f"The body is larger than {BODY_BYTES_MAX // 1024} KiB, the limit. Shorten it."
+_READS = "GET", "HEAD"
+_READ_ONLY = "This token may only read. To act, use the one in SESSION_WATCHDOG_HTTP_TOKEN."
 
 log = structlog.get_logger()
 
@@ -72,9 +74,9 @@ def errors_as_json() -> Middleware:
         except Exception:
             status, message = 500, "The dashboard failed. The daemon's log has the traceback."
             if may_log():
-                log.exception("http_failed", method=request.method, **caller(request))
+                log.exception("http_failed", method=request.method, **caller(request)._asdict())
         if status in (401, 403) and may_log():
-            log.warning("http_refused", status=status, why=message, **caller(request))
+            log.warning("http_refused", status=status, why=message, **caller(request)._asdict())
         headers = {"WWW-Authenticate": "Bearer"} if status == 401 else {}
         return web.json_response({"error": message}, status=status, headers=headers)
 
@@ -90,9 +92,9 @@ def checks(access: Access) -> Middleware:
         needs_token = request.path.startswith("/api/")
         if (needs_token or request.method == "POST") and _is_cross_site(request):
             raise Refusal(403, "Another site sent this request. Use the dashboard's own page.")
-        scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-        if needs_token and not (scheme.lower() == "bearer" and access.allows(given.strip())):
-            raise Refusal(401, "The token is missing or wrong. Send `Authorization: Bearer TOKEN`.")
+        # By the method, so that an action that is added later is refused too.
+        if needs_token and role_of(request, access) == "reader" and request.method not in _READS:
+            raise Refusal(403, _READ_ONLY)
         if (request.content_length or 0) > BODY_BYTES_MAX:
             raise Refusal(413, _TOO_LARGE)
         if not needs_token:
@@ -106,6 +108,13 @@ def checks(access: Access) -> Middleware:
             under_way -= 1
 
     return middleware
+
+
+def role_of(request: web.Request, access: Access) -> Role:
+    scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+    if scheme.lower() == "bearer" and (role := access.allows(given.strip())):
+        return role
+    raise Refusal(401, "The token is missing or wrong. Send `Authorization: Bearer TOKEN`.")
 
 
 def _is_cross_site(request: web.Request) -> bool:

@@ -12,6 +12,7 @@ from agents_sdk.wire.address import RedisAddress
 from session_watchdog.control.incidents import find_snapshot
 from session_watchdog.domain import places
 from session_watchdog.store.client import Namespace, make_client
+from session_watchdog.web.callers import Caller, Proxies
 from session_watchdog.web.indexes.incidents import IncidentIndex
 from session_watchdog.web.indexes.questions import QuestionIndex
 from session_watchdog.web.indexes.sessions import SessionIndex
@@ -47,12 +48,15 @@ class NamespaceState:
         return None
 
     def log_action(self, request: web.Request, action: str, **facts: object) -> None:
-        log.info(action, namespace=self.namespace.name, **facts, **caller(request))
+        log.info(action, namespace=self.namespace.name, **facts, **caller(request)._asdict())
 
 
 class AppState:
-    def __init__(self, redis: RedisAddress, namespaces: Sequence[str], snapshot_dir: Path) -> None:
+    def __init__(
+        self, redis: RedisAddress, namespaces: Sequence[str], snapshot_dir: Path, proxies: Proxies
+    ) -> None:
         self.redis = redis
+        self.proxies = proxies
         self.stopping = asyncio.Event()
         self.namespaces = {
             name: NamespaceState(Namespace(make_client(redis), name), snapshot_dir)
@@ -73,7 +77,5 @@ def namespace_of(request: web.Request) -> NamespaceState:
     return known[name]
 
 
-def caller(request: web.Request) -> Json:
-    """For the log. Only a proxy in front can vouch for `forwarded_for`."""
-    forwarded = request.headers.get("X-Forwarded-For")
-    return {"client": request.remote, "forwarded_for": forwarded and forwarded[:200]}
+def caller(request: web.Request) -> Caller:
+    return request.app[STATE].proxies.caller_of(request)

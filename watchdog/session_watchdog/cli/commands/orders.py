@@ -33,6 +33,7 @@ def _target_options(command: _Command) -> _Command:
             show_default=True,
             help="How long to wait for the outcome.",
         ),
+        common.by_option("Who asks, for the record."),
         any_of("run", "ID", "Only this run. SESSION is then optional."),
         click.argument("session", required=False),
     )
@@ -42,7 +43,7 @@ def _target_options(command: _Command) -> _Command:
 
 
 def _order(
-    settings: Settings, action: Action, session: str | None, runs: Names, timeout: float
+    settings: Settings, action: Action, session: str | None, runs: Names, timeout: float, by: str
 ) -> tuple[list[Json], str | None]:
     """Returns the result for each run, and the warning of `with_daemon_check`."""
     if session is None and not runs:
@@ -50,7 +51,7 @@ def _order(
     common.check_name("session id", session)
 
     async def work(namespace: Namespace) -> list[Json]:
-        wanted = await orders.prepare(namespace, action, session, runs, common.warn)
+        wanted = await orders.prepare(namespace, action, session, runs, by, common.warn)
         loop, stop = asyncio.get_running_loop(), asyncio.Event()
         # Exiting at once would leave the order in Redis, for the agent to obey at some later time.
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -70,7 +71,7 @@ def _order(
 @_target_options
 @with_settings
 def abort(
-    settings: Settings, session: str | None, runs: Names, timeout: float, as_json: bool
+    settings: Settings, session: str | None, runs: Names, timeout: float, by: str, as_json: bool
 ) -> None:
     """Abort every live run of a session, and wait until its work has stopped.
 
@@ -80,7 +81,7 @@ def abort(
 
     Put -- before a SESSION that starts with a dash.
     """
-    results, warning = _order(settings, "abort", session, runs, timeout)
+    results, warning = _order(settings, "abort", session, runs, timeout, by)
     if as_json:
         common.echo_array(results)
     else:
@@ -99,6 +100,7 @@ def snapshot(
     session: str | None,
     runs: Names,
     timeout: float,
+    by: str,
     as_json: bool,
     unfold: bool,
 ) -> None:
@@ -108,7 +110,7 @@ def snapshot(
 
     Put -- before a SESSION that starts with a dash.
     """
-    results, warning = _order(settings, "snapshot", session, runs, timeout)
+    results, warning = _order(settings, "snapshot", session, runs, timeout, by)
     if as_json:
         common.echo_array(results)
     else:

@@ -6,7 +6,7 @@ from session_watchdog.control import orders
 from session_watchdog.store.orders import Action
 from session_watchdog.web import inputs
 from session_watchdog.web.routes.replies import reply
-from session_watchdog.web.state import STATE, namespace_of
+from session_watchdog.web.state import STATE, caller, namespace_of
 
 # Under the minute after which proxies tend to give up.
 WAIT_SECONDS = 45
@@ -23,10 +23,11 @@ async def order(request: web.Request) -> web.Response:
     runs = set(request.query.getall("run", ()))
     key = request.headers.get("Idempotency-Key", "").encode(errors="replace").hex()
     timeout = inputs.number(request, "timeout", WAIT_SECONDS, WAIT_SECONDS_MAX)
+    by = caller(request).name
     current.log_action(
         request, f"{action}_requested", session=session, run=", ".join(sorted(runs)) or None
     )
-    wanted = await orders.prepare(current.namespace, action, session, runs, key=key)
+    wanted = await orders.prepare(current.namespace, action, session, runs, by, key=key)
     results = await orders.execute(current.namespace, wanted, timeout, state.stopping)
     for each in results:
         facts = {"session": session, "run": each["runId"], "result": each["result"]}

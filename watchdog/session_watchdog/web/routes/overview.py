@@ -8,13 +8,20 @@ from agents_sdk.wire import Json
 from session_watchdog.store.client import REDIS_ERRORS, explain
 from session_watchdog.store.event_log import log_position
 from session_watchdog.store.presence import is_watched
-from session_watchdog.web.state import STATE, NamespaceState, namespace_of
+from session_watchdog.web.access import Access
+from session_watchdog.web.middleware import role_of
+from session_watchdog.web.state import STATE, NamespaceState, caller, namespace_of
 
 
-async def read(request: web.Request) -> web.Response:
+async def read(access: Access, request: web.Request) -> web.Response:
     """It answers without Redis too, so that the page can still name its namespaces."""
     state, current = request.app[STATE], namespace_of(request)
-    facts: Json = {"namespace": current.namespace.name, "namespaces": list(state.namespaces)}
+    facts: Json = {
+        "namespace": current.namespace.name,
+        "namespaces": list(state.namespaces),
+        "mayAct": role_of(request, access) == "operator",
+        "user": caller(request).user,
+    }
     try:
         facts |= await _counts(current)
     except REDIS_ERRORS as error:

@@ -7,7 +7,7 @@ from session_watchdog.domain.records import BadRecord
 from session_watchdog.store.questions import questions_page, read_question
 from session_watchdog.web import inputs
 from session_watchdog.web.routes.replies import reply
-from session_watchdog.web.state import namespace_of
+from session_watchdog.web.state import caller, namespace_of
 
 CARDS_MAX = 100
 SETTLED_MAX = 10
@@ -40,7 +40,8 @@ async def answer(request: web.Request) -> web.Response:
     current, id = namespace_of(request), request.match_info["id"]
     approves = request.match_info["answer"] == "approve"
     by, reason = await inputs.texts(request, "by", "reason")
-    by = by or f"dashboard at {request.remote}"
+    # The name that a proxy vouches for cannot be exchanged for another.
+    by = caller(request).user or by or caller(request).name
     try:
         answered = await answer_request(
             current.namespace, id, approves=approves, by=by, reason=reason

@@ -6,6 +6,7 @@ import { value } from "./parts/context.js";
 import { confirm } from "./parts/dialog.js";
 import { toast } from "./parts/toast.js";
 import { current, href } from "./route.js";
+import { viewer } from "./viewer.js";
 
 const NAME = "session-watchdog 1 name";
 // Longer than the daemon waits for an agent.
@@ -16,6 +17,7 @@ const underWay = new Set();
 const acted = () => dispatchEvent(new Event("acted"));
 
 export function runButtons(run) {
+  if (!viewer.mayAct) return null;
   const button = (kind, label, onclick, why) => {
     const name = `${label} ${run.sessionId}`;
     return h(kind, { onclick, "aria-label": name, title: why, disabled: Boolean(why) }, label);
@@ -79,8 +81,16 @@ export async function download(id) {
   }
 }
 
+/** Asks who acts, unless a proxy has told the daemon. */
+function nameField() {
+  if (viewer.user) return h("p.hint", {}, "This is recorded under ", h("b", {}, viewer.user), ".");
+  const field = { name: "by", autofocus: true, required: true, maxlength: 64 };
+  const onchange = ({ target }) => localStorage.setItem(NAME, target.value);
+  const input = h("input", { ...field, value: localStorage.getItem(NAME), onchange });
+  return h("label.field", {}, "Your name", input);
+}
+
 export async function answer(request, verb) {
-  const by = { name: "by", autofocus: true, required: true, maxlength: 64, value: localStorage.getItem(NAME) };
   const label = verb === "approve" ? "Approve" : "Deny";
   const given = await confirm(
     // Many cards may ask the same question, so the dialog says whose it is, and about what.
@@ -92,13 +102,12 @@ export async function answer(request, verb) {
         h("p", {}, request.question),
         request.details !== null && value(request.details),
       ),
-      h("label.field", {}, "Your name", h("input", by)),
+      nameField(),
       h("label.field", {}, "Reason (optional)", h("input", { name: "reason", maxlength: 1000 })),
     ],
     h("button.primary", { value: "yes", class: verb === "deny" && "danger" }, label),
   );
   if (!given) return;
-  localStorage.setItem(NAME, given.by);
   const note = toast("Sending the answer…");
   await post(`requests/${request.requestId}/${verb}`, {}, given).then(
     ({ state }) => note.finish("good", "The request of ", request.sessionId, ` is ${state}.`),

@@ -8,6 +8,7 @@ import "./keys.js";
 import { empty } from "./parts/controls.js";
 import { current } from "./route.js";
 import { endSignIn, signInForm, useLink } from "./sign-in.js";
+import { viewer } from "./viewer.js";
 import * as incident from "./views/incident.js";
 import * as incidentList from "./views/incident-list.js";
 import * as incidents from "./views/incidents.js";
@@ -44,6 +45,7 @@ async function refresh() {
   state.error = data.reason ?? overview.reason ?? null;
   if (overview.value) {
     setClock(overview.value.nowMs);
+    Object.assign(viewer, { mayAct: overview.value.mayAct, user: overview.value.user });
     const isBacklog = state.overview?.unsentAlerts > 0 && overview.value.unsentAlerts > 0;
     state.overview = { ...state.overview, problem: null, ...overview.value, isBacklog };
   }

@@ -7,6 +7,7 @@ import { ago, count, span } from "../format.js";
 import { value } from "../parts/context.js";
 import { empty, heading, indexNote, labels, pager } from "../parts/controls.js";
 import { href } from "../route.js";
+import { viewer } from "../viewer.js";
 import { badge } from "../words.js";
 
 const CARDS = 20;
@@ -68,6 +69,7 @@ function card(request) {
       {},
       h("span", {}, isPending ? left : settlement(request)),
       isPending &&
+        viewer.mayAct &&
         h(
           "div.buttons",
           {},

@@ -17,10 +17,11 @@ import {
   table,
 } from "../parts/controls.js";
 import { href } from "../route.js";
+import { viewer } from "../viewer.js";
 import { badge, place, words } from "../words.js";
 
 const ROWS = 50;
-const COLUMNS = ["Session", "Status", "Phase", "Step", "Time left", "Age", "Service", "Actions"];
+const COLUMNS = ["Session", "Status", "Phase", "Step", "Time left", "Age", "Service"];
 const AT_LEAST = "Until its nearest limit. The agent reports progress only when that draws near.";
 
 export function load({ parameters: { q, status, service, offset } }) {
@@ -44,7 +45,7 @@ export function render({ sessions, total, statuses, services, index }, { paramet
     ),
     indexNote(index),
     sessions.length > 0
-      ? table(COLUMNS, sessions.map(row))
+      ? table(viewer.mayAct ? [...COLUMNS, "Actions"] : COLUMNS, sessions.map(row))
       : index.complete &&
         (isFiltered
           ? empty("No live session matches", "It may have ended. Try fewer filters.")
@@ -82,7 +83,7 @@ function row(run) {
     cell("Time left", timeLeft(run)),
     cell("Age", span(run.ageMs)),
     cell("Service", run.service, h("small", {}, run.host, " · ", run.pid)),
-    cell(null, h("div.buttons", {}, runButtons(run))),
+    viewer.mayAct && cell(null, h("div.buttons", {}, runButtons(run))),
   );
 }
 
