@@ -117,6 +117,8 @@ class Scope:
     """Opened by a thread that the session's context had not reached."""
     is_call = False
     """A framework's model call, tool or node. Whatever runs it works for the session."""
+    model: str | None = None
+    """Set for a model call."""
     on: str | None = None
     lock: LockFacts | None = None
 

@@ -184,7 +184,7 @@ class ModelWatch(Watch):
         else:
             call = ModelCall(place, "model", place.terms.first_token)
         if isinstance(model, str):
-            call.name = f"model {model}"
+            call.name, call.model = f"model {model}", model
         super().__init__(place, call)
         self.usage = Usage()
         self.said = 0
