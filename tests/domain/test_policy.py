@@ -1,14 +1,15 @@
 """Which verdicts abort, and how fast."""
 
-from types import SimpleNamespace
+from dataclasses import replace
 
 import pytest
 
 from session_watchdog.domain.policy import AbortAllowance, Policy, Rule
+from session_watchdog.domain.records import Holder, Run
 
 
 def run(service="support", observe=False, **labels):
-    return SimpleNamespace(holder=SimpleNamespace(service=service), labels=labels, observe=observe)
+    return Run(Holder("h", service), "1", "job", labels, observe=observe)
 
 
 @pytest.mark.parametrize(
@@ -34,6 +35,14 @@ def run(service="support", observe=False, **labels):
 def test_the_first_rule_that_matches_in_all_it_names_decides(rules, subject, reason, aborts):
     assert Policy(tuple(rules)).aborts(subject, reason) is aborts
     assert not Policy(tuple(rules), observe=True).aborts(subject, reason)
+    assert Policy(tuple(rules)).would_abort(subject, reason) is subject.observe
+    observing = Policy(tuple(rules), observe=True)
+    assert observing.would_abort(subject, reason) is (aborts or subject.observe)
+
+
+@pytest.mark.parametrize("change", [{"session_id": None}, {"is_handed_over": True}])
+def test_what_no_setting_aborts_would_not_have_been_aborted(change):
+    assert not Policy().would_abort(replace(run(observe=True), **change), "no_progress")
 
 
 @pytest.mark.parametrize(("per_second", "in_a_minute"), [(8, 8 + 480), (0.25, 1 + 15)])

@@ -29,6 +29,8 @@ def test_a_silent_model_is_found_and_disconnected(outcome, program, way, case):
     found.assert_freed(MODEL)
     assert [each["stream"] for each in found.requests] == ["stream" in way]
     assert found.stuck_at.startswith(f"with_{program}.py:")
+    alert = next(each for each in found.events if each["type"] == "deadlock_detected")
+    assert (alert["model"], str(alert["peer"]).partition(":")[0]) == ("test-model", "127.0.0.1")
 
 
 @streaming

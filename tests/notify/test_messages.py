@@ -306,3 +306,25 @@ def test_one_value_of_a_filter_keeps_the_state_file_that_it_had():
     assert _default_state(settings, Filter(services=("a", "b"))) == _default_state(
         settings, Filter(services=("b", "a"))
     )
+
+
+def test_many_lines_that_wait_for_one_provider_read_as_one_problem(desk):
+    for number in range(400):
+        desk.hear("deadlock_detected", number, stuckAt=f"a.py:{number % 3}", peer="llm.example")
+    title, body, _ = desk.message()
+    assert title == "Watchdog: 400 sessions hung waiting for llm.example"
+    assert "Waiting for: llm.example" in body
+    desk.hear("deadlock_detected", 400, peer="llm.example")
+    desk.hear("deadlock_detected", 401, stuckAt="b.py:1")
+    assert desk.message().title == "Watchdog: 2 sessions hung in several places"
+
+
+def test_observe_mode_says_what_would_have_been_aborted(desk):
+    desk.hear("deadlock_detected", 1, wouldAbort=True)
+    assert desk.message().title == f"Watchdog: 1 session would have been aborted at {LINE}"
+    desk.hear("deadlock_detected", 2, wouldAbort=True)
+    desk.hear("deadlock_detected", 3)
+    title, body, _ = desk.message()
+    assert "2 sessions hung" in title and "1 would have been aborted (observe mode)" in body
+    desk.hear("session_recovered", 1, wouldAbort=True)
+    assert desk.message().title == f"Watchdog: Resolved: 1 incident at {LINE}"

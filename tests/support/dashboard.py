@@ -3,12 +3,14 @@
 import json
 import queue
 import threading
+from datetime import UTC, datetime, timedelta
 from http.client import HTTPConnection
 from types import SimpleNamespace
 from urllib.parse import urlencode
 
 from agents_sdk import SessionAborted
 from agents_sdk.wire.scripts import BEAT, Script
+from session_watchdog.domain.events import timestamp
 from support.waiting import PATIENCE, wait_for
 
 TOKEN = "a-token-for-the-tests"
@@ -133,3 +135,21 @@ class Foreign:
 
     def _run(self, script, argument):
         return self.stack.client.eval(script.source, 1, self.stack.keys.meta, json.dumps(argument))
+
+
+def stall(site, service, records):
+    """Opens a lasting incident for each. Returns their client, and their ids by session."""
+    client = Foreign(site.stack, service)
+    client.file([{"status": "BLOCKED", **each} for each in records], deadline=0)
+    query = {"service": service, "limit": 1000}
+    found = site.wait("/api/incidents", lambda got: got["total"] == len(records), **query)
+    return client, {each["sessionId"]: each["incidentId"] for each in found["incidents"]}
+
+
+def backdate(site, client, id, hours, close=True):
+    """Makes an open incident that much older."""
+    opened = timestamp(datetime.now(UTC) - timedelta(hours=hours))
+    site.stack.client.hset(site.stack.keys("incident", id), "time", opened)
+    if close:
+        client.send(["report", json.dumps({"kind": "recovered", "incident": id})])
+    site.wait("/api/incidents", lambda got: got["total"], q=id, state="closed" if close else "open")

@@ -3,7 +3,9 @@
 import math
 from dataclasses import dataclass, field
 
-from agents_sdk._inspect.census import Census
+from agents_sdk._inspect.census import Census, stuck_at
+from agents_sdk._inspect.peers import model_of, peer_of
+from agents_sdk._inspect.worker import Worker
 from agents_sdk._keeper.beating.outbox import Outbox
 from agents_sdk._keeper.measuring import limits
 from agents_sdk._keeper.measuring.excuses import excused_until
@@ -39,6 +41,8 @@ class Lease:
     reprieved: frozenset[str] = frozenset()
     """Limits that were overdue until a pause came to light. With no progress, the stall goes on."""
     stuck_at: str | None = None
+    remote: Json | None = None
+    """The model and the host that it waits for at `stuck_at`."""
     waits: str | None = None
     cycle_key: str | None = None
 
@@ -131,23 +135,26 @@ class Leases:
             self._outbox.is_urgent = True
             lease.stuck_at = None
         if overdue and lease.stuck_at is None:
-            lease.stuck_at = self._place_of(lease, overdue[0], scopes)
+            lease.stuck_at, lease.remote = self._place_of(lease, overdue[0], scopes)
 
-    def _place_of(self, lease: Lease, limit: Limit, scopes: list[Scope]) -> str | None:
+    def _place_of(self, lease: Lease, limit: Limit, scopes: list[Scope]) -> tuple[str | None, Json]:
         run = lease.run
         if limit.kind == "repeats" and run.limits.repeated is not None:
-            place = run.limits.repeated.place
+            return run.limits.repeated.place, {}
+        scope, blocker = limits.stalled_scope(limit.scope, scopes), self._blocker(lease)
+        if blocker and (place := users_place(blocker.frames, run.block.package)):
+            workers = [blocker]
         else:
-            scope = limits.stalled_scope(limit.scope, scopes)
-            place = self._blocking_place(lease) or self._census.place_of(scope)
-        return place
+            workers = self._census.workers_of(scope.run)
+            place = stuck_at(scope.run, scope, workers)
+        remote = {"model": model_of(scope), "peer": peer_of(scope, workers)}
+        return place, {name: shown_name(value) for name, value in remote.items() if value}
 
-    def _blocking_place(self, lease: Lease) -> str | None:
+    def _blocker(self, lease: Lease) -> Worker | None:
         """The task that blocks the loop need not be one that the session waits for."""
         if lease.loop is None or not lease.loop.is_blocked_by(lease.run):
             return None
-        thread = self._census.thread(lease.loop.thread)
-        return users_place(thread.frames, lease.run.block.package) if thread else None
+        return self._census.thread(lease.loop.thread)
 
     def _file(self, lease: Lease, scopes: list[Scope], deadline_ms: int | None, now: float) -> None:
         run = lease.run
@@ -186,6 +193,7 @@ class Leases:
             "step": step,
             "parent": run.parent and run.parent.id,
             "observe": run.is_observed,
+            "handedOver": run.limits.has_handed_over,
             "stall": lease.stall,
         }
         if lease.overdue:
@@ -193,7 +201,7 @@ class Leases:
             optional["status"] = "BLOCKED"
             optional["limits"] = [_limit_facts(limit, scopes) for limit in overdue]
             optional["dueAt"], optional["seenAt"] = ceil_ms(run.deadline), floor_ms(now)
-            optional |= place_fields(lease.stuck_at)
+            optional |= place_fields(lease.stuck_at) | (lease.remote or {})
             optional["blocksLoop"] = run.role == "loop blocker" or (
                 lease.loop and lease.loop.is_blocked_by(run)
             )

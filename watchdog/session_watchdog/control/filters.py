@@ -18,6 +18,8 @@ class Filter:
     statuses: Collection[str] = ()
     states: Collection[str] = ()
     places: Collection[str] = ()
+    peers: Collection[str] = ()
+    models: Collection[str] = ()
     labels: Mapping[str, Collection[str]] = field(default_factory=dict)
     words: Collection[str] = ()
     """A search, case-folded. The item's `text` must hold all of them."""
@@ -36,6 +38,8 @@ class Filter:
             "status": self.statuses,
             "state": self.states,
             "place": self.places,
+            "peer": self.peers,
+            "model": self.models,
         }
         found, text_of, labels_of = list(items), getter("text"), getter("labels")
         for word in self.words:

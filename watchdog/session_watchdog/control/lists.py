@@ -6,8 +6,9 @@ from typing import Any
 from agents_sdk.wire import Json
 from session_watchdog.control.filters import Filter
 from session_watchdog.control.problems import Warn, ignore, warn_skipped
+from session_watchdog.domain.periods import Period, milliseconds
 from session_watchdog.store.client import Namespace
-from session_watchdog.store.incidents import incident_pages
+from session_watchdog.store.incidents import incident_pages, read_incidents
 from session_watchdog.store.pages import Page
 from session_watchdog.store.questions import question_pages
 from session_watchdog.store.sessions import session_pages
@@ -29,15 +30,22 @@ async def list_sessions(namespace: Namespace, wanted: Filter, warn: Warn) -> lis
     """One item for each live run."""
     ids: Iterable[str | None] = wanted.sessions or [None]
     runs = await _matching((session_pages(namespace, session_id=id) for id in ids), wanted, warn)
+    incidents = await read_incidents(namespace, [id for r in runs if (id := r["incidentId"])])
+    spared = {each.id for each in incidents if each.base["wouldAbort"]}
+    for each in runs:
+        each["wouldAbort"] = each["incidentId"] in spared
     if not any(map(may_be_asking, runs)):
         return runs
     left = time_to_answer(await _matching([question_pages(namespace)], Filter(), ignore))
     return [cap_time_left(each, left.get(each["runId"])) for each in runs]
 
 
-async def list_incidents(namespace: Namespace, wanted: Filter, warn: Warn) -> list[Json]:
+async def list_incidents(
+    namespace: Namespace, wanted: Filter, period: Period, warn: Warn
+) -> list[Json]:
     """The latest first."""
-    return await _matching([incident_pages(namespace)], wanted, warn)
+    found = await _matching([incident_pages(namespace)], wanted, warn)
+    return [it for it in found if period.holds(milliseconds(it["time"]), it["state"] == "open")]
 
 
 async def list_requests(namespace: Namespace, wanted: Filter, warn: Warn) -> list[Json]:

@@ -31,6 +31,7 @@ _SUGGESTED_ACTIONS = {
     "abort_failed": RESTART,
     "session_lost": RESTART,
 }
+WOULD_ABORT = "Observe mode: it would have been aborted."
 FINAL_SUMMARIES = {
     "session_aborted": "The session was aborted, and its work has stopped.",
     "session_recovered": "What this incident was about no longer holds: the session moved on.",
@@ -56,7 +57,10 @@ def head(type: str, summary: str, **extra: object) -> Json:
 
 
 def base(
-    incident_id: str | None = None, run: Run | None = None, cause: Cause | None = None
+    incident_id: str | None = None,
+    run: Run | None = None,
+    cause: Cause | None = None,
+    would_abort: bool = False,
 ) -> Json:
     """The fields that all of an incident's events share."""
     return {
@@ -75,7 +79,10 @@ def base(
         "inactiveDurationMs": cause and cause.inactive_ms,
         "stuckAt": cause and cause.stuck_at,
         "stuckFile": cause and cause.stuck_file,
+        "model": run and run.model,
+        "peer": run and run.peer,
         "orderedBy": cause and cause.by,
+        "wouldAbort": would_abort,
     }
 
 

@@ -1,7 +1,7 @@
 """Where a session stuck: the place that incidents are grouped by, and the code on that line."""
 
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from agents_sdk.wire import Json
@@ -25,6 +25,27 @@ def place_of(incident: Json) -> Place:
         return Place(f"Process {incident['pid']} on {incident['host']}")
     step = f", in {incident['stagnantStep']}" if incident["stagnantStep"] else ""
     return Place(f"No known line{step}")
+
+
+def common_providers(incidents: Iterable[tuple[Hashable, str | None, str | None]]) -> set[str]:
+    """The hosts and models that explain incidents at several places, and so are one problem each.
+
+    Each incident is given as its place, its peer and its model. A host that serves no model is left
+    out if one of its places waits for more hosts than it has places, as a crawler's line does.
+    """
+    places, providers, of_models = defaultdict(set), defaultdict(set), set()
+    for place, peer, model in incidents:
+        if provider := peer or model:
+            places[provider].add(place)
+            providers[place].add(provider)
+            if model:
+                of_models.add(provider)
+    return {
+        provider
+        for provider, its in places.items()
+        if len(its) > 1
+        and (provider in of_models or all(len(providers[p]) <= len(its) for p in its))
+    }
 
 
 def folder_of(file: str | None) -> str:

@@ -52,8 +52,14 @@ class Policy:
     aborts_per_second: float | None = None
 
     def aborts(self, run: Run, reason: str) -> bool:
-        if self.observe or run.observe:
-            return False
+        return not (self.observe or run.observe) and self._rules_abort(run, reason)
+
+    def would_abort(self, run: Run, reason: str) -> bool:
+        """Whether only observe mode, the daemon's or the session's own, spares the run."""
+        can_abort = run.session_id is not None and not run.is_handed_over
+        return (self.observe or run.observe) and can_abort and self._rules_abort(run, reason)
+
+    def _rules_abort(self, run: Run, reason: str) -> bool:
         rule = next((each for each in self.rules if each.matches(run, reason)), None)
         return rule.action == "abort" if rule else reason != "process_silent"
 

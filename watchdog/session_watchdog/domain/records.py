@@ -173,6 +173,10 @@ class Run:
     seen_at_ms: int | None = None
     """`due_at_ms` is when its limit ran out, and this is when its holder noticed."""
     stuck_file: str | None = None
+    model: str | None = None
+    peer: str | None = None
+    is_handed_over: bool = False
+    """Its work may be shared by now, so no setting would have it aborted."""
 
     @property
     def id(self) -> str:
@@ -212,6 +216,9 @@ class Run:
             optional(record, "dueAt", int),
             optional(record, "seenAt", int),
             optional(record, "stuckFile", str),
+            _name(record, "model"),
+            _name(record, "peer"),
+            optional(record, "handedOver", bool) or False,
         )
 
 

@@ -26,9 +26,11 @@ def change_for(holder: Holder, report: Json) -> Change:
     run = _run_of(holder, report)
     cause = Cause.parse(records.required(report, "cause", dict))
     if kind == "warning":
-        return Change(
-            subject, events.head("stall_warning", cause.summary), events.base(None, run, cause)
-        )
+        # A budget that has been passed gives a warning only in observe mode.
+        would_abort = cause.reason == "budget_exhausted"
+        summary = f"{cause.summary} {events.WOULD_ABORT}" if would_abort else cause.summary
+        base = events.base(None, run, cause, would_abort)
+        return Change(subject, events.head("stall_warning", summary), base)
     base = events.base(None if report.get("standalone") else subject, run, cause)
     if kind == "snapshot":
         if problem := records.optional(report, "error", str):

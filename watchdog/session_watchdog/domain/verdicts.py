@@ -21,6 +21,9 @@ def change_for(verdict: Verdict, policy: Policy, late_ms: int | None = None) -> 
     first = {**body, "action": "abort" if aborts and not is_held_back else "observe"}
     # Every verdict has this type. A real deadlock is one whose reason is `wait_cycle`.
     head = events.head("deadlock_detected", cause.summary)
+    if would_abort := policy.would_abort(run, cause.reason):
+        # A cycle's summary has a line for each wait.
+        head["summary"] += ("\n" if verdict.cycle else " ") + events.WOULD_ABORT
     if verdict.cycle is not None:
         head["cycle"] = verdict.cycle
     if is_silent or run.session_id is None:
@@ -28,7 +31,7 @@ def change_for(verdict: Verdict, policy: Policy, late_ms: int | None = None) -> 
     return Change(
         verdict.incident_id,
         head,
-        events.base(verdict.incident_id, run, cause),
+        events.base(verdict.incident_id, run, cause, would_abort),
         Opening(run.holder.id, run.number, cause.summary),
         command=Command(run.holder.id, {**first, "snapshot": aborts or not is_silent}),
         later_command=Command(run.holder.id, {**body, "action": "abort"}) if is_held_back else None,

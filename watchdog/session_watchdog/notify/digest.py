@@ -11,6 +11,8 @@ NOTICES_MAX = 5
 ELSEWHERE = "at other lines"
 LOSS = "alerts may have been lost"
 HUNG, WARNED, OVER_BUDGET = "hung", "warned", "over_budget"
+WOULD_ABORT = "would_abort"
+"""Counted beside `HUNG` or `WARNED`, for a session that only observe mode spared."""
 
 
 class News(NamedTuple):
@@ -25,6 +27,9 @@ class News(NamedTuple):
     reason: str
     summary: str
     incident: str
+    provider: str = ""
+    """The host, or else the model, that it waits for."""
+    would_abort: bool = False
 
 
 @dataclass
@@ -38,10 +43,13 @@ class Group:
     reasons: list[str] = field(default_factory=list)
     summary: str = ""
     incident: str = ""
+    providers: list[str] = field(default_factory=list)
 
     def add(self, news: News) -> None:
         self.time = self.time or news.time
         self.counts[news.what] = count = self.counts.get(news.what, 0) + 1
+        if news.would_abort and news.what in (HUNG, WARNED):
+            self.counts[WOULD_ABORT] = self.counts.get(WOULD_ABORT, 0) + 1
         # The example is the first, until there is one that could not be freed.
         if not self.summary or (news.what == "abort_failed" and count == 1):
             self.summary, self.incident = news.summary, news.incident
@@ -49,6 +57,7 @@ class Group:
             (self.sessions, news.session),
             (self.services, news.service),
             (self.reasons, news.reason),
+            (self.providers, news.provider),
         ):
             if name and len(names) < NAMES_MAX and name not in names:
                 names.append(name)

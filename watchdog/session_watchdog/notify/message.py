@@ -14,6 +14,7 @@ from session_watchdog.notify.digest import (
     NAMES_MAX,
     OVER_BUDGET,
     WARNED,
+    WOULD_ABORT,
     Digest,
     Group,
     Request,
@@ -106,11 +107,15 @@ class Composer:
         yield f"{heading} {place}"
         words = {what: word for what, (_, word) in _WORDS.items() if what != worst} | _RESOLUTIONS
         parts = [f"{counts[what]:,} {word}" for what, word in words.items() if what in counts]
+        if WOULD_ABORT in counts:
+            parts.append(f"{counts[WOULD_ABORT]:,} would have been aborted (observe mode)")
         if still_open:
             parts.append(f"{still_open:,} still open")
         yield f"Since {group.time}{': ' if parts else ''}{', '.join(parts)}."
         if worst:
             yield f"Cause: {_listed(group.reasons)}. {group.summary}"
+        if worst and group.providers:
+            yield f"Waiting for: {_listed(group.providers)}"
         yield f"Service: {_listed(group.services)}; session: {_listed(group.sessions)}"
         if worst and group.incident:
             yield self._command(f"show {group.incident}")
@@ -139,9 +144,13 @@ def _headline(digest: Digest, names: dict[str, str]) -> str:
     titles = [notice.title for notice in digest.notices]
     parts = [title for title in titles if title != LOSS][-1:]
     if digest.groups:
-        worst, heading = _heading(_totals(digest))
+        worst, heading = _heading(totals := _totals(digest))
         places = [p for p, group in digest.groups.items() if not worst or worst in group.counts]
-        parts.append(f"{heading} {names[places[0]] if len(places) == 1 else 'in several places'}")
+        if worst == HUNG and totals[WOULD_ABORT] >= totals[HUNG]:
+            heading = _many("{} session{} would have been aborted", totals[WOULD_ABORT])
+        parts.append(
+            f"{heading} {names[places[0]] if len(places) == 1 else _shared(digest, places)}"
+        )
     if count := len(digest.requests) + digest.more_requests:
         parts.append(_many("{} request{} for a decision", count))
     if count := len(digest.answered) + digest.more_answered:
@@ -149,6 +158,13 @@ def _headline(digest: Digest, names: dict[str, str]) -> str:
     if LOSS in titles:
         parts.append(LOSS)
     return "; ".join(parts)
+
+
+def _shared(digest: Digest, places: list[str]) -> str:
+    """A provider's outage is one problem, however many lines call that provider."""
+    first, *others = (digest.groups[each].providers for each in places)
+    is_one = len(first) == 1 and all(each == first for each in others)
+    return f"waiting for {first[0]}" if is_one else "in several places"
 
 
 def _asker(request: Request) -> str:

@@ -127,6 +127,8 @@ def _news(what: str, event: Event) -> News:
         _name(event.reason),
         _inert(event.summary, _SUMMARY_MAX),
         _id(event.incident_id),
+        _name(event.peer or event.model),
+        event.would_abort,
     )
 
 

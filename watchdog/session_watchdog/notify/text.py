@@ -20,6 +20,8 @@ _LOOKALIKES = str.maketrans(
         "&": "\N{FULLWIDTH AMPERSAND}",
     }
 )
+_ORIGINALS = {ord(lookalike): original for original, lookalike in _LOOKALIKES.items()}
+_ORIGINALS |= {ord("\N{DIVISION SLASH}"): ord("/"), ord("\N{FULLWIDTH LOW LINE}"): ord("_")}
 # Only one that ends a word can close an emphasis, so `call_model` and `_run` stay as they are.
 _CLOSING_UNDERSCORE = re.compile(r"_(?![^\W_])")
 
@@ -29,3 +31,8 @@ def inert(text: object, characters_max: int) -> str:
     line = printable(str(text)[: characters_max + 1].replace("\n", " "))
     line = cut(line, characters_max).translate(_LOOKALIKES).replace("://", ":\N{DIVISION SLASH}/")
     return _CLOSING_UNDERSCORE.sub("\N{FULLWIDTH LOW LINE}", line)
+
+
+def restored(text: str) -> str:
+    """Undoes `inert`, for an id that someone has copied from a message."""
+    return text.translate(_ORIGINALS)

@@ -21,7 +21,7 @@ _INCIDENTS = operator_script("incidents")
 _EVENT = b"event:"
 _TEXT_FIELDS = (
     "sessionId", "runId", "service", "host", "phase", "traceId", "reason", "stagnantStep",
-    "stuckAt", "stuckFile", "orderedBy",
+    "stuckAt", "stuckFile", "model", "peer", "orderedBy",
 )  # fmt: skip
 
 
@@ -65,6 +65,7 @@ class Incident:
             **{name: records.optional(stored, name, str) for name in _TEXT_FIELDS},
             **{name: records.optional(stored, name, int) for name in ("pid", "inactiveDurationMs")},
             "labels": {name: records.checked(each, str, "labels") for name, each in labels.items()},
+            "wouldAbort": records.optional(stored, "wouldAbort", bool) or False,
             "unmet": records.each(stored, "unmet", str),
         }
         heads = [_head(raw) for name, raw in fields.items() if name.startswith(_EVENT)]

@@ -22,3 +22,8 @@ async def is_watched(namespace: Namespace) -> bool:
         if await client.hget(meta, "clock") != first:
             return True
     return False
+
+
+async def is_observed(namespace: Namespace) -> bool:
+    """Whether the daemon that watched last was in observe mode."""
+    return bool(await namespace.client.hexists(namespace.keys.meta, "observedAt"))

@@ -56,6 +56,8 @@ class LiveRun:
             "observe": run.observe,
             "silent": self.is_silent,
             "stuckAt": run.stuck_at,
+            "model": run.model,
+            "peer": run.peer,
             "incidentId": self.incident_id,
         }
 

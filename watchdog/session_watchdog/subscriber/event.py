@@ -38,7 +38,10 @@ class Event:
     inactive_duration_ms: int | None
     stuck_at: str | None
     stuck_file: str | None
+    model: str | None
+    peer: str | None
     ordered_by: str | None
+    would_abort: bool
     cycle: tuple[str, ...]
     request_id: str | None
     approved: bool | None

@@ -9,7 +9,15 @@ from aiohttp import web
 from session_watchdog.web import inputs, middleware
 from session_watchdog.web.access import Access
 from session_watchdog.web.link import DaemonLink
-from session_watchdog.web.routes import actions, groups, incidents, overview, questions, sessions
+from session_watchdog.web.routes import (
+    actions,
+    exact,
+    groups,
+    incidents,
+    overview,
+    questions,
+    sessions,
+)
 from session_watchdog.web.state import STATE, AppState, caller
 
 _STATIC = Path(__file__).parent / "static"
@@ -48,9 +56,10 @@ def make_app(state: AppState, access: Access, link: DaemonLink) -> web.Applicati
         web.get("/api/requests", questions.listed),
         web.get(f"/api/requests/{_ID}", questions.one),
         web.post(f"/api/requests/{_ID}/{{answer:approve|deny}}", questions.answer),
-        # These two are shaped for the page, and change with it.
+        # These are shaped for the page, and change with it.
         web.get("/api/page/overview", partial(overview.read, access)),
         web.get("/api/page/groups", groups.listed),
+        web.get("/api/page/exact", exact.read),
     )
     app.add_routes(routes)
     return app

@@ -2,13 +2,17 @@
 
 import asyncio
 from collections.abc import Collection
+from datetime import UTC
 from typing import NamedTuple
 
 from aiohttp import web
 
 from agents_sdk.wire import Json, checked_name
 from session_watchdog.control.filters import Filter
+from session_watchdog.control.search import Search
 from session_watchdog.domain import records
+from session_watchdog.domain.periods import Period
+from session_watchdog.notify.text import restored
 from session_watchdog.store.sessions import STATUSES
 
 BODY_BYTES_MAX = 32 * 1024
@@ -17,7 +21,7 @@ ROWS_MAX = 1_000
 NUMBER_MAX = 10**9
 WORDS_MAX = 16
 
-_REPEATABLE = "q", "status", "state", "service", "reason", "place", "run"
+_REPEATABLE = "q", "status", "state", "service", "reason", "place", "peer", "model", "run"
 
 
 class Refusal(Exception):
@@ -55,17 +59,35 @@ def window(request: web.Request, rows: int = 100, rows_max: int = ROWS_MAX) -> W
 
 def filter_of(request: web.Request) -> Filter:
     """Each route first refuses the filters that it does not have, with `only`."""
-    words = " ".join(request.query.getall("q", ())).casefold().split()
-    if len(words) > WORDS_MAX:
-        raise Refusal(400, f"The search has {len(words)} words. Give {WORDS_MAX} at most.")
     return Filter(
+        sessions=_values(request, "session"),
         services=_values(request, "service"),
         reasons=_values(request, "reason"),
         statuses=_choices(request, "status", STATUSES),
         states=_choices(request, "state", ("open", "closed")),
         places=_values(request, "place"),
-        words=words,
+        peers=_values(request, "peer"),
+        models=_values(request, "model"),
+        words=search(request).words,
     )
+
+
+def typed(request: web.Request) -> str:
+    return restored(" ".join(request.query.getall("q", ()))).strip()
+
+
+def search(request: web.Request) -> Search:
+    found = Search.of(typed(request))
+    if len(found.words) > WORDS_MAX:
+        raise Refusal(400, f"The search has {len(found.words)} words. Give {WORDS_MAX} at most.")
+    return found
+
+
+def period(request: web.Request, now_ms: int) -> Period:
+    try:
+        return Period.parse(request.query.get("since"), request.query.get("until"), now_ms, UTC)
+    except ValueError as error:
+        raise Refusal(400, str(error)) from None
 
 
 def _values(request: web.Request, name: str) -> set[str]:

@@ -2,13 +2,18 @@
 
 import click
 
+from agents_sdk.wire import Json
 from session_watchdog.cli import common
 from session_watchdog.cli.filters import with_filter
 from session_watchdog.cli.options import with_settings
 from session_watchdog.config.settings import Settings
 from session_watchdog.control.filters import Filter
 from session_watchdog.control.lists import list_sessions
+from session_watchdog.store.client import Namespace
+from session_watchdog.store.presence import is_observed
 from session_watchdog.store.sessions import STATUSES
+
+_OBSERVING = "The daemon is in observe mode: it reports hangs, and aborts nothing."
 
 
 @click.command()
@@ -37,10 +42,12 @@ def ps(settings: Settings, wanted: Filter, unfold: bool, as_json: bool) -> None:
     """
     for session in wanted.sessions:
         common.check_name("session id", session)
-    runs, warning = common.with_daemon_check(
-        settings,
-        lambda namespace: list_sessions(namespace, wanted, common.warn),
-        "hangs go unnoticed and dead processes stay listed",
+
+    async def read(namespace: Namespace) -> tuple[list[Json], bool]:
+        return await list_sessions(namespace, wanted, common.warn), await is_observed(namespace)
+
+    (runs, observes), warning = common.with_daemon_check(
+        settings, read, "hangs go unnoticed and dead processes stay listed"
     )
     if as_json:
         common.echo_array(runs)
@@ -50,4 +57,4 @@ def ps(settings: Settings, wanted: Filter, unfold: bool, as_json: bool) -> None:
         print_sessions(runs, unfold)
     else:
         common.echo_none("live sessions", bool(wanted), settings)
-    common.warn(warning)
+    common.warn(warning or (_OBSERVING if observes else None))

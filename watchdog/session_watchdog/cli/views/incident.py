@@ -7,6 +7,7 @@ from agents_sdk.wire import Json
 from session_watchdog.cli.views.layout import Lines, display, pairs, shown, span, text
 from session_watchdog.cli.views.snapshot import render_snapshot
 from session_watchdog.control.incidents import Detail
+from session_watchdog.domain.events import WOULD_ABORT
 from session_watchdog.domain.places import objects
 from session_watchdog.store.incidents import Incident
 
@@ -77,6 +78,8 @@ def _incident_heading(incident: Incident) -> Lines:
     is_cycle = facts["reason"] == "wait_cycle"
     for line in incident.summary.split("\n") if is_cycle else [incident.summary]:
         lines.add(line, lead="  " if is_cycle else "")
+    if facts["wouldAbort"]:
+        lines.add((WOULD_ABORT, "yellow"))
     lines.extend(_identity(facts))
     return lines
 
@@ -100,6 +103,8 @@ def _identity(facts: Json) -> Lines:
         "Session": text((session, "bold"), (f"  run {run}", "dim")),
         "Process": text(f"{service}, pid {pid} on {host}"),
         "Step": text(str(facts.get("stagnantStep") or "")),
+        "Model": text(str(facts.get("model") or "")),
+        "Peer": text(str(facts.get("peer") or "")),
         "Phase": text(str(facts.get("phase") or "")),
         "Unmet": text((", ".join(map(str, unmet)) if isinstance(unmet, list) else "", "yellow")),
         "Labels": text(pairs(facts.get("labels"))),

@@ -49,7 +49,7 @@ def print_sessions(runs: list[Json], unfold: bool) -> None:
 def _row(run: Json) -> Row:
     return {
         "SESSION": shown(run["sessionId"]),
-        "STATUS": shown(run["status"]) + (" (silent)" if run["silent"] else ""),
+        "STATUS": shown(run["status"]) + _remark(run),
         "STEP": shown(run["step"]),
         "PHASE": shown(run["phase"]),
         "UNMET": shown(",".join(run["unmet"])),
@@ -61,6 +61,14 @@ def _row(run: Json) -> Row:
         "PARENT": shown(run["parentSessionId"] or run["parentRunId"]),
         "LABELS": shown(pairs(run["labels"])),
     }
+
+
+def _remark(run: Json) -> str:
+    if run["silent"]:
+        return " (silent)"
+    if run["wouldAbort"]:
+        return " (would have been aborted)"
+    return " (observed)" if run["observe"] else ""
 
 
 def _fitted(natural: dict[str, int], width: int, needs_run: bool) -> dict[str, int]:

@@ -3,20 +3,21 @@
 import math
 import time
 from collections.abc import Iterable
-from datetime import datetime
 from sys import intern
 from typing import NamedTuple
 
+from session_watchdog.control.search import searched_text
+from session_watchdog.domain.periods import milliseconds
 from session_watchdog.domain.places import Place, place_of
 from session_watchdog.store.client import Namespace
 from session_watchdog.store.incidents import Incident, incident_ids, incidents_page, read_incidents
-from session_watchdog.web.indexes.index import PAGE_ROWS, Index, searched_text
+from session_watchdog.web.indexes.index import PAGE_ROWS, Index
 
 # Finding which incidents Redis has dropped means reading every id, so do it rarely.
 _PRUNE_SECONDS = 30
 _SEARCHED = (
-    "incidentId", "sessionId", "service", "host", "reason", "phase", "stagnantStep", "stuckAt",
-    "traceId", "runId",
+    "service", "host", "pid", "reason", "phase", "stagnantStep", "stuckAt", "peer", "model",
+    "orderedBy", "cycle",
 )  # fmt: skip
 
 
@@ -36,11 +37,18 @@ class Row(NamedTuple):
     service: str
     session_id: str
     run_id: str
+    peer: str | None
+    model: str | None
+    would_abort: bool
     text: str
 
     @property
     def state(self) -> str:
         return "open" if self.is_open else "closed"
+
+    @property
+    def sessionId(self) -> str:
+        return self.session_id
 
 
 class IncidentIndex(Index[str, Row]):
@@ -107,12 +115,8 @@ class IncidentIndex(Index[str, Row]):
                 intern(facts["service"] or ""),
                 facts["sessionId"] or "",
                 facts["runId"] or "",
-                searched_text(facts, *_SEARCHED),
+                facts["peer"] and intern(facts["peer"]),
+                facts["model"] and intern(facts["model"]),
+                facts["wouldAbort"],
+                searched_text(facts, _SEARCHED),
             )
-
-
-def milliseconds(timestamp: str) -> int:
-    try:
-        return round(datetime.fromisoformat(timestamp).timestamp() * 1000)
-    except (ValueError, OverflowError):
-        return 0

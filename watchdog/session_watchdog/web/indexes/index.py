@@ -12,7 +12,6 @@ from session_watchdog.store.client import Namespace
 
 # Smaller than a command's page, since sweeps compete with the scan while a dashboard is open.
 PAGE_ROWS = 100
-SEARCHED_CHARACTERS_MAX = 2_000
 _PAUSE_FACTOR = 3
 _WAIT_SECONDS = 0.5
 _UNUSED_SECONDS_MAX = 600
@@ -79,9 +78,3 @@ class Index(ABC, Generic[_Key, _Row]):
             "ageMs": round((time.monotonic() - self._began_at) * 1000) if is_complete else None,
             "unreadable": self.unreadable,
         }
-
-
-def searched_text(item: Json, *names: str) -> str:
-    labels = (f"{name}={value}" for name, value in item["labels"].items())
-    values = (str(item[name]) for name in names if item[name] is not None)
-    return "\n".join([*values, *labels])[:SEARCHED_CHARACTERS_MAX].casefold()

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from sys import intern
 from typing import NamedTuple
 
+from session_watchdog.control.search import searched_text
 from session_watchdog.store.sessions import (
     RANKS,
     LiveRun,
@@ -13,9 +14,9 @@ from session_watchdog.store.sessions import (
     session_pages,
     sessions_page,
 )
-from session_watchdog.web.indexes.index import PAGE_ROWS, Index, searched_text
+from session_watchdog.web.indexes.index import PAGE_ROWS, Index
 
-_SEARCHED = "sessionId", "runId", "service", "host", "pid", "phase", "step", "stuckAt", "traceId"
+_SEARCHED = "service", "host", "pid", "phase", "step", "stuckAt", "peer", "model"
 
 
 class Row(NamedTuple):
@@ -27,6 +28,10 @@ class Row(NamedTuple):
     status: str
     service: str
     text: str
+
+    @property
+    def sessionId(self) -> str:
+        return self.entry.rpartition(b"\xff")[0].decode(errors="replace")
 
 
 class SessionIndex(Index[bytes, Row]):
@@ -67,5 +72,5 @@ class SessionIndex(Index[bytes, Row]):
                 run.entry,
                 intern(run.status),
                 intern(run.run.holder.service or ""),
-                searched_text(run.as_json(), *_SEARCHED),
+                searched_text(run.as_json(), _SEARCHED),
             )

@@ -2,41 +2,47 @@
 
 import heapq
 import time
+from collections.abc import Callable
 from operator import attrgetter
 
 from aiohttp import web
 
 from session_watchdog.control.incidents import Detail
+from session_watchdog.domain.periods import milliseconds
 from session_watchdog.domain.places import place_of, stalled_step, stuck_code
 from session_watchdog.store.incidents import Incident, read_incident
 from session_watchdog.store.sessions import entry_of, read_runs
 from session_watchdog.web import inputs
-from session_watchdog.web.indexes.incidents import Row, milliseconds
+from session_watchdog.web.indexes.incidents import Row
 from session_watchdog.web.routes.replies import reply
 from session_watchdog.web.state import namespace_of
 
-FILTERS = "q", "state", "reason", "service", "place", "since", "offset", "limit"
+FILTERS = "q", "session", "state", "reason", "service", "place", "peer", "model", "since", "until"
 _NO_PROGRESS_REASONS = "no_progress", "process_silent", "loop_blocked", "wait_cycle"
 
 
 async def matching(request: web.Request) -> list[Row]:
-    inputs.only(request, *FILTERS)
+    inputs.only(request, *FILTERS, "offset", "limit")
     index, wanted = namespace_of(request).incidents, inputs.filter_of(request)
-    seconds = inputs.number(request, "since", 0)
+    period = inputs.period(request, round(time.time() * 1000))
     await index.refresh()
     # The index may answer from memory, so check Redis: an outage must show as an error.
     await index.namespace.client.exists(index.namespace.keys.meta)
     rows = wanted.select(index.rows.values(), attrgetter)
-    if seconds:
-        start_ms = (time.time() - seconds) * 1000
-        rows = [row for row in rows if row.is_open or row.at_ms >= start_ms]
-    return rows
+    return [row for row in rows if period.holds(row.at_ms, row.is_open)] if period else rows
+
+
+def rank_of(request: web.Request) -> Callable[[Row], tuple[bool, Row]]:
+    """The largest goes first: an exact match of the search, then an open one, then the latest."""
+    search = inputs.search(request)
+    return lambda row: (bool(search.ids) and search.is_exact(row.text), row)
 
 
 async def listed(request: web.Request) -> web.Response:
     index, window = namespace_of(request).incidents, inputs.window(request)
     rows = await matching(request)
-    found = await index.read([row.id for row in heapq.nlargest(window.stop, rows)[window.start :]])
+    chosen = heapq.nlargest(window.stop, rows, rank_of(request))[window.start :]
+    found = await index.read([row.id for row in chosen])
     items = [each.as_json() for each in found]
     return web.json_response({"incidents": items, "total": len(rows), "index": index.as_json()})
 

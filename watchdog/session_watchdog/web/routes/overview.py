@@ -7,7 +7,7 @@ from aiohttp import web
 from agents_sdk.wire import Json
 from session_watchdog.store.client import REDIS_ERRORS, explain
 from session_watchdog.store.event_log import log_position
-from session_watchdog.store.presence import is_watched
+from session_watchdog.store.presence import is_observed, is_watched
 from session_watchdog.web.access import Access
 from session_watchdog.web.middleware import role_of
 from session_watchdog.web.state import STATE, NamespaceState, caller, namespace_of
@@ -40,5 +40,6 @@ async def _counts(current: NamespaceState) -> Json:
         "sessions": await client.zcard(keys("sessions")),
         "requests": len(current.questions.rows),
         "unsentAlerts": position.seq - position.sent,
+        "observes": await is_observed(current.namespace),
         "watched": await is_watched(current.namespace),
     }

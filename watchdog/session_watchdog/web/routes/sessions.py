@@ -19,7 +19,7 @@ _ROUNDS_MAX = 3
 
 
 async def listed(request: web.Request) -> web.Response:
-    inputs.only(request, "q", "status", "service", "offset", "limit")
+    inputs.only(request, "q", "session", "status", "service", "offset", "limit")
     current, wanted, window = (
         namespace_of(request),
         inputs.filter_of(request),
@@ -28,16 +28,20 @@ async def listed(request: web.Request) -> web.Response:
     by_status = Filter(statuses=wanted.statuses)
     index = current.sessions
     await index.refresh()
-    await _read_ahead(current, request.query.get("q", "").strip())
+    search = inputs.search(request)
+    await _read_ahead(current, request.query.get("session") or inputs.typed(request))
     # In a large namespace some of the chosen may have ended or moved on since the sweep.
     for _ in range(_ROUNDS_MAX):
         # One filter at a time, since each count leaves out its own filter.
-        found = Filter(words=wanted.words).select(index.rows.values(), attrgetter)
+        found = Filter(wanted.sessions, words=wanted.words).select(index.rows.values(), attrgetter)
         services = Counter(row.service for row in found)
         found = Filter(services=wanted.services).select(found, attrgetter)
         statuses = Counter(row.status for row in found)
         found = by_status.select(found, attrgetter)
-        chosen = sorted(found)[window.start : window.stop]
+        found.sort()
+        if search.ids:
+            found.sort(key=lambda row: not search.is_exact(row.text))
+        chosen = found[window.start : window.stop]
         runs = await index.read([row.entry for row in chosen])
         if [each.status for each in runs] == [row.status for row in chosen]:
             break
@@ -60,7 +64,10 @@ async def listed(request: web.Request) -> web.Response:
 def _as_json(current: NamespaceState, run: LiveRun) -> Json:
     """In a wait cycle or during an abort, `stuckAt` is known only to the run's incident."""
     incident = current.incidents.rows.get(run.incident_id or "")
-    return run.as_json() | {"stuckAt": run.run.stuck_at or (incident and incident.stuck_at)}
+    return run.as_json() | {
+        "stuckAt": run.run.stuck_at or (incident and incident.stuck_at),
+        "wouldAbort": bool(incident and incident.would_abort),
+    }
 
 
 async def _read_ahead(current: NamespaceState, sought: str) -> None:
