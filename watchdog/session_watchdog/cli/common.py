@@ -89,6 +89,13 @@ def with_daemon_check(
     return with_redis(settings, checked)
 
 
+def login_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        raise click.UsageError("This user has no login name. Say who you are with --by.") from None
+
+
 def check_name(what: str, value: str | None) -> None:
     if value is not None:
         try:
