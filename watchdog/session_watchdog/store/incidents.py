@@ -22,7 +22,7 @@ _OPEN_INCIDENTS = operator_script("open_incidents")
 _EVENT = b"event:"
 _TEXT_FIELDS = (
     "sessionId", "runId", "service", "host", "phase", "traceId", "reason", "stagnantStep",
-    "stuckAt", "stuckFile",
+    "stuckAt", "stuckFile", "model", "peer", "orderedBy",
 )  # fmt: skip
 
 
@@ -71,6 +71,7 @@ class Incident:
             **{name: records.optional(stored, name, str) for name in _TEXT_FIELDS},
             **{name: records.optional(stored, name, int) for name in ("pid", "inactiveDurationMs")},
             "labels": {name: records.checked(each, str, "labels") for name, each in labels.items()},
+            "wouldAbort": records.optional(stored, "wouldAbort", bool) or False,
             "unmet": records.each(stored, "unmet", str),
         }
         heads = [_head(raw) for name, raw in fields.items() if name.startswith(_EVENT)]
