@@ -202,6 +202,8 @@ def test_the_number_of_silences_is_bounded_and_a_repeat_adds_none(world, monkeyp
         ({"services": ("noisy???",), "reasons": ("repetition",)}, False),
         ({"reasons": ("no_*",), "labels": {"team": ("x", "se*")}}, True),
         ({"labels": {"team": ("search",), "tier": ("*",)}}, False),
+        ({"labels": {"team": ("x", "search")}}, True),
+        ({"labels": {"team": ("search",)}, "services": ("other",)}, False),
         ({"places": ("/srv/app/agent.py:57 in answer",)}, True),
         ({"places": ("app/agent.py:57 in answer",)}, True),
         ({"places": ("agent.py:57",)}, True),

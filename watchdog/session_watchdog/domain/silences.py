@@ -11,6 +11,8 @@ from session_watchdog.domain.policy import is_like
 
 _ANSWERS_KEPT = 4_096
 
+_Key = tuple[str, str] | str | None
+
 
 @dataclass(frozen=True)
 class Matchers:
@@ -86,20 +88,24 @@ class Silence:
 
 
 class Silences:
-    """Those in force. A burst asks the same question thousands of times, so answers are kept."""
+    """Those in force. They are searched for each verdict, so a burst must not try them all."""
 
     def __init__(self, silences: Iterable[Silence] = ()) -> None:
-        self._silences = sorted(silences, key=lambda each: -each.left_ms)
-        self._labels = {name for each in self._silences for name in each.matchers.labels}
+        self._labels: set[str] = set()
+        self._by_key: dict[_Key, list[Silence]] = {}
+        for each in silences:
+            self._labels.update(each.matchers.labels)
+            for key in _keys(each.matchers):
+                self._by_key.setdefault(key, []).append(each)
         self._cached_search = lru_cache(_ANSWERS_KEPT)(self._search)
 
     def __bool__(self) -> bool:
-        return bool(self._silences)
+        return bool(self._by_key)
 
     def covering(self, base: Json) -> Silence | None:
         """The longest lasting one that matches an event's base. Only a cause can be silenced:
         a request for a person has none, nor has news of the watchdog itself."""
-        if not (self._silences and base.get("reason")):
+        if not (self and base.get("reason")):
             return None
         labels = tuple(each for each in base["labels"].items() if each[0] in self._labels)
         place = str(place_of(base))
@@ -108,5 +114,19 @@ class Silences:
     def _search(
         self, service: str, reason: str, place: str, labels: tuple[tuple[str, str], ...]
     ) -> Silence | None:
-        facts = service, reason, place, dict(labels)
-        return next((each for each in self._silences if each.matchers.match(*facts)), None)
+        facts, keys = (service, reason, place, dict(labels)), (None, service, *labels)
+        candidates = (each for key in keys for each in self._by_key.get(key, ()))
+        found = (each for each in candidates if each.matchers.match(*facts))
+        return max(found, key=lambda each: (each.ends_at, each.id), default=None)
+
+
+def _keys(matchers: Matchers) -> Iterable[_Key]:
+    """An event can match only if it has one of these labels or services. None is any event."""
+
+    def is_exact(patterns: tuple[str, ...]) -> bool:
+        return bool(patterns) and not any("*" in each or "?" in each for each in patterns)
+
+    for name, values in matchers.labels.items():
+        if is_exact(values):
+            return [(name, value) for value in values]
+    return matchers.services if is_exact(matchers.services) else [None]
