@@ -9,6 +9,7 @@ import redis
 from agents_sdk._keeper.beating.uploads import Uploads
 from agents_sdk.wire.scripts import UPLOAD, Script
 from session_watchdog.daemon.trimmer import Trimmer
+from session_watchdog.store.notify_state import save_state
 from support.servers import RedisServer
 from support.world import World, finish
 from support.world_agents import report, run
@@ -195,3 +196,17 @@ def test_an_answer_gives_way_only_once_its_agent_has_heard_it(small):
     small.start_daemon()
     small.round()
     assert small.client.zrange(keys("requests-settled"), 0, 1) == [b"r5", b"r100"]
+
+
+def test_events_that_the_daemon_has_yet_to_notify_are_kept(small):
+    small.limit(3 * MEGABYTE)
+    small.start_daemon()
+    small.round()
+    finish(save_state(small.daemon.term, b"{}", b"me", 10))
+    for start in range(0, 800, 200):
+        small.holder.beat(*(report("warning", f"w{n}") for n in range(start, start + 200)))
+        small.round()
+    assert small.world.events[0]["seq"] == 11
+    finish(save_state(small.daemon.term, b"{}", b"me", 800))
+    small.round()
+    assert small.world.events[0]["seq"] > 100

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from session_watchdog.notify.digest import Notice
 from session_watchdog.notify.message import Message
 from session_watchdog.notify.state import Outbox
-from support.waiting import until
+from support.waiting import PATIENCE, until
 
 
 @asynccontextmanager
@@ -85,3 +85,13 @@ async def test_a_target_that_hangs_is_given_up_on_and_holds_few_threads(webhook,
         "earlier attempts are still waiting for it",
     ]
     await until(lambda: hook.attempts == 3)
+
+
+async def test_in_the_daemon_reading_waits_for_a_burst_of_verdicts_but_not_for_ever(monkeypatch):
+    from session_watchdog.notify import in_daemon
+
+    answers = [True, True, False]
+    await in_daemon.GiveWay(lambda: answers.pop(0)).wait()
+    assert answers == []
+    monkeypatch.setattr(in_daemon, "_BURST_SECONDS_MAX", 0.05)
+    await asyncio.wait_for(in_daemon.GiveWay(lambda: True).wait(), PATIENCE)

@@ -65,6 +65,9 @@ class Scanner:
         self.scanned_at = clock()
         """When the last round of the scan ended, whether or not Redis answered."""
 
+    def is_in_burst(self) -> bool:
+        return self._burst.is_on
+
     async def run(self, on_round: Callable[[], None] = lambda: None) -> None:
         try:
             async with asyncio.TaskGroup() as group:

@@ -59,6 +59,8 @@ class Host(Protocol):
     async def save(self, state: State) -> None:
         """Raises `StateError`."""
 
+    async def before_reading(self) -> None: ...
+
     async def before_sending(self) -> None: ...
 
 
@@ -127,6 +129,7 @@ class Forwarder:
         await self._mark_start(subscription)
         log.info("following", namespace=state.namespace, state=self._host.state_name)
         async for event in subscription:
+            await self._host.before_reading()
             if event.type == "history_lost":
                 self._add_to_outboxes(state.pending.notice_of_loss(event))
             elif self._plan.is_wanted(event):

@@ -5,9 +5,11 @@ It reads the event log, and keeps its state in Redis, where the next leader find
 
 import asyncio
 import os
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Protocol
 
 import structlog
@@ -28,6 +30,7 @@ from session_watchdog.util.tasks import cancel_all
 _ROUND_SECONDS = 0.05
 _ALARM_SECONDS = 1.0
 _RESTART_SECONDS = 5.0
+_BURST_SECONDS_MAX = 5.0
 _UNREADABLE = Notice(LOSS, "What was still to be sent could not be read back from Redis.")
 
 log = structlog.get_logger()
@@ -40,6 +43,22 @@ class Leadership(Protocol):
     def is_standby(self) -> bool: ...
 
 
+class GiveWay:
+    """Lets a burst's verdicts go first, since reading their events would halve their pace."""
+
+    def __init__(self, is_in_burst: Callable[[], bool]) -> None:
+        self._is_in_burst = is_in_burst
+        self._since: float | None = None
+
+    async def wait(self) -> None:
+        while self._is_in_burst():
+            self._since = self._since or time.monotonic()
+            if time.monotonic() - self._since >= _BURST_SECONDS_MAX:
+                return  # An endless flood must be notified too.
+            await asyncio.sleep(_ROUND_SECONDS)
+        self._since = None
+
+
 class LeaderNotifier:
     def __init__(
         self,
@@ -48,12 +67,14 @@ class LeaderNotifier:
         namespace: Namespace,
         leadership: Leadership,
         status: Callable[[], Status],
+        is_in_burst: Callable[[], bool],
     ) -> None:
         self._plan = plan
         self._redis = redis
         self._namespace = namespace
         self._leadership = leadership
         self._status = status
+        self._give_way = GiveWay(is_in_burst)
         self._writer = os.urandom(8).hex().encode()
         # Not the loop's own pool, which exporters can fill while a disk hangs.
         self._thread = ThreadPoolExecutor(1, "notify")
@@ -92,7 +113,7 @@ class LeaderNotifier:
             self._state = await self._decoded(term, stored)
         state, loop = self._state, asyncio.get_running_loop()
         targets = await loop.run_in_executor(self._thread, self._plan.by_key, state.salt)
-        host = _InRedis(self._redis, term, self._writer, self._status)
+        host = _InRedis(self._redis, term, self._writer, self._status, self._give_way)
         forwarder = Forwarder(self._plan, state, targets, host)
         await host.store(state)
         self._forwarder = forwarder
@@ -130,18 +151,16 @@ async def _take_alarms(term: Term, state: State) -> None:
         await asyncio.sleep(_ALARM_SECONDS)
 
 
+@dataclass
 class _InRedis:
     """The forwarder's `Host` for one term."""
 
-    state_name = "Redis"
-
-    def __init__(
-        self, redis: RedisAddress, term: Term, writer: bytes, status: Callable[[], Status]
-    ) -> None:
-        self._redis = redis
-        self._term = term
-        self._writer = writer
-        self._status = status
+    _redis: RedisAddress
+    _term: Term
+    _writer: bytes
+    _status: Callable[[], Status]
+    _give_way: GiveWay
+    state_name: str = "Redis"
 
     def subscribe(self) -> Subscription:
         return Subscription(None, self._redis, self._term.namespace.name, None)
@@ -159,6 +178,9 @@ class _InRedis:
                 await self.store(state)
         except REDIS_ERRORS as error:
             raise StateError(explain(self._redis, error)) from None
+
+    async def before_reading(self) -> None:
+        await self._give_way.wait()
 
     async def before_sending(self) -> None:
         """A daemon that was paused may have lost the lead without knowing it yet."""

@@ -49,5 +49,8 @@ class Standalone:
     async def save(self, state: State) -> None:
         await asyncio.to_thread(self._file.save, state.encode())
 
+    async def before_reading(self) -> None:
+        """Nothing else in this process has to go first."""
+
     async def before_sending(self) -> None:
         """The file's lock already keeps out every other sender."""

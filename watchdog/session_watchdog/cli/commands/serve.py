@@ -136,7 +136,12 @@ def _notify_parts(daemon: Daemon, plans: dict[str, "Plan"]) -> dict[str, Part]:
     for scanner in daemon.scanners:
         namespace, status = scanner.namespace, partial(daemon.status_of, scanner)
         notifier = LeaderNotifier(
-            plans[namespace.name], daemon.settings.redis, namespace, scanner.leadership, status
+            plans[namespace.name],
+            daemon.settings.redis,
+            namespace,
+            scanner.leadership,
+            status,
+            scanner.is_in_burst,
         )
         parts[f"notify:{namespace.name}"] = notifier.run
         daemon.before_stopping.append(notifier.finish)
