@@ -9,7 +9,7 @@ import pytest
 
 from session_watchdog.cli import main
 from session_watchdog.config.file import read_file
-from session_watchdog.config.keys import POLICY_KEYS, RULE_KEYS, SETTINGS
+from session_watchdog.config.keys import NOTIFY_KEYS, POLICY_KEYS, RULE_KEYS, SETTINGS
 from session_watchdog.config.values import SettingsError
 
 SCRIPT = Path(__file__).parents[2] / "scripts" / "generate_reference.py"
@@ -36,7 +36,8 @@ def test_every_flag_has_help_and_is_in_the_reference():
 @pytest.mark.parametrize(
     ("table", "described"),
     [
-        ("", {"version", "policy", *(key for key, each in SETTINGS.items() if each.is_in_file)}),
+        ("", {"version", "policy", "notify", *(k for k, s in SETTINGS.items() if s.is_in_file)}),
+        ("[notify]", set(NOTIFY_KEYS)),
         ("[policy]", {"rules", *POLICY_KEYS}),
         ("[[policy.rules]]", set(RULE_KEYS)),
     ],
