@@ -10,7 +10,7 @@ from urllib.parse import quote
 import psutil
 import pytest
 
-from support.browser import ONLY_LOOPBACK, chromium
+from support.browser import sign_in
 from support.dashboard import TOKEN, Dashboard, Foreign, hold, logged
 from support.waiting import PATIENCE
 
@@ -78,51 +78,6 @@ class BlankPage(BaseHTTPRequestHandler):
 
 
 @pytest.fixture(scope="module")
-def expect():
-    from playwright.sync_api import expect
-
-    expect.set_options(timeout=PATIENCE * 1000)
-    return expect
-
-
-@pytest.fixture(scope="module")
-def tab():
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium(), args=ONLY_LOOPBACK).new_page()
-
-
-def sign_in(page, token=TOKEN):
-    page.get_by_label("Token").fill(token)
-    page.keyboard.press("Enter")
-
-
-@pytest.fixture
-def page(tab, site):
-    """Signed in. The test fails on a script's error, or on a breach of the page's policy."""
-    errors = []
-
-    def note(message):
-        if message.type == "error" and not message.text.startswith("Failed to load resource"):
-            errors.append(message.text)
-
-    tab.on("console", note)
-    tab.on("pageerror", crash := lambda error: errors.append(error))
-    tab.emulate_media(color_scheme="light")
-    tab.set_viewport_size({"width": 1100, "height": 700})
-    tab.goto(f"{site.url}#/")
-    tab.wait_for_selector("h1")
-    if tab.get_by_label("Token").count():
-        sign_in(tab)
-    tab.wait_for_selector("nav")
-    yield tab
-    tab.remove_listener("console", note)
-    tab.remove_listener("pageerror", crash)
-    assert errors == []
-
-
-@pytest.fixture(scope="module")
 def agent(site):
     agent = site.stack.agent(AGENT)
     agent.finish()
@@ -177,7 +132,7 @@ def test_the_stuck_line_is_on_the_first_page_and_leads_to_its_stack(page, site, 
     expect(page.locator(".hero .place")).to_have_text(place)
     expect(page.locator(".frame.culprit .where")).to_have_text(place)
     expect(page.locator(".timeline")).to_contain_text(
-        re.compile("Deadlock detected.*Session aborted")
+        re.compile("Stopped making progress.*Aborted")
     )
     expect(page.locator(".step .name")).to_have_text([MARKUP, "call_model"])
     ended, stalled = (page.locator(f"rect.{name}").bounding_box() for name in ("ended", "stalled"))
@@ -300,7 +255,7 @@ def test_a_session_is_found_and_aborted_by_keyboard_alone(page, site, watchdog, 
     reasons = hold(site.stack, watchdog, "..", labels={"by": "keys"})
     expect(rows).to_contain_text(re.compile(r"\.\..*Busy.*call_model≥ [45]m"))
     expect(page.get_by_label("Search")).to_be_focused()
-    for key in ("Escape", "j", "Tab", "Tab", "Enter"):
+    for key in ("Escape", "j", "Tab", "Tab", "Tab", "Enter"):
         keys.press(key)
     expect(page.get_by_role("dialog")).to_contain_text("Abort ..?")
     keys.press("Enter")

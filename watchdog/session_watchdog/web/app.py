@@ -17,6 +17,7 @@ from session_watchdog.web.routes import (
     overview,
     questions,
     sessions,
+    silences,
 )
 from session_watchdog.web.state import STATE, AppState, caller
 
@@ -56,6 +57,9 @@ def make_app(state: AppState, access: Access, link: DaemonLink) -> web.Applicati
         web.get("/api/requests", questions.listed),
         web.get(f"/api/requests/{_ID}", questions.one),
         web.post(f"/api/requests/{_ID}/{{answer:approve|deny}}", questions.answer),
+        web.get("/api/silences", silences.listed),
+        web.post("/api/silences", silences.add),
+        web.delete(f"/api/silences/{_ID}", silences.remove),
         # These are shaped for the page, and change with it.
         web.get("/api/page/overview", partial(overview.read, access)),
         web.get("/api/page/groups", groups.listed),

@@ -18,10 +18,9 @@ class Caller(NamedTuple):
     """As the request gave it. Only a proxy in front can vouch for it."""
     user: str | None
 
-    @property
-    def name(self) -> str:
-        """Who an action is recorded under."""
-        return self.user or f"dashboard at {self.client}"
+    def name(self, claimed: str | None = None) -> str:
+        """Who an action is recorded under. A name that a proxy vouches for beats any other."""
+        return self.user or claimed or f"dashboard at {self.client}"
 
 
 class Proxies:

@@ -109,13 +109,24 @@ def session_id(given: str) -> str:
         raise Refusal(400, str(error)) from None
 
 
-async def texts(request: web.Request, *names: str) -> list[str]:
-    """These text fields of the JSON body, each empty if left out. Any other field is refused."""
+def idempotency_key(request: web.Request) -> str:
+    return request.headers.get("Idempotency-Key", "").encode(errors="replace").hex()
+
+
+async def fields(request: web.Request, *names: str) -> Json:
+    """The JSON body. A field with any other name is refused."""
     given = await _body(request)
-    for name, value in given.items():
+    for name in given:
         if name not in names:
             mend = f"Use: {', '.join(names)}" if names else "Put parameters in the address"
             raise Refusal(400, f"{name!r} is not a field of the body here. {mend}.")
+    return given
+
+
+async def texts(request: web.Request, *names: str) -> list[str]:
+    """These text fields of the JSON body, each empty if left out."""
+    given = await fields(request, *names)
+    for name, value in given.items():
         if not isinstance(value, str | None):
             raise Refusal(400, f"`{name}` is not text. Send it as a JSON string.")
     return [given.get(name) or "" for name in names]

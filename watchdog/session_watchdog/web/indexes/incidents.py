@@ -15,6 +15,8 @@ from session_watchdog.web.indexes.index import PAGE_ROWS, Index
 
 # Finding which incidents Redis has dropped means reading every id, so do it rarely.
 _PRUNE_SECONDS = 30
+# The leader marks the incidents that a new silence covers soon after, and with no event.
+_MARKING_SECONDS = 5
 _SEARCHED = (
     "service", "host", "pid", "reason", "phase", "stagnantStep", "stuckAt", "peer", "model",
     "orderedBy", "cycle",
@@ -40,6 +42,7 @@ class Row(NamedTuple):
     peer: str | None
     model: str | None
     would_abort: bool
+    is_silenced: bool
     text: str
 
     @property
@@ -59,6 +62,8 @@ class IncidentIndex(Index[str, Row]):
         self._mark: list[bytes | None] = [None] * 3
         """The epoch, the last event and the number of incidents ever opened, at the last sweep."""
         self._pruned_at = -math.inf
+        self._silences_version: bytes | None = None
+        self._marked_by: float | None = None
 
     def clear(self) -> None:
         super().clear()
@@ -66,16 +71,23 @@ class IncidentIndex(Index[str, Row]):
 
     async def sweep(self) -> None:
         client, keys = self.namespace.client, self.namespace.keys
-        mark = await client.hmget(keys.meta, ["epoch", "seq", "incidents"])
+        *mark, silences_version = await client.hmget(
+            keys.meta, ["epoch", "seq", "incidents", "silencesVersion"]
+        )
+        began_at = time.monotonic()
+        if silences_version != self._silences_version:
+            self._silences_version, self._marked_by = silences_version, began_at + _MARKING_SECONDS
         if mark[0] != self._mark[0]:
             self.rows, self.unreadable, self._mark = {}, 0, [mark[0], None, None]
         was_open = [row.id for row in self.rows.values() if row.is_open]
         if mark[2] != self._mark[2]:
             await self._read_latest(int(mark[2] or 0) - int(self._mark[2] or 0), int(mark[2] or 0))
-        if mark[1] != self._mark[1]:
+        if mark[1] != self._mark[1] or self._marked_by is not None:
             for start in range(0, len(was_open), PAGE_ROWS):
                 await self.read(was_open[start : start + PAGE_ROWS])
         self._mark = mark
+        if self._marked_by is not None and began_at > self._marked_by:
+            self._marked_by = None
         has_extra = len(self.rows) > await client.zcard(keys("incidents"))
         if has_extra and time.monotonic() >= self._pruned_at + _PRUNE_SECONDS:
             self._forget(self.rows.keys() - await incident_ids(self.namespace, ""))
@@ -118,5 +130,6 @@ class IncidentIndex(Index[str, Row]):
                 facts["peer"] and intern(facts["peer"]),
                 facts["model"] and intern(facts["model"]),
                 facts["wouldAbort"],
+                facts["silenced"] is not None,
                 searched_text(facts, _SEARCHED),
             )

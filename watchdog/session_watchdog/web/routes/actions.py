@@ -21,9 +21,9 @@ async def order(request: web.Request) -> web.Response:
     action: Action = "abort" if request.match_info["action"] == "abort" else "snapshot"
     session = inputs.session_id(named or request.query.get("session", ""))
     runs = set(request.query.getall("run", ()))
-    key = request.headers.get("Idempotency-Key", "").encode(errors="replace").hex()
+    key = inputs.idempotency_key(request)
     timeout = inputs.number(request, "timeout", WAIT_SECONDS, WAIT_SECONDS_MAX)
-    by = caller(request).name
+    by = caller(request).name()
     current.log_action(
         request, f"{action}_requested", session=session, run=", ".join(sorted(runs)) or None
     )

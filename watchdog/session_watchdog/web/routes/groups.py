@@ -56,6 +56,8 @@ async def listed(request: web.Request) -> web.Response:
             "groups": [
                 await _group(current, each, groups[each], names, rank)
                 | {"series": series.index(each) if each in series else None}
+                # A filter also finds those of its incidents that are in another group.
+                | {"all": sum(getattr(row, each.filter) == each.value for row in rows)}
                 for each in chosen[window.start :]
             ],
             "index": current.incidents.as_json(),
@@ -89,6 +91,7 @@ async def _group(
         "line": await current.stuck_line([row.id for row in latest]) if is_place else None,
         "count": len(members),
         "wouldAbort": sum(row.would_abort for row in members),
+        "silenced": sum(row.is_silenced for row in members),
         "standings": Counter(row.standing for row in members),
         "places": _counted(names[row.place] for row in members),
         "peers": _counted(row.peer for row in members),

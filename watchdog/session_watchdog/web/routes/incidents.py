@@ -7,9 +7,12 @@ from operator import attrgetter
 
 from aiohttp import web
 
+from agents_sdk.wire import Json
 from session_watchdog.control.incidents import Detail
+from session_watchdog.control.silences import list_silences
 from session_watchdog.domain.periods import milliseconds
 from session_watchdog.domain.places import place_of, stalled_step, stuck_code
+from session_watchdog.store.client import Namespace
 from session_watchdog.store.incidents import Incident, read_incident
 from session_watchdog.store.sessions import entry_of, read_runs
 from session_watchdog.web import inputs
@@ -67,8 +70,17 @@ async def one(request: web.Request) -> web.Response:
             "stalledStep": snapshot and stalled_step(snapshot),
             "place": incident and str(place_of(incident.base)),
             "quietMs": incident and _quiet_ms(incident),
+            "silence": await _silence_of(current.namespace, incident),
             "run": runs[0].as_json() if runs else None,
         }
+    )
+
+
+async def _silence_of(namespace: Namespace, incident: Incident | None) -> Json | None:
+    """The silence that covered the incident, if it is still in force."""
+    silences = await list_silences(namespace) if incident and incident.silence_id else []
+    return next(
+        (it for it in silences if incident and it["silenceId"] == incident.silence_id), None
     )
 
 

@@ -5,6 +5,7 @@ import time
 from aiohttp import web
 
 from agents_sdk.wire import Json
+from session_watchdog.control.silences import list_silences
 from session_watchdog.store.client import REDIS_ERRORS, explain
 from session_watchdog.store.event_log import log_position
 from session_watchdog.store.presence import is_observed, is_watched
@@ -39,6 +40,7 @@ async def _counts(current: NamespaceState) -> Json:
         "openIncidents": max(await client.zcard(keys("incidents")) - closed, 0),
         "sessions": await client.zcard(keys("sessions")),
         "requests": len(current.questions.rows),
+        "silences": len(await list_silences(current.namespace)),
         "unsentAlerts": position.seq - position.sent,
         "observes": await is_observed(current.namespace),
         "watched": await is_watched(current.namespace),

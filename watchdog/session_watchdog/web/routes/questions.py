@@ -40,8 +40,7 @@ async def answer(request: web.Request) -> web.Response:
     current, id = namespace_of(request), request.match_info["id"]
     approves = request.match_info["answer"] == "approve"
     by, reason = await inputs.texts(request, "by", "reason")
-    # The name that a proxy vouches for cannot be exchanged for another.
-    by = caller(request).user or by or caller(request).name
+    by = caller(request).name(by)
     try:
         answered = await answer_request(
             current.namespace, id, approves=approves, by=by, reason=reason

@@ -14,7 +14,7 @@ const ORDER_MS_MAX = 55_000;
 
 const underWay = new Set();
 
-const acted = () => dispatchEvent(new Event("acted"));
+export const acted = () => dispatchEvent(new Event("acted"));
 
 export function runButtons(run) {
   if (!viewer.mayAct) return null;
@@ -65,7 +65,7 @@ async function order(action, { sessionId, runId }, waiting) {
   return result;
 }
 
-function fail(note, { isUnknown, message }, what) {
+export function fail(note, { isUnknown, message }, what) {
   if (!isUnknown) return note.finish("bad", ltr(message));
   note.finish("warn", `The ${what} may have taken effect. It is safe to try again. `, ltr(message));
 }
@@ -82,7 +82,7 @@ export async function download(id) {
 }
 
 /** Asks who acts, unless a proxy has told the daemon. */
-function nameField() {
+export function nameField() {
   if (viewer.user) return h("p.hint", {}, "This is recorded under ", h("b", {}, viewer.user), ".");
   const field = { name: "by", autofocus: true, required: true, maxlength: 64 };
   const onchange = ({ target }) => localStorage.setItem(NAME, target.value);

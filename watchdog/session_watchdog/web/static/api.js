@@ -14,8 +14,13 @@ class ApiError extends Error {
   }
 }
 
-export const isSignedIn = () => localStorage.getItem(STORED) !== null;
+export const storedKey = () => localStorage.getItem(STORED);
+export const isSignedIn = () => storedKey() !== null;
 export const signOut = () => localStorage.removeItem(STORED);
+
+/** Calls `then` when another tab signs in or out. */
+export const onSignInElsewhere = (then) =>
+  addEventListener("storage", ({ key }) => key === STORED && then());
 
 export async function signIn(token) {
   const { key } = await call("sign-in", { method: "POST", body: JSON.stringify({ token }) });
@@ -29,14 +34,17 @@ export function get(path, parameters) {
 /** As the daemon wrote it. */
 export const getText = (path) => call(address(path), {}, true);
 
+export const post = (...rest) => act("POST", ...rest);
+export const remove = (path) => act("DELETE", path);
+
 /**
  * Sends an action again while its reply is lost, which the daemon takes for the same action.
  * An error has `isUnknown` if the action may have taken effect.
  */
-export async function post(path, parameters, body = {}, waitMs = READ_MS_MAX) {
+async function act(method, path, parameters, body = {}, waitMs = READ_MS_MAX) {
   const url = address(path, parameters);
   const headers = { "Idempotency-Key": crypto.getRandomValues(new Uint32Array(4)).join("-") };
-  const options = { method: "POST", body: JSON.stringify(body), headers };
+  const options = { method, body: JSON.stringify(body), headers };
   for (let retries = 0; ; retries++) {
     try {
       return await call(url, { ...options, signal: AbortSignal.timeout(waitMs) });
@@ -62,7 +70,7 @@ function keepLongNumbers(_, value, context) {
 }
 
 async function call(url, options, asText = false) {
-  const headers = { ...options.headers, Authorization: `Bearer ${localStorage.getItem(STORED)}` };
+  const headers = { ...options.headers, Authorization: `Bearer ${storedKey()}` };
   let response, text, body;
   try {
     response = await fetch(url, { ...options, headers });

@@ -92,7 +92,10 @@ function assimilate(kept, fresh) {
   }
   for (const name of HANDLERS) kept[name] = fresh[name];
   update(kept, [...fresh.childNodes]);
-  if (kept.matches("select, input[type=search]") && kept !== document.activeElement) {
+  if (
+    kept.matches("select, [type=search], [type=datetime-local]") &&
+    kept !== document.activeElement
+  ) {
     kept.value = value;
   }
   return kept;

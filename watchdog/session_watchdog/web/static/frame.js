@@ -6,12 +6,14 @@ import { clock, count, number, span } from "./format.js";
 import { icon, select } from "./parts/controls.js";
 import { href } from "./route.js";
 import { toggleTheme } from "./theme.js";
+import { forgetLastPage } from "./visits.js";
 import { words } from "./words.js";
 
 export const TABS = [
   { page: "incidents", field: "openIncidents", tone: "bad" },
   { page: "sessions", field: "sessions", tone: "plain" },
   { page: "requests", field: "requests", tone: "warn" },
+  { page: "silences", field: "silences", tone: "plain" },
 ];
 
 export function title({ page }, overview, problem) {
@@ -23,11 +25,20 @@ export function frame(route, state, content, refresh) {
   const isStale = Boolean(state.problem && state.data);
   return [
     h("button.skip", { onclick: () => document.querySelector("main").focus() }, "Skip to content"),
-    h("header.top", {}, h("div.bar", {}, bar(route, state, refresh))),
+    h("header.top", {}, h("div.bar", {}, bar(route, state, refresh)), mode(state)),
     h("div.banners", {}, banners(state)),
     h("main", { tabindex: -1, "data-key": state.subject, class: isStale && "stale" }, content),
-    h("footer.shortcuts", {}, hint("123", "pages"), hint("/", "search"), hint("jk", "rows")),
+    h("footer.shortcuts", {}, hint("1234", "pages"), hint("/", "search"), hint("jk", "rows")),
   ];
+}
+
+function mode({ overview }) {
+  const meaning = " Hangs are reported, and the daemon aborts nothing.";
+  return (
+    overview?.observes &&
+    overview.watched &&
+    h("p.banner.done", {}, h("b", {}, "Observe mode."), meaning)
+  );
 }
 
 function hint(keys, what) {
@@ -45,9 +56,11 @@ function bar(route, { overview, problem, error, data }, refresh) {
     ),
   );
   const isDown = problem && (data || error?.status !== 404);
-  const leave = () => (signOut(), refresh());
+  const leave = () => (signOut(), forgetLastPage(), refresh());
   // It is also the way out of a namespace that this daemon does not serve.
-  const home = overview?.namespaces.includes(overview.namespace) ? href("incidents") : "#/incidents";
+  const home = overview?.namespaces.includes(overview.namespace)
+    ? href("incidents")
+    : "#/incidents";
   return [
     h("a.brand", { href: home }, logo(), h("span", {}, "Session Watchdog")),
     h("nav", { "aria-label": "Pages" }, tabs),
@@ -55,6 +68,7 @@ function bar(route, { overview, problem, error, data }, refresh) {
       "div.tools",
       {},
       overview && namespaces(route, overview),
+      overview?.mayAct === false && h("span.badge.plain", {}, "Read only"),
       h(
         "span.pulse",
         { role: "status", class: isDown ? "bad" : "good" },

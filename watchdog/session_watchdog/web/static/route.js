@@ -1,7 +1,9 @@
 // The address after the `#`, as in `#/incidents/ID?namespace=NAME`. It holds every filter.
 
-export function current() {
-  const [path, ...query] = location.hash.slice(1).split("?");
+export const current = () => parse(location.hash);
+
+export function parse(hash) {
+  const [path, ...query] = hash.slice(1).split("?");
   const [, page, id] = path.split("/");
   const parameters = Object.fromEntries(new URLSearchParams(query.join("?")));
   return { page: page || "incidents", id: id || null, parameters };
@@ -23,4 +25,11 @@ export function changed(changes) {
   return href(page, { ...parameters, offset: null, ...changes });
 }
 
-export const filter = (changes) => location.replace(changed(changes));
+/** It stays the same entry of the history, so Back still leads to the page before. */
+export function filter(changes) {
+  history.replaceState(history.state, "", changed(changes));
+  dispatchEvent(new Event("hashchange"));
+}
+
+/** In the query, since a path cannot hold every id. */
+export const sessionHref = (session) => href("sessions", { session });

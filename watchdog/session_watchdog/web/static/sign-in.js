@@ -3,6 +3,7 @@
 import { isSignedIn, signIn, signOut } from "./api.js";
 import { h } from "./dom.js";
 import { logo } from "./frame.js";
+import { lastPage } from "./visits.js";
 
 let complaint = null;
 
@@ -10,7 +11,7 @@ let complaint = null;
 export async function useLink() {
   const code = /^#code=(.+)/.exec(location.hash)?.[1];
   if (!code) return;
-  history.replaceState(null, "", "#/incidents");
+  history.replaceState(null, "", lastPage() || "#/incidents");
   complaint = null;
   await signIn(code).catch(() => {
     if (!isSignedIn()) complaint = "That link has been used, or is from an earlier start.";
@@ -19,7 +20,8 @@ export async function useLink() {
 
 export function endSignIn() {
   signOut();
-  complaint = "Your sign-in has ended: it is a week old, or the daemon has a new token.";
+  complaint =
+    "Your sign-in has ended: it is a week old, or the daemon has a new token. Sign in to return to your page.";
 }
 
 export function signInForm(then) {

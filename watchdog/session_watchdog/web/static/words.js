@@ -1,6 +1,7 @@
 // The product's vocabulary as words and colours. What is unknown is shown as it came.
 
 import { h, ltr } from "./dom.js";
+import { number } from "./format.js";
 
 const TONES = new Map(
   Object.entries({
@@ -21,16 +22,30 @@ export function words(name) {
 }
 
 /** A status, or how an incident or a request stands. */
-export function badge(name, number) {
+export function badge(name, size) {
   const text = words(String(name).replace(/^session_/, ""));
-  return h("span.badge", { class: tone(name) }, number ? `${number} ${text.toLowerCase()}` : text);
+  return h("span.badge", { class: tone(name) }, size ? `${size} ${text.toLowerCase()}` : text);
 }
 
 export const standingOf = (incident) =>
   incident.outcome ?? (incident.abortFailed ? "abort_failed" : "open");
+
+/** What else there is to know of an incident at a glance. For a group, they are counts. */
+export function marks({ wouldAbort, silenced }) {
+  const mark = (value, kind, text) =>
+    Boolean(value) &&
+    h(
+      "span.badge",
+      { class: kind },
+      typeof value === "number" ? `${number(value)} ${text}` : words(text),
+    );
+  return [mark(wouldAbort, "warn", "would have been aborted"), mark(silenced, "plain", "silenced")];
+}
 
 /** `agent.py:57 in answer`, with the file and line standing out. */
 export function place(text) {
   const [, line, inside] = /^(.+:\d+)( in .+)$/s.exec(text) ?? [];
   return h("span.place", {}, line ? [h("b", {}, ltr(line)), ltr(inside)] : h("b", {}, ltr(text)));
 }
+
+export const provider = (name) => h("span.place", {}, "Waiting for ", h("b", {}, name));

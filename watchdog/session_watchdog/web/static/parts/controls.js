@@ -61,7 +61,7 @@ export function pager(total, size, parameters) {
   const offset = Number(parameters.offset) || 0;
   if (offset === 0 && total <= size) return null;
   const step = (text, to, isThere) => {
-    const onclick = () => (location.assign(changed({ offset: to || null })), scrollTo(0, 0));
+    const onclick = () => location.assign(changed({ offset: to || null }));
     return h("button", { onclick, disabled: !isThere }, text);
   };
   const range = `${number(Math.min(offset + 1, total))}–${number(Math.min(offset + size, total))}`;

@@ -1,7 +1,7 @@
 // A wait cycle as a ring of sessions. The first is the one that the incident is about.
 
 import { h, ltr } from "../dom.js";
-import { href } from "../route.js";
+import { sessionHref } from "../route.js";
 import { panel } from "./controls.js";
 
 const NODES_MAX = 8;
@@ -58,11 +58,7 @@ export function cycle(ids, summary) {
   const head = { id: "arrowhead", viewBox: "0 0 10 10", refX: 8, refY: 5, orient: "auto" };
   const label = `A cycle of waits: ${[...names, names[0]].join(" waits for ")}`;
   const sentence = (text, index) =>
-    h(
-      "li",
-      {},
-      index < ids.length ? h("a", { href: href("sessions", { q: ids[index] }) }, ltr(text)) : text,
-    );
+    h("li", {}, index < ids.length ? h("a", { href: sessionHref(ids[index]) }, ltr(text)) : text);
   return panel(
     "Wait cycle",
     h(

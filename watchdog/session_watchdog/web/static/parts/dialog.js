@@ -1,6 +1,7 @@
 // Asks before what cannot be undone. Rows move as the page updates, so a click may have missed.
 
 import { h } from "../dom.js";
+import { holdFocus } from "../focus.js";
 
 // Longer than a double click may take, and than a held key waits before it repeats.
 const PAUSE_MS = 700;
@@ -27,6 +28,7 @@ function holdBack(button) {
 /** Resolves to the form's fields, or to null if it was cancelled. */
 export function confirm(heading, body, button) {
   return new Promise((resolve) => {
+    const refocus = holdFocus();
     const cancel = h("button", { type: "button", onclick: () => dialog.close() }, "Cancel");
     const form = h(
       "form",
@@ -38,6 +40,7 @@ export function confirm(heading, body, button) {
     const onclose = () => {
       resolve(dialog.returnValue === "yes" ? Object.fromEntries(new FormData(form)) : null);
       dialog.remove();
+      refocus();
     };
     const dialog = h("dialog.card", { onclose, "aria-labelledby": "dialog-heading" }, form);
     document.body.append(dialog);

@@ -1,11 +1,51 @@
-// An incident's events, oldest first.
+// An incident's events, oldest first, in an operator's words.
 
 import { h, ltr } from "../dom.js";
 import { clock, objects, span } from "../format.js";
 import { tone, words } from "../words.js";
 import { panel } from "./controls.js";
 
-const TOLD_ELSEWHERE = ["deadlock_detected", "snapshot_exported"];
+const FINDINGS = new Map([
+  ["no_progress", "Stopped making progress"],
+  ["wait_cycle", "Deadlocked with other sessions"],
+  ["loop_blocked", "Blocked its event loop"],
+  ["process_silent", "Its process stopped answering"],
+  ["session_timeout", "Ran out of time"],
+  ["step_timeout", "A step ran out of time"],
+  ["wait_timeout", "A wait ran out of time"],
+  ["repetition", "Kept repeating the same calls"],
+  ["budget_exhausted", "Spent more than its budget"],
+  ["parent_aborted", "Its parent was aborted"],
+  ["operator", "Abort ordered"],
+]);
+
+/** For each type of event: what happened, and what that means. */
+const TELLINGS = new Map(
+  Object.entries({
+    opened: found,
+    deadlock_detected: found,
+    snapshot_exported: () => ["Stacks saved"],
+    snapshot_failed: ({ summary }) => ["Stacks could not be saved", ltr(summary)],
+    abort_failed: ({ blockExited }) => [
+      "Could not be stopped",
+      blockExited
+        ? "The agent has moved on, but some of its work still runs. Restart the process to end it."
+        : "It is still stuck. Restart the process to free it.",
+    ],
+    session_aborted: () => ["Aborted", "Its work has stopped, and the process runs on."],
+    session_recovered: () => ["Moved on by itself", "Nothing was aborted."],
+    session_ended: () => ["Ended without an abort"],
+    session_lost: () => ["Lost with its process", "The process never came back."],
+    silence_ended: () => ["Silence ended", "It was still open, so notifications went on."],
+  }),
+);
+
+function found(_, { reason, orderedBy, wouldAbort }) {
+  const note = orderedBy ? ["By ", orderedBy, "."] : wouldAbort && "It would have been aborted.";
+  return [FINDINGS.get(reason) ?? words(reason), note];
+}
+
+const unknown = ({ type, summary }) => [words(type), ltr(summary)];
 
 export function timeline(incident, events) {
   const hasVerdict = events.some((event) => event.type === "deadlock_detected");
@@ -13,19 +53,15 @@ export function timeline(incident, events) {
   const entry = (event, index) => {
     const sinceMs = Math.max(new Date(event.time) - new Date(incident.time), 0);
     const when = index === 0 ? clock(event.time) : `+${span(sinceMs)}`;
+    const [title, note] = (TELLINGS.get(event.type) ?? unknown)(event, incident);
     return h(
       "li",
       { class: tone(event.type) },
-      h(
-        "div",
-        {},
-        h("b", {}, words(event.type)),
-        h("time", { title: clock(event.time, "full") }, when),
-      ),
-      event.summary && !TOLD_ELSEWHERE.includes(event.type) && h("p", {}, ltr(event.summary)),
-      leftOver("Leaked thread", event.leakedThreads),
-      leftOver("Not stopped:", event.notStopped),
-      leftOver("Left running:", event.leftRunning ?? event.strayTasks),
+      h("div", {}, h("b", {}, title), h("time", { title: clock(event.time, "full") }, when)),
+      note && h("p", {}, note),
+      leftOver("Still running: thread", event.leakedThreads),
+      leftOver("Still running:", event.notStopped),
+      leftOver("Left running, as others may use it:", event.leftRunning ?? event.strayTasks),
     );
   };
   return panel(

@@ -10,8 +10,11 @@ import { cycle } from "../parts/cycle.js";
 import { stacks } from "../parts/stacks.js";
 import { steps } from "../parts/steps.js";
 import { timeline } from "../parts/timeline.js";
-import { href } from "../route.js";
-import { badge, place, standingOf, words } from "../words.js";
+import { href, sessionHref } from "../route.js";
+import { silence } from "../silence.js";
+import { viewer } from "../viewer.js";
+import { backLink } from "../visits.js";
+import { badge, marks, place, standingOf, words } from "../words.js";
 
 const SNAPSHOT_VERSION = 1;
 // These stop, or look at, a session that may well be moving.
@@ -23,19 +26,22 @@ export function render(data, { id }) {
   const { incident, snapshot, run } = data;
   const about = incident ?? snapshot;
   const isStuck = !NOT_STUCK.includes(about.reason);
-  const back = incident ? "incidents" : "sessions";
   return [
-    h("a.back", { href: href(back) }, `← ${words(back)}`),
+    backLink(href(incident ? "incidents" : "sessions")),
     h(
       "div.heading",
       {},
       h("h1.id", {}, about.sessionId ?? "No session"),
       badge(incident ? standingOf(incident) : "snapshot"),
+      incident && marks(incident),
       h("p", {}, incident && `${words(about.reason)} · `, ago(about.time)),
       h(
         "div.buttons",
         {},
         snapshot && h("button", { onclick: () => download(id) }, "Download snapshot"),
+        incident &&
+          viewer.mayAct &&
+          h("button", { onclick: () => silence(incident, data.place) }, "Silence"),
         run && runButtons(run),
       ),
     ),
@@ -48,7 +54,11 @@ export function render(data, { id }) {
         {},
         Array.isArray(incident?.cycle) && cycle(incident.cycle, incident.summary),
         snapshot
-          ? [steps(snapshot, isStuck ? data.stalledStep : null), stacks(snapshot), caveats(snapshot)]
+          ? [
+              steps(snapshot, isStuck ? data.stalledStep : null),
+              stacks(snapshot),
+              caveats(snapshot),
+            ]
           : noSnapshot(data),
       ),
       h(
@@ -77,16 +87,36 @@ function culprit({ incident, snapshot, stuckCode, place: group }, isStuck) {
   );
 }
 
-function details(about, { snapshot, run, quietMs }, id) {
+function details(about, { snapshot, run, quietMs, silence: inForce }, id) {
   const before = about.inactiveDurationMs;
-  const session = h("a", { href: href("sessions", { q: run?.runId }) }, badge(run?.status));
+  const link = (to, text) => text && h("a.link", { href: to }, text);
+  const others = (name) => link(href("incidents", { [name]: about[name], since: 0 }), about[name]);
   return panel(
     "Details",
     facts([
-      ["Now", run && [session, run.observe && " observe only", run.silent && " process silent"]],
+      ["Session", link(sessionHref(about.sessionId), about.sessionId)],
+      [
+        "Now",
+        run && [badge(run.status), run.observe && " observe only", run.silent && " process silent"],
+      ],
+      [
+        "Silenced",
+        isObject(about.silenced) && [
+          ["By ", about.silenced.by, about.silenced.comment && [": ", about.silenced.comment]],
+          h(
+            "div",
+            {},
+            inForce
+              ? link(href("silences"), `Ends in ${span(inForce.leftMs)}`)
+              : "The silence has ended.",
+          ),
+        ],
+      ],
       ["Service", about.service],
       ["Process", about.pid != null && ["pid ", about.pid, " on ", about.host]],
       ["Step", about.stagnantStep],
+      ["Model", others("model")],
+      ["Waiting for", others("peer")],
       ["Phase", about.phase && words(about.phase)],
       ["Unmet", Array.isArray(about.unmet) && about.unmet.map((check) => h("div", {}, check))],
       ["File", about.stuckFile && h("code", {}, ltr(about.stuckFile))],

@@ -1,36 +1,35 @@
-// Incidents by the line where they stuck, so that one outage reads as one problem.
+// Incidents by the line or the provider that they stuck on, so that one outage reads as one problem.
 
 import { get } from "../api.js";
 import { h, ltr } from "../dom.js";
 import { ago, clock, commonest, count, joined, number } from "../format.js";
 import { empty, heading, indexNote, pager } from "../parts/controls.js";
+import { exactMatches, withExact } from "../parts/exact.js";
 import { filtersOf, incidentFilters } from "../parts/incident-filters.js";
-import { plot, seriesOf } from "../parts/plot.js";
+import { plot, seriesClass } from "../parts/plot.js";
 import { changed, href } from "../route.js";
-import { badge, place, words } from "../words.js";
+import { badge, marks, place, provider, words } from "../words.js";
 
 const GROUPS = 20;
 
 export const load = ({ parameters }) =>
-  get("page/groups", { ...filtersOf(parameters), limit: GROUPS });
+  withExact(get("page/groups", { ...filtersOf(parameters), limit: GROUPS }), parameters);
 
 export function render(data, { parameters }) {
-  const isFiltered = ["q", "state", "service", "reason"].some((name) => parameters[name]);
+  const isFiltered = ["q", "state", "service", "reason", "until"].some((name) => parameters[name]);
   const calm = isFiltered || !data.index.complete ? "Incidents" : "No open incidents";
-  const totals = `${count(data.incidents, "incident")} in ${count(data.total, "place")}`;
+  const totals = `${count(data.incidents, "incident")} in ${count(data.total, "group")}`;
+  const listed = data.groups.flatMap(({ latest }) => latest.map((each) => each.incidentId));
   return [
     heading(
       data.open ? count(data.open, "open incident") : calm,
       data.total > 0 && h("p", {}, totals),
     ),
     incidentFilters(parameters, data),
+    exactMatches(data.exact, listed),
     indexNote(data.index),
     data.total > 0 && plot(data.plot),
-    h(
-      "div.groups",
-      {},
-      data.groups.map((each) => group(each, seriesOf(data.plot, each.place))),
-    ),
+    h("div.groups", {}, data.groups.map(group)),
     data.total === 0 &&
       data.index.complete &&
       (isFiltered
@@ -43,8 +42,9 @@ export function render(data, { parameters }) {
   ];
 }
 
-function group({ place: key, name, stuckAt, line, count: size, ...rest }, series) {
-  const { standings, reasons, services, firstAtMs, latest } = rest;
+function group({ place: key, peer, model, name, stuckAt, line, count: size, ...rest }) {
+  const { standings, reasons, services, places, peers, models, firstAtMs, latest, series } = rest;
+  const all = changed({ place: key, peer, model });
   const isOpen = standings.open || standings.abort_failed;
   const first = href(`incidents/${latest[0].incidentId}`);
   const urgency = ["abort_failed", "open"];
@@ -54,27 +54,33 @@ function group({ place: key, name, stuckAt, line, count: size, ...rest }, series
   const about = [
     commonest(reasons, words),
     commonest(services),
+    key && commonest(peers),
+    !model && commonest(models),
     `${size > 1 ? "first " : ""}${ago(firstAtMs)}`,
   ];
   return h(
     "article.group.card",
-    { "data-key": key, class: isOpen && "open" },
+    { "data-key": JSON.stringify([key, peer, model]), class: isOpen && "open" },
     h(
       "div.problem",
       {},
       h(
         "h2",
         {},
-        h("span.swatch", { class: series }),
-        h("a", { href: first, "data-row": true, title: key }, place(name)),
+        h("span.swatch", { class: seriesClass(series) }),
+        key
+          ? h("a", { href: first, "data-key": "latest", "data-row": true, title: key }, place(name))
+          : h("a", { href: all, "data-row": true }, provider(name)),
       ),
       // A snapshot may know better, as of a frozen process or of what blocked an event loop.
       line && line.at !== stuckAt && h("p.note", {}, "Its latest snapshot shows ", place(line.at)),
       line && h("code.line", {}, ltr(line.code)),
+      !key && h("p.note", {}, "At ", commonest(places, place)),
       h(
         "p.about",
         {},
         names.map((each) => badge(each, number(standings[each]))),
+        marks(rest),
         h("span", {}, joined(about.filter(Boolean), " · ")),
       ),
     ),
@@ -82,8 +88,7 @@ function group({ place: key, name, stuckAt, line, count: size, ...rest }, series
       "div.members",
       {},
       latest.map(member),
-      size > latest.length &&
-        h("a.all", { href: changed({ place: key }) }, `All ${number(size)} incidents →`),
+      rest.all > latest.length && h("a.all", { href: all }, `All ${number(rest.all)} incidents →`),
     ),
   );
 }

@@ -6,8 +6,9 @@ import { h } from "../dom.js";
 import { ago, count, span } from "../format.js";
 import { value } from "../parts/context.js";
 import { empty, heading, indexNote, labels, pager } from "../parts/controls.js";
-import { href } from "../route.js";
+import { href, sessionHref } from "../route.js";
 import { viewer } from "../viewer.js";
+import { backLink } from "../visits.js";
 import { badge } from "../words.js";
 
 const CARDS = 20;
@@ -18,8 +19,7 @@ export function load({ id, parameters: { offset } }) {
 
 export function render(data, { id, parameters }) {
   if (id) {
-    const back = h("a.back", { href: href("requests") }, "← Requests");
-    return [back, heading("A request for a person"), card(data)];
+    return [backLink(href("requests")), heading("A request for a person"), card(data)];
   }
   const { requests, total, settled, index } = data;
   return [
@@ -55,7 +55,7 @@ function card(request) {
       "p.about",
       {},
       badge(request.state),
-      h("a.id", { href: href("sessions", { q: request.sessionId }) }, request.sessionId),
+      h("a.id", { href: sessionHref(request.sessionId) }, request.sessionId),
       h("span", {}, request.service, " · asked ", ago(request.askedAt)),
       labels(request.labels),
     ),

@@ -16,19 +16,20 @@ import {
   segments,
   table,
 } from "../parts/controls.js";
-import { href } from "../route.js";
+import { exactMatches, withExact } from "../parts/exact.js";
+import { href, sessionHref } from "../route.js";
 import { viewer } from "../viewer.js";
-import { badge, place, words } from "../words.js";
+import { badge, marks, place, words } from "../words.js";
 
 const ROWS = 50;
 const COLUMNS = ["Session", "Status", "Phase", "Step", "Time left", "Age", "Service"];
 const AT_LEAST = "Until its nearest limit. The agent reports progress only when that draws near.";
 
 export function load({ parameters: { q, status, service, offset } }) {
-  return get("sessions", { q, status, service, offset, limit: ROWS });
+  return withExact(get("sessions", { q, status, service, offset, limit: ROWS }), { q });
 }
 
-export function render({ sessions, total, statuses, services, index }, { parameters }) {
+export function render({ sessions, total, statuses, services, index, exact }, { parameters }) {
   const all = Object.values(statuses).reduce((a, b) => a + b, 0);
   const isFiltered = ["q", "status", "service", "offset"].some((name) => parameters[name]);
   const options = Object.entries(statuses)
@@ -39,13 +40,17 @@ export function render({ sessions, total, statuses, services, index }, { paramet
     h(
       "div.toolbar",
       {},
-      search("Session, step, host, label=value", parameters.q),
+      search("Any id, step, host, label=value", parameters.q),
       segments("status", parameters, [["", "All"], ...options]),
       pick("service", services, parameters),
     ),
+    exactMatches(
+      exact,
+      sessions.map((run) => run.runId),
+    ),
     indexNote(index),
     sessions.length > 0
-      ? table(viewer.mayAct ? [...COLUMNS, "Actions"] : COLUMNS, sessions.map(row))
+      ? runTable(sessions)
       : index.complete &&
         (isFiltered
           ? empty("No live session matches", "It may have ended. Try fewer filters.")
@@ -53,6 +58,9 @@ export function render({ sessions, total, statuses, services, index }, { paramet
     pager(total, ROWS, parameters),
   ];
 }
+
+export const runTable = (runs) =>
+  table(viewer.mayAct ? [...COLUMNS, "Actions"] : COLUMNS, runs.map(row));
 
 function row(run) {
   const incident = (content) =>
@@ -68,9 +76,12 @@ function row(run) {
     },
     cell(
       null,
-      h("span.id", { title: `Run ${run.runId}` }, incident(run.sessionId ?? "No session")),
+      run.sessionId === null
+        ? h("span.id", {}, incident("No session"))
+        : h("a.id", { href: sessionHref(run.sessionId), title: `Run ${run.runId}` }, run.sessionId),
       parent && h("small", {}, "child of ", parent),
       Object.keys(run.labels).length > 0 && h("div.labels", {}, labels(run.labels)),
+      h("div.marks", {}, marks(run)),
     ),
     cell(
       null,
