@@ -35,7 +35,7 @@ export function exactMatches(exact, listed) {
       ),
     snapshot && link("Snapshot", href(`incidents/${snapshot.id}`), snapshot, null, snapshot.time),
   ].filter(Boolean);
-  return links.length > 0 && h("section.exact.card", {}, h("h2", {}, "With this very id"), links);
+  return links.length > 0 && h("section.exact.card", {}, h("h2", {}, "Exact match"), links);
 }
 
 const link = (kind, to, { sessionId }, standing, time) =>
