@@ -90,6 +90,8 @@ def test_real_events_statuses_and_snapshots_hold_only_what_the_schemas_list(priv
     assert alerts.wait("session_aborted", sessionId="async")["strayTasks"]
     agent.tell()
     assert alerts.wait("abort_failed", sessionId="thread")["leakedThreads"]
+    stack.cli("silence", "add", "--service", "support", "--for", "2s")
+    alerts.wait("silence_ended", sessionId="thread")
     alerts.wait("session_recovered")
     alerts.wait("session_ended")
     stack.snapshot_dir.rename(stack.folder / "moved")
