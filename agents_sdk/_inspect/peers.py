@@ -7,7 +7,7 @@ here are read, and none of the client's code is run.
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, takewhile
+from types import FrameType
 from typing import Any
 
 from agents_sdk._inspect.census import stuck_worker
@@ -19,7 +19,7 @@ from agents_sdk._util.static import attributes_of, class_attribute
 
 _WORKERS_MAX = 8
 _FRAMES_MAX = 16
-_DEPTH_MAX = 5
+_OBJECTS_MAX = 64
 # Of the standard library, only these hold a connection. The rest is most of every stack.
 _STANDARD_CLIENTS = "asyncio.streams", "http.client", "smtplib", "ssl"
 _LOCALS = "self", "request", "req", "conn"
@@ -63,17 +63,14 @@ def _suspects(scope: Scope, workers: Sequence[Worker]) -> list[Worker]:
 
 
 def _in_frames(worker: Worker, package: str) -> _Address | None:
-    inner = takewhile(lambda each: not is_users(each, package), worker.frames[:-_FRAMES_MAX:-1])
     name, address = None, None
-    for frame in inner:
-        if origin(frame.f_code.co_filename) == "library" or module_of(frame) in _STANDARD_CLIENTS:
-            names = locals_of(frame)
-            for facts in chain.from_iterable(_reached(names.get(each)) for each in _LOCALS):
-                address = address or _connected_to(facts)
-                if host := next(filter(None, (_host(facts.get(it)) for it in _HOST_NAMES)), None):
-                    if "port" in facts:
-                        return host, _port(facts["port"])
-                    name = name or host
+    for facts in _held_by_clients(worker.frames, package):
+        address = address or _connected_to(facts)
+        for each in _HOST_NAMES:
+            if each in facts and (host := _host(facts[each])):
+                if "port" in facts:
+                    return host, _port(facts["port"])
+                name = name or host
     if name is None:
         return address
     # TLS knows the name, and not the port.
@@ -81,18 +78,27 @@ def _in_frames(worker: Worker, package: str) -> _Address | None:
     return name, address[1] if address else None
 
 
-def _reached(thing: object, depth: int = 0) -> Iterator[dict[str, Any]]:
-    """The attributes of `thing`, and of all that leads from it towards its host."""
-    if thing is None or depth == _DEPTH_MAX:
-        return
-    if issubclass(type(thing), tuple):
-        fields = class_attribute(type(thing), "_fields")
-        facts = dict(zip(fields or (), tuple.__iter__(thing), strict=False))  # type: ignore[arg-type]
-    else:
-        facts = attributes_of(thing)
-    yield facts
-    for name in _TOWARDS_THE_HOST:
-        yield from _reached(facts.get(name), depth + 1)
+def _held_by_clients(frames: list[FrameType], package: str) -> Iterator[dict[str, Any]]:
+    """The attributes of each object on the way to a host, from the innermost frame outwards."""
+    seen: set[int] = set()
+    for frame in frames[:-_FRAMES_MAX:-1]:
+        if is_users(frame, package):
+            return
+        if origin(frame.f_code.co_filename) == "library" or module_of(frame) in _STANDARD_CLIENTS:
+            names = locals_of(frame)
+            things = [names[each] for each in _LOCALS if each in names]
+            for thing in things:
+                if id(thing) not in seen and len(seen) < _OBJECTS_MAX:
+                    seen.add(id(thing))
+                    yield (facts := _attributes(thing))
+                    things += [facts[each] for each in _TOWARDS_THE_HOST if each in facts]
+
+
+def _attributes(thing: Any) -> dict[str, Any]:
+    if not issubclass(type(thing), tuple):
+        return attributes_of(thing)
+    fields = class_attribute(type(thing), "_fields") or ()
+    return dict(zip(fields, tuple.__iter__(thing), strict=False))
 
 
 def _connected_to(facts: dict[str, Any]) -> _Address | None:

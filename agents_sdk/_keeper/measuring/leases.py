@@ -135,12 +135,13 @@ class Leases:
             self._outbox.is_urgent = True
             lease.stuck_at = None
         if overdue and lease.stuck_at is None:
-            lease.stuck_at, lease.remote = self._place_of(lease, overdue[0], scopes)
+            lease.stuck_at = self._place_of(lease, overdue[0], scopes)
 
-    def _place_of(self, lease: Lease, limit: Limit, scopes: list[Scope]) -> tuple[str | None, Json]:
-        run = lease.run
+    def _place_of(self, lease: Lease, limit: Limit, scopes: list[Scope]) -> str | None:
+        """It also notes `lease.remote`, which takes the same look at the run's workers."""
+        run, lease.remote = lease.run, None
         if limit.kind == "repeats" and run.limits.repeated is not None:
-            return run.limits.repeated.place, {}
+            return run.limits.repeated.place
         scope, blocker = limits.stalled_scope(limit.scope, scopes), self._blocker(lease)
         if blocker and (place := users_place(blocker.frames, run.block.package)):
             workers = [blocker]
@@ -148,7 +149,8 @@ class Leases:
             workers = self._census.workers_of(scope.run)
             place = stuck_at(scope.run, scope, workers)
         remote = {"model": model_of(scope), "peer": peer_of(scope, workers)}
-        return place, {name: shown_name(value) for name, value in remote.items() if value}
+        lease.remote = {name: shown_name(value) for name, value in remote.items() if value}
+        return place
 
     def _blocker(self, lease: Lease) -> Worker | None:
         """The task that blocks the loop need not be one that the session waits for."""

@@ -31,8 +31,8 @@ def print_groups(incidents: list[Json], period: Period, unfold: bool) -> None:
     groups = [(shown(names[place]), members) for place, members in by_place.items()]
     now = datetime.now(UTC)
     lines = _chart(incidents, period, now) if period else []
-    for place, members in groups if unfold else groups[:_GROUPS_MAX]:
-        lines += *_group(place, members, now, unfold), ""
+    for name, members in groups if unfold else groups[:_GROUPS_MAX]:
+        lines += *_group(name, members, now, unfold), ""
     if not unfold and (rest := groups[_GROUPS_MAX:]):
         hidden = count(sum(len(members) for _, members in rest), "incident")
         lines += f"… {hidden} in {count(len(rest), 'more group')} (--all)", ""

@@ -23,10 +23,8 @@ async def read(request: web.Request) -> web.Response:
     await current.incidents.refresh()
     await current.sessions.refresh(_WAIT_SECONDS)
     await current.sessions.read_starting(inputs.typed(request))
-    incidents, sessions = (
-        [row for row in index.rows.values() if search.is_exact(row.text)]
-        for index in (current.incidents, current.sessions)
-    )
+    incidents = [row for row in current.incidents.rows.values() if search.is_exact(row.text)]
+    sessions = [row for row in current.sessions.rows.values() if search.is_exact(row.text)]
     latest = await current.incidents.read([row.id for row in heapq.nlargest(_EACH_MAX, incidents)])
     runs = await current.sessions.read([row.entry for row in heapq.nsmallest(_EACH_MAX, sessions)])
     found: Json = {
