@@ -27,7 +27,9 @@ def name(request, page):
     page.set_viewport_size({"width": request.param, "height": 700})
     yield re.sub(r"\W|_", "", request.node.name)[-28:]
     assert page.evaluate("document.documentElement.scrollWidth") == request.param
-    assert page.locator("nav").evaluate_all("(all) => all.every((it) => it.scrollWidth <= it.clientWidth)")
+    assert page.locator("nav").evaluate_all(
+        "(all) => all.every((it) => it.scrollWidth <= it.clientWidth)"
+    )
 
 
 def test_a_reader_sees_everything_and_no_action(page, site, name, expect):
