@@ -178,6 +178,10 @@ class Run:
     seen_at_ms: int | None = None
     """`due_at_ms` is when its limit ran out, and this is when its holder noticed."""
     stuck_file: str | None = None
+    model: str | None = None
+    peer: str | None = None
+    is_handed_over: bool = False
+    """Its work may be shared by now, so no setting would have it aborted."""
 
     @property
     def id(self) -> str:
@@ -217,6 +221,9 @@ class Run:
             optional(record, "dueAt", int),
             optional(record, "seenAt", int),
             optional(record, "stuckFile", str),
+            _name(record, "model"),
+            _name(record, "peer"),
+            optional(record, "handedOver", bool) or False,
         )
 
 
@@ -230,6 +237,8 @@ class Cause:
     stuck_at: str | None = None
     inactive_ms: int | None = None
     stuck_file: str | None = None
+    by: str | None = None
+    """The operator who gave the order."""
 
     @classmethod
     def parse(cls, facts: Json) -> "Cause":
@@ -240,6 +249,7 @@ class Cause:
             optional(facts, "stuckAt", str),
             optional(facts, "inactiveMs", int),
             optional(facts, "stuckFile", str),
+            _name(facts, "by"),
         )
 
     def as_json(self) -> Json:

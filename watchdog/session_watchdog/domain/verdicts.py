@@ -15,10 +15,14 @@ _TIME_MS_MAX = 253_402_300_799_000  # The end of the year 9999.
 def change_for(verdict: Verdict, policy: Policy, late_ms: int | None = None) -> Change:
     run, cause = verdict.run, verdict.cause
     first, later = verdict.commands(policy)
+    head = _head(run, cause, verdict.cycle)
+    if would_abort := policy.would_abort(run, cause.reason):
+        # A cycle's summary has a line for each wait.
+        head["summary"] += ("\n" if verdict.cycle else " ") + events.WOULD_ABORT
     return Change(
         verdict.incident_id,
-        _head(run, cause, verdict.cycle),
-        events.base(verdict.incident_id, run, cause),
+        head,
+        events.base(verdict.incident_id, run, cause, would_abort),
         Opening(run.holder.id, run.number, cause.summary),
         command=Command(run.holder.id, first),
         later_command=Command(run.holder.id, later) if later else None,

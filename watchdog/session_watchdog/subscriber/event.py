@@ -38,11 +38,16 @@ class Event:
     inactive_duration_ms: int | None
     stuck_at: str | None
     stuck_file: str | None
+    model: str | None
+    peer: str | None
+    ordered_by: str | None
+    would_abort: bool
     cycle: tuple[str, ...]
     judged_offline_at: str | None
     request_id: str | None
     approved: bool | None
     answered_by: str | None
+    silenced_by: str | None
     snapshot_path: str | None
     block_exited: bool | None
     leaked_threads: tuple[Mapping[str, Any], ...] = field(hash=False)

@@ -9,7 +9,16 @@ from aiohttp import web
 from session_watchdog.web import inputs, middleware
 from session_watchdog.web.access import Access
 from session_watchdog.web.link import DaemonLink
-from session_watchdog.web.routes import actions, groups, incidents, overview, questions, sessions
+from session_watchdog.web.routes import (
+    actions,
+    exact,
+    groups,
+    incidents,
+    overview,
+    questions,
+    sessions,
+    silences,
+)
 from session_watchdog.web.state import STATE, AppState, caller
 
 _STATIC = Path(__file__).parent / "static"
@@ -48,9 +57,13 @@ def make_app(state: AppState, access: Access, link: DaemonLink) -> web.Applicati
         web.get("/api/requests", questions.listed),
         web.get(f"/api/requests/{_ID}", questions.one),
         web.post(f"/api/requests/{_ID}/{{answer:approve|deny}}", questions.answer),
-        # These two are shaped for the page, and change with it.
-        web.get("/api/page/overview", overview.read),
+        web.get("/api/silences", silences.listed),
+        web.post("/api/silences", silences.add),
+        web.delete(f"/api/silences/{_ID}", silences.remove),
+        # These are shaped for the page, and change with it.
+        web.get("/api/page/overview", partial(overview.read, access)),
         web.get("/api/page/groups", groups.listed),
+        web.get("/api/page/exact", exact.read),
     )
     app.add_routes(routes)
     return app
@@ -66,5 +79,5 @@ async def _sign_in(access: Access, request: web.Request) -> web.Response:
     key = access.sign_in(token.strip())
     if key is None:
         raise inputs.Refusal(401, "That is not this daemon's token.")
-    log.info("signed_in", **caller(request))
+    log.info("signed_in", **caller(request)._asdict())
     return web.json_response({"key": key})

@@ -1,8 +1,9 @@
-"""The small tables of `doctor` and `checkpoints list`."""
+"""The small tables of `doctor`, `checkpoints list` and `silence list`."""
 
 from typing import TYPE_CHECKING
 
-from session_watchdog.cli.views.layout import Part, print_table
+from agents_sdk.wire import Json
+from session_watchdog.cli.views.layout import Part, print_table, span
 
 if TYPE_CHECKING:  # Each would slow the other commands' start.
     from agents_sdk.workflow import Checkpoint
@@ -25,3 +26,19 @@ def print_checkpoints(stages: list["Checkpoint"]) -> None:
         updated = each.updated_at.isoformat(timespec="seconds").replace("+00:00", "Z")
         rows.append([each.service, each.session_id, each.key, state, str(each.attempts), updated])
     print_table(rows, "SERVICE", "SESSION", "STAGE", "STATE", "ATTEMPTS", "UPDATED")
+
+
+def print_silences(silences: list[Json]) -> None:
+    print_table(
+        (
+            [each["silenceId"], span(each["leftMs"]), matched(each), each["by"], each["comment"]]
+            for each in silences
+        ),
+        *("SILENCE", "LEFT", "MATCHES", "BY", "COMMENT"),
+    )
+
+
+def matched(silence: Json) -> str:
+    fields = [(name, silence[f"{name}s"]) for name in ("service", "reason", "place")]
+    fields += ((f"label {name}", values) for name, values in silence["labels"].items())
+    return ", ".join(f"{name} {' or '.join(map(repr, each))}" for name, each in fields if each)
