@@ -20,6 +20,7 @@ PUBLIC_MODULES = [
     "agents_sdk.asgi",
     "agents_sdk.guard",
     "agents_sdk.lowlevel",
+    "agents_sdk.testing",
     "agents_sdk.workflow",
     "agents_sdk.wsgi",
     "session_watchdog",
