@@ -207,6 +207,9 @@ class Watchdog:
 
     def close(self) -> None:
         """Sends what is left, for a few seconds at most, and stops. It also runs at exit."""
+        self._close(is_hasty=False)
+
+    def _close(self, is_hasty: bool) -> None:
         self._is_closed = True
         _open.pop(self, None)
         self.uninstrument()
@@ -215,7 +218,7 @@ class Watchdog:
 
             job_hosts.turn_off(self)
         if self._runner is not None:
-            self._runner.close()
+            self._runner.close(is_hasty)
         self.checkpoints.close()
         switch.turn_off(self, None if timeouts.is_timing() else switch.TIMED_CALLS)
         if not _open:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 FLUSH_SECONDS_MAX = 3.0
 # Uploads that still make progress get longer: enough for the largest snapshot at 1 Mbit/s.
 FLUSH_UPLOADS_SECONDS_MAX = 15.0
+_HASTY_SECONDS = 0.5
 _LAST_WORD_SECONDS = 1.0
 # An abort whose block has exited is usually this near to its end.
 _LAST_ABORTS_SECONDS = 0.5
@@ -96,9 +97,12 @@ class Runner:
             problem=presence.problem if is_open or presence.problem else "The watchdog is closed.",
         )
 
-    def close(self) -> None:
+    def close(self, is_hasty: bool = False) -> None:
+        """In haste, it hardly waits for a Redis that does not answer."""
         self._post("close", None)
         until = time.monotonic() + FLUSH_SECONDS_MAX
+        if is_hasty and (self._stopped.wait(_HASTY_SECONDS) or not self._presence.redis):
+            return
         while (left := max(until, self._flush_until) + 2 * TURN_SECONDS - time.monotonic()) > 0:
             if self._stopped.wait(left):
                 return

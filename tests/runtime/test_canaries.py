@@ -258,6 +258,20 @@ def test_a_generator_is_found_from_its_frame_and_from_its_reader():
     assert generators.is_read_by(outer, inner)
 
 
+async def test_a_coroutine_shows_the_generator_that_it_loops_over():
+    async def items():
+        yield
+
+    async def read(unread, looped):
+        async for _ in looped:
+            await asyncio.sleep(0)
+
+    reader = read(items(), looped := items())
+    reader.send(None)
+    assert generators.looped_over(reader.cr_frame) == [looped]
+    reader.close()
+
+
 def test_a_generator_counts_as_running_while_its_return_is_profiled():
     holder, seen = [(each for each in "ab")], []
     next(holder[0])

@@ -65,7 +65,8 @@ class Host:
     def close_watchdog(self) -> None:
         """For a process that is about to leave through `os._exit`, which skips `atexit`."""
         if (jobs := self.jobs) is not None:
-            jobs.watchdog.close()
+            # The worker's next job may be waiting for this.
+            jobs.watchdog._close(is_hasty=True)
 
     def _session(self, job: JobFacts) -> tuple[Session | None, str]:
         jobs, name = self.jobs, str(job.name)
