@@ -77,6 +77,17 @@ def test_an_eager_celery_task_is_a_child_and_a_direct_call_is_no_job(idle_stack)
         assert whose.apply(task_id="closed").get() == [""]
 
 
+def test_only_the_named_hosts_are_wrapped_and_only_until_close(idle_stack):
+    def functions():
+        return rq.job.Job.perform, dramatiq.Actor.__call__
+
+    wd, before = idle_stack.watchdog(), functions()
+    wd.watch_jobs("rq")
+    assert [now is then for now, then in zip(functions(), before, strict=True)] == [False, True]
+    wd.close()
+    assert functions() == before
+
+
 @pytest.mark.parametrize(
     "options",
     ["-c rq_app", "-c rq_app -w rq.worker.SimpleWorker", ""],
