@@ -88,18 +88,19 @@ class Request:
 
     def options(self, above: Scope | None) -> Options:
         base = above.run.options if above else _DEFAULTS[self.observe_default]
+        # By position, since keywords would double the cost.
         return Options(
             self.id,
-            idle=self.idle or base.idle,
+            self.idle or base.idle,
             # The parent's own timeout already bounds its children.
-            timeout=self.timeout or _INFINITY,
-            warn_after=self.warn_after or base.warn_after,
-            max_task_age=self.max_task_age or base.max_task_age,
-            max_repeats=self.max_repeats or base.max_repeats,
-            observe=base.observe if self.observe is None else self.observe,
-            labels={**(base.labels or {}), **self.labels} if above else self.labels,
-            budget=self.budget,
-            recover=base.recover if self.recover is None else self.recover,
+            self.timeout or _INFINITY,
+            self.warn_after or base.warn_after,
+            self.max_task_age or base.max_task_age,
+            self.max_repeats or base.max_repeats,
+            base.observe if self.observe is None else self.observe,
+            {**(base.labels or {}), **self.labels} if above else self.labels,
+            self.budget,
+            base.recover if self.recover is None else self.recover,
         )
 
 
@@ -309,7 +310,7 @@ class Session:
             )
         holder, parent = request.holder(), request.parent
         above = parent_scope(holder, parent._run if isinstance(parent, Session) else parent)
-        self._run = run = Run(holder, request.options(above), session=self)
+        self._run = run = Run(holder, request.options(above), "session", self)
         open_run(run, above, caller, is_parent_named=isinstance(parent, Session))
 
     def __enter__(self) -> Self:
