@@ -65,7 +65,10 @@ def test_an_eager_celery_task_is_a_child_and_a_direct_call_is_no_job(idle_stack)
             run = current_session()._run
             return whose.run(depth - 1) if depth else [each.options.id for each in run.lineage()]
 
-        unwatched = app.task(name="unwatched", shared=False)(lambda: current_session().id)
+        @app.task(name="unwatched", shared=False)
+        def unwatched():
+            return current_session().id
+
         with wd.session("caller"):
             assert whose.apply(task_id="eager").get() == ["eager", "caller"]
             assert whose.apply([150], task_id="deep").get() == ["deep", "caller"]
