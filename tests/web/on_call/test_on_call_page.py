@@ -27,7 +27,9 @@ def name(request, page):
     page.set_viewport_size({"width": request.param, "height": 700})
     yield re.sub(r"\W|_", "", request.node.name)[-28:]
     assert page.evaluate("document.documentElement.scrollWidth") == request.param
-    assert page.locator("nav").evaluate_all("(all) => all.every((it) => it.scrollWidth <= it.clientWidth)")
+    assert page.locator("nav").evaluate_all(
+        "(all) => all.every((it) => it.scrollWidth <= it.clientWidth)"
+    )
 
 
 def test_a_reader_sees_everything_and_no_action(page, site, name, expect):
@@ -142,7 +144,7 @@ def test_focus_survives_updates_and_dialogs(page, site, name, expect):
     client = Foreign(site.stack, name)
     client.file([{"id": id, "status": "BUSY", "openedAt": n * 900} for n, id in enumerate("abcd")])
     page.goto(f"{site.url}#/sessions?service={name}")
-    (abort := page.get_by_label("Abort c")).focus()
+    (abort := page.get_by_role("button", name="Abort c")).focus()
     client.file([{"id": "c", "status": "WAITING"}], first=3)
     expect((rows := page.locator("tbody tr")).first).to_contain_text("cWaiting")
     expect(abort).to_be_focused()
@@ -235,6 +237,7 @@ def test_the_timeline_has_no_word_of_the_protocol(page, site, watchdog, expect):
     expect(timeline).not_to_contain_text(re.compile("deadlock|block|grace|verdict|lease|_", re.I))
 
 
+@pytest.mark.parametrize("name", [360], ids=["phone"], indirect=True)
 def test_after_a_restart_each_way_of_signing_in_returns_to_the_page(page, idle_stack, name, expect):
     def start(*flags):
         site = Dashboard(idle_stack, idle_stack.start_daemon("--http", port, *flags))
@@ -268,3 +271,30 @@ def test_after_a_restart_each_way_of_signing_in_returns_to_the_page(page, idle_s
         expect(other.locator("tbody tr")).to_have_count(40)
         assert other.url == url
     expect(rows).to_have_count(40)
+
+
+def test_a_session_that_was_saved_is_told_from_one_that_was_not(page, site, name, expect):
+    site.stack.agent(f"""
+        from agents_sdk import StepStalled
+
+        async def work(id, recover):
+            async with Watchdog(service={name!r}).session(id, recover=recover) as s:
+                try:
+                    with s.step("search", idle=0.3):
+                        await asyncio.Event().wait()
+                except StepStalled:
+                    pass
+
+        async def main():
+            await asyncio.gather(work("kept", 2), work("gone", 0), return_exceptions=True)
+
+        asyncio.run(main())
+    """).finish()
+    page.goto(f"{site.url}#/incidents?service={name}")
+    expect(page.locator(".heading .badge")).to_have_text(["1 saved", "1 aborted"])
+    expect(page.locator(".member", has_text="gone").locator(".badge.done")).to_have_text("Aborted")
+    page.get_by_label("Filter by outcome").select_option("Saved")
+    expect(member := page.locator(".member")).to_have_text([re.compile("^kept.*Saved$")])
+    member.click()
+    expect(page.locator(".heading .badge.good")).to_have_text("Saved")
+    expect(page.locator(".timeline")).to_contain_text("went on. It can be saved 1 more time.")

@@ -17,6 +17,7 @@ class Filter:
     reasons: Collection[str] = ()
     statuses: Collection[str] = ()
     states: Collection[str] = ()
+    outcomes: Collection[str] = ()
     places: Collection[str] = ()
     peers: Collection[str] = ()
     models: Collection[str] = ()
@@ -37,6 +38,7 @@ class Filter:
             "reason": self.reasons,
             "status": self.statuses,
             "state": self.states,
+            "outcome": self.outcomes,
             "place": self.places,
             "peer": self.peers,
             "model": self.models,

@@ -21,7 +21,18 @@ ROWS_MAX = 1_000
 NUMBER_MAX = 10**9
 WORDS_MAX = 16
 
-_REPEATABLE = "q", "status", "state", "service", "reason", "place", "peer", "model", "run"
+_REPEATABLE = (
+    "q",
+    "status",
+    "state",
+    "service",
+    "reason",
+    "outcome",
+    "place",
+    "peer",
+    "model",
+    "run",
+)
 
 
 class Refusal(Exception):
@@ -65,6 +76,7 @@ def filter_of(request: web.Request) -> Filter:
         reasons=_values(request, "reason"),
         statuses=_choices(request, "status", STATUSES),
         states=_choices(request, "state", ("open", "closed")),
+        outcomes=_values(request, "outcome"),
         places=_values(request, "place"),
         peers=_values(request, "peer"),
         models=_values(request, "model"),

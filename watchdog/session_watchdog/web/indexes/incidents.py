@@ -50,6 +50,10 @@ class Row(NamedTuple):
         return "open" if self.is_open else "closed"
 
     @property
+    def outcome(self) -> str | None:
+        return None if self.is_open else self.standing
+
+    @property
     def sessionId(self) -> str:
         return self.session_id
 

@@ -50,6 +50,8 @@ async def listed(request: web.Request) -> web.Response:
             "plot": plot,
             "services": _counted(row.service for row in everything),
             "reasons": _counted(row.reason for row in everything),
+            "outcomes": _counted(row.outcome for row in everything),
+            "standings": Counter(row.standing for row in rows),
             "total": len(groups),
             "incidents": len(rows),
             "open": sum(row.is_open for row in rows),

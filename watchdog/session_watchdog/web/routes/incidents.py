@@ -20,7 +20,10 @@ from session_watchdog.web.indexes.incidents import Row
 from session_watchdog.web.routes.replies import reply
 from session_watchdog.web.state import namespace_of
 
-FILTERS = "q", "session", "state", "reason", "service", "place", "peer", "model", "since", "until"
+FILTERS = (
+    "q", "session", "state", "outcome", "reason", "service", "place", "peer", "model", "since",
+    "until",
+)  # fmt: skip
 _NO_PROGRESS_REASONS = "no_progress", "process_silent", "loop_blocked", "wait_cycle"
 
 

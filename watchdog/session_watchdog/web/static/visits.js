@@ -38,7 +38,11 @@ export function savePosition() {
   const anchor = [focused, ...rows].find(
     (each) => nameOf(each) && topOf(each) >= 0 && topOf(each) < innerHeight,
   );
-  const about = anchor && { name: nameOf(anchor), top: topOf(anchor), hadFocus: anchor === focused };
+  const about = anchor && {
+    name: nameOf(anchor),
+    top: topOf(anchor),
+    hadFocus: anchor === focused,
+  };
   all.delete(here.id);
   all.set(here.id, { y: scrollY, ...about });
   sessionStorage.setItem(POSITIONS, JSON.stringify([...all].slice(-POSITIONS_MAX)));

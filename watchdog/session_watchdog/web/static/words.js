@@ -7,7 +7,7 @@ const TONES = new Map(
   Object.entries({
     bad: "BLOCKED open abort_failed session_lost deadlock_detected denied exhausted",
     warn: "WAITING TERMINATED pending snapshot_failed stall_warning low half_open",
-    good: "BUSY session_recovered approved",
+    good: "BUSY step_recovered session_recovered approved",
     done: "session_aborted",
   }).flatMap(([tone, names]) => names.split(" ").map((name) => [name, tone])),
 );
@@ -21,9 +21,13 @@ export function words(name) {
   return text.charAt(0).toUpperCase() + text.slice(1);
 }
 
+/** "Recovered" is for a session that moved on by itself. One that lost only a step was saved. */
+export const standingWords = (name) =>
+  name === "step_recovered" ? "Saved" : words(String(name).replace(/^session_/, ""));
+
 /** A status, or how an incident or a request stands. */
 export function badge(name, size) {
-  const text = words(String(name).replace(/^session_/, ""));
+  const text = standingWords(name);
   return h("span.badge", { class: tone(name) }, size ? `${size} ${text.toLowerCase()}` : text);
 }
 

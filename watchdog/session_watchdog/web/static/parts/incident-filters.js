@@ -2,7 +2,7 @@
 
 import { h } from "../dom.js";
 import { filter } from "../route.js";
-import { words } from "../words.js";
+import { standingWords, words } from "../words.js";
 import { pick, search, segments, select } from "./controls.js";
 
 const DAY = "86400";
@@ -16,13 +16,15 @@ const PERIODS = [
   [CUSTOM, "From… to…"],
 ];
 
-export function filtersOf({ q, state, reason, service, place, peer, model, offset, until, since }) {
-  since ??= until ? "0" : DAY;
-  return { q, state, reason, service, place, peer, model, offset, since, until };
-}
+const FILTERS = "q state outcome reason service place peer model offset until".split(" ");
+
+export const filtersOf = (parameters) => ({
+  ...Object.fromEntries(FILTERS.map((name) => [name, parameters[name]])),
+  since: parameters.since ?? (parameters.until ? "0" : DAY),
+});
 
 /** Without counts to choose from, a filter shows only while it is set. */
-export function incidentFilters(parameters, { services, reasons } = {}) {
+export function incidentFilters(parameters, { services, reasons, outcomes } = {}) {
   return h(
     "div.toolbar",
     {},
@@ -34,6 +36,7 @@ export function incidentFilters(parameters, { services, reasons } = {}) {
     ]),
     (services || parameters.service) && pick("service", services ?? {}, parameters),
     (reasons || parameters.reason) && pick("reason", reasons ?? {}, parameters, words),
+    (outcomes || parameters.outcome) && pick("outcome", outcomes ?? {}, parameters, standingWords),
     period(filtersOf(parameters)),
   );
 }

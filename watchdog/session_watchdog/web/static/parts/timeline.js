@@ -1,7 +1,7 @@
 // An incident's events, oldest first, in an operator's words.
 
 import { h, ltr } from "../dom.js";
-import { clock, objects, span } from "../format.js";
+import { clock, count, objects, span } from "../format.js";
 import { tone, words } from "../words.js";
 import { panel } from "./controls.js";
 
@@ -32,7 +32,15 @@ const TELLINGS = new Map(
         ? "The agent has moved on, but some of its work still runs. Restart the process to end it."
         : "It is still stuck. Restart the process to free it.",
     ],
-    session_aborted: () => ["Aborted", "Its work has stopped, and the process runs on."],
+    session_aborted: () => ["Aborted", "The whole session was stopped, and the process runs on."],
+    step_recovered: ({ recoveriesLeft: left }) => [
+      "Saved",
+      [
+        "Only the stalled step was stopped. The session kept its work and went on.",
+        left > 0 && ` It can be saved ${count(left, "more time")}.`,
+        left === 0 && " Its next stall aborts it.",
+      ],
+    ],
     session_recovered: () => ["Moved on by itself", "Nothing was aborted."],
     session_ended: () => ["Ended without an abort"],
     session_lost: () => ["Lost with its process", "The process never came back."],

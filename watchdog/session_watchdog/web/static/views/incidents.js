@@ -11,12 +11,16 @@ import { changed, href } from "../route.js";
 import { badge, marks, place, provider, words } from "../words.js";
 
 const GROUPS = 20;
+// Whether a hang cost one step, or the whole session.
+const FATES = ["step_recovered", "session_aborted", "session_lost"];
 
 export const load = ({ parameters }) =>
   withExact(get("page/groups", { ...filtersOf(parameters), limit: GROUPS }), parameters);
 
 export function render(data, { parameters }) {
-  const isFiltered = ["q", "state", "service", "reason", "until"].some((name) => parameters[name]);
+  const isFiltered = ["q", "state", "service", "reason", "outcome", "until"].some(
+    (name) => parameters[name],
+  );
   const calm = isFiltered || !data.index.complete ? "Incidents" : "No open incidents";
   const totals = `${count(data.incidents, "incident")} in ${count(data.total, "group")}`;
   const listed = data.groups.flatMap(({ latest }) => latest.map((each) => each.incidentId));
@@ -24,6 +28,7 @@ export function render(data, { parameters }) {
     heading(
       data.open ? count(data.open, "open incident") : calm,
       data.total > 0 && h("p", {}, totals),
+      FATES.map((each) => each in data.standings && badge(each, number(data.standings[each]))),
     ),
     incidentFilters(parameters, data),
     exactMatches(data.exact, listed),
