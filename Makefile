@@ -8,11 +8,7 @@ FAST := tests/test_structure.py tests/test_manual.py tests/runtime/test_canaries
 	tests/sdk/test_verdicts.py tests/sdk/test_snapshot.py tests/abort/test_abort.py \
 	tests/abort/test_blocked_threads.py tests/domain tests/daemon/test_incidents.py
 
-<<<<<<< HEAD
-HEAVY := tests/integrations tests/faults tests/deployments tests/oncall tests/web/on_call
-=======
 HEAVY := tests/integrations tests/faults tests/deployments tests/web/on_call tests/oncall
->>>>>>> oncall
 
 PY := $(VENV)/bin/python
 INSTALL := $(PY) -m pip install --quiet --quiet --disable-pip-version-check
