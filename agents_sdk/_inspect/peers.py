@@ -13,7 +13,13 @@ from typing import Any
 from agents_sdk._inspect.census import stuck_worker
 from agents_sdk._inspect.worker import Worker
 from agents_sdk._model.run import Scope
-from agents_sdk._runtime.descriptors import borrowed, link_of
+from agents_sdk._runtime.descriptors import (
+    TLS_HOST_NAMES,
+    TOWARDS_A_TRANSPORT,
+    borrowed,
+    link_of,
+    peer_of_transport,
+)
 from agents_sdk._runtime.frames import is_users, locals_of, module_of, origin
 from agents_sdk._util.static import attributes_of, class_attribute
 
@@ -24,10 +30,10 @@ _OBJECTS_MAX = 64
 _STANDARD_CLIENTS = "asyncio.streams", "http.client", "smtplib", "ssl"
 _LOCALS = "self", "request", "req", "conn"
 _TOWARDS_THE_HOST = (
-    "url", "_key", "_pool", "_connection", "connection", "_protocol", "transport", "_transport",
-    "_ssl_protocol",
+    "url", "_key", "_pool", "_connection", "connection", "_protocol", "transport",
+    *TOWARDS_A_TRANSPORT,
 )  # fmt: skip
-_HOST_NAMES = "host", "_dns_host", "server_hostname", "_server_hostname"
+_HOST_NAMES = "host", "_dns_host", *TLS_HOST_NAMES
 _HOST = re.compile(r"[\w.-]{1,253}|[0-9a-f:.]{2,45}", re.ASCII)
 _USUAL_PORTS = None, 80, 443
 
@@ -65,7 +71,7 @@ def _suspects(scope: Scope, workers: Sequence[Worker]) -> list[Worker]:
 def _in_frames(worker: Worker, package: str) -> _Address | None:
     name, address = None, None
     for facts in _held_by_clients(worker.frames, package):
-        address = address or _connected_to(facts)
+        address = address or _address(peer_of_transport(facts))
         for each in _HOST_NAMES:
             if each in facts and (host := _host(facts[each])):
                 if "port" in facts:
@@ -99,12 +105,6 @@ def _attributes(thing: Any) -> dict[str, Any]:
         return attributes_of(thing)
     fields = class_attribute(type(thing), "_fields") or ()
     return dict(zip(fields, tuple.__iter__(thing), strict=False))
-
-
-def _connected_to(facts: dict[str, Any]) -> _Address | None:
-    """As a transport of asyncio has noted it."""
-    extra = facts.get("_extra")
-    return _address(extra.get("peername")) if type(extra) is dict else None
 
 
 def _in_system_call(worker: Worker) -> _Address | None:

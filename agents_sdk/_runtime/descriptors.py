@@ -7,6 +7,11 @@ from contextlib import suppress
 
 from agents_sdk._runtime.processes import Process, list_proc, read_proc
 
+TOWARDS_A_TRANSPORT = "_transport", "_ssl_protocol"
+"""The attributes that lead from an asyncio stream to the transport of its socket."""
+TLS_HOST_NAMES = "server_hostname", "_server_hostname"
+"""Where a TLS socket, and asyncio's TLS protocol, keep the name of the host."""
+
 
 def borrowed(descriptor: int) -> socket.socket:
     copy = os.dup(descriptor)
@@ -65,3 +70,9 @@ def holds_record_lock(descriptor: int) -> bool:
     link = link_of(descriptor)
     same = (each for each in list_proc("self/fd") if link_of(each) == link)
     return any("POSIX" in lock for each in same for lock in _fact("self", each, "lock"))
+
+
+def peer_of_transport(attributes: dict[str, object]) -> object:
+    """The address that one of asyncio's transports has noted, given its attributes."""
+    extra = attributes.get("_extra")
+    return extra.get("peername") if type(extra) is dict else None

@@ -53,7 +53,11 @@ def test_it_lists_each_live_run_with_its_status(stack, read_json):
 
     table = stack.cli("ps")
     assert table.stderr == ""
-    assert table.stdout.splitlines()[1].split()[:3] == ["blocked", "BLOCKED", "read"]
+    assert re.split("  +", table.stdout.splitlines()[1])[:3] == [
+        "blocked",
+        "BLOCKED (would have been aborted)",
+        "read",
+    ]
     assert "team=a" in table.stdout
 
 
@@ -168,8 +172,8 @@ def test_the_victim_of_an_observed_wait_cycle_is_blocked(stack, read_json):
     assert [each["runId"] for each in blocked] == [verdict["runId"]]
 
     shown = stack.cli("show", verdict["incidentId"]).stdout.splitlines()
-    edges = verdict["summary"].splitlines()
-    assert len(edges) >= 2
+    *edges, remark = verdict["summary"].splitlines()
+    assert len(edges) >= 2 and "would have been aborted" in remark
     assert shown[1 : 1 + len(edges)] == [f"  {edge}" for edge in edges]
 
 

@@ -322,7 +322,7 @@ def test_many_lines_that_wait_for_one_provider_read_as_one_problem(desk):
 
 def test_observe_mode_says_what_would_have_been_aborted(desk):
     desk.hear("deadlock_detected", 1, wouldAbort=True)
-    assert desk.message().title == f"Watchdog: 1 session would have been aborted at {LINE}"
+    assert desk.message().title == f"Watchdog: 1 session hung (would have been aborted) at {LINE}"
     desk.hear("deadlock_detected", 2, wouldAbort=True)
     desk.hear("deadlock_detected", 3)
     title, body, _ = desk.message()

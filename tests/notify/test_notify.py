@@ -70,7 +70,8 @@ def test_a_burst_is_one_message_and_its_end_another_and_then_the_watchdog_goes(s
     """)
     place = agent.place("# stuck", "answer")
     alert = hook.wait("hung")
-    assert alert["title"] == f"Watchdog ({stack.namespace}): 40 sessions hung at {place}"
+    headline = f"40 sessions hung (would have been aborted) at {place}"
+    assert alert["title"] == f"Watchdog ({stack.namespace}): {headline}"
     assert alert["type"] == "failure" and "40 still open" in alert["message"]
     incident = stack.alerts.wait("deadlock_detected", stuckAt=place)["incidentId"]
     link = f"https://wd.example/ops/#/incidents/{incident}?namespace={stack.namespace}"

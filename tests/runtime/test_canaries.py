@@ -12,6 +12,7 @@ import multiprocessing.pool
 import operator
 import os
 import queue
+import socket
 import subprocess
 import sys
 import threading
@@ -359,3 +360,12 @@ def test_a_greenlet_shows_its_frame_and_whom_its_end_wakes():
     greenlets.throw(seen, greenlet.GreenletExit, lambda _: True)
     waiter.join()
     awaited.kill()
+
+
+async def test_a_stream_leads_to_the_address_of_its_peer():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        reader, writer = await asyncio.open_connection(*listener.getsockname())
+        transport = vars(reader)[descriptors.TOWARDS_A_TRANSPORT[0]]
+        assert descriptors.peer_of_transport(vars(transport)) == listener.getsockname()
+        writer.close()
+        await writer.wait_closed()

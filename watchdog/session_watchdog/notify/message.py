@@ -148,7 +148,7 @@ def _headline(digest: Digest, names: dict[str, str]) -> str:
         worst, heading = _heading(totals := _totals(digest))
         places = [p for p, group in digest.groups.items() if not worst or worst in group.counts]
         if worst == HUNG and totals[WOULD_ABORT] >= totals[HUNG]:
-            heading = _many("{} session{} would have been aborted", totals[WOULD_ABORT])
+            heading += " (would have been aborted)"
         parts.append(
             f"{heading} {names[places[0]] if len(places) == 1 else _shared(digest, places)}"
         )
