@@ -44,6 +44,7 @@ from agents_sdk._runtime import (
     tasks,
     threads,
 )
+from agents_sdk._util.static import attributes_of
 from support.waiting import until, wait_for
 
 
@@ -366,6 +367,6 @@ async def test_a_stream_leads_to_the_address_of_its_peer():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         reader, writer = await asyncio.open_connection(*listener.getsockname())
         transport = vars(reader)[descriptors.TOWARDS_A_TRANSPORT[0]]
-        assert descriptors.peer_of_transport(vars(transport)) == listener.getsockname()
+        assert descriptors.peer_of_transport(attributes_of(transport)) == listener.getsockname()
         writer.close()
         await writer.wait_closed()

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from agents_sdk import Budget
 from session_watchdog.cli.views.event_line import event_line
 from session_watchdog.notify.text import inert
 from support.dashboard import Dashboard, Foreign, backdate, hold, stall
@@ -104,3 +105,8 @@ def test_observe_mode_is_said_in_each_alert_and_list(site, idle_stack):
     assert observing.get("/api/page/overview")["observes"] is True
     observing.wait("/api/sessions", lambda got: got["sessions"][0]["wouldAbort"])
     assert reasons.empty()
+
+    with stack.watchdog().session("spender", budget=Budget(tokens=10), observe=True) as session:
+        session.spend(tokens=11)
+        warning = stack.alerts.wait("stall_warning", reason="budget_exhausted")
+    assert warning["wouldAbort"] and warning["summary"].endswith("would have been aborted.")

@@ -37,7 +37,7 @@ def by_option(help: str) -> Callable[[_Command], _Command]:
 
     def named(ctx: click.Context, param: click.Parameter, given: str | None) -> str:
         try:
-            return checked_name("name", _login() if given is None else given)
+            return checked_name("name", _login_or_uid() if given is None else given)
         except ValueError as error:
             raise click.BadParameter(str(error)) from None
 
@@ -45,10 +45,10 @@ def by_option(help: str) -> Callable[[_Command], _Command]:
     return click.option("--by", metavar="NAME", callback=named, help=help)
 
 
-def _login() -> str:
+def _login_or_uid() -> str:
     try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # As in a container, which must still be able to abort.
+        return login_name()
+    except click.UsageError:  # As in a container, which must still be able to abort.
         return f"user {os.getuid()}"
 
 
