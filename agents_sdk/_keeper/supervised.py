@@ -137,6 +137,7 @@ class Supervised:
             limit_at=limit_at,
             main_runs=main_runs,
             answered=self._answered,
+            enforces_offline=self._keeper.offline is not None,
         )
 
     def _answer(self, frame: FrameType) -> None:
@@ -169,7 +170,7 @@ class Supervised:
         self._wait(
             lambda: (
                 run.stop is not None
-                or self._presence.is_away
+                or (self._presence.is_away and self._keeper.offline is None)
                 or not self._gil_holder.awaits_verdict(run)
             ),
             _VERDICT_SECONDS_MAX,

@@ -1,6 +1,5 @@
 """What only the leading daemon may do. Each call is one script, which refuses a former leader."""
 
-import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -44,6 +43,8 @@ class TickRequest(NamedTuple):
     most: int = BATCH_MAX
     with_reports: bool = True
     observe: bool = False
+    policy: str = ""
+    """As JSON, if Redis does not have it yet."""
 
 
 class TickResult(NamedTuple):
@@ -71,11 +72,6 @@ class Trimmed(NamedTuple):
     events_lost: int
     sent: int
     seq: int
-
-
-def digest(raw: bytes | None) -> str:
-    """Lets a guard ask whether a record is unchanged, without sending it back."""
-    return hashlib.sha1(raw or b"", usedforsecurity=False).hexdigest()
 
 
 def name_of(raw: bytes) -> str:
@@ -135,7 +131,8 @@ class Term:
         wanted = wanted or TickRequest()
         most = wanted.most, wanted.most if wanted.with_reports else 0
         times = before_ms, clock_ms, round_trip_ms
-        return TickResult(*await self.run(_TICK, *times, *most, int(wanted.observe)))
+        policy = int(wanted.observe), wanted.policy
+        return TickResult(*await self.run(_TICK, *times, *most, *policy))
 
     async def apply(
         self, changes: Sequence[Guarded], silences: Silences | None = None

@@ -43,6 +43,7 @@ class Event:
     ordered_by: str | None
     would_abort: bool
     cycle: tuple[str, ...]
+    judged_offline_at: str | None
     request_id: str | None
     approved: bool | None
     answered_by: str | None
