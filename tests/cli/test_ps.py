@@ -53,11 +53,7 @@ def test_it_lists_each_live_run_with_its_status(stack, read_json):
 
     table = stack.cli("ps")
     assert table.stderr == ""
-    assert re.split("  +", table.stdout.splitlines()[1])[:3] == [
-        "blocked",
-        "BLOCKED (would have been aborted)",
-        "read",
-    ]
+    assert table.stdout.splitlines()[1].split()[:3] == ["blocked", "BLOCKED", "read"]
     assert "team=a" in table.stdout
 
 

@@ -99,7 +99,7 @@ def test_observe_mode_is_said_in_each_alert_and_list(site, idle_stack):
     assert alert["wouldAbort"] and "would have been aborted" in event_line(alert).plain
     assert stack.alerts.wait("snapshot_exported")["wouldAbort"]
     listed = stack.cli("ps")
-    assert "BLOCKED (would have been aborted)" in listed.stdout and "observe mode" in listed.stderr
+    assert listed.stdout.endswith("  would have been aborted\n") and "observe mode" in listed.stderr
     assert "1 would have been aborted" in stack.cli("incidents").stdout
     assert "would have been aborted" in stack.cli("show", alert["incidentId"]).stdout
     assert observing.get("/api/page/overview")["observes"] is True

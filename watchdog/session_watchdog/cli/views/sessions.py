@@ -13,9 +13,9 @@ _ROWS_MAX = 200
 # A longer cell pushes the rest of its own row along, rather than widening every row.
 _COLUMN_WIDTH_MAX = 48
 _CUT_WIDTH_MIN = 12
-_SHOWN_IF_USED = "PHASE", "UNMET", "PARENT", "LABELS"
+_SHOWN_IF_USED = "PHASE", "UNMET", "PARENT", "LABELS", "OBSERVED"
 _CUT_FIRST = "LABELS", "PARENT", "UNMET", "STEP", "HOST", "SERVICE"
-_DROPPED_FIRST = "RUN", "LABELS", "PARENT", "HOST", "PID", "SERVICE", "UNMET", "PHASE"
+_DROPPED_FIRST = "RUN", "LABELS", "PARENT", "HOST", "PID", "SERVICE", "UNMET", "PHASE", "OBSERVED"
 _COLOURS = {"BLOCKED": "red", "TERMINATED": "magenta", "WAITING": "yellow", "BUSY": "green"}
 
 Row = dict[str, str]
@@ -49,7 +49,7 @@ def print_sessions(runs: list[Json], unfold: bool) -> None:
 def _row(run: Json) -> Row:
     return {
         "SESSION": shown(run["sessionId"]),
-        "STATUS": shown(run["status"]) + _remark(run),
+        "STATUS": shown(run["status"]) + (" (silent)" if run["silent"] else ""),
         "STEP": shown(run["step"]),
         "PHASE": shown(run["phase"]),
         "UNMET": shown(",".join(run["unmet"])),
@@ -60,15 +60,15 @@ def _row(run: Json) -> Row:
         "RUN": run["runId"],
         "PARENT": shown(run["parentSessionId"] or run["parentRunId"]),
         "LABELS": shown(pairs(run["labels"])),
+        # Last, so that its spaces move no other column for a script.
+        "OBSERVED": _observed(run),
     }
 
 
-def _remark(run: Json) -> str:
-    if run["silent"]:
-        return " (silent)"
+def _observed(run: Json) -> str:
     if run["wouldAbort"]:
-        return " (would have been aborted)"
-    return " (observed)" if run["observe"] else ""
+        return "would have been aborted"
+    return "yes" if run["observe"] else "-"
 
 
 def _fitted(natural: dict[str, int], width: int, needs_run: bool) -> dict[str, int]:
