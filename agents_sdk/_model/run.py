@@ -238,7 +238,7 @@ class Run:
         """Open steps, and the roots of open child sessions, in order. Each lists itself."""
         # The fields of each `FinishedStep`, laid flat: tuples that pile up would set off the
         # garbage collector, which stops the host's loop for milliseconds.
-        self.history: deque[Any] = deque((), 4 * HISTORY_MAX)
+        self.history: deque[Any] = deque((), 4 * HISTORY_MAX)  # noqa: RUF037 - a keyword is slower
         self.has_generator = False
         """Whether any of its blocks, or a child's, has been in a generator."""
         self.has_plain_steps = not options.recover
