@@ -24,6 +24,7 @@ from agents_sdk._model.budget import Budget
 from agents_sdk._model.diagnostics import Diagnostics
 from agents_sdk._model.limits import Limits, LockFacts
 from agents_sdk._model.owned import OwnedWork
+from agents_sdk._model.periodic import RepeatedOutput
 from agents_sdk._model.spending import Spending
 from agents_sdk._model.strands import Strand
 from agents_sdk._runtime.frames import is_at_yield
@@ -119,6 +120,8 @@ class Scope:
     """A framework's model call, tool or node. Whatever runs it works for the session."""
     on: str | None = None
     lock: LockFacts | None = None
+    repeated_output: RepeatedOutput | None = None
+    """On a call or a root: the latest delta that was no progress, since its model was looping."""
 
     def __init__(self, run: Run, idle: float = math.inf, timeout: float = math.inf) -> None:
         self.run, self.idle, self.timeout = run, idle, timeout

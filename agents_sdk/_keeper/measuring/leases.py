@@ -218,4 +218,8 @@ def _limit_facts(limit: Limit, scopes: list[Scope]) -> Json:
     if limit.kind == "repeats" and run.limits.repeated is not None:
         facts["turns"] = run.limits.repeated.turns
         facts["calls"] = [shown_name(tool) for tool in run.limits.repeated.tools]
+    # A stream on a WebSocket has no step of its own.
+    output = named.repeated_output or run.root.repeated_output
+    if output is not None and output.at >= named.last:
+        facts["repeatedOutput"] = {"period": output.period, "characters": output.characters}
     return facts

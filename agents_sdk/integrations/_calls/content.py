@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from agents_sdk._util.static import attributes_of
 
@@ -12,8 +12,8 @@ _BLOB_CHARACTERS = 1_000
 
 # Providers invent new keys for content, so in JSON all but these count.
 _LABELS = {
-    "call_id", "caller", "finish_reason", "format", "id", "index", "item_id", "model", "name",
-    "object", "obfuscation", "phase", "role", "status", "stop_reason", "tool_call_id",
+    "call_id", "caller", "channel", "finish_reason", "format", "id", "index", "item_id", "model",
+    "name", "object", "obfuscation", "phase", "role", "status", "stop_reason", "tool_call_id",
     "tool_use_id", "type",
 }  # fmt: skip
 # The libraries' own objects hold much else, so there only these count.
@@ -22,6 +22,16 @@ _ATTRIBUTES = {
     "delta", "function", "generations", "input", "message", "output", "part", "parts", "text",
     "thinking", "tool_call_chunks", "tool_calls",
 }  # fmt: skip
+_ALTERNATIVES = "candidates", "choices"
+
+
+class Part(NamedTuple):
+    """Which of a reply's texts a piece belongs to."""
+
+    path: tuple[object, ...]
+    """The keys that lead to it, with the number of its choice."""
+    indexes: tuple[object, ...]
+    """The numbers of its block or tool call."""
 
 
 def field(thing: Any, *path: str) -> Any:
@@ -54,13 +64,45 @@ def characters(thing: object) -> int:
             break
         value, depth = unread.pop()
         if issubclass(type(value), str):
-            total += _length(value)
+            total += length(value)
         elif value is not None and depth <= _DEPTH_MAX:
-            unread += [(each, depth + 1) for each in _parts(value)]
+            unread += [(each, depth + 1) for _, each in _inside(value)[0]]
     return total
 
 
-def _length(text: Any) -> int:
+def texts(delta: object) -> list[tuple[Part, str]]:
+    """Each piece of text in a delta, whitespace too, in order. It runs none of the delta's code."""
+    found: list[tuple[Part, str]] = []
+    unread: list[tuple[Any, tuple[object, ...], tuple[object, ...], int]] = [(delta, (), (), 0)]
+    for _ in range(_VALUES_MAX):
+        if not unread:
+            break
+        value, path, indexes, depth = unread.pop()
+        if issubclass(type(value), str):
+            if text := str.__str__(value):
+                found.append((Part(path, indexes), text))
+        elif depth <= _DEPTH_MAX:
+            members, index = _inside(value)
+            if type(index) is int or type(index) is str:
+                if path and path[-1] in _ALTERNATIVES:
+                    path += (index,)
+                else:
+                    indexes += (index,)
+            for key, each in reversed(members):
+                if each is not None:
+                    below = (*path, key) if type(key) is str else path
+                    unread.append((each, below, indexes, depth + 1))
+    return found
+
+
+def delta_of(event: dict[str, Any]) -> dict[str, Any]:
+    """An event's `delta`, with what the event says of the part that it belongs to."""
+    index = event.get("output_index", event.get("index"))
+    key = "audio" if str(event.get("type")).endswith("audio.delta") else "delta"
+    return {"index": index, key: event.get("delta")}
+
+
+def length(text: Any) -> int:
     """An encoded image or file counts as one, since its length says nothing of its tokens."""
     if str.isspace(text):
         return 0
@@ -69,17 +111,23 @@ def _length(text: Any) -> int:
     return 1 if is_blob and str.find(text, " ", 0, _BLOB_CHARACTERS) < 0 else size
 
 
-def _parts(thing: Any) -> list[Any]:
+def _inside(thing: Any) -> tuple[list[tuple[object, Any]], object]:
+    """What may be content, each with its key, and the thing's `index`."""
     kind = type(thing)
     if issubclass(kind, dict):
         pairs = islice(dict.items(thing), _VALUES_MAX)
-        return [each for key, each in pairs if type(key) is not str or key not in _LABELS]
+        kept = [pair for pair in pairs if type(pair[0]) is not str or pair[0] not in _LABELS]
+        return kept, dict.get(thing, "index")
     if (members := _members(thing)) is not None:
-        return members
+        return [(None, each) for each in members], None
     if issubclass(kind, int | float | bytes):
-        return []
+        return [], None
     attributes = attributes_of(thing)
-    return [attributes[name] for name in _ATTRIBUTES & attributes.keys()]
+    names = _ATTRIBUTES & attributes.keys()
+    # LangChain parses each fragment of an argument as if it were whole, and keeps both.
+    if _members(attributes.get("tool_call_chunks")):
+        names.discard("tool_calls")
+    return [(name, attributes[name]) for name in names], attributes.get("index")
 
 
 def _members(thing: Any) -> list[Any] | None:

@@ -19,6 +19,7 @@ from agents_sdk.integrations._calls.background import Job
 from agents_sdk.integrations._calls.blind_spots import Excused, report
 from agents_sdk.integrations._calls.calls import Call, Place, Request, await_human
 from agents_sdk.integrations._calls.content import characters
+from agents_sdk.integrations._calls.output import Output
 from agents_sdk.integrations._calls.prices import cost_of
 from agents_sdk.integrations._calls.usage import Usage
 
@@ -187,6 +188,7 @@ class ModelWatch(Watch):
             call.name = f"model {model}"
         super().__init__(place, call)
         self.usage = Usage()
+        self.output = Output()
         self.said = 0
         """The size of the reply so far."""
         self.has_begun = False
@@ -196,11 +198,11 @@ class ModelWatch(Watch):
 
     def heard(self, delta: object, is_tool_call: bool | None = None) -> None:
         """`is_tool_call` is None if it does not say."""
-        size = characters(delta)
+        size, new = self.output.hear(delta, self.call)
         if is_tool_call is not None and (size or is_tool_call):
             self.call.is_in_tool_call = is_tool_call
         self.said += size
-        self.call.heard(size)
+        self.call.heard(new)
 
     def ended(self, error: BaseException | None) -> None:
         if self.call.payers == self._payers_before:

@@ -83,6 +83,10 @@ class Body(Watch):
     def saw(self, item: bytes) -> None:
         request = self._request
         if self._events is not None:
+            shape = request.shape
+            if shape and self._events.is_between and (found := shape.of_chunk(item)):
+                request.read_alike(found)
+                return
             for data in self._events.feed(item):
                 request.read_event(data)
             if request.reply.is_complete:

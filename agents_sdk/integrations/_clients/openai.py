@@ -1,10 +1,11 @@
 """The `openai` client."""
 
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from agents_sdk.integrations._calls.calls import Place
-from agents_sdk.integrations._calls.content import characters
 from agents_sdk.integrations._calls.hooks import Hook, Integration, Library
+from agents_sdk.integrations._calls.output import Output
 from agents_sdk.integrations._calls.watches import AfterWatch, ToolWatch, Watch
 from agents_sdk.integrations._calls.wrappers import watched
 from agents_sdk.integrations._clients.replies import Reply
@@ -17,6 +18,8 @@ _SOCKETS = {
     "openai.resources.responses.responses": "ResponsesConnection",
 }
 
+_outputs: WeakKeyDictionary[Any, Output] = WeakKeyDictionary()
+
 
 def _tool(place: Place, runner: Any, run: Any, call: Any) -> Watch:
     return ToolWatch(place, call.name, call.arguments, lambda result: result["output"])
@@ -26,8 +29,13 @@ def _message(place: Place, connection: Any) -> Watch:
     """A socket outlives its replies and may rightly be quiet, so it is progress but no step."""
 
     def hear(data: bytes) -> None:
-        if characters(Reply(is_known=True).read_event(data)):
-            place.scope.run.session.touch()
+        reply, run = Reply(is_known=True), place.scope.run
+        output = _outputs.get(connection) or _outputs.setdefault(connection, Output())
+        _, new = output.hear(reply.read_event(data), run.root)
+        if reply.is_complete:
+            _outputs.pop(connection, None)
+        if new:
+            run.session.touch()
 
     return AfterWatch(place, hear)
 

@@ -1,5 +1,6 @@
 """Reads replies in the Chat Completions, Responses and Anthropic Messages formats."""
 
+import hashlib
 import json
 import re
 from contextlib import suppress
@@ -7,18 +8,50 @@ from typing import Any
 
 from agents_sdk.integrations._calls.background import job_of
 from agents_sdk.integrations._calls.calls import Place
-from agents_sdk.integrations._calls.content import characters, field, items
+from agents_sdk.integrations._calls.content import Part, characters, delta_of, field, items, length
 from agents_sdk.integrations._calls.usage import Meter
 from agents_sdk.integrations._calls.watches import ModelWatch
+from agents_sdk.integrations._clients.shapes import Shape, shape_of, text_of
 from agents_sdk.integrations._clients.tool_loops import TOOL_CALLS_MAX, remember_calls
 
 TOOL_CALL_DELTAS = "response.function_call_arguments.delta", "response.custom_tool_call_input.delta"
 
-_CONTENT = "delta", "content_block", "completion", "b64_json", "partial_image_b64", "audio"
-_LAST_EVENTS = "message_stop", "response.completed", "response.incomplete", "response.failed"
+ARGUMENTS_KEPT_MAX = 1 << 20
+
+_CONTENT = "content_block", "completion", "b64_json", "partial_image_b64", "audio"
+_LAST_EVENTS = (
+    "message_stop", "response.completed", "response.done", "response.failed", "response.incomplete",
+)  # fmt: skip
 _PART_ENDS = "content_block_stop", ".done"
 _PING = re.compile(r"(\b|_)(ping|heartbeat|keep.?alive)$")
 _TOOL_CALLS = "function_call", "custom_tool_call", "tool_use"
+_ALIKE_BEFORE_SHAPE = 8
+
+
+class _Arguments:
+    """A tool call's, piece by piece. Long ones are kept as a digest, which compares as well."""
+
+    def __init__(self, whole: object = None) -> None:
+        self._whole = whole
+        self._text = bytearray()
+        self._digest: Any = None
+        self.add(whole)
+
+    def add(self, piece: object) -> None:
+        if not isinstance(piece, str):
+            self._whole = self._whole or piece
+            return
+        self._text += piece.encode(errors="surrogatepass")
+        if len(self._text) > ARGUMENTS_KEPT_MAX or self._digest:
+            self._digest = self._digest or hashlib.sha256()
+            self._digest.update(self._text)
+            self._text.clear()
+
+    @property
+    def value(self) -> object:
+        if self._digest:
+            return self._digest.digest()
+        return self._text.decode(errors="surrogatepass") or self._whole or {}
 
 
 class Reply:
@@ -29,12 +62,14 @@ class Reply:
         self._is_known = is_known
         self.meter = Meter()
         self.is_complete = self.is_between_parts = False
-        self._calls: dict[object, tuple[object, str, list[object]]] = {}
+        self._calls: dict[object, tuple[object, str, _Arguments]] = {}
+        self.extended: list[_Arguments] = []
+        """The arguments that the latest event added to."""
 
     @property
     def tool_calls(self) -> dict[object, tuple[str, object]]:
         """The name and the arguments for each call id."""
-        return {id: (name, _joined(pieces)) for id, name, pieces in self._calls.values()}
+        return {id: (name, arguments.value) for id, name, arguments in self._calls.values()}
 
     def read_whole(self, reply: Any) -> object:
         """Returns its content."""
@@ -50,6 +85,7 @@ class Reply:
 
     def read_event(self, data: bytes) -> object:
         """Returns its content."""
+        self.extended = []
         try:
             event = json.loads(data)
         except ValueError:
@@ -58,20 +94,20 @@ class Reply:
         if not isinstance(event, dict):
             return None
         kind, index = event.get("type"), event.get("index")
-        content = [event.get(each) for each in _CONTENT]
+        content = {each: event.get(each) for each in _CONTENT} | delta_of(event)
+        content["choices"] = choices = []
         self.meter.read_event(event)
         for choice in items(event, "choices"):
-            content += field(choice, "delta"), field(choice, "text")
+            choices.append({each: field(choice, each) for each in ("index", "delta", "text")})
             for each in items(choice, "delta", "tool_calls"):
                 self._read_function((field(choice, "index"), field(each, "index")), each)
         if kind == "content_block_start":
             self._read_block(index, event.get("content_block"))
         elif kind == "content_block_delta" and index in self._calls:
-            self._calls[index][2].append(field(event, "delta", "partial_json"))
+            self._extend(index, field(event, "delta", "partial_json"))
         elif kind == "response.output_item.done":
-            self._read_block(event.get("output_index"), event.get("item"))
-            # Hidden reasoning, and a tool that the provider runs, have no deltas.
-            content.append(field(event, "item", "type") != "message" and ".")
+            self._read_block(event.get("output_index"), item := event.get("item"))
+            content["item"] = _sign_of(item)
         self.is_complete |= kind in _LAST_EVENTS
         if str(kind).endswith(_PART_ENDS) or _is_of_tool_call(event):
             self.is_between_parts = True
@@ -83,7 +119,11 @@ class Reply:
         if key not in self._calls:
             self._add(key, field(call, "id"), field(call, "function", "name"))
         if key in self._calls:
-            self._calls[key][2].append(field(call, "function", "arguments"))
+            self._extend(key, field(call, "function", "arguments"))
+
+    def _extend(self, key: object, piece: object) -> None:
+        self.extended.append(arguments := self._calls[key][2])
+        arguments.add(piece)
 
     def _read_block(self, key: object, block: Any) -> None:
         if field(block, "type") in _TOOL_CALLS:
@@ -92,9 +132,9 @@ class Reply:
                 key, field(block, "call_id") or field(block, "id"), field(block, "name"), arguments
             )
 
-    def _add(self, key: object, id: object, name: object, *pieces: object) -> None:
+    def _add(self, key: object, id: object, name: object, whole: object = None) -> None:
         if isinstance(name, str) and len(self._calls) < TOOL_CALLS_MAX:
-            self._calls[key] = id, name, list(pieces)
+            self._calls[key] = id, name, _Arguments(whole)
 
 
 class ReplyWatch(ModelWatch):
@@ -102,6 +142,10 @@ class ReplyWatch(ModelWatch):
 
     is_poll = False
     """It fetches a response that an earlier call has asked for."""
+    shape: Shape | None = None
+    """Set while the events are deltas of one part, which need no parsing."""
+    _part: Part | None = None
+    _alike = 0
 
     def __init__(self, place: Place, model: object, prompt: object) -> None:
         super().__init__(place, model, prompt)
@@ -109,9 +153,34 @@ class ReplyWatch(ModelWatch):
         self.reply = Reply(is_known=model is not None)
 
     def read_event(self, data: bytes) -> None:
+        if self.shape and (found := self.shape.of_data(data)):
+            self.read_alike(found)
+            return
+        self.shape = None
         content = self.reply.read_event(data)
         self.call.is_between_parts = self.reply.is_between_parts
         self.heard(content)
+        self._learn_shape(data)
+
+    def read_alike(self, found: re.Match[bytes]) -> None:
+        """Does all that `read_event` would for an event of the present shape."""
+        call, part, text = self.call, self._part, text_of(found)
+        assert part is not None
+        for arguments in self.reply.extended:
+            arguments.add(text)
+        self.said += (size := length(text))
+        call.heard(size if self.output.is_new(part, text, call) else 0)
+
+    def _learn_shape(self, data: bytes) -> None:
+        if len(self.output.latest) != 1 or len(self.reply.extended) > 1:
+            return
+        ((part, text),) = self.output.latest
+        if text.isspace():
+            return
+        self._part, self._alike = part, self._alike + 1 if part == self._part else 1
+        # At powers of two, since a shape takes time to compile and may never fit again.
+        if self._alike >= _ALIKE_BEFORE_SHAPE and self._alike.bit_count() == 1:
+            self.shape = shape_of(data, part.path[-1], text)
 
     def read_whole(self, reply: object) -> None:
         self.said = characters(self.reply.read_whole(reply))
@@ -144,6 +213,9 @@ def _is_of_tool_call(event: dict[str, Any]) -> bool:
     )
 
 
-def _joined(pieces: list[object]) -> object:
-    text = "".join(each for each in pieces if isinstance(each, str))
-    return text or next((each for each in pieces if each), {})
+def _sign_of(item: Any) -> object:
+    """Hidden reasoning, and a tool that the provider runs, have no deltas. A call may have none."""
+    if field(item, "type") == "message":
+        return None
+    arguments = field(item, "arguments") or field(item, "input")
+    return arguments if isinstance(arguments, str) and arguments.strip() else "."

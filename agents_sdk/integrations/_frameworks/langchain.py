@@ -11,8 +11,9 @@ from weakref import WeakKeyDictionary
 
 from agents_sdk._model.run import Run
 from agents_sdk.integrations._calls.calls import Call, Pause, Place, await_human
-from agents_sdk.integrations._calls.content import characters, field, held, items
+from agents_sdk.integrations._calls.content import characters, delta_of, field, held, items
 from agents_sdk.integrations._calls.hooks import Hook, Integration, Library
+from agents_sdk.integrations._calls.output import Output
 from agents_sdk.integrations._calls.pauses import sleep_hook, tenacity_hook
 from agents_sdk.integrations._calls.usage import Usage
 from agents_sdk.integrations._calls.watches import (
@@ -32,6 +33,7 @@ _TIMEOUTS = "timeout", "request_timeout", "default_request_timeout"
 _ID_VALUES_MAX = 300
 
 _interrupted: WeakKeyDictionary[Run, deque[object]] = WeakKeyDictionary()
+_called_back: WeakKeyDictionary[Call, Output] = WeakKeyDictionary()
 
 
 def _signals() -> tuple[type[BaseException], ...]:
@@ -51,9 +53,8 @@ class _Model(ModelWatch):
 
     def saw(self, item: Any) -> None:
         if isinstance(item, dict):
-            self.heard(
-                item.get("delta"), "tool_call" in str(field(item, "delta", "fields", "type"))
-            )
+            is_tool_call = "tool_call" in str(field(item, "delta", "fields", "type"))
+            self.heard(delta_of(item), is_tool_call)
         else:
             self.heard(item, bool(field(item, "tool_call_chunks")))
         self._add(field(item, "usage_metadata") or field(item, "usage"))
@@ -75,10 +76,12 @@ class _Model(ModelWatch):
 def _token(place: Place, manager: Any, token: Any = None, *_: Any, **details: Any) -> None:
     """A model may stream inside a plain call, and then only its callbacks tell."""
     if isinstance(place.scope, ModelCall):
-        size = characters([token, chunk := details.get("chunk")])
+        output = _called_back.get(place.scope) or _called_back.setdefault(place.scope, Output())
+        chunk = details.get("chunk")
+        size, new = output.hear({"token": token, "chunk": chunk}, place.scope)
         if (is_tool_call := bool(field(chunk, "message", "tool_call_chunks"))) or size:
             place.scope.is_in_tool_call = is_tool_call
-        place.scope.heard(size)
+        place.scope.heard(new)
 
 
 def _rate_limit(place: Place, *_: Any, **__: Any) -> Watch:

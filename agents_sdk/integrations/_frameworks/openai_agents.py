@@ -7,7 +7,7 @@ from typing import Any
 from agents_sdk._abort.release import add_release
 from agents_sdk._model.abort import Release
 from agents_sdk.integrations._calls.calls import Place, await_human
-from agents_sdk.integrations._calls.content import characters, field
+from agents_sdk.integrations._calls.content import characters, delta_of, field
 from agents_sdk.integrations._calls.hooks import Hook, Integration, Library
 from agents_sdk.integrations._calls.pauses import pause_hook, sleep_hook
 from agents_sdk.integrations._calls.usage import Usage
@@ -41,7 +41,7 @@ class _Model(ModelWatch):
         history.model_called(model, kwargs.get("conversation_id"))
 
     def saw(self, item: Any) -> None:
-        self.heard(vars(item).get("delta"), vars(item).get("type") in TOOL_CALL_DELTAS)
+        self.heard(delta_of(vars(item)), vars(item).get("type") in TOOL_CALL_DELTAS)
         self._read_usage(vars(item).get("response"))
 
     def ended(self, error: BaseException | None) -> None:

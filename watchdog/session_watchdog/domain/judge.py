@@ -24,6 +24,7 @@ class Verdict:
     condition: str | None
     """The holder checks this again before it aborts. If it is no longer true, the run recovered."""
     cycle: tuple[str, ...] | None = None
+    repeated_output: dict[str, int] | None = None
 
 
 def judge(run: Run, deadline_ms: int) -> Verdict | None:
@@ -47,7 +48,8 @@ def judge(run: Run, deadline_ms: int) -> Verdict | None:
         inactive_ms,
         run.stuck_file,
     )
-    return Verdict(run, derived_id(run.id, "stall", run.stall), cause, limit.key)
+    incident_id = derived_id(run.id, "stall", run.stall)
+    return Verdict(run, incident_id, cause, limit.key, repeated_output=limit.repeated_output)
 
 
 def latest_reading_ms(run: Run) -> int:
@@ -94,4 +96,9 @@ def _summary(run: Run, limit: Limit, inactive_ms: int | None) -> str:
         what = f"The same calls ({calls}) gave the same results {limit.turns} times"
     else:
         what = f"No progress for {duration(inactive_ms)}{within}"
+    if output := limit.repeated_output:
+        what += (
+            f": the model's output has repeated itself for {output['characters']:,} characters,"
+            f" with a period of {output['period']:,}"
+        )
     return f"{what}{', while blocking its event loop' if run.blocks_loop else ''}.{place}"

@@ -134,9 +134,11 @@ class Limit:
     progress_at_ms: int | None = None
     turns: int | None = None
     calls: tuple[str, ...] = ()
+    repeated_output: dict[str, int] | None = None
 
     @classmethod
     def parse(cls, facts: Json) -> "Limit":
+        output = optional(facts, "repeatedOutput", dict)
         return cls(
             required(facts, "kind", str),
             optional(facts, "key", str),
@@ -145,6 +147,9 @@ class Limit:
             optional(facts, "progressAt", int),
             optional(facts, "turns", int),
             tuple(each(facts, "calls", str)),
+            {name: required(output, name, int) for name in ("period", "characters")}
+            if output
+            else None,
         )
 
 

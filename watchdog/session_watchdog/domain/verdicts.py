@@ -23,6 +23,8 @@ def change_for(verdict: Verdict, policy: Policy, late_ms: int | None = None) -> 
     head = events.head("deadlock_detected", cause.summary)
     if verdict.cycle is not None:
         head["cycle"] = verdict.cycle
+    if verdict.repeated_output is not None:
+        head["repeatedOutput"] = verdict.repeated_output
     if is_silent or run.session_id is None:
         head["suggestedAction"] = events.INVESTIGATE
     return Change(

@@ -50,6 +50,7 @@ class Incident:
             "closedAt": self.event(self.outcome).get("time"),
             "abortFailed": bool(self.event("abort_failed")),
             "cycle": self.event("deadlock_detected").get("cycle"),
+            "repeatedOutput": self.event("deadlock_detected").get("repeatedOutput"),
             "snapshotPath": self.event("snapshot_exported").get("snapshotPath"),
         }
 

@@ -39,6 +39,7 @@ class Event:
     stuck_at: str | None
     stuck_file: str | None
     cycle: tuple[str, ...]
+    repeated_output: Mapping[str, int] = field(hash=False)
     request_id: str | None
     approved: bool | None
     answered_by: str | None
