@@ -28,6 +28,7 @@ MEASURES = {
     "burst": "measures.burst:measure",
     "cost": "measures.cost:measure",
     "touch": "measures.touch:measure",
+    "stream": "measures.stream:measure",
     "loop": "measures.loop:measure",
     "idle": "measures.idle:measure",
     "scale": "measures.scale:measure",

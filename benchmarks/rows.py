@@ -107,6 +107,9 @@ def _agent(figures):
         for where, share in (("inside", 1.5), ("outside", 1.1)):
             ours = _at(figures, "touch", f"{key}_{where}")
             yield _row(f"{title}, {where} a session", duration, ours, floor, "no SDK", share=share)
+    for key, title in (("chunked", "A stream of 4,000 deltas"), ("whole", "The same, in one body")):
+        ours, floor = (_at(figures, "stream", key, each) for each in ("watched", "floor"))
+        yield _row(f"{title}: the reader's CPU", duration, ours, floor, "bare", share=1.05)
     title = f"Event loop lag, {_at(figures, 'loop', 'sessions') or 10_000:,} sessions, p99"
     ours, without = (_at(figures, "loop", key, "p99") for key in ("with", "without"))
     row = _row(title, duration, ours, without, "no SDK")._replace(target="+2 ms")

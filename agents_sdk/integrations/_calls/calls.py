@@ -47,6 +47,8 @@ class Place(NamedTuple):
 
 class Call(Scope):
     is_call = True
+    _inherited: float | None = None
+    """The parent's idle limit when it was last entered. None if its own must be worked out anew."""
     program: ClassVar[Program | None] = None
 
     def __init__(self, place: Place, name: str, limit: float | None = None) -> None:
@@ -93,21 +95,28 @@ class Call(Scope):
         self._visits.append(None)
         if len(self._visits) > 1 or self.closed:
             return
-        # A stream belongs under whatever reads it, which would otherwise look idle.
-        reader = open_scope(before)
-        if reader is not NOWHERE and not is_inside(before, self) and self not in self.run.scopes:
-            self.parent = self.outer = reader
-            self.run = reader.run
-        self.strand = running_strand()
-        self.guest = reader is NOWHERE and isinstance(self.strand, int)
-        self._inherit()
-        run = self.run
+        run, self.strand = self.run, running_strand()
+        # A stream is entered for each delta, nearly always just as it was for the last.
+        is_as_before = before is self.parent and before.idle is self._inherited
+        if not is_as_before or before.closed or run.closed or run.block.generator or self.guest:
+            self._follow(before)
+            run = self.run
         if self not in run.scopes:
             away = run.clock() - self._parked_at
             self.last += away if self._is_fresh else max(away - self.idle * _PARKED_SHARE, 0)
             run.scopes[self] = None
         self._is_fresh = False
-        self._tell_keeper(self.last + min(self.idle, self.timeout))
+        self._tell_keeper(self.last + (self.idle if self.idle < self.timeout else self.timeout))
+
+    def _follow(self, before: Scope) -> None:
+        """A stream belongs under whatever reads it, which would otherwise look idle."""
+        reader = open_scope(before)
+        if reader is not NOWHERE and not is_inside(before, self) and self not in self.run.scopes:
+            self.parent = self.outer = reader
+            self.run = reader.run
+        self.guest = reader is NOWHERE and isinstance(self.strand, int)
+        self._inherit()
+        self._inherited = self.parent.idle
 
     def leave(self) -> None:
         self._visits.pop()
@@ -124,7 +133,7 @@ class Call(Scope):
             self.run.history.extend((self.name, self.began, self._parked_at, failed))
 
     def _park(self) -> None:
-        run, parent = self.run, self.open_ancestor()
+        run, parent = self.run, self.open_ancestor() if self.parent.closed else self.parent
         self._parked_at = now = run.clock()
         if self in run.scopes:
             # The parent has its progress before it becomes a leaf again.
@@ -151,7 +160,7 @@ class Call(Scope):
         run = self.run
         if deadline < run.deadline or run.needs_slow_path or self.began < run.warns_before:
             run.mark_urgent()
-        else:
+        elif not run.is_changed:
             run.mark_changed()
 
 
@@ -165,6 +174,7 @@ class Request(Call):
         seconds = getattr(timeout, "read", timeout)
         is_set = isinstance(seconds, int | float) and 0 < seconds < math.inf
         self._client_timeout = seconds if is_set else CLIENT_TIMEOUT_DEFAULT  # type: ignore[assignment]
+        self._inherited = None
         if self.is_entered:
             self._inherit()
             self.run.mark_urgent()
@@ -208,7 +218,7 @@ class Visit:
         if call := self._call:
             call.leave()
             # By identity, not by token: a generator may be finalised in another context.
-            if is_inside(current.get(), call):
+            if (scope := current.get()) is call or is_inside(scope, call):
                 current.set(self._before)
 
 

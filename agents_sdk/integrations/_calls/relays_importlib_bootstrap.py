@@ -148,5 +148,8 @@ def _first_read(items: AsyncGenerator[Any, None], _: None) -> Awaitable[Any]:
 
 
 def _show(watch: Watch, item: object) -> None:
-    with Excused(watch.place.integration):
+    try:
         watch.saw(item)
+    except Exception:  # Cheaper than a `with` block for each item.
+        with Excused(watch.place.integration):
+            raise

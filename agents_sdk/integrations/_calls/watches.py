@@ -163,9 +163,10 @@ class ModelCall(Request):
     def heard(self, size: int) -> None:
         gap, first = self.terms.token_gap, self.terms.first_token
         may_pause = self.is_between_parts or self.is_in_tool_call
-        limit = max(gap, first, key=self.seconds) if may_pause else gap
+        limit = max(gap, first, key=self.seconds) if may_pause and gap != first else gap
         if size:
-            self.set_limit(limit)
+            if limit != self._limit:
+                self.set_limit(limit)
             self.progress()
         elif may_pause:
             self.change_limit(limit)

@@ -5,6 +5,7 @@ So every helper above them is covered, and an event counts even if the client th
 
 import asyncio
 import inspect
+import re
 import time
 import weakref
 from collections.abc import Callable
@@ -30,6 +31,7 @@ from agents_sdk.integrations._clients.events import EVENT_BYTES_MAX, Events
 from agents_sdk.integrations._clients.replies import ReplyWatch
 
 _POLL_SECONDS = 0.005
+_BLANK_LINE = re.compile(rb"\n\r?\n")
 
 RESPONSES = Integration("the HTTP client", [])
 """Wraps the responses' class. Anything put on a response itself would be pickled with it."""
@@ -47,7 +49,7 @@ class Body(Watch):
         self._request = request
         self._response = weakref.ref(response)
         self._reader: Callable[[], object] = lambda: None
-        self._is_over = False
+        self._is_over = self._is_between = False
         kind = response.headers.get("content-type", "text/")
         is_events = "event-stream" in kind or (wants_events and "json" not in kind)
         self._events = Events() if is_events else None
@@ -83,18 +85,25 @@ class Body(Watch):
     def saw(self, item: bytes) -> None:
         request = self._request
         if self._events is not None:
-            shape = request.shape
-            if shape and self._events.is_between and (found := shape.of_chunk(item)):
-                request.read_alike(found)
-                return
-            for data in self._events.feed(item):
-                request.read_event(data)
-            if request.reply.is_complete:
-                self.ended(None)
+            at = request.read_alike(item, 0) if self._is_between else 0
+            if at < len(item):
+                self._read_events(self._events, item, at)
             return
         request.call.heard(len(item.strip()))
         if self._json is not None and len(self._json) < EVENT_BYTES_MAX:
             self._json += item
+
+    def _read_events(self, events: Events, chunk: bytes, at: int) -> None:
+        """One at a time, since each may have a shape that those after it share."""
+        request = self._request
+        while at < len(chunk):
+            end = found.end() if (found := _BLANK_LINE.search(chunk, at)) else len(chunk)
+            for data in events.feed(chunk[at:end]):
+                request.read_event(data)
+            self._is_between = events.is_between
+            at = request.read_alike(chunk, end) if self._is_between else end
+        if request.reply.is_complete:
+            self.ended(None)
 
     def ended(self, error: BaseException | None) -> None:
         if self._is_over:

@@ -11,7 +11,7 @@ from agents_sdk.integrations._calls.calls import Place
 from agents_sdk.integrations._calls.content import Part, characters, delta_of, field, items, length
 from agents_sdk.integrations._calls.usage import Meter
 from agents_sdk.integrations._calls.watches import ModelWatch
-from agents_sdk.integrations._clients.shapes import Shape, shape_of, text_of
+from agents_sdk.integrations._clients.shapes import decoded, shape_of
 from agents_sdk.integrations._clients.tool_loops import TOOL_CALLS_MAX, remember_calls
 
 TOOL_CALL_DELTAS = "response.function_call_arguments.delta", "response.custom_tool_call_input.delta"
@@ -25,7 +25,7 @@ _LAST_EVENTS = (
 _PART_ENDS = "content_block_stop", ".done"
 _PING = re.compile(r"(\b|_)(ping|heartbeat|keep.?alive)$")
 _TOOL_CALLS = "function_call", "custom_tool_call", "tool_use"
-_ALIKE_BEFORE_SHAPE = 8
+_PARSED_BEFORE_SHAPE = 8
 
 
 class _Arguments:
@@ -142,10 +142,11 @@ class ReplyWatch(ModelWatch):
 
     is_poll = False
     """It fetches a response that an earlier call has asked for."""
-    shape: Shape | None = None
+    _shape: re.Pattern[bytes] | None = None
     """Set while the events are deltas of one part, which need no parsing."""
-    _part: Part | None = None
-    _alike = 0
+    _part = Part((), ())
+    _parsed = 0
+    """How many deltas of that part in a row had to be parsed."""
 
     def __init__(self, place: Place, model: object, prompt: object) -> None:
         super().__init__(place, model, prompt)
@@ -153,23 +154,32 @@ class ReplyWatch(ModelWatch):
         self.reply = Reply(is_known=model is not None)
 
     def read_event(self, data: bytes) -> None:
-        if self.shape and (found := self.shape.of_data(data)):
-            self.read_alike(found)
+        if self._shape and self.read_alike(b"data:%s\n\n" % data, 0):
             return
-        self.shape = None
+        self._shape = None
         content = self.reply.read_event(data)
         self.call.is_between_parts = self.reply.is_between_parts
         self.heard(content)
         self._learn_shape(data)
 
-    def read_alike(self, found: re.Match[bytes]) -> None:
-        """Does all that `read_event` would for an event of the present shape."""
-        call, part, text = self.call, self._part, text_of(found)
-        assert part is not None
+    def read_alike(self, chunk: bytes, at: int) -> int:
+        """Takes the events from `at` on that have the last one's shape, as one delta.
+
+        It does all that `read_event` would for them, and returns where they end.
+        """
+        shape, call = self._shape, self.call
+        if shape is None or (found := shape.match(chunk, at)) is None:
+            return at
+        size = length(text := decoded(found[1]))
+        while (at := found.end()) < len(chunk) and (found := shape.match(chunk, at)):
+            size += length(more := decoded(found[1]))
+            text += more
         for arguments in self.reply.extended:
             arguments.add(text)
-        self.said += (size := length(text))
-        call.heard(size if self.output.is_new(part, text, call) else 0)
+        self.said += size
+        self._parsed = 0
+        call.heard(size if self.output.is_new(self._part, text, call) else 0)
+        return at
 
     def _learn_shape(self, data: bytes) -> None:
         if len(self.output.latest) != 1 or len(self.reply.extended) > 1:
@@ -177,10 +187,10 @@ class ReplyWatch(ModelWatch):
         ((part, text),) = self.output.latest
         if text.isspace():
             return
-        self._part, self._alike = part, self._alike + 1 if part == self._part else 1
+        self._part, self._parsed = part, self._parsed + 1 if part == self._part else 1
         # At powers of two, since a shape takes time to compile and may never fit again.
-        if self._alike >= _ALIKE_BEFORE_SHAPE and self._alike.bit_count() == 1:
-            self.shape = shape_of(data, part.path[-1], text)
+        if self._parsed >= _PARSED_BEFORE_SHAPE and self._parsed.bit_count() == 1:
+            self._shape = shape_of(data, part.path[-1], text)
 
     def read_whole(self, reply: object) -> None:
         self.said = characters(self.reply.read_whole(reply))

@@ -10,23 +10,19 @@ from functools import lru_cache
 EVENT_BYTES_MAX = 2_048
 
 _CHARACTERS = rb'[^"\\]*+(?:\\.[^"\\]*+)*+'
+_EVENT = rb"(?:event:.*+\n)?+data: ?%s\r?\n\r?\n"
 _MEMBER = re.compile(rb'"(\w+)"\s*:\s*("%s"|\d+)' % _CHARACTERS)
 # These change between events or between replies, and mean nothing to a delta.
 _VARYING = b"created", b"id", b"item_id", b"obfuscation", b"sequence_number"
 _compiled = lru_cache(maxsize=64)(re.compile)
+_read_json = json.JSONDecoder().raw_decode
 
 
-class Shape:
-    """All the events that are like one which has been parsed."""
+def shape_of(data: bytes, key: object, text: str) -> re.Pattern[bytes] | None:
+    """`data` is an event's, whose only content is `text`, under `key`.
 
-    def __init__(self, pattern: bytes) -> None:
-        self.of_data = _compiled(pattern).fullmatch
-        self.of_chunk = _compiled(rb"(?:event:.*+\n)?data: ?%s\n\n" % pattern).fullmatch
-        """For a chunk that is one whole server-sent event, as nearly all are."""
-
-
-def shape_of(data: bytes, key: object, text: str) -> Shape | None:
-    """`data` is an event whose only content is `text`, under `key`."""
+    The pattern matches a whole server-sent event that is like it, and captures its text.
+    """
     if len(data) > EVENT_BYTES_MAX:
         return None
     pattern, at, places = b"", 0, 0
@@ -41,13 +37,13 @@ def shape_of(data: bytes, key: object, text: str) -> Shape | None:
             continue
         pattern += re.escape(data[at : member.start(2)]) + hole
         at = member.end()
-    return Shape(pattern + re.escape(data[at:])) if places == 1 else None
+    return _compiled(_EVENT % (pattern + re.escape(data[at:]))) if places == 1 else None
 
 
-def text_of(found: re.Match[bytes]) -> str:
+def decoded(escaped: bytes) -> str:
     """What is malformed is no content, as in an event that cannot be parsed."""
     try:
-        text = found[1].decode()
-        return json.loads(f'"{text}"') if "\\" in text else text
+        text = escaped.decode()
+        return _read_json(f'"{text}"')[0] if "\\" in text else text
     except ValueError:
         return ""
