@@ -1,8 +1,10 @@
 """The `openai` client."""
 
+from operator import itemgetter
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from agents_sdk.integrations._calls.answers import Answers
 from agents_sdk.integrations._calls.calls import Place
 from agents_sdk.integrations._calls.hooks import Hook, Integration, Library
 from agents_sdk.integrations._calls.output import Output
@@ -22,7 +24,9 @@ _outputs: WeakKeyDictionary[Any, Output] = WeakKeyDictionary()
 
 
 def _tool(place: Place, runner: Any, run: Any, call: Any) -> Watch:
-    return ToolWatch(place, call.name, call.arguments, lambda result: result["output"])
+    item = {"type": "function_call_output", "call_id": call.call_id}
+    answers = Answers(lambda text: item | {"output": text})
+    return ToolWatch(place, call.name, call.arguments, itemgetter("output"), answers=answers)
 
 
 def _message(place: Place, connection: Any) -> Watch:

@@ -3,9 +3,11 @@
 import inspect
 import sys
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
+from agents_sdk.integrations._calls.answers import Answers
 from agents_sdk.integrations._calls.calls import Place, place_of
 from agents_sdk.integrations._calls.content import characters, field
 from agents_sdk.integrations._calls.hooks import Hook, Integration, Library
@@ -18,6 +20,7 @@ from agents_sdk.integrations._calls.watches import (
     watch_for_human,
 )
 from agents_sdk.integrations._calls.wrappers import (
+    Start,
     around_async_items,
     held_open,
     returned_through,
@@ -30,6 +33,11 @@ _NAME = "pydantic-ai"
 
 
 class _Model(ModelWatch):
+    can_be_made_again = True
+
+    def can_recover(self) -> bool:
+        return self.can_be_made_again and super().can_recover()
+
     def saw(self, item: Any) -> None:
         """A streamed request yields once: the response, whose events are yet to be read."""
         self.result, events = item, _Events(self)
@@ -68,21 +76,47 @@ def _model(
     return watch
 
 
+def _once_only(begin: Start) -> Watch | None:
+    if isinstance(watch := begin(), _Model):
+        watch.can_be_made_again = False
+    return watch
+
+
 def _streamed(manager: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Relays the generator inside the context manager, which so keeps its type and its frames."""
     if place_of(_NAME) is None:
         return manager
+    begin = partial(starter(_NAME, _model), *args, **kwargs)
     if not inspect.isasyncgen(getattr(manager, "gen", None)):
-        manager = asynccontextmanager(held_open)(manager)
-    generator, begin = manager.gen, partial(starter(_NAME, _model), *args, **kwargs)
-    manager.gen = around_async_items(lambda: generator, begin)()
+        manager, begin = asynccontextmanager(held_open)(manager), partial(_once_only, begin)
+    # A request that stalls is made again, with a new generator.
+    unused, anew = [manager.gen], partial(manager.func, *manager.args, **manager.kwds)
+    manager.gen = around_async_items(lambda: unused.pop() if unused else anew(), begin)()
     return manager
 
 
-def _tool(place: Place, manager: Any, validated: Any, **_: Any) -> Watch:
+def _tool(place: Place, manager: Any, validated: Any, **options: Any) -> Watch:
     errors = sys.modules["pydantic_ai.exceptions"]
     signals = errors.ApprovalRequired, errors.CallDeferred
-    return ToolWatch(place, validated.call.tool_name, validated.call.args, signals=signals)
+    call = validated.call
+
+    # Not `ModelRetry`, which would tell the model to try again.
+    def fail(text: str) -> NoReturn:
+        if not options.get("wrap_validation_errors", True):
+            raise errors.ToolFailed(text)
+        raise manager._wrap_error_as_failed(call.tool_name, call, errors.ToolFailed(text))
+
+    return ToolWatch(
+        place, call.tool_name, call.args, signals=signals, answers=Answers(fail, _noted)
+    )
+
+
+def _noted(result: Any, note: str) -> object:
+    if isinstance(result, sys.modules["pydantic_ai.messages"].ToolReturn):
+        return replace(result, return_value=_noted(result.return_value, note))
+    if isinstance(result, str):
+        return f"{result}\n\n{note}"
+    return [*result, note] if isinstance(result, list) else [result, note]
 
 
 def _deferred(place: Place, requests: Any, *_: Any, **__: Any) -> Watch:
