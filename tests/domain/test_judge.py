@@ -47,6 +47,17 @@ def test_no_limit_or_an_unknown_one_is_a_plain_lack_of_progress(kinds, reason):
     assert judge(stalled(*kinds), 9_000).cause.reason == reason
 
 
+def test_the_alert_says_that_the_model_was_repeating_itself():
+    output = {"period": 20, "characters": 8_140}
+    facts = {"kind": "idle", "step": "model m", "progressAt": 7_000, "repeatedOutput": output}
+    verdict = judge(Run.parse(HOLDER, "1", {"id": "job", "limits": [facts]}), 9_000)
+    assert (verdict.cause.reason, verdict.repeated_output) == ("no_progress", output)
+    assert verdict.cause.summary == (
+        "No progress for 3 s in step 'model m': the model's output has repeated itself for"
+        " 8,140 characters, with a period of 20."
+    )
+
+
 def test_inactivity_is_measured_on_the_holders_clock():
     assert judge(stalled("idle"), 9_000).cause.inactive_ms == 3_000
 

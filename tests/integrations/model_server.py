@@ -9,6 +9,7 @@ import base64
 import itertools
 import json
 import os
+import random
 import re
 import struct
 import threading
@@ -22,6 +23,7 @@ PACE = 0.2
 LAZY_PACE = 3
 SLOW_PIECES = 25
 PROMPT_TOKENS, COMPLETION_TOKENS = 100, 10
+LOOP = " Let me check again."
 ARGUMENTS = {"query": "private-argument"}
 TOOLS = {
     "hung_async_tool": ["hang_async"],
@@ -30,6 +32,7 @@ TOOLS = {
     "tool_loop": ["lookup"],
     "one_tool": ["lookup"],
     "slow_arguments": ["lookup"],
+    "loop_arguments": ["lookup"],
     "held_argument": ["lookup"],
     "lookup_and_charge": ["lookup", "charge"],
     "human": ["approve"],
@@ -37,6 +40,13 @@ TOOLS = {
     "lookup_and_hang": ["lookup", "hang_async"],
     "until_it_changes": ["lookup"],
 }
+
+
+def looping(least, most):
+    """One phrase without end, cut anywhere."""
+    letters, sizes = itertools.cycle(LOOP), random.Random(0)
+    while True:
+        yield "".join(itertools.islice(letters, sizes.randint(least, most)))
 
 
 def new_id(prefix):
@@ -325,11 +335,18 @@ class ModelServer:
             "pings": ["first", "never"],
             "held_argument": ["Let me see."],
             "slow_text": ["word "] * SLOW_PIECES,
+            "loop_text": looping(200, 900),
+            "loop_fast": looping(2, 8),
+            "matrix": ["[0, 0, 0, 0]\n"] * 24,
         }.get(case, [] if tools else ["do", "ne"])
         arguments = json.dumps(ARGUMENTS)
         pieces = list(arguments) if case == "slow_arguments" else [arguments[:5], arguments[5:]]
-        is_paced = case in ("empty", "endless") or (
-            case.startswith("slow") and (tools or case != "slow_arguments")
+        if case == "loop_reasoning":
+            thoughts = looping(200, 900)
+        if case == "loop_arguments":
+            pieces = itertools.chain(['{"query": "'], looping(200, 900))
+        is_paced = case in ("empty", "endless", "matrix") or (
+            case.startswith(("slow", "loop")) and (tools or case != "slow_arguments")
         )
         for event in format.events(thoughts, words, tools, pieces):
             data = event if isinstance(event, str) else json.dumps(event)
@@ -350,7 +367,7 @@ class ModelServer:
                 thoughts = []
                 await asyncio.sleep(SLOW_PIECES * PACE)
             if is_paced:
-                await asyncio.sleep(PACE)
+                await asyncio.sleep({"loop_fast": 1 / 300, "matrix": 0.3}.get(case, PACE))
             if case == "until_released" and "more " in data:
                 await asyncio.sleep(LAZY_PACE)
 

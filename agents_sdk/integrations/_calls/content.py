@@ -1,7 +1,7 @@
 """Measures what a model has said, in any library's shapes. Whitespace and ids are not content."""
 
 from collections.abc import Mapping
-from itertools import islice
+from itertools import filterfalse, islice
 from typing import Any, NamedTuple
 
 from agents_sdk._util.static import attributes_of
@@ -109,6 +109,13 @@ def length(text: Any) -> int:
     size = str.__len__(text)
     is_blob = size > _BLOB_CHARACTERS and str.isascii(text)
     return 1 if is_blob and str.find(text, " ", 0, _BLOB_CHARACTERS) < 0 else size
+
+
+def total_length(pieces: list[str]) -> int:
+    """The sum of each one's `length`, at the speed of C."""
+    if len(max(pieces, key=len, default="")) > _BLOB_CHARACTERS:
+        return sum(map(length, pieces))
+    return len("".join(filterfalse(str.isspace, pieces)))
 
 
 def _inside(thing: Any) -> tuple[list[tuple[object, Any]], object]:

@@ -103,9 +103,10 @@ def around_items(original: Function, begin: Start) -> Function:
 
             if _is_recovered(watch):
                 resume = lambda _: _recovering(watch, begin_anew)  # noqa: E731
+            visit = Visit(watch.call)
             try:
                 while True:
-                    with Visit(watch.call):
+                    with visit:
                         try:
                             item = [resume(given)]
                         except StopIteration as end:
@@ -144,9 +145,10 @@ def around_async_items(original: Function, begin: Start) -> Function:
 
             if watch and _is_recovered(watch):
                 resume = lambda _: _recovering_async(watch, begin_anew)  # noqa: E731
+            visit = Visit(watch.call if watch else None)
             try:
                 while True:
-                    with Visit(watch.call if watch else None):
+                    with visit:
                         try:
                             item = [await resume(given)]
                         except StopAsyncIteration:

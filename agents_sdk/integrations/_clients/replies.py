@@ -8,10 +8,18 @@ from typing import Any
 
 from agents_sdk.integrations._calls.background import job_of
 from agents_sdk.integrations._calls.calls import Place
-from agents_sdk.integrations._calls.content import Part, characters, delta_of, field, items, length
+from agents_sdk.integrations._calls.content import (
+    Part,
+    characters,
+    delta_of,
+    field,
+    items,
+    length,
+    total_length,
+)
 from agents_sdk.integrations._calls.usage import Meter
 from agents_sdk.integrations._calls.watches import ModelWatch
-from agents_sdk.integrations._clients.shapes import decoded, shape_of
+from agents_sdk.integrations._clients.shapes import all_alike, decoded, shape_of
 from agents_sdk.integrations._clients.tool_loops import TOOL_CALLS_MAX, remember_calls
 
 TOOL_CALL_DELTAS = "response.function_call_arguments.delta", "response.custom_tool_call_input.delta"
@@ -170,16 +178,17 @@ class ReplyWatch(ModelWatch):
         shape, call = self._shape, self.call
         if shape is None or (found := shape.match(chunk, at)) is None:
             return at
-        size = length(text := decoded(found[1]))
-        while (at := found.end()) < len(chunk) and (found := shape.match(chunk, at)):
-            size += length(more := decoded(found[1]))
-            text += more
+        if (end := found.end()) == len(chunk):
+            size = length(text := decoded(found[1]))
+        else:
+            pieces, end = all_alike(shape, chunk, at)
+            size, text = total_length(pieces), "".join(pieces)
         for arguments in self.reply.extended:
             arguments.add(text)
         self.said += size
         self._parsed = 0
         call.heard(size if self.output.is_new(self._part, text, call) else 0)
-        return at
+        return end
 
     def _learn_shape(self, data: bytes) -> None:
         if len(self.output.latest) != 1 or len(self.reply.extended) > 1:

@@ -1,6 +1,6 @@
 """Reads a delta without parsing it, where its event differs from the last only in the text.
 
-The client parses each event anyway, and a second parse would add a third to the reader's time.
+The client parses each event anyway, and a second parse would add much to the reader's time.
 """
 
 import json
@@ -38,6 +38,18 @@ def shape_of(data: bytes, key: object, text: str) -> re.Pattern[bytes] | None:
         pattern += re.escape(data[at : member.start(2)]) + hole
         at = member.end()
     return _compiled(_EVENT % (pattern + re.escape(data[at:]))) if places == 1 else None
+
+
+def all_alike(shape: re.Pattern[bytes], chunk: bytes, at: int) -> tuple[list[str], int]:
+    """The texts of the events in a row from `at` that have the shape, and where they end."""
+    match, escaped = shape.match, []
+    while found := match(chunk, at):
+        escaped.append(found[1])
+        at = found.end()
+    try:
+        return json.loads(b'["%s"]' % b'","'.join(escaped)), at
+    except ValueError:
+        return [*map(decoded, escaped)], at
 
 
 def decoded(escaped: bytes) -> str:

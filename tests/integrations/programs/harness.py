@@ -27,7 +27,10 @@ ANY_WAY = [
     "silent", "pings", "hung_async_tool", "hung_sync_tool", "parallel_tools", "tool_loop", "human",
     "one_tool", "no_usage", "over_budget", "retry",
 ]  # fmt: skip
-STREAMING = [*ANY_WAY, "empty", "slow_text", "slow_reasoning", "slow_arguments"]
+STREAMING = [
+    *ANY_WAY, "empty", "slow_text", "slow_reasoning", "slow_arguments", "loop_text",
+    "loop_reasoning", "loop_arguments",
+]  # fmt: skip
 RECOVERED = [
     "hung_async_tool", "hung_sync_tool", "lookup_and_hang", "always_hangs", "first_unanswered",
     "first_opens", "no_answer", "until_it_changes", "tool_loop", "one_tool",

@@ -15,6 +15,7 @@ from harness import (
     LONG,
     OPTIONS,
     PRICES,
+    URL,
     add,
     case,
     hang_async,
@@ -135,6 +136,18 @@ async def lines(prompt):
 
 for function, play in itertools.product((bare, raw, lines), ("empty", "slow_text", "gzip")):
     add(f"{function.__name__}.{play}", function, play)
+add("fast_loop", bare, "loop_fast")
+add("matrix", bare, "matrix")
+
+
+@case("loop_text")
+async def socket_loop(prompt):
+    socket = aclient.with_options(websocket_base_url=URL.replace("http", "ws") + "/v1")
+    async with socket.responses.connect() as connection:
+        await connection.send({"type": "response.create", **MODEL, "input": prompt})
+        with current_session().step("listen"):
+            async for _ in connection:
+                pass
 
 
 @case()
