@@ -24,10 +24,10 @@ class RepeatedOutput(NamedTuple):
 def _length_allowed(unit: str) -> int:
     """Healthy output repeats words very little, data more, and an encoded file's padding most."""
     if _is_base64(unit):
-        return 262_144
+        return 524_288
     if _is_words(unit):
         return max(4_096, 10 * len(unit))
-    return max(16_384, 32 * len(unit))
+    return max(16_384, min(4_096 * len(unit), 131_072), 32 * len(unit))
 
 
 def _is_base64(unit: str) -> bool:

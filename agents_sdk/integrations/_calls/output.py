@@ -20,7 +20,7 @@ class Output:
         """The texts of the latest delta."""
 
     def hear(self, delta: object, scope: Scope) -> tuple[int, int]:
-        """Returns the delta's size, and how much of that is progress. A loop is noted on `scope`."""
+        """Returns the delta's size, and how much of it is progress. A loop is noted on `scope`."""
         size = new = 0
         self.latest = texts(delta)
         for part, text in self.latest:
@@ -36,7 +36,7 @@ class Output:
         return False
 
     def _begin(self, part: Part) -> Tail | None:
-        """A part continues the last of its kind, so the same tool call without end is a loop too."""
+        """A part continues the last of its kind, so one tool call over and over is a loop too."""
         if part.path and part.path[-1] in _MEDIA:
             return None
         tails = self._tails

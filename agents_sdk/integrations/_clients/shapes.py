@@ -7,7 +7,7 @@ import json
 import re
 from functools import lru_cache
 
-EVENT_BYTES_MAX = 2_048
+SHAPE_BYTES_MAX = 2_048
 
 _CHARACTERS = rb'[^"\\]*+(?:\\.[^"\\]*+)*+'
 _EVENT = rb"(?:event:.*+\n)?+data: ?%s\r?\n\r?\n"
@@ -23,7 +23,7 @@ def shape_of(data: bytes, key: object, text: str) -> re.Pattern[bytes] | None:
 
     The pattern matches a whole server-sent event that is like it, and captures its text.
     """
-    if len(data) > EVENT_BYTES_MAX:
+    if len(data) > SHAPE_BYTES_MAX:
         return None
     pattern, at, places = b"", 0, 0
     for member in _MEMBER.finditer(data):
