@@ -3,7 +3,8 @@
 from copy import copy
 
 from agents_sdk._model.periodic import RepeatedOutput, Tail
-from agents_sdk._model.run import Scope
+from agents_sdk._model.run import Root
+from agents_sdk.integrations._calls.calls import Call
 from agents_sdk.integrations._calls.content import Part, length, texts
 
 PARTS_MAX = 128
@@ -19,7 +20,7 @@ class Output:
         self.latest: list[tuple[Part, str]] = []
         """The texts of the latest delta."""
 
-    def hear(self, delta: object, scope: Scope) -> tuple[int, int]:
+    def hear(self, delta: object, scope: Call | Root) -> tuple[int, int]:
         """Returns the delta's size, and how much of it is progress. A loop is noted on `scope`."""
         size = new = 0
         self.latest = texts(delta)
@@ -28,7 +29,7 @@ class Output:
             new += more if self.is_new(part, text, scope) else 0
         return size, new
 
-    def is_new(self, part: Part, text: str, scope: Scope) -> bool:
+    def is_new(self, part: Part, text: str, scope: Call | Root) -> bool:
         tail = self._tails.get(part) or self._begin(part)
         if tail is None or not tail.add(text):
             return True

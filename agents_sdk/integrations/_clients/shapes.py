@@ -9,8 +9,8 @@ from functools import lru_cache
 
 SHAPE_BYTES_MAX = 2_048
 
-_CHARACTERS = rb'[^"\\]*+(?:\\.[^"\\]*+)*+'
-_EVENT = rb"(?:event:.*+\n)?+data: ?%s\r?\n\r?\n"
+_CHARACTERS = rb'[^"\\]*+(?:\\.[^"\\]*+)*'
+_EVENT = rb"(?:event:.*+\n)?data: ?%s\r?\n\r?\n"
 _MEMBER = re.compile(rb'"(\w+)"\s*:\s*("%s"|\d+)' % _CHARACTERS)
 # These change between events or between replies, and mean nothing to a delta.
 _VARYING = b"created", b"id", b"item_id", b"obfuscation", b"sequence_number"
