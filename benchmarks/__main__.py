@@ -29,6 +29,7 @@ MEASURES = {
     "cost": "measures.cost:measure",
     "touch": "measures.touch:measure",
     "stream": "measures.stream:measure",
+    "middleware": "measures.middleware:measure",
     "loop": "measures.loop:measure",
     "idle": "measures.idle:measure",
     "scale": "measures.scale:measure",

@@ -17,6 +17,7 @@ from agents_sdk.integrations._clients.bodies import Body
 from integrations.model_server import LOOP, Bedrock, Chat, Messages, Responses, encoded
 from integrations.staging import MODEL
 from integrations.test_every_integration import streaming
+from support.schemas import strict
 
 PROSE = [f"{each} " for each in topics["specialnames"].split()]
 ASKED = {"model": "test-model", "stream": True}
@@ -150,6 +151,7 @@ def test_deltas_read_by_their_shape_come_to_the_same_as_parsed(monkeypatch, kind
 def assert_loop_freed(found, step=MODEL):
     found.assert_freed(step)
     (alert,) = [each for each in found.events if each["type"] == "deadlock_detected"]
+    strict("event").validate(alert)
     assert alert["repeatedOutput"]["period"] == len(LOOP)
     assert "the model's output has repeated itself" in alert["summary"]
     assert LOOP.strip() not in json.dumps([found.events, found.snapshot])

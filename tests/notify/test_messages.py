@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from session_watchdog.cli.commands.notify import _default_state
+from session_watchdog.config.notify import dashboard_root
 from session_watchdog.config.settings import Sources
 from session_watchdog.control.filters import Filter
 from session_watchdog.domain import events
@@ -20,7 +21,7 @@ from session_watchdog.notify.state import State
 from session_watchdog.notify.state_file import StateError, StateFile
 from session_watchdog.notify.target import Target
 from session_watchdog.notify.text import inert
-from session_watchdog.notify.urls import BadUrls, dashboard_root, target_urls
+from session_watchdog.notify.urls import target_urls
 from session_watchdog.subscriber.event import typed
 
 LINE = "agent.py:57 in answer"
@@ -275,7 +276,7 @@ def test_urls_come_from_arguments_and_the_file_or_else_the_variable(tmp_path):
     (lambda: dashboard_root("wd:8080"), "plain address"),
 ])  # fmt: skip
 def test_bad_urls_are_refused_and_not_repeated(read, words):
-    with pytest.raises(BadUrls, match=words) as caught:
+    with pytest.raises(ValueError, match=words) as caught:
         read()
     assert "secret" not in str(caught.value)
 
@@ -306,3 +307,25 @@ def test_one_value_of_a_filter_keeps_the_state_file_that_it_had():
     assert _default_state(settings, Filter(services=("a", "b"))) == _default_state(
         settings, Filter(services=("b", "a"))
     )
+
+
+def test_many_lines_that_wait_for_one_provider_read_as_one_problem(desk):
+    for number in range(400):
+        desk.hear("deadlock_detected", number, stuckAt=f"a.py:{number % 3}", peer="llm.example")
+    title, body, _ = desk.message()
+    assert title == "Watchdog: 400 sessions hung waiting for llm.example"
+    assert "Waiting for: llm.example" in body
+    desk.hear("deadlock_detected", 400, peer="llm.example")
+    desk.hear("deadlock_detected", 401, stuckAt="b.py:1")
+    assert desk.message().title == "Watchdog: 2 sessions hung in several places"
+
+
+def test_observe_mode_says_what_would_have_been_aborted(desk):
+    desk.hear("deadlock_detected", 1, wouldAbort=True)
+    assert desk.message().title == f"Watchdog: 1 session would have been aborted at {LINE}"
+    desk.hear("deadlock_detected", 2, wouldAbort=True)
+    desk.hear("deadlock_detected", 3)
+    title, body, _ = desk.message()
+    assert "2 sessions hung" in title and "1 would have been aborted (observe mode)" in body
+    desk.hear("session_recovered", 1, wouldAbort=True)
+    assert desk.message().title == f"Watchdog: Resolved: 1 incident at {LINE}"

@@ -7,10 +7,12 @@ from contextlib import suppress
 
 import redis
 
+from agents_sdk._keeper.offline.heard_policy import HeardPolicy
 from agents_sdk.wire.keys import Keys
 from session_watchdog.daemon.deadlocks import DeadlockFinder
 from session_watchdog.daemon.exporter import Exporter
 from session_watchdog.daemon.scanner import Scanner
+from session_watchdog.daemon.silencer import Silencer
 from session_watchdog.domain.policy import Policy
 from session_watchdog.store.client import Namespace
 from session_watchdog.store.leader import NotLeader
@@ -56,9 +58,11 @@ class World:
         self.daemons.append(Daemon(self))
         return self.daemons[-1]
 
-    def process(self, lease=15, grace=5):
+    def process(self, lease=15, grace=5, enforce_offline=False):
         """The SDK's real keeper and sessions, without their threads."""
         self.processes.append(Process(self, lease, grace))
+        if enforce_offline:
+            self.processes[-1].keeper.enforce_offline(HeardPolicy())
         return self.processes[-1]
 
     def holder(self, id="web1", lease=15):
@@ -161,6 +165,9 @@ class Daemon:
                 rounds += 1
                 assert rounds < ROUNDS_MAX, "The scan spins."
             finish(self.finder.step())
+            if self.scanner.silences.changed.is_set():
+                finish(Silencer(self.scanner).sweep())
+                self.scanner.silences.changed.clear()
             if self.exports and self.term and self.scanner.exports_queued.is_set():
                 self.scanner.exports_queued.clear()
                 while self._world.loop.run_until_complete(self.exporter.step()):
