@@ -134,7 +134,8 @@ class OfflineJudge:
                 "session": identity(run),
                 "cause": verdict.cause.as_json(),
                 "verdict": {"at": floor_ms(time.time())}
-                | ({"cycle": verdict.cycle} if verdict.cycle else {}),
+                | ({"cycle": verdict.cycle} if verdict.cycle else {})
+                | ({"repeatedOutput": verdict.repeated_output} if verdict.repeated_output else {}),
             }
         )
         first, later = verdict.commands(self._heard.policy)

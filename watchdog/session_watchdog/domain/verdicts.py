@@ -4,7 +4,6 @@ from datetime import UTC, datetime
 
 from agents_sdk.wire import Json
 from agents_sdk.wire.judging.judge import Verdict
-from agents_sdk.wire.judging.records import repeated_output
 from session_watchdog.domain import events, records
 from session_watchdog.domain.changes import Change, Command, Opening
 from session_watchdog.domain.policy import Policy
@@ -35,7 +34,7 @@ def offline_head(run: Run, cause: Cause, verdict: Json) -> Json:
     """The alert for a verdict that the holder gave itself, while no daemon could."""
     at_ms = min(max(records.required(verdict, "at", int), 0), _TIME_MS_MAX)
     cycle = tuple(records.each(verdict, "cycle", str)) or None
-    head = _head(run, cause, cycle, repeated_output(verdict))
+    head = _head(run, cause, cycle, records.repeated_output(verdict))
     at = events.timestamp(datetime.fromtimestamp(at_ms / 1000, UTC))
     summary = f"{cause.summary} Its own process found this at {at}, while no daemon could."
     return head | {"summary": summary, "judgedOfflineAt": at}
