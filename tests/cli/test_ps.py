@@ -168,8 +168,8 @@ def test_the_victim_of_an_observed_wait_cycle_is_blocked(stack, read_json):
     assert [each["runId"] for each in blocked] == [verdict["runId"]]
 
     shown = stack.cli("show", verdict["incidentId"]).stdout.splitlines()
-    edges = verdict["summary"].splitlines()
-    assert len(edges) >= 2
+    *edges, remark = verdict["summary"].splitlines()
+    assert len(edges) >= 2 and "would have been aborted" in remark
     assert shown[1 : 1 + len(edges)] == [f"  {edge}" for edge in edges]
 
 
