@@ -128,6 +128,14 @@ class Holder:
         )
 
 
+def repeated_output(facts: Json) -> dict[str, int] | None:
+    """Only its sizes are passed on, whatever else a client has put there."""
+    output = optional(facts, "repeatedOutput", dict)
+    if not output:
+        return None
+    return {name: required(output, name, int) for name in ("period", "characters")}
+
+
 @dataclass(slots=True)
 class Limit:
     """A limit that has run out."""
@@ -139,6 +147,7 @@ class Limit:
     progress_at_ms: int | None = None
     turns: int | None = None
     calls: tuple[str, ...] = ()
+    repeated_output: dict[str, int] | None = None
 
     @classmethod
     def parse(cls, facts: Json) -> "Limit":
@@ -150,6 +159,7 @@ class Limit:
             optional(facts, "progressAt", int),
             optional(facts, "turns", int),
             tuple(each(facts, "calls", str)),
+            repeated_output(facts),
         )
 
 

@@ -43,6 +43,7 @@ class Event:
     ordered_by: str | None
     would_abort: bool
     cycle: tuple[str, ...]
+    repeated_output: Mapping[str, int] = field(hash=False)
     judged_offline_at: str | None
     request_id: str | None
     approved: bool | None
