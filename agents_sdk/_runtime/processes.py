@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
+_STAT_BYTES_MAX = 4096
+
 
 @dataclass(frozen=True)
 class Process:
@@ -30,7 +32,17 @@ def list_proc(path: str) -> list[str]:
 
 
 def process(pid: int) -> Process | None:
-    fields = read_proc(f"{pid}/stat").rpartition(")")[2].split()
+    # Not by `open`, which makes seven system calls. Beside a busy thread each costs a wait for the
+    # GIL, and the keeper reads every process there is.
+    try:
+        descriptor = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
+        try:
+            text = os.read(descriptor, _STAT_BYTES_MAX)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return None
+    fields = text.rpartition(b")")[2].decode().split()
     return Process(pid, int(fields[1]), fields[0], fields[19]) if fields else None
 
 
