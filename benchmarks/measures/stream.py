@@ -55,6 +55,9 @@ def serve():
             self.end_headers()
             self.wfile.write(body)
 
+        def log_message(self, *_):
+            pass
+
     server = HTTPServer(("127.0.0.1", 0), Handler)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     return f"http://127.0.0.1:{server.server_port}"

@@ -1,5 +1,6 @@
 """Output without end: in the bytes of each format, and then through each real library."""
 
+import asyncio
 import itertools
 import json
 import random
@@ -9,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from agents_sdk._model.run import Holder, Options, Run
+from agents_sdk._model.run import Holder, Options, Run, current
 from agents_sdk.integrations._calls.calls import Place
 from agents_sdk.integrations._calls.options import CallOptions
 from agents_sdk.integrations._clients import replies
@@ -146,6 +147,45 @@ def test_deltas_read_by_their_shape_come_to_the_same_as_parsed(monkeypatch, kind
     assert len(parsed) < events / 3
     monkeypatch.setattr(replies, "shape_of", lambda *_: None)
     assert by_shape == heard()
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_fast_deltas_are_judged_as_slow_ones_are_to_within_a_moment(monkeypatch, is_async):
+    clock, format = SimpleNamespace(now=time.monotonic()), Chat(ASKED, has_usage=False)
+    words = PROSE[:500] + [" "] * 300 + PROSE[:100] + [LOOP] * 600
+    run = Run(Holder(lambda: clock.now, lambda: None), Options("test", idle=60))
+    run.open(None)
+    watch = replies.ReplyWatch(Place(run.root, "openai", CallOptions(spend=False)), "model", "")
+    body, call, quiet, visits = Body(watch, Response(), True, is_async), watch.call, [], []
+    monkeypatch.setattr(body, "saw", lambda chunk, saw=body.saw: visits.append(saw(chunk)))
+
+    def chunks():
+        for event in format.events([], words, [], []):
+            assert current.get() is call and list(run.scopes) == [call]
+            clock.now += 0.001
+            quiet.append(clock.now - call.last)
+            yield encoded(format, event)
+
+    async def achunks():
+        for each in chunks():
+            yield each
+
+    def between_reads():
+        assert current.get() is run.root and not run.scopes and run.root.last == clock.now
+
+    def read():
+        for _ in body.read(chunks):
+            between_reads()
+
+    current.set(run.root)
+    if is_async:
+        async for _ in body.read(achunks):
+            between_reads()
+    else:
+        await asyncio.to_thread(read)
+    assert max(quiet[2:500]) < 0.002 and quiet[800] > 0.19 and quiet[850] < 0.002
+    assert quiet[len(words)] > 0.25 and len(visits) < len(words) / 2
+    assert watch.said == len("".join(each for each in words if each != " "))
 
 
 def assert_loop_freed(found, step=MODEL):

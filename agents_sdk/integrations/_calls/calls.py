@@ -62,7 +62,7 @@ class Call(Scope):
         self._visits: list[None] = []
         self._is_fresh = True
         run = self.run
-        self.began = self.last = self._parked_at = place.scope.last = run.clock()
+        self.began = self.last = self.parked_at = place.scope.last = run.clock()
         if run.needs_slow_path:
             check_progress(run, asks_to_work=True)
         self.closed = len(run.scopes) >= OPEN_STEPS_MAX
@@ -72,6 +72,11 @@ class Call(Scope):
     @property
     def is_entered(self) -> bool:
         return bool(self._visits)
+
+    def is_plainly_read(self) -> bool:
+        """Whether its one visitor is its parent's own code, and its last read was progress."""
+        is_alone = len(self._visits) == 1 and not (self.guest or self.run.block.generator)
+        return is_alone and self._is_fresh and self.began >= self.run.warns_before
 
     def progress(self) -> None:
         run = self.run
@@ -102,7 +107,7 @@ class Call(Scope):
             self._follow(before)
             run = self.run
         if self not in run.scopes:
-            away = run.clock() - self._parked_at
+            away = run.clock() - self.parked_at
             self.last += away if self._is_fresh else max(away - self.idle * _PARKED_SHARE, 0)
             run.scopes[self] = None
         self._is_fresh = False
@@ -130,11 +135,11 @@ class Call(Scope):
         if not self.closed:
             self._park()
             self.closed, self.frame, self.strand = True, None, None
-            self.run.history.extend((self.name, self.began, self._parked_at, failed))
+            self.run.history.extend((self.name, self.began, self.parked_at, failed))
 
     def _park(self) -> None:
         run, parent = self.run, self.open_ancestor() if self.parent.closed else self.parent
-        self._parked_at = now = run.clock()
+        self.parked_at = now = run.clock()
         if self in run.scopes:
             # The parent has its progress before it becomes a leaf again.
             parent.last = now

@@ -103,17 +103,28 @@ def around_items(original: Function, begin: Start) -> Function:
 
             if _is_recovered(watch):
                 resume = lambda _: _recovering(watch, begin_anew)  # noqa: E731
-            visit = Visit(watch.call)
+            visit, quick = Visit(watch.call), watch.quick
             try:
                 while True:
-                    with visit:
-                        try:
-                            item = [resume(given)]
-                        except StopIteration as end:
-                            return end.value
-                        finally:
-                            given = None
-                        _show(watch, item[0])
+                    try:
+                        if quick is not None and quick.enter():
+                            try:
+                                item = [resume(given)]
+                            except BaseException:
+                                quick.leave(b"")
+                                with visit:
+                                    raise
+                            if not quick.leave(item[0]):
+                                with visit:
+                                    _show(watch, item[0])
+                        else:
+                            with visit:
+                                item = [resume(given)]
+                                _show(watch, item[0])
+                    except StopIteration as end:
+                        return end.value
+                    finally:
+                        given = None
                     try:
                         # From a list, so that this frame does not keep the item alive.
                         resume, given = items.send, (yield item.pop())
@@ -145,18 +156,29 @@ def around_async_items(original: Function, begin: Start) -> Function:
 
             if watch and _is_recovered(watch):
                 resume = lambda _: _recovering_async(watch, begin_anew)  # noqa: E731
-            visit = Visit(watch.call if watch else None)
+            visit, quick = (Visit(watch.call), watch.quick) if watch else (Visit(None), None)
             try:
                 while True:
-                    with visit:
-                        try:
-                            item = [await resume(given)]
-                        except StopAsyncIteration:
-                            return
-                        finally:
-                            given = None
-                        if watch:
-                            _show(watch, item[0])
+                    try:
+                        if watch and quick is not None and quick.enter():
+                            try:
+                                item = [await resume(given)]
+                            except BaseException:
+                                quick.leave(b"")
+                                with visit:
+                                    raise
+                            if not quick.leave(item[0]):
+                                with visit:
+                                    _show(watch, item[0])
+                        else:
+                            with visit:
+                                item = [await resume(given)]
+                                if watch:
+                                    _show(watch, item[0])
+                    except StopAsyncIteration:
+                        return
+                    finally:
+                        given = None
                     try:
                         resume, given = items.asend, (yield item.pop())
                     except GeneratorExit:

@@ -45,6 +45,8 @@ class Watch:
 
     result: Any = None
     has_stalled = False
+    quick: Any = None
+    """A stream's `QuickReads`, if it has any."""
 
     def __init__(
         self, place: Place, call: Call | None, signals: tuple[type[BaseException], ...] = ()

@@ -10,6 +10,7 @@ import time
 import weakref
 from collections.abc import Callable
 from functools import partial
+from threading import get_ident
 from typing import Any
 
 from agents_sdk._abort.release import add_release
@@ -28,6 +29,7 @@ from agents_sdk.integrations._calls.wrappers import (
     watched_anywhere,
 )
 from agents_sdk.integrations._clients.events import EVENT_BYTES_MAX, Events
+from agents_sdk.integrations._clients.quick_reads import QuickReads
 from agents_sdk.integrations._clients.replies import ReplyWatch
 
 _POLL_SECONDS = 0.005
@@ -54,6 +56,7 @@ class Body(Watch):
         is_events = "event-stream" in kind or (wants_events and "json" not in kind)
         self._events = Events() if is_events else None
         self._json = bytearray() if "json" in kind else None
+        self.quick = QuickReads(request.call, asyncio.current_task if is_async else get_ident)
         request.has_begun = is_events
         request.call.payers += is_events or self._json is not None
         _tap(response, self)
@@ -85,13 +88,23 @@ class Body(Watch):
     def saw(self, item: bytes) -> None:
         request = self._request
         if self._events is not None:
+            self._read_quick_texts()
             at = request.read_alike(item, 0) if self._is_between else 0
             if at < len(item):
                 self._read_events(self._events, item, at)
+            elif at and request.shape is not None:
+                self.quick.begin(request.shape.fullmatch)
             return
         request.call.heard(len(item.strip()))
         if self._json is not None and len(self._json) < EVENT_BYTES_MAX:
             self._json += item
+
+    def _read_quick_texts(self) -> None:
+        quick = self.quick
+        quick.end()
+        if quick.texts:
+            texts, quick.texts = quick.texts, []
+            self._request.read_texts(texts, is_news=False)
 
     def _read_events(self, events: Events, chunk: bytes, at: int) -> None:
         """One at a time, since each may have a shape that those after it share."""
@@ -110,6 +123,7 @@ class Body(Watch):
             return
         self._is_over, request = True, self._request
         try:
+            self._read_quick_texts()
             if self._json:
                 request.read_json(self._json)
                 self._json.clear()

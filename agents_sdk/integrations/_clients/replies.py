@@ -14,7 +14,6 @@ from agents_sdk.integrations._calls.content import (
     delta_of,
     field,
     items,
-    length,
     total_length,
 )
 from agents_sdk.integrations._calls.usage import Meter
@@ -150,7 +149,7 @@ class ReplyWatch(ModelWatch):
 
     is_poll = False
     """It fetches a response that an earlier call has asked for."""
-    _shape: re.Pattern[bytes] | None = None
+    shape: re.Pattern[bytes] | None = None
     """Set while the events are deltas of one part, which need no parsing."""
     _part = Part((), ())
     _parsed = 0
@@ -162,9 +161,9 @@ class ReplyWatch(ModelWatch):
         self.reply = Reply(is_known=model is not None)
 
     def read_event(self, data: bytes) -> None:
-        if self._shape and self.read_alike(b"data:%s\n\n" % data, 0):
+        if self.shape and self.read_alike(b"data:%s\n\n" % data, 0):
             return
-        self._shape = None
+        self.shape = None
         content = self.reply.read_event(data)
         self.call.is_between_parts = self.reply.is_between_parts
         self.heard(content)
@@ -175,20 +174,22 @@ class ReplyWatch(ModelWatch):
 
         It does all that `read_event` would for them, and returns where they end.
         """
-        shape, call = self._shape, self.call
-        if shape is None or (found := shape.match(chunk, at)) is None:
-            return at
-        if (end := found.end()) == len(chunk):
-            size = length(text := decoded(found[1]))
-        else:
-            pieces, end = all_alike(shape, chunk, at)
-            size, text = total_length(pieces), "".join(pieces)
+        texts, end = all_alike(self.shape, chunk, at) if self.shape else ([], at)
+        if texts:
+            self.read_texts(texts)
+        return end
+
+    def read_texts(self, escaped: list[bytes], is_news: bool = True) -> None:
+        """Of events that have the shape. Unless it `is_news`, their progress has been counted."""
+        pieces, call = decoded(escaped), self.call
+        size, text = total_length(pieces), "".join(pieces)
         for arguments in self.reply.extended:
             arguments.add(text)
         self.said += size
         self._parsed = 0
-        call.heard(size if self.output.is_new(self._part, text, call) else 0)
-        return end
+        is_new = self.output.is_new(self._part, text, call)
+        if is_news:
+            call.heard(size if is_new else 0)
 
     def _learn_shape(self, data: bytes) -> None:
         if len(self.output.latest) != 1 or len(self.reply.extended) > 1:
@@ -199,7 +200,7 @@ class ReplyWatch(ModelWatch):
         self._part, self._parsed = part, self._parsed + 1 if part == self._part else 1
         # At powers of two, since a shape takes time to compile and may never fit again.
         if self._parsed >= _PARSED_BEFORE_SHAPE and self._parsed.bit_count() == 1:
-            self._shape = shape_of(data, part.path[-1], text)
+            self.shape = shape_of(data, part.path[-1], text)
 
     def read_whole(self, reply: object) -> None:
         self.said = characters(self.reply.read_whole(reply))

@@ -15,7 +15,6 @@ _MEMBER = re.compile(rb'"(\w+)"\s*:\s*("%s"|\d+)' % _CHARACTERS)
 # These change between events or between replies, and mean nothing to a delta.
 _VARYING = b"created", b"id", b"item_id", b"obfuscation", b"sequence_number"
 _compiled = lru_cache(maxsize=64)(re.compile)
-_read_json = json.JSONDecoder().raw_decode
 
 
 def shape_of(data: bytes, key: object, text: str) -> re.Pattern[bytes] | None:
@@ -40,22 +39,19 @@ def shape_of(data: bytes, key: object, text: str) -> re.Pattern[bytes] | None:
     return _compiled(_EVENT % (pattern + re.escape(data[at:]))) if places == 1 else None
 
 
-def all_alike(shape: re.Pattern[bytes], chunk: bytes, at: int) -> tuple[list[str], int]:
+def all_alike(shape: re.Pattern[bytes], chunk: bytes, at: int) -> tuple[list[bytes], int]:
     """The texts of the events in a row from `at` that have the shape, and where they end."""
     match, escaped = shape.match, []
     while found := match(chunk, at):
         escaped.append(found[1])
         at = found.end()
-    try:
-        return json.loads(b'["%s"]' % b'","'.join(escaped)), at
-    except ValueError:
-        return [*map(decoded, escaped)], at
+    return escaped, at
 
 
-def decoded(escaped: bytes) -> str:
+def decoded(escaped: list[bytes]) -> list[str]:
     """What is malformed is no content, as in an event that cannot be parsed."""
     try:
-        text = escaped.decode()
-        return _read_json(f'"{text}"')[0] if "\\" in text else text
+        texts: list[str] = json.loads(b'["%s"]' % b'","'.join(escaped))
     except ValueError:
-        return ""
+        return [decoded([each])[0] for each in escaped] if len(escaped) > 1 else [""]
+    return texts
