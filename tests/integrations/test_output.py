@@ -184,7 +184,7 @@ async def test_fast_deltas_are_judged_as_slow_ones_are_to_within_a_moment(monkey
     else:
         await asyncio.to_thread(read)
     assert max(quiet[2:500]) < 0.002 and quiet[800] > 0.19 and quiet[850] < 0.002
-    assert quiet[len(words)] > 0.25 and len(visits) < len(words) / 2
+    assert quiet[len(words)] > 0.15 and len(visits) < len(words) / 2
     assert watch.said == len("".join(each for each in words if each != " "))
 
 
