@@ -25,6 +25,7 @@ from agents_sdk._util import checks
 from agents_sdk.integrations._calls.blind_spots import blind_spots
 from agents_sdk.wire.address import RedisAddress
 from agents_sdk.wire.keys import Keys
+from agents_sdk.wire.vitals import Vitals
 from agents_sdk.workflow._checkpoints.checkpoints import Checkpoints, ProgramCheckpoints, Stages
 
 LEASE_SECONDS_MIN = 0.1
@@ -171,6 +172,9 @@ class Watchdog:
     def health(self) -> Health:
         """Whether Redis and a daemon were there at the latest beat. It never waits."""
         return replace(self._running().health(), blind_spots=blind_spots())
+
+    def _vitals(self) -> Vitals:
+        return self._running().vitals()
 
     def close(self) -> None:
         """Sends what is left, for a few seconds at most, and stops. It also runs at exit."""

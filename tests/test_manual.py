@@ -19,6 +19,7 @@ PUBLIC_MODULES = [
     "agents_sdk",
     "agents_sdk.guard",
     "agents_sdk.lowlevel",
+    "agents_sdk.probe",
     "agents_sdk.workflow",
     "session_watchdog",
 ]

@@ -11,9 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
-from agents_sdk._hooks import children, process_jobs, tasks, threads, waits
+from agents_sdk._hooks import children, process_jobs, tasks, termination, threads, waits
 from agents_sdk._model.work import running
-from agents_sdk._runtime import imports, pools
+from agents_sdk._runtime import imports, pools, sigterm
 from agents_sdk._runtime.patches import Patches, Wrap
 
 TIMED_CALLS = object()
@@ -54,6 +54,9 @@ _BUILTINS: list[tuple[object, str, Wrap]] = [
     (os, "system", children.system),
     (os, "posix_spawn", children.spawn),
     (os, "posix_spawnp", children.spawn),
+    (os, "_exit", termination.exit_at_once),
+    (sigterm.MODULE, "signal", termination.set_signal),
+    (sigterm.MODULE, "getsignal", termination.get_signal),
 ]
 
 _patches = Patches()
@@ -77,6 +80,7 @@ def turn_off(*users: object) -> None:
         if was_on and not _users:
             for owner in (_patches, *((target, name) for target, name, _ in _ONCE_IMPORTED)):
                 imports.forget(owner)
+            termination.give_back_all()
             _patches.undo()
             if (greenlet := _gevents_greenlet()) is not None:
                 greenlet.remove_spawn_callback(threads.greenlet_spawned)  # type: ignore[attr-defined]

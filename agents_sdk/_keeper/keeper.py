@@ -8,16 +8,18 @@ from agents_sdk._errors import StallWarning
 from agents_sdk._inspect.census import Census
 from agents_sdk._keeper.beating.health import Presence
 from agents_sdk._keeper.beating.outbox import CHUNK_ITEMS_MAX, Outbox
+from agents_sdk._keeper.beating.stopping import is_stopped
 from agents_sdk._keeper.error_log import ErrorLog
 from agents_sdk._keeper.measuring import after_block
 from agents_sdk._keeper.measuring.excuses import PoolWatches
 from agents_sdk._keeper.measuring.histograms import Histograms
 from agents_sdk._keeper.measuring.leases import Lease, Leases
+from agents_sdk._keeper.measuring.liveness import Liveness
 from agents_sdk._keeper.measuring.loop_watches import LoopWatches
 from agents_sdk._keeper.measuring.pauses import Freezes
 from agents_sdk._keeper.measuring.schedule import Schedule
 from agents_sdk._keeper.measuring.waits import Waits
-from agents_sdk._keeper.measuring.warnings import Warnings
+from agents_sdk._keeper.measuring.warnings import Warnings, report_stop
 from agents_sdk._keeper.obeying.command_queue import Commands
 from agents_sdk._keeper.obeying.incidents import Incidents
 from agents_sdk._keeper.settings import Settings
@@ -49,6 +51,7 @@ class Keeper:
         self._census = census = Census()
         self._schedule = Schedule(self._by_number, 2 * TURN_SECONDS)
         self._loops = LoopWatches(holder, settings.silence_limit)
+        self.liveness = Liveness(settings, self._by_number, self._loops)
         self._pools = PoolWatches(holder, census)
         self._leases = Leases(outbox, self.freezes, census)
         self._waits = Waits(self._by_number, outbox, self.freezes, census)
@@ -70,6 +73,7 @@ class Keeper:
         now = self.freezes.read_clock()
         self._look_at_loops(now)
         self._pools.look(now)
+        self.liveness.look(now)
         if self._is_behind and self.outbox.chunks and now < self._sending_since + _REPLY_SECONDS:
             # In a burst the sender needs the GIL, or the stalls found so far would only pile up.
             return self._probe_at
@@ -225,6 +229,8 @@ class Keeper:
 
     def _retire(self, run: Run) -> None:
         self._holder.runs.pop(run.number, None)
+        if is_stopped(run):
+            report_stop(self.outbox, run)
         self.outbox.close(run.number, run.options.id or None)
         if lease := self._by_number.pop(run.number, None):
             self._waits.forget(lease)

@@ -7,16 +7,20 @@ from contextlib import suppress
 from contextvars import Context
 from typing import Any
 
+from agents_sdk._hooks import termination
 from agents_sdk._keeper.beating.health import Health, Presence
 from agents_sdk._keeper.beating.link import Link
+from agents_sdk._keeper.beating.stopping import Stopping
 from agents_sdk._keeper.beating.uploader import Uploader
 from agents_sdk._keeper.keeper import TURN_SECONDS, Keeper
+from agents_sdk._keeper.probe_socket import ProbeSocket
 from agents_sdk._keeper.settings import Settings
 from agents_sdk._keeper.supervised import Supervised
 from agents_sdk._model.run import Holder
 from agents_sdk._util.callback_threads import THREAD_PREFIX, CallbackThreads, rest
 from agents_sdk.wire.address import RedisAddress
 from agents_sdk.wire.keys import Keys
+from agents_sdk.wire.vitals import Vitals
 
 FLUSH_SECONDS_MAX = 3.0
 # Uploads that still make progress get longer: enough for the largest snapshot at 1 Mbit/s.
@@ -31,6 +35,7 @@ _HANDOVER_SECONDS = 0.00002
 
 class Runner:
     keeper_type = Keeper
+    watches_own_process = True
 
     def __init__(self, settings: Settings, address: RedisAddress, keys: Keys) -> None:
         self._messages: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
@@ -40,7 +45,9 @@ class Runner:
         self._presence = Presence(callbacks, str(address), keys.namespace)
         self._keeper = self.keeper_type(self.holder, settings, callbacks, self._presence)
         self._link = Link(address, keys, self.holder, settings.silence_limit, self._post)
-        self.holder.tell_end = self._link.notices.ended
+        self._stopping = Stopping(self.holder, self._link.notices)
+        self.holder.tell_end = self._stopping.ended
+        self._probe_socket = ProbeSocket(settings.service, self.holder.id, self.vitals)
         self._uploader = Uploader(self._link, settings.silence_limit, self._post)
         self._supervised = Supervised(self._keeper, self.holder, settings, self._presence)
         self._keeper.give_way = self._give_way
@@ -52,6 +59,9 @@ class Runner:
 
     def start(self) -> None:
         self._supervised.connect()
+        if self.watches_own_process:
+            self._probe_socket.open()
+            termination.listen(self._stopping)
         link = self._link
         jobs = {
             "keeper": self._run,
@@ -72,6 +82,8 @@ class Runner:
             self._post("close", None)
             self.holder.closed = True
             self._supervised.close()
+            self._probe_socket.close()
+            termination.stop_listening(self._stopping)
             self._stopped.set()
 
     def health(self) -> Health:
@@ -87,17 +99,22 @@ class Runner:
             problem=presence.problem if is_open or presence.problem else "The watchdog is closed.",
         )
 
+    def vitals(self) -> Vitals:
+        return self._keeper.liveness.vitals(self._keeper.incidents.leaked.copy())
+
     def close(self) -> None:
         self._post("close", None)
         until = time.monotonic() + FLUSH_SECONDS_MAX
         while (left := max(until, self._flush_until) + 2 * TURN_SECONDS - time.monotonic()) > 0:
             if self._stopped.wait(left):
-                return
+                break
+        termination.stop_listening(self._stopping)
 
     def disown(self) -> None:
         """In a forked child, to which all of this belongs no more."""
         self.holder.disown()
         self._supervised.hang_up()
+        self._probe_socket.close()
 
     def _post(self, kind: str, content: Any) -> None:
         self._messages.put((kind, content))
@@ -107,6 +124,8 @@ class Runner:
         while True:
             try:
                 self._give_way_at = max(self._give_way_at, time.monotonic() + _SLICE_SECONDS)
+                termination.end_if_dying()
+                self._stopping.look()
                 turn_at = keeper.turn()
                 if self._closing_since is not None and self._is_flushed(self._closing_since):
                     break
@@ -118,11 +137,13 @@ class Runner:
                     self._link.notices.take_back(keeper.incidents.leaked.keys())
                 self._upload()
                 self._supervised.tell()
+                self._probe_socket.answer()
                 self._read_messages(turn_at - time.monotonic())
             except Exception as error:
                 keeper.complain(error)
                 rest(TURN_SECONDS)
         self._supervised.close()
+        self._probe_socket.close()
         self._link.close()
         self._uploader.close()
         self._stopped.set()

@@ -19,6 +19,8 @@ class Block:
     """The package that opened the session, which is the user's code wherever it is installed."""
     failed = False
     """An exception ended it."""
+    was_cut_short = False
+    """That exception was an exit or a cancel, and no error of its own."""
     has_left = False
     """It has ended, but its run stays open for work of its own that has not."""
 
@@ -31,8 +33,9 @@ class Block:
     def count_as_users(self, package: str) -> None:
         self.package = package
 
-    def end(self, failed: bool) -> None:
-        self.failed = failed
+    def end(self, error: BaseException | None) -> None:
+        if error is not None:
+            self.failed, self.was_cut_short = True, not isinstance(error, Exception)
 
     def leave(self, has_left: bool = True) -> None:
         self.has_left = has_left

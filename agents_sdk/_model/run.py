@@ -46,6 +46,7 @@ class Holder:
 
     abort_grace = 5.0
     may_interrupt = True
+    is_told_to_stop = False
     home: tuple[RedisAddress, Keys, Json]
     """Its Redis, its namespace and its `hello`, for what talks to Redis beside the keeper."""
 

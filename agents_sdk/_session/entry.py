@@ -81,7 +81,7 @@ def close_run(run: Run, error: BaseException | None = None) -> Stop | None:
     root = run.root
     if run.block.has_left:
         return None
-    run.block.end(failed=error is not None)
+    run.block.end(error)
     if error is not None and run.owned and not run.closed:
         run.owned.note_broken_wait(awaited_when_raised(run, error), is_callers_leaving(error))
     if run.parent is not None:  # It has its progress before it becomes a leaf again.

@@ -115,6 +115,7 @@ class _Keeper(Keeper):
 
 class _Runner(Runner):
     keeper_type = _Keeper
+    watches_own_process = False
 
     def attach(self, report: Json, snapshot: str) -> None:
         self._post("attach", (report, report["incident"], snapshot))
@@ -195,8 +196,11 @@ class ExternalSession:
         """Uploads a snapshot for another holder's incident. From any thread."""
         self._runner.attach(report, snapshot)
 
-    def end(self, failed: bool) -> None:
-        close_run(self._run, ChildProcessError() if failed else None)
+    def end(self, failed: bool, was_told_to_stop: bool = False) -> None:
+        """A subject that failed after it was told to stop is reported as `process_stopped`."""
+        self._runner.holder.is_told_to_stop = was_told_to_stop
+        failure = SystemExit() if was_told_to_stop else ChildProcessError()
+        close_run(self._run, failure if failed else None)
         self._runner.close()
 
     def abandon(self) -> None:

@@ -24,13 +24,16 @@ _WOULD_BLOCK = BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError
 class EndNotices:
     """Each notice replaces the one before. A notice that is lost costs nothing but its purpose."""
 
-    def __init__(self, holder: Holder, command: Callable[[str, str], Iterable[object]]) -> None:
+    def __init__(
+        self, holder: Holder, command: Callable[[str, str, str], Iterable[object]]
+    ) -> None:
         self._holder = holder
         self._command = command
         self._open: set[int] = set()
         """Runs that Redis may hold, and that have not ended."""
         self._ended: dict[int, bool] = {}
         """Runs that Redis may hold, but that have ended, and whether by an abort."""
+        self._stopping = ""
         self._connection: Any = None
         self._socket: socket.socket | None = None
         self._unsent = b""
@@ -49,6 +52,16 @@ class EndNotices:
             if len(self._ended) <= SINGLE_NOTICES_MAX or not self._open:
                 with self._lock:
                     self._write()
+
+    def say_stopping(self, when: str) -> bool:
+        """See `ended.lua`. Returns False in a signal's handler that has interrupted a write."""
+        with self._lock:
+            if self._is_writing:
+                return False
+            if self._stopping not in (when, "now"):
+                self._stopping = when
+                self._write()
+        return True
 
     def filing(self, numbers: Collection[int]) -> None:
         """Before a chunk that files these runs is sent."""
@@ -132,7 +145,7 @@ class EndNotices:
         ended = " ".join(str(number) for number, is_aborted in runs if not is_aborted)
         aborted = " ".join(str(number) for number, is_aborted in runs if is_aborted)
         # Not by redis-py: an abort is never raised in the SDK's own frames, but may be in others.
-        words = [str(each).encode() for each in self._command(ended, aborted)]
+        words = [str(each).encode() for each in self._command(ended, aborted, self._stopping)]
         return b"*%d\r\n" % len(words) + b"".join(b"$%d\r\n%b\r\n" % (len(w), w) for w in words)
 
 

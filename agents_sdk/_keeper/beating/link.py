@@ -187,9 +187,9 @@ class Link:
             self.warn("A session's end will be told only with the next beat", error)
         self._has_tried_notices.set()
 
-    def _notice_command(self, ended: str, aborted: str) -> Sequence[object]:
+    def _notice_command(self, ended: str, aborted: str, stopping: str) -> Sequence[object]:
         # The whole script, since nobody waits for the reply that would ask for it.
-        arguments = self._holder_id, ended, aborted, int(not self._has_beaten)
+        arguments = self._holder_id, ended, aborted, int(not self._has_beaten), stopping
         command = "EVAL", ENDED.source, 1, self._meta, *arguments
         return self._route.prepared(command) if self._route else command
 

@@ -1,6 +1,7 @@
 """The event loops that sessions run on, and the alert for one that nobody's session blocks."""
 
 import asyncio
+from weakref import WeakKeyDictionary
 
 from agents_sdk._keeper.measuring.loops import LoopWatch
 from agents_sdk._model.run import Holder, Options, Run
@@ -12,11 +13,14 @@ class LoopWatches:
         self._lease = lease
         self._watches: dict[asyncio.AbstractEventLoop, LoopWatch] = {}
         self._blockers: dict[LoopWatch, Run] = {}
+        self.threads: WeakKeyDictionary[asyncio.AbstractEventLoop, int] = WeakKeyDictionary()
+        """Each loop that has had a session, and the thread that it ran on."""
 
     def join(self, run: Run) -> LoopWatch | None:
         if run.block.loop is None:
             return None
         if run.block.loop not in self._watches:
+            self.threads[run.block.loop] = run.block.thread
             self._watches[run.block.loop] = LoopWatch(
                 run.block.loop, run.block.thread, run.clock, run.root.began
             )

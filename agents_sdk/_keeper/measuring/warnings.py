@@ -17,7 +17,7 @@ from agents_sdk._runtime import frames
 from agents_sdk._snapshot.masking import shown_name
 from agents_sdk._snapshot.place import place_fields
 from agents_sdk._util.callback_threads import CallbackThreads
-from agents_sdk.wire import derived_id
+from agents_sdk.wire import STOPPED_REASON, STOPPED_SUMMARY, derived_id
 
 CALLBACK_SECONDS_MAX = 5.0
 # A session that leaks tasks by the thousand has one problem, not thousands.
@@ -143,3 +143,16 @@ class Warnings:
             }
         )
         self.tell(run, StallWarning(reason, step, where["stuckAt"], summary))
+
+
+def report_stop(outbox: Outbox, run: Run) -> None:
+    """As a warning, since that pages nobody under a daemon that does not know the reason."""
+    outbox.report(
+        {
+            "kind": "warning",
+            "id": derived_id(run.id, STOPPED_REASON),
+            "run": run.number,
+            "session": identity(run),
+            "cause": {"reason": STOPPED_REASON, "summary": STOPPED_SUMMARY},
+        }
+    )

@@ -11,7 +11,7 @@ import click
 
 _COMMANDS = (
     "serve", "demo", "ps", "incidents", "show", "abort", "snapshot", "requests", "approve", "deny",
-    "watch", "notify", "run", "suggest", "checkpoints", "doctor",
+    "watch", "notify", "run", "suggest", "checkpoints", "doctor", "probe",
 )  # fmt: skip
 _MODULES = {
     "abort": "orders",

@@ -15,6 +15,7 @@ OUTCOMES = {
     "session_recovered": "recovered",
     "session_ended": "ended",
     "session_lost": "lost",
+    "session_stopped": "stopped",
 }
 SNAPSHOT_RESULTS = {"snapshot_exported": "exported", "snapshot_failed": "failed"}
 LATENESS_BOUNDS_MS = 2, 5, 10, 25, 50, 100, 250, 500, 1_000, 2_500, 5_000, 10_000, 60_000

@@ -85,7 +85,7 @@ class TickChanges:
         next_cursor: bytes,
         page: list[Any],
     ) -> Iterator[Guarded]:
-        _, about, _, last_beat, silent_at, cursor = facts
+        _, about, _, last_beat, silent_at, cursor, stopping = facts
         has_runs = page or cursor or next_cursor != b"0"
         is_newly_silent = has_runs and silent_at is None and about is not None
         holder = self._holder(holder_id, facts) if is_newly_silent else None
@@ -105,10 +105,13 @@ class TickChanges:
             except BadRecord as error:
                 self._skip_record(f"run {holder.id}-{name_of(number)}", error)
                 continue
+            if stopping:
+                yield ("stopped", holder.id, run.number), reports.stopped(run)
+                continue
             verdict = judge_silence(run, beat_number, overdue_ms + holder.lease_ms)
             change = verdicts.change_for(verdict, self._policy, max(overdue_ms, 0))
             yield ("silent", holder.id, run.number), change
-        wait_ms = max(LOST_AFTER_LEASES * holder.lease_ms, _LOST_AFTER_MS_MIN)
+        wait_ms = 0 if stopping else max(LOST_AFTER_LEASES * holder.lease_ms, _LOST_AFTER_MS_MIN)
         yield ("scanned", holder.id, name_of(next_cursor), wait_ms), None
 
     def _report(self, entry_id: bytes, flat: list[bytes]) -> Change | None:

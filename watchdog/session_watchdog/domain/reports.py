@@ -1,6 +1,6 @@
 """Turns what a holder reports (an outcome, a warning, a snapshot, a request) into a change."""
 
-from agents_sdk.wire import Json
+from agents_sdk.wire import STOPPED_REASON, STOPPED_SUMMARY, Json, derived_id
 from session_watchdog.domain import events, records
 from session_watchdog.domain.changes import Change, Opening
 from session_watchdog.domain.records import BadRecord, Cause, Holder, Run
@@ -25,6 +25,8 @@ def change_for(holder: Holder, report: Json) -> Change:
 
     run = _run_of(holder, report)
     cause = Cause.parse(records.required(report, "cause", dict))
+    if kind == "warning" and cause.reason == STOPPED_REASON:
+        return stopped(run) or Change(subject)
     if kind == "warning":
         return Change(
             subject, events.head("stall_warning", cause.summary), events.base(None, run, cause)
@@ -43,6 +45,15 @@ def change_for(holder: Holder, report: Json) -> Change:
     if kind in _FINAL_TYPES:
         return Change(subject, _final_head(kind, report), base, opening, is_final=True)
     raise BadRecord(f"its kind, {kind[:40]!r}, is unknown to this release")
+
+
+def stopped(run: Run) -> Change | None:
+    """No incident, since nothing hung. What stands for a blocked loop is no session."""
+    if run.session_id is None:
+        return None
+    base = events.base(None, run, Cause(STOPPED_REASON, STOPPED_SUMMARY))
+    head = events.head("session_stopped", STOPPED_SUMMARY)
+    return Change(derived_id(run.id, STOPPED_REASON), head, base)
 
 
 def snapshot_failed(subject: str, base: Json, problem: str) -> Change:

@@ -33,6 +33,14 @@ function guards.silent(holder, run)
   return is_silent(holder) and redis.call('HEXISTS', prefix .. 'runs:' .. holder, run) == 1 and not aborted_runs(holder)[run]
 end
 
+-- Its process was told to stop, and is gone. Should it be back after all, it sends everything again.
+function guards.stopped(holder, run)
+  if not guards.silent(holder, run) then return false end
+  remove_run(holder, run)
+  redis.call('HSET', prefix .. 'holder:' .. holder, 'number', 0)
+  return true
+end
+
 -- Notes how far the verdicts on a silent holder have come. After the last, it has time to return.
 function guards.scanned(holder, cursor, wait_ms)
   if not is_silent(holder) then return false end

@@ -10,7 +10,7 @@
 -- Returns {'not_leader'}, or {'ok', overdue, silent, reports, waitsVersion, dropped, held back,
 --                          seq, exports, broken, sent, 1 if Redis is full}
 --   overdue  {holder, {v, about, clock, ms since that beat}, {run, deadline, ...}, {record, ...}}
---   silent   {holder, {v, about, clock, number, silentAt, cursor}, deadline, next cursor, {run, record, ...}}
+--   silent   {holder, {v, about, clock, number, silentAt, cursor, stopping}, deadline, next cursor, {run, record, ...}}
 --   broken   {the name of a key that could not be read, ...}
 
 local HOLDERS_A_TICK_MAX = 1000
@@ -82,7 +82,7 @@ local function silence_of(id, deadline, count)
   -- These had ended before their process fell silent. See `ended.lua`.
   for run in string.gmatch(redis.call('HGET', prefix .. 'holder:' .. id, 'ended') or '', '%w+') do remove_run(id, run) end
   redis.call('HDEL', prefix .. 'holder:' .. id, 'ended')
-  local facts = redis.call('HMGET', prefix .. 'holder:' .. id, 'v', 'about', 'clock', 'number', 'silentAt', 'cursor')
+  local facts = redis.call('HMGET', prefix .. 'holder:' .. id, 'v', 'about', 'clock', 'number', 'silentAt', 'cursor', 'stopping')
   local page = facts[5] and {'0', {}} or redis.call('HSCAN', prefix .. 'runs:' .. id, facts[6] or 0, 'COUNT', count)
   return {id, facts, deadline, page[1], page[2]}
 end
@@ -115,7 +115,7 @@ for i = 1, #due, 2 do
   else
     local ok, found = pcall(silence_of, due[i], due[i + 1], left)
     if not ok then broken[#broken + 1] = 'holder:' .. due[i] end
-    silent[#silent + 1] = ok and found or {due[i], {false, false, false, false, false, false}, due[i + 1], '0', {}}
+    silent[#silent + 1] = ok and found or {due[i], {false, false, false, false, false, false, false}, due[i + 1], '0', {}}
     left = left - math.max(ok and #found[5] / 2 or 0, 1)
   end
 end

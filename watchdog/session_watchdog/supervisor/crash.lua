@@ -1,5 +1,5 @@
 -- Ends the lease of a holder whose process has died, so that the scan for silence reports it now.
--- It writes only what a beat writes. A holder that was judged silent already is not judged again.
+-- It writes only what a holder writes. A holder that was judged silent already is not judged again.
 --
 -- KEYS[1]  the namespace's `meta` key
 -- ARGV[1]  the holder's id
@@ -17,6 +17,7 @@ local about = cjson.decode(stored)
 about.leaseMs, about.death = 0, ARGV[2]
 if ARGV[3] ~= '' then about.signal = ARGV[3] end
 redis.call('HSET', holder, 'leaseMs', 0, 'about', cjson.encode(about))
+if ARGV[3] == 'SIGTERM' then redis.call('HSET', holder, 'stopping', 'now') end
 redis.call('ZADD', prefix .. 'heard', redis.call('TIME')[1], id)
 redis.call('ZREM', prefix .. 'silence', id)
 local left_open, notice = redis.call('HLEN', prefix .. 'runs:' .. id), redis.call('HMGET', holder, 'ended', 'aborted')

@@ -232,7 +232,7 @@ class _Supervisor:
             with suppress(*REDIS_ERRORS):
                 self._store.report_death(self._session.holder_id, status)
         else:
-            self._session.end(failed=status != 0)
+            self._session.end(status != 0, was_told_to_stop=signal.SIGTERM in self._passed_on)
 
     def _notified(self, now: float) -> None:
         if self._notifications.read():

@@ -18,6 +18,7 @@ _STYLES = {
     "session_aborted": "green",
     "session_recovered": "green",
     "snapshot_exported": "dim",
+    "session_stopped": "dim",
 }
 _TYPE_WIDTH = max(map(len, _STYLES))
 
