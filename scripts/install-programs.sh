@@ -8,6 +8,8 @@ set -eu
 package_of() {
     case $1:$2 in
     apt:mosquitto_[ps]ub) echo mosquitto-clients ;;
+    apt:bwrap) echo bubblewrap ;;
+    apt:ip) echo iproute2 ;;
     apt:systemd-analyze) echo systemd ;;
     *:systemd-analyze) ;;
     *:mosquitto_[ps]ub) echo mosquitto ;;

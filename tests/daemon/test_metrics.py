@@ -197,6 +197,7 @@ def test_health_fails_whenever_scanning_has_stopped(world):
     first.daemon.link = cut_off
     first.come_round()
     assert first.state() == (False, "redis_unavailable")
+    assert first.monitor.health(is_liveness=True)[0]
     scrape = first.scrape()
     assert scrape["leader"] == scrape["healthy"] == scrape["redis_up"] == 0
     first.daemon.link = connected
@@ -205,6 +206,7 @@ def test_health_fails_whenever_scanning_has_stopped(world):
 
     world.unwatched(11)
     assert first.state() == (False, "scan_stuck")
+    assert not first.monitor.health(is_liveness=True)[0]
     world.redis.hset(world.keys.meta, "v", 2)
     second.come_round()
     assert second.state() == (False, "namespace_is_newer")

@@ -92,4 +92,4 @@ def test_a_celery_worker_that_stops_in_a_task_pages_nobody(private_stack):
     private_stack.start_daemon()
     command = "celery --app app worker --concurrency 1 --without-mingle --without-gossip"
     server = serve(private_stack, TASKS, command, {"REMAP_SIGTERM": "SIGQUIT"})
-    assert stop_while_busy(private_stack, server) == 1
+    assert stop_while_busy(private_stack, server) == 0

@@ -10,6 +10,7 @@ from agents_sdk import Watchdog
 from support.schemas import strict
 from support.stack import COMMAND
 from support.waiting import PATIENCE, wait_for
+from support.webhook import Webhook
 
 # One session on the main thread, and one on a thread that never unwinds.
 BUSY = """
@@ -181,6 +182,19 @@ def test_a_stop_while_no_daemon_runs_is_still_no_crash(idle_stack):
     assert stop(busy(idle_stack)) == -15
     idle_stack.start_daemon()
     assert all_events(idle_stack) == stopped("background", "main")
+
+
+@pytest.mark.parametrize("flags", [(), ("--warnings",)])
+def test_people_hear_of_a_stop_only_if_they_ask_for_warnings(idle_stack, flags):
+    with Webhook() as hook:
+        targets = {"SESSION_WATCHDOG_NOTIFY_URLS": hook.url}
+        pace = "--group-wait", "100ms", "--group-interval", "100ms"
+        idle_stack.start_daemon("--notify", *pace, *flags, env=targets)
+        stop(busy(idle_stack))
+        assert all_events(idle_stack) == stopped("background", "main")
+        busy(idle_stack, lease=1).kill()
+        hook.wait("process_silent")
+        assert bool(hook.saying("told to stop")) == bool(flags)
 
 
 def test_the_stop_does_not_wait_for_a_redis_that_is_frozen(private_stack):

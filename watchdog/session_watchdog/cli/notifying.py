@@ -15,6 +15,7 @@ from session_watchdog.config.notify import Notify, dashboard_root, pause
 from session_watchdog.config.settings import Settings
 from session_watchdog.config.values import SettingsError
 from session_watchdog.control.filters import Filter
+from session_watchdog.domain.events import WARNING_TYPES
 from session_watchdog.notify.urls import DASHBOARD_VARIABLE, URLS_VARIABLE, BadUrls, target_urls
 from session_watchdog.util.text import printable
 
@@ -80,7 +81,7 @@ def with_notify_flags(command: Callable[..., None]) -> Callable[..., None]:
         help="The least time between two messages to one target."
         f"  [default: {Notify.group_interval:g}s]",
     )
-    @click.option("--warnings", is_flag=True, help="Notify of stall warnings too.")
+    @click.option("--warnings", is_flag=True, help="Notify of warnings and stopped sessions too.")
     @functools.wraps(command)
     def wrapper(urls_files: tuple[str, ...], **arguments: Any) -> None:
         given = {key: value for key in _CHECKS if (value := arguments.pop(key))}
@@ -104,7 +105,7 @@ def make_plans(settings: Settings, flags: NotifyFlags, wanted: Filter) -> dict[s
 
     def is_wanted(event: "Event") -> bool:
         facts = {"service": event.service, "sessionId": event.session_id, "labels": event.labels}
-        is_kept = chosen.warnings or event.type != "stall_warning"
+        is_kept = chosen.warnings or event.type not in WARNING_TYPES
         return is_kept and bool(wanted.select([facts]))
 
     silence_libraries()

@@ -89,7 +89,7 @@ NOTIFY_KEYS = {
     "dashboard": "The dashboard's address, for links in messages.",
     "group_wait": 'How long a message waits for the rest of a burst. Default: `"5s"`.',
     "group_interval": 'The least time between two messages to one target. Default: `"30s"`.',
-    "warnings": "With `true`, notify of stall warnings too.",
+    "warnings": "With `true`, notify of warnings and stopped sessions too.",
 }
 
 RULE_KEYS = {

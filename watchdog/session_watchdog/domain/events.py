@@ -32,6 +32,8 @@ _SUGGESTED_ACTIONS = {
     "session_lost": RESTART,
 }
 WOULD_ABORT = "Observe mode: it would have been aborted."
+WARNING_TYPES = "stall_warning", "session_stopped"
+"""Nobody is notified of these unless they ask."""
 FINAL_SUMMARIES = {
     "session_aborted": "The session was aborted, and its work has stopped.",
     "session_recovered": "What this incident was about no longer holds: the session moved on.",

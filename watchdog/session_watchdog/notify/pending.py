@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from functools import lru_cache
 
 from session_watchdog.domain import records
-from session_watchdog.domain.events import FINAL_SUMMARIES, RESTART
+from session_watchdog.domain.events import FINAL_SUMMARIES, RESTART, WARNING_TYPES
 from session_watchdog.domain.places import Place, folder_of, short_names
 from session_watchdog.domain.records import BadRecord
 from session_watchdog.mqtt.status import Status
@@ -54,7 +54,7 @@ class Pending:
             news = _news("abort_failed" if has_failed else HUNG, event)
             self._remember(incident, news.place)
             return news
-        if event.type == "stall_warning":
+        if event.type in WARNING_TYPES:
             return _news(WARNED, event)
         if event.type in ("deadlock_detected", "abort_failed"):
             is_known, news = incident in self.open, _news(event.type, event)

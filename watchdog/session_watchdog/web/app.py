@@ -37,6 +37,9 @@ def make_app(state: AppState, access: Access, link: DaemonLink) -> web.Applicati
     async def health(_: web.Request) -> web.Response:
         return await link.ask("health")
 
+    async def liveness(_: web.Request) -> web.Response:
+        return await link.ask("liveness")
+
     async def metrics(_: web.Request) -> web.Response:
         return await link.ask("metrics")
 
@@ -44,6 +47,7 @@ def make_app(state: AppState, access: Access, link: DaemonLink) -> web.Applicati
         web.get("/", _page),
         web.static("/static", _STATIC),
         web.get("/healthz", health),
+        web.get("/livez", liveness),
         web.get("/metrics", metrics),
         web.post("/sign-in", partial(_sign_in, access)),
         web.get("/api/sessions", sessions.listed),

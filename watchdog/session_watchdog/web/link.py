@@ -21,7 +21,7 @@ class DaemonLink:
                 question, *answer = json.loads(line)
                 self._asked.pop(question).set_result(answer)
 
-    async def ask(self, question: Literal["health", "metrics"]) -> web.Response:
+    async def ask(self, question: Literal["health", "liveness", "metrics"]) -> web.Response:
         """Concurrent requests share one answer from the daemon."""
         if question not in self._asked:
             self._asked[question] = asyncio.get_running_loop().create_future()

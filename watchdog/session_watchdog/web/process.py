@@ -99,7 +99,7 @@ class WebProcess:
             if question == "metrics":
                 page = await asyncio.wrap_future(self._metrics_thread.submit(self._monitor.metrics))
                 return 200, CONTENT_TYPE, page.decode()
-            is_ok, document = self._monitor.health()
+            is_ok, document = self._monitor.health(is_liveness=question == "liveness")
             return 200 if is_ok else 503, "application/json", json.dumps(document)
         except Exception:  # Anyone may ask, and raising here would stop the daemon.
             if not self._has_failed:

@@ -52,8 +52,12 @@ class Monitor:
                 self._page_until = now + (time.thread_time() - began) * _REUSE_FACTOR
             return self._page
 
-    def health(self) -> tuple[bool, Json]:
-        """Whether all is well, and why. It names no address, since it needs no token."""
+    def health(self, is_liveness: bool = False) -> tuple[bool, Json]:
+        """Whether all is well, and why. It names no address, since it needs no token.
+
+        With `is_liveness`, only what a restart can cure counts.
+        """
         states = {each.namespace: each.state for each in self.namespaces}
-        is_ok = set(states.values()) <= HEALTHY_STATES
+        found = set(states.values())
+        is_ok = "scan_stuck" not in found if is_liveness else found <= HEALTHY_STATES
         return is_ok, {"status": "ok" if is_ok else "failing", "namespaces": states}
