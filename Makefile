@@ -8,7 +8,7 @@ FAST := tests/test_structure.py tests/test_manual.py tests/runtime/test_canaries
 	tests/sdk/test_verdicts.py tests/sdk/test_snapshot.py tests/abort/test_abort.py \
 	tests/abort/test_blocked_threads.py tests/domain tests/daemon/test_incidents.py
 
-HEAVY := tests/integrations tests/faults tests/deployments tests/oncall
+HEAVY := tests/pod tests/integrations tests/faults tests/deployments tests/oncall
 
 PY := $(VENV)/bin/python
 INSTALL := $(PY) -m pip install --quiet --quiet --disable-pip-version-check
@@ -23,7 +23,7 @@ export PATH := $(PATH):$(CURDIR)/.tools/bin:/usr/sbin:/usr/local/sbin:/opt/homeb
 # The tests start thousands of processes, and each would compile the whole source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test test-fast test-heavy lint soak bench check-install clean
+.PHONY: help demo test test-fast test-heavy test-containers lint soak bench check-install clean
 .NOTPARALLEL:
 
 help: ## List these targets
@@ -43,10 +43,14 @@ test: $(VENV)/.has-dev $(OLD_REDIS_PY) $(OTEL_THREADING) $(FRAMEWORKS) $(if $(OL
 		$(if $(filter Linux,$(shell uname -s)),systemd-analyze)
 	@sh scripts/install-promtool.sh
 	@sh scripts/run-tests.sh $(PY) -n $(WORKERS) --dist worksteal \
-		$(or $(ARGS),$(addprefix --ignore=,$(HEAVY)))
+		$(or $(ARGS),$(addprefix --ignore=,$(HEAVY) tests/containers))
 
 test-heavy: ## The tests of the agent frameworks, of faults, and of Sentinel and Cluster
 	@$(MAKE) --no-print-directory test ARGS="$(HEAVY)"
+
+test-containers: $(VENV)/.has-dev ## Build the image and run it, with the Compose file and the chart. Needs root
+	@sh scripts/install-container-tools.sh $(PY)
+	$(PY) -m pytest -q tests/containers $(ARGS)
 
 test-fast: $(VENV)/.has-dev ## The core's tests in under a minute, with no browser or frameworks
 	@sh scripts/install-programs.sh redis-server mosquitto

@@ -94,16 +94,11 @@ def _say_ending() -> bool:
     return all(answers)
 
 
-def _in_main_thread() -> bool:
-    return threading.get_ident() == threading.main_thread().ident
-
-
 def _take(number: int) -> None:
     """A handler is wrapped ahead of need, since a keeper may start on a thread that cannot."""
-    hosts, is_main = sigterm.handler(number), _in_main_thread()
+    hosts, is_main = sigterm.handler(number), sigterm.may_set_handlers()
     is_default = number == sigterm.NUMBER and hosts == sigterm.DEFAULT
-    # Out of descriptors or threads, or in a subinterpreter: a stop then looks like a crash.
-    with suppress(OSError, ValueError):
+    with suppress(OSError):  # Out of descriptors or threads. A stop then looks like a crash.
         if callable(hosts) and is_main and not isinstance(hosts, _Handler):
             sigterm.replace_handler(number, _Handler(hosts, _gunicorns_grace()))
         elif is_default and _listeners and sigterm.can_delay_default():
@@ -113,15 +108,15 @@ def _take(number: int) -> None:
 def _give_back(number: int) -> None:
     if number == sigterm.NUMBER:
         _give_back_default()
-    if isinstance(ours := sigterm.handler(number), _Handler):
-        with suppress(ValueError):  # Only the main thread can. Ours goes on calling the host's.
-            sigterm.replace_handler(number, ours.hosts)
+    # From another thread, ours stays and goes on calling the host's.
+    if isinstance(ours := sigterm.handler(number), _Handler) and sigterm.may_set_handlers():
+        sigterm.replace_handler(number, ours.hosts)
 
 
 def _give_back_default() -> None:
     if not _has_default():
         sigterm.end_delay()
-    elif _in_main_thread():
+    elif sigterm.may_set_handlers():
         sigterm.end_delay()
         sigterm.set_handler(sigterm.NUMBER, sigterm.DEFAULT)
 
@@ -141,14 +136,10 @@ def _gunicorns_grace() -> float:
     return getattr(settings, "graceful_timeout", math.inf)
 
 
-def _as_host_set_it(handler: object) -> object:
-    return handler.hosts if isinstance(handler, _Handler) else handler
-
-
 def set_signal(original: Function) -> Function:
     @wraps(original)
     def set_signal(number: int, handler: object, /) -> object:
-        if number not in _NUMBERS or not _in_main_thread():
+        if number not in _NUMBERS or not sigterm.may_set_handlers():
             return original(number, handler)
         _give_back(number)
         try:
@@ -162,16 +153,19 @@ def set_signal(original: Function) -> Function:
 def get_signal(original: Function) -> Function:
     @wraps(original)
     def get_signal(number: int, /) -> object:
-        return _as_host_set_it(original(number))
+        handler = original(number)
+        return handler.hosts if isinstance(handler, _Handler) else handler
 
     return get_signal
 
 
 def exit_at_once(original: Function) -> Function:
     @wraps(original)
-    def exit_at_once(status: int) -> object:
-        _say_ending()
-        return original(status)
+    def exit_at_once(status: int) -> None:
+        try:
+            _say_ending()
+        finally:
+            original(status)
 
     return exit_at_once
 

@@ -45,8 +45,8 @@ class Runner:
         self._presence = Presence(callbacks, str(address), keys.namespace)
         self._keeper = self.keeper_type(self.holder, settings, callbacks, self._presence)
         self._link = Link(address, keys, self.holder, settings.silence_limit, self._post)
+        self.holder.tell_end = self._link.notices.ended
         self._stopping = Stopping(self.holder, self._link.notices)
-        self.holder.tell_end = self._stopping.ended
         self._probe_socket = ProbeSocket(settings.service, self.holder.id, self.vitals)
         self._uploader = Uploader(self._link, settings.silence_limit, self._post)
         self._supervised = Supervised(self._keeper, self.holder, settings, self._presence)

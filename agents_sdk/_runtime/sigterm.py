@@ -100,6 +100,15 @@ def _run_in_c_thread(*calls: tuple[Any, ...]) -> None:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
+def may_set_handlers() -> bool:
+    """Only the main thread may, and under gevent `threading` no longer knows which that is."""
+    try:
+        set_handler(signal.SIGKILL, DEFAULT)  # This changes nothing. Which error it gives tells.
+    except (OSError, ValueError) as error:
+        return isinstance(error, OSError)
+    return True
+
+
 def _action(number: int) -> Any:
     action = ctypes.create_string_buffer(_STRUCT_BYTES)
     _libc.sigaction(number, None, action)

@@ -102,7 +102,7 @@ class Container(Process):
         variables = (f"{name}={value}" for name, value in (image.env | env).items())
         self._as_user = [
             *("/usr/bin/setpriv", f"--reuid={uid}", f"--regid={gid}", "--clear-groups"),
-            *("--no-new-privs", "--inh-caps=-all", "--bounding-set=-all"),
+            *("--no-new-privs", "--pdeathsig=KILL", "--inh-caps=-all", "--bounding-set=-all"),
             *("/usr/bin/env", "--ignore-environment", *variables),
         ]
         (self.folder / "hosts").write_text(f"127.0.0.1 localhost {' '.join(hosts)}\n")
@@ -118,7 +118,8 @@ class Container(Process):
             mounts += "--ro-bind" if files else "--bind", source, path
         reader, writer = os.pipe()
         isolation = "--unshare-pid", "--as-pid-1", "--chdir", "/", "--info-fd", writer
-        self.spawn(["bwrap", *isolation, *mounts, *self._as_user, *command], pass_fds=[writer])
+        words = ["bwrap", "--die-with-parent", *isolation, *mounts, *self._as_user, *command]
+        self.spawn(words, pass_fds=[writer])
         os.close(writer)
         with open(reader) as information:
             self._first_pid = json.load(information)["child-pid"]

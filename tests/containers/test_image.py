@@ -35,7 +35,7 @@ def daemon(containers, images, redis):
 
 def test_it_adds_one_small_folder_to_its_base(images):
     def mebibytes(image):
-        return int(output_of("du", "--summarize", "--block-size=1M", image.files).split()[0])
+        return int(output_of("du", "-sm", "--apparent-size", image.files).split()[0])
 
     assert mebibytes(images.daemon) - mebibytes(images.base) < 100
     assert not (images.daemon.files / "source").exists()

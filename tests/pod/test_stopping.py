@@ -256,6 +256,42 @@ def test_under_run_the_command_s_own_session_is_stopped_too(stack, flags):
     assert all_events(stack) == stopped("background", "command", "main")
 
 
+def test_run_tells_of_the_stop_for_a_process_that_is_too_frozen_to(stack):
+    under = [*COMMAND, "run", "--session", "command", "--"]
+    agent = busy(stack, work=STUCK_IN_C.format("PyDLL"), under=under)
+    wait_for(lambda: "command" in stack.live_sessions())
+    agent.tell()
+    agent.wait("entering")
+    assert stop(agent) == -15
+    assert all_events(stack) == stopped("background", "command", "main")
+
+
+def test_a_gunicorn_worker_that_outlives_its_grace_period_can_still_crash(stack):
+    """As after a reload, when gunicorn stops its old workers but kills none."""
+    arbiter = (
+        "import types; exec('(lambda self: signal.signal(15, lambda *_: 0))(arbiter)',"
+        " {'__name__': 'gunicorn.arbiter', 'signal': signal,"
+        " 'arbiter': types.SimpleNamespace(cfg=types.SimpleNamespace(graceful_timeout=0))})"
+    )
+    agent = busy(stack, after=arbiter, lease=2)
+    (holder,) = stack.client.keys(stack.keys("holder", "*"))
+    agent.popen.terminate()
+    wait_for(lambda: stack.client.hget(holder, "stopping") == b"soon")
+    wait_for(lambda: not stack.client.hget(holder, "stopping"))
+    agent.kill()
+    stack.alerts.wait("deadlock_detected", reason="process_silent")
+
+
+def test_a_handler_that_must_not_interrupt_system_calls_still_does_not(stack):
+    before = on_sigterm("say('told')") + "; signal.siginterrupt(15, False)"
+    work = "say('read', count=ctypes.CDLL(None).read(0, ctypes.create_string_buffer(1), 1))"
+    agent = busy(stack, before=before, work=work)
+    agent.popen.terminate()
+    stack.watched_for(0.3)
+    agent.tell()
+    assert (agent.wait("read")["count"], bool(agent.wait("told"))) == (1, True)
+
+
 @pytest.mark.parametrize("handler", [signal.SIG_DFL, signal.SIG_IGN, print])
 def test_the_host_sees_only_its_own_handler(shared_redis, namespace, handler):
     before = signal.signal(signal.SIGTERM, handler)

@@ -12,6 +12,7 @@ import multiprocessing.pool
 import operator
 import os
 import queue
+import signal
 import subprocess
 import sys
 import threading
@@ -39,6 +40,7 @@ from agents_sdk._runtime import (
     processes,
     restart,
     safe_points,
+    sigterm,
     syscalls,
     tasks,
     threads,
@@ -359,3 +361,31 @@ def test_a_greenlet_shows_its_frame_and_whom_its_end_wakes():
     greenlets.throw(seen, greenlet.GreenletExit, lambda _: True)
     waiter.join()
     awaited.kill()
+
+
+def test_the_signal_module_looks_its_c_functions_up_at_each_call(monkeypatch):
+    monkeypatch.setattr(sigterm.MODULE, "signal", lambda *_: print)
+    monkeypatch.setattr(sigterm.MODULE, "getsignal", lambda _: repr)
+    assert signal.signal(signal.SIGTERM, signal.SIG_DFL) is print
+    assert signal.getsignal(signal.SIGTERM) is repr
+
+
+def test_only_the_main_thread_may_set_handlers():
+    source = """if True:
+        import concurrent.futures
+        from agents_sdk._runtime.sigterm import may_set_handlers as may
+        assert may() and not concurrent.futures.ThreadPoolExecutor().submit(may).result()
+    """
+    subprocess.run([sys.executable, "-c", source], check=True)
+
+
+def test_a_delayed_sigterm_ends_a_process_whose_python_never_runs_again():
+    source = """if True:
+        import ctypes, operator, functools
+        from agents_sdk._runtime import sigterm
+        sigterm.delay_default(lambda *_: print("handled"))
+        libc = ctypes.PyDLL(None)
+        list(map(operator.call, [functools.partial(getattr(libc, "raise"), 15), libc.pause]))
+    """
+    done = subprocess.run([sys.executable, "-c", source], capture_output=True, timeout=60)
+    assert (done.returncode, done.stdout, done.stderr) == (-signal.SIGTERM, b"", b"")

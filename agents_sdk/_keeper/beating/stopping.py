@@ -29,13 +29,13 @@ class Stopping:
         self._killed_at = math.inf
 
     def told_to_stop(self, grace: float) -> None:
-        self._holder.is_told_to_stop = True
+        self._holder.is_told_to_stop, self._holder.tell_end = True, self._ended
         self._killed_at = min(self._killed_at, self._holder.clock() + grace)
 
     def ending(self) -> bool:
         return not self._holder.is_told_to_stop or self._notices.say_stopping("now")
 
-    def ended(self, run: Run) -> None:
+    def _ended(self, run: Run) -> None:
         """A run that was stopped stays in Redis until its report is there, or the process ends."""
         if not is_stopped(run):
             self._notices.ended(run)

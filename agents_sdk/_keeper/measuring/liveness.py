@@ -58,10 +58,10 @@ class Liveness:
             self._unanswered_for = max(missed, default=0) * self._every
 
     def _missed_by(self, loop: Loop, thread: int) -> int:
-        ping = self._pings.get(loop)
-        if ping is None or ping.is_answered:
+        ping = self._pings.setdefault(loop, _Ping(is_answered=True))
+        if ping.is_answered and loop.is_running():
             ping = self._pings[loop] = _Ping()
-            with suppress(RuntimeError):  # It is closed.
+            with suppress(RuntimeError):  # It has just been closed.
                 loop.call_soon_threadsafe(ping.answer, context=Context())
         else:
             ping.missed = 0 if self._is_excused(loop, thread) else ping.missed + 1
@@ -71,6 +71,8 @@ class Liveness:
         """A session may block its loop within its limits, and a loop may stop if nobody waits."""
         leases = self._leases.values()
         if not loop.is_running():
+            if not self._loops.has_runs(loop):
+                return True
             return not any(each.run.block.loop is loop and _is_stuck(each) for each in leases)
         blockers = [each for each in leases if _blocks(each, loop, thread)]
         return bool(blockers) and not any(map(_is_stuck, blockers))

@@ -28,6 +28,9 @@ class LoopWatches:
         watch.runs += 1
         return watch
 
+    def has_runs(self, loop: asyncio.AbstractEventLoop) -> bool:
+        return loop in self._watches
+
     def look(self, now: float, probe: bool) -> bool:
         """Returns whether any loop has become blocked, or free."""
         changed = False
