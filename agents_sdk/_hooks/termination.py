@@ -39,7 +39,8 @@ class _Handler:
 
     def __call__(self, number: int, frame: FrameType | None) -> object:
         if not callable(self.hosts):
-            return _end_process()
+            _end_process()
+            return None
         if number == sigterm.NUMBER:
             _say_told(self.grace)
         try:
