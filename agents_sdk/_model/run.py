@@ -12,7 +12,7 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from types import FrameType
@@ -48,6 +48,8 @@ class Holder:
     abort_grace = 5.0
     may_interrupt = True
     is_told_to_stop = False
+    job_hosts: Collection[str] = ()
+    """The names that `watch_jobs` was given."""
     home: tuple[RedisAddress, Keys, Json]
     """Its Redis, its namespace and its `hello`, for what talks to Redis beside the keeper."""
 
@@ -133,6 +135,16 @@ class Scope:
         self.began = self.last = 0.0
         self.closed, self.warned, self.in_wait = True, False, False
 
+    @property
+    def measure(self) -> str | None:
+        """For `suggest`: which of `instrument`'s limits applies to it just now."""
+        return None
+
+    @property
+    def has_default_limit(self) -> bool:
+        """Whether its idle limit is only what its client's own timeout calls for."""
+        return False
+
     def abandon(self) -> None:
         """Closes a scope whose own exit was skipped."""
         self.open_ancestor().last = self.run.clock()
@@ -155,8 +167,10 @@ class Root(Scope):
     strand: Strand | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Options:
+    """Never changed, though not frozen: that would make it five times as slow to make."""
+
     id: str
     idle: float = math.inf
     timeout: float = math.inf
@@ -164,7 +178,7 @@ class Options:
     max_task_age: float = math.inf
     max_repeats: float = math.inf
     observe: bool = False
-    labels: dict[str, str] | None = None
+    labels: Mapping[str, str] | None = None
     budget: Budget | None = None
     recover: int = 0
 
