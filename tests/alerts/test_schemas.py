@@ -124,6 +124,13 @@ def test_real_events_statuses_and_snapshots_hold_only_what_the_schemas_list(priv
     stack.wait_for_step("download")
     doomed.kill()
     alerts.wait("session_lost")
+    deployed = stack.agent("""
+        with Watchdog().session("stopped") as s, s.step("upload"):
+            input()
+    """)
+    stack.wait_for_step("upload")
+    deployed.terminate()
+    alerts.wait("session_stopped")
     stack.redis.kill()
     wait_for(lambda: alerts.state == "degraded")
     stack.redis.start()

@@ -40,7 +40,7 @@ def test_signals_reach_the_command_and_its_death_by_one_is_ours(stack, start):
     process.terminate()
     assert process.wait(PATIENCE) == -signal.SIGTERM
     stack.watched_for(0.5)
-    assert (stack.alerts.events, stack.live_sessions()) == ([], [])
+    assert (stack.alerts.types(), stack.live_sessions()) == (["session_stopped"], [])
 
 
 def test_a_reader_that_leaves_ends_the_writer_as_a_pipe_would(start):
