@@ -1,6 +1,7 @@
 """Puts the hooks in for the first who needs them, and takes them out after the last."""
 
 import asyncio
+import faulthandler
 import os
 import pkgutil
 import subprocess
@@ -55,6 +56,8 @@ _BUILTINS: list[tuple[object, str, Wrap]] = [
     (os, "posix_spawn", children.spawn),
     (os, "posix_spawnp", children.spawn),
     (os, "_exit", termination.exit_at_once),
+    (faulthandler, "register", termination.set_dump),
+    (faulthandler, "unregister", termination.set_dump),
     (sigterm.MODULE, "signal", termination.set_signal),
     (sigterm.MODULE, "getsignal", termination.get_signal),
 ]

@@ -160,6 +160,22 @@ def get_signal(original: Function) -> Function:
     return get_signal
 
 
+def set_dump(original: Function) -> Function:
+    """`faulthandler` has one entry for each signal, and the host's comes first."""
+
+    @wraps(original)
+    def set_dump(signum: int, *args: Any, **kwargs: Any) -> object:
+        if signum != sigterm.NUMBER:
+            return original(signum, *args, **kwargs)
+        _give_back_default()
+        try:
+            return original(signum, *args, **kwargs)
+        finally:
+            _take(signum)
+
+    return set_dump
+
+
 def exit_at_once(original: Function) -> Function:
     @wraps(original)
     def exit_at_once(status: int) -> None:

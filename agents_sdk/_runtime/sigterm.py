@@ -26,6 +26,8 @@ MODULE = _signal
 # As partials, since the hooks replace these functions under every name that a module has for them.
 handler: Callable[[int], Any] = partial(_signal.getsignal)
 set_handler: Callable[[int, Any], Any] = partial(_signal.signal)
+if sys.platform != "win32":
+    _register, _unregister = partial(faulthandler.register), partial(faulthandler.unregister)
 
 # Room for any platform's `struct sigaction`, `sem_t` and `ucontext_t`.
 _STRUCT_BYTES = 8192
@@ -135,7 +137,7 @@ def delay_default(last_words: object | None) -> None:
     _killer = _killer or _Killer()
     if last_words is not None:
         set_handler(NUMBER, last_words)
-    faulthandler.register(NUMBER, _killer.writer, all_threads=False, chain=last_words is not None)
+    _register(NUMBER, _killer.writer, all_threads=False, chain=last_words is not None)
     _is_delayed = True
 
 
@@ -143,7 +145,7 @@ def end_delay() -> None:
     global _is_delayed
     if _is_delayed:
         _is_delayed = False
-        faulthandler.unregister(NUMBER)
+        _unregister(NUMBER)
 
 
 def is_dying() -> bool:

@@ -101,6 +101,16 @@ def test_a_process_frozen_in_c_still_dies_of_the_signal_and_is_reported(stack):
     assert stop(agent) == -15
 
 
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_the_host_s_own_dump_of_stacks_still_works_in_a_frozen_process(stack, when):
+    dump = {when: "import faulthandler; faulthandler.register(15, chain=True)"}
+    agent = busy(stack, work=STUCK_IN_C.format("PyDLL"), **dump)
+    agent.tell()
+    agent.wait("entering")
+    assert stop(agent) == -15
+    assert "most recent call first" in agent.log
+
+
 def test_no_line_runs_after_a_process_has_sent_itself_the_signal(stack):
     agent = busy(stack, work="input(); signal.raise_signal(15); say('survived')")
     agent.tell()
