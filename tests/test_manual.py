@@ -12,6 +12,7 @@ from markdown_it import MarkdownIt
 ROOT = Path(__file__).parents[1]
 FOLDERS = [ROOT / "agents_sdk", ROOT / "benchmarks", ROOT / "docs", ROOT / "examples"]
 FOLDERS += [ROOT / each for each in ("prometheus", "scripts", "systemd", "tests", "watchdog")]
+FOLDERS += [ROOT / "deploy"]
 PATHS = [*ROOT.iterdir(), *(each for folder in FOLDERS for each in folder.rglob("*"))]
 FILES = sorted(each for each in PATHS if each.is_file())
 PAGES = [each for each in FILES if each.suffix == ".md"]
