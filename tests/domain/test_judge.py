@@ -4,6 +4,7 @@ import pytest
 
 from agents_sdk.wire.judging.judge import judge, judge_silence
 from session_watchdog.domain.records import Holder, Limit, Run
+from session_watchdog.domain.verdicts import offline_head
 
 HOLDER = Holder("web1", "web", "web-1", 7, lease_ms=15_000, clock_ms=10_000)
 PRECEDENCE = {
@@ -45,6 +46,19 @@ def test_a_blocked_loop_comes_before_every_limit(kind):
 )
 def test_no_limit_or_an_unknown_one_is_a_plain_lack_of_progress(kinds, reason):
     assert judge(stalled(*kinds), 9_000).cause.reason == reason
+
+
+def test_the_alert_says_that_the_model_was_repeating_itself():
+    output = {"period": 20, "characters": 8_140}
+    facts = {"kind": "idle", "step": "model m", "progressAt": 7_000, "repeatedOutput": output}
+    verdict = judge(Run.parse(HOLDER, "1", {"id": "job", "limits": [facts]}), 9_000)
+    assert (verdict.cause.reason, verdict.repeated_output) == ("no_progress", output)
+    assert verdict.cause.summary == (
+        "No progress for 3 s in step 'model m': the model's output has repeated itself for"
+        " 8,140 characters, with a period of 20."
+    )
+    told = {"at": 0, "repeatedOutput": output | {"text": "private"}}
+    assert offline_head(verdict.run, verdict.cause, told)["repeatedOutput"] == output
 
 
 def test_inactivity_is_measured_on_the_holders_clock():
