@@ -48,6 +48,7 @@ class Holder:
 
     abort_grace = 5.0
     may_interrupt = True
+    is_told_to_stop = False
     job_hosts: Collection[str] = ()
     """The names that `watch_jobs` was given."""
     home: tuple[RedisAddress, Keys, Json]
