@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import random
 import socket
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
@@ -52,7 +53,8 @@ async def backends():
         elif play.startswith("chat-"):
             words, tools, pieces = [], ["check_stock"], [json.dumps({"item": play})]
         elif play == "stops reading":
-            words = ["long " * 50_000] * 24
+            # Random, since text that repeats itself would be a stall of the model's.
+            words = [random.Random(n).randbytes(125_000).hex() for n in range(24)]
         elif play == "slow":
             words *= 5
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
