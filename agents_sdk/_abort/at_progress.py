@@ -20,8 +20,9 @@ def check_progress(
     """The slow path of all progress: tells the keeper, or raises the abort."""
     if run.stop is None:
         run.take_progress()
-    for each in (run, *run.abort.stopping):
-        _deliver(each, asks_to_work, spends, opens_step)
+    _deliver(run, asks_to_work, spends, opens_step)
+    for attempt in run.abort.stopping:
+        _deliver(attempt, asks_to_work, opens_step=opens_step)
 
 
 def check_aborts(run: Run) -> None:
@@ -87,6 +88,8 @@ def _may_raise(run: Run, stop: Stop, strand: Strand, asks_to_work: bool, opens_s
         return is_called_by(run.block.generator)
     if strand is run.block.task:
         return True
+    if isinstance(run, Attempt) and strand not in stop.own:
+        return False  # The session goes on, and may need a task that the step only started.
     # Once one task has it, the others hear by cancellation, or are strays to be left alone.
     now = run.clock()
     unwinding = any(

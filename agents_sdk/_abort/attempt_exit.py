@@ -10,15 +10,18 @@ from agents_sdk._abort import block_exit
 from agents_sdk._abort.at_progress import raise_abort
 from agents_sdk._abort.inject import gated_method
 from agents_sdk._errors import StepStalled
+from agents_sdk._inspect.claims import is_given_up
 from agents_sdk._inspect.waiting import awaited_when_raised
 from agents_sdk._model.abort import Account, Stop
 from agents_sdk._model.attempts import Attempt, StepStop, attempts_around, has_recoveries_left
 from agents_sdk._model.run import Run, Scope
 from agents_sdk._model.strands import running_strand, running_task
-from agents_sdk._model.work import Work, is_over
+from agents_sdk._model.work import Job, Work, is_over, work_of
 from agents_sdk._runtime.frames import frame_at
 from agents_sdk._runtime.greenlets import running_thread
 from agents_sdk.wire import derived_id
+
+_POLL_SECONDS = 0.002
 
 
 def open_attempt(
@@ -55,7 +58,7 @@ def leave(attempt: Attempt, stop: StepStop, error: BaseException | None) -> None
     if not _gives_way(attempt, stop, error):
         if attempt.exit_can_wait or _has_blocked_its_loop(stop, error):
             concurrent.futures.wait([stop.settled], 2 * stop.grace)
-        elif not _live(stop):
+        elif _outwait_given_up_jobs(attempt, stop) and not _live(stop):
             attempt.save(stop)
         _raise(attempt, stop, error)
 
@@ -86,6 +89,16 @@ def _gives_way(attempt: Attempt, stop: StepStop, error: BaseException | None) ->
 def _live(stop: Stop) -> list[object]:
     own = (each for each in list(stop.own) if not (isinstance(each, Work) and each.is_clean_up))
     return [each for each in own if not is_over(each)]  # type: ignore[arg-type]
+
+
+def _outwait_given_up_jobs(attempt: Attempt, stop: StepStop) -> bool:
+    """Whether they have ended. The block's own clean-up let go of them, too late to be held for."""
+    jobs = [each for each in work_of(attempt) if isinstance(each, Job) and is_given_up(each)]
+    until = attempt.clock() + stop.cleanup
+    while not all(map(is_over, jobs)):
+        if attempt.clock() >= until or concurrent.futures.wait([stop.settled], _POLL_SECONDS).done:
+            return False
+    return True
 
 
 def _has_blocked_its_loop(stop: StepStop, error: BaseException | None) -> bool:

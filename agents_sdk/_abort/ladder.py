@@ -78,6 +78,8 @@ class Ladder:
         phase = was_closed, resume
         if now >= self._survey_at or run.abort.shields or phase != self._phase:
             self._survey(now)
+        if phase != self._phase:
+            self._quiet_since = math.inf
         self._phase = phase
         found = self._census.threads_of(run, with_children=True)
         self.threads = [each for each in found if each.block or each.work in stop.own]
@@ -108,7 +110,7 @@ class Ladder:
         if was_closed and released and not stop.released.done():
             stop.released.set_result(None)
         is_quiet = not self.threads and not live and not self._parked.is_unwinding
-        if resume and released and is_quiet:
+        if resume and released and is_quiet and not self._cleans_up(now):
             resume()
         self.finished = was_closed and released and is_quiet and not self._cleans_up(now)
         if self.finished and run.owned:

@@ -9,10 +9,11 @@ from agents_sdk._inspect import tasks
 from agents_sdk._inspect.census import Census
 from agents_sdk._inspect.waiting import Links
 from agents_sdk._inspect.worker import Worker
+from agents_sdk._model.attempts import Attempt
 from agents_sdk._model.run import Run, enclosing
 from agents_sdk._model.strands import Strand, Task
 from agents_sdk._model.work import Child, Job, Started, Work, is_over, running, tasks_of, work_of
-from agents_sdk._runtime import futures
+from agents_sdk._runtime import futures, generators
 from agents_sdk._runtime.frames import is_users, module_of, origin
 
 
@@ -116,7 +117,18 @@ class Claims:
         entry = worker.work.frame if worker.work else self._run.root.frame
         frames = worker.frames[worker.frames.index(entry) :] if entry in worker.frames else []
         polled = links.asked_about((each, each.f_lasti) for each in frames or worker.frames)
-        return [*waiting.work, *polled, *links.children_blocking(worker, self._census.children.get)]
+        blocking = links.children_blocking(worker, self._census.children.get)
+        grouped = links.behind(self._task_groups(worker, frames))[0]
+        return [*waiting.work, *polled, *blocking, *grouped]
+
+    def _task_groups(self, worker: Worker, frames: list[FrameType]) -> Iterator[object]:
+        """Those in a step that is stopped. They would cancel their tasks only as it unwinds."""
+        run = self._run
+        if isinstance(run, Attempt) and not isinstance(worker.strand, int):
+            for frame in frames if worker.strand is run.block.task else worker.frames:
+                step = run.scope if frame is run.root.frame else None
+                entered = generators.entered_async(frame, after=step)
+                yield from (each for each in entered if type(each).__name__ == "TaskGroup")
 
     def _share(self, shielded: list[Started], links: Links, by_user: bool) -> None:
         """With all that those wait for in turn. A framework shields its tools, but shares none."""
@@ -172,12 +184,14 @@ class Claims:
                     task = None if starter is None else starter()
                     stray = task if task is not None and starter in run.owned.tasks else None
                 is_left = stray is not None and stray not in self.own and not is_over(stray)
+                if run.role == "attempt" and is_given_up(job):
+                    is_left = False
                 if is_left and (stray in self._shared or not _is_in_call(job)):
                     continue
                 is_unwanted = (
                     run.owned.was_abandoned or stray in self.own or job in run.owned.waited_for
                 )
-                if run.block.has_left and not (is_unwanted or _is_given_up(job)):
+                if run.block.has_left and not (is_unwanted or is_given_up(job)):
                     self.handed_over.append(job)
                 else:
                     yield job
@@ -207,7 +221,7 @@ def _was_gathered_in_vain(task: Task) -> bool:
     return any(isinstance(each, asyncio.Future) and each.done() for each in linked)
 
 
-def _is_given_up(job: Job) -> bool:
+def is_given_up(job: Job) -> bool:
     """Whoever awaited it was cancelled, or ran out of time."""
     linked = futures.set_off_by(job.future) if job.future is not None else ()
     awaited = (each for each, _ in linked if isinstance(each, asyncio.Future))

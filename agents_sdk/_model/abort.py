@@ -96,7 +96,8 @@ class AbortState:
     """The `Attempt` of each step that it is stopping now."""
 
     def __init__(self) -> None:
-        self.shields: dict[object, None] = {}
+        self.shields: dict[object, Any] = {}
+        """With each of the user's, the scope that it was raised in, and when."""
         self.releases: list[Release] = []
         self._fate: dict[str | None, Any] = {}
 
@@ -122,8 +123,8 @@ class AbortState:
     def end_recovery(self, attempt: object) -> None:
         self.stopping = tuple(each for each in self.stopping if each is not attempt)
 
-    def raise_shield(self, shield: object) -> None:
-        self.shields[shield] = None
+    def raise_shield(self, shield: object, over: tuple[Any, float] | None = None) -> None:
+        self.shields[shield] = over
 
     def lower_shield(self, shield: object) -> None:
         self.shields.pop(shield, None)

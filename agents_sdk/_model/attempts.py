@@ -53,9 +53,12 @@ class Attempt(Run):
         self.is_users = not scope.is_call
 
     def has_inside(self, scope: Scope) -> bool:
-        while scope is not self.scope and scope.parent is not scope:
-            scope = scope.parent
-        return scope is self.scope
+        return _encloses(self.scope, scope)
+
+    def may_be_in_shield(self) -> bool:
+        """It began under one that is still up. Nothing tells whether that is only a sibling's."""
+        shields = filter(None, list(self.scope.run.abort.shields.values()))
+        return any(at <= self.root.began and _encloses(over, self.scope) for over, at in shields)
 
     def steps(self) -> list[Scope]:
         inside = (each for each in self.scope.run.steps() if each is not self.scope)
@@ -85,6 +88,12 @@ class Attempt(Run):
             self.scope.run.request_abort(stop.for_session)
             stop.settled.set_result(False)
             self.call_keeper()
+
+
+def _encloses(outer: Scope, scope: Scope) -> bool:
+    while scope is not outer and scope.parent is not scope:
+        scope = scope.parent
+    return scope is outer
 
 
 def has_recoveries_left(run: Run) -> bool:

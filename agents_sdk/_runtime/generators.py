@@ -66,6 +66,25 @@ def looped_over(frame: FrameType) -> list[Any]:
     return held
 
 
+def entered_async(frame: FrameType, after: object = None) -> list[Any]:
+    """What the `async with` blocks that a coroutine's frame is in have entered.
+
+    With `after`, only those within that context manager's block.
+    """
+    found: list[Any] = []
+    is_within, before = after is None, None
+    # The stack of values holds each block's exit method, from Python 3.14 apart from its object.
+    for value in gc.get_referents(generator_of(frame)):
+        is_bound = type(value) is types.MethodType
+        method, manager = (value.__func__, value.__self__) if is_bound else (before, value)
+        if after is not None and manager is after:
+            found, is_within = [], True
+        elif is_within and type(method) is types.FunctionType and method.__name__ == "__aexit__":
+            found.append(manager)
+        before = value
+    return found
+
+
 @types.coroutine
 def yield_from_exit() -> Generator[Any, Any, None]:
     """Makes the async generator that awaits this yield None, as `__aexit__` otherwise cannot."""

@@ -190,10 +190,11 @@ class Shield(Block):
     def __enter__(self) -> Self:
         scope = self._run.scope_in(current.get()) or self._run.scope_in(calling_scope()) or NOWHERE
         self.strand = running_strand()
-        self._runs = stoppable_runs(self._run.root if scope is NOWHERE else scope)
+        scope = self._run.root if scope is NOWHERE else scope
+        self._runs = stoppable_runs(scope)
         for run in self._runs:
             if run is not INERT:
-                run.abort.raise_shield(self)
+                run.abort.raise_shield(self, (scope, run.clock()))
         return self
 
     def __exit__(

@@ -11,6 +11,7 @@ from typing import Any
 
 from agents_sdk._abort.at_progress import check_aborts
 from agents_sdk._errors import Abort
+from agents_sdk._model.owner import stoppable_runs
 from agents_sdk._model.run import current
 from agents_sdk._session.session import Session
 
@@ -58,7 +59,7 @@ class Caller(ABC):
         """What an abort has done so far. One that is only marked has touched nothing."""
         done = (
             (dict(run.stop.told), bool(run.abort.releases) and not run.abort.shields)
-            for run in self.scope.run.lineage()
+            for run in stoppable_runs(self.scope)
             if run.stop is not None
         )
         return [each for each in done if any(each)]

@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any, Unpack
 
 from agents_sdk import wire
+from agents_sdk._model.owner import attempts_of, calling_scope
 from agents_sdk._session.session import Session, StageOptions, current_session
 from agents_sdk._util import checks
 from agents_sdk._util.sync_or_async import run_blocking
@@ -109,7 +110,7 @@ class _Progress:
 
     @property
     def is_aborted(self) -> bool:
-        return self._run.stop is not None
+        return any(each.stop is not None for each in (self._run, *attempts_of(calling_scope())))
 
     def start(self, spawn: Callable[[str], _Job]) -> list[Any]:
         """Starts what it may, and returns all that is running."""

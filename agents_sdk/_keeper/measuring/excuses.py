@@ -101,11 +101,19 @@ def _client_limit(limit: Limit, census: Census, now: float) -> float:
     return -math.inf
 
 
+def _is_stopped_apart(job: Job, limit: Limit) -> bool:
+    """It is another session's, or under `recover` another step's."""
+    run = limit.scope.run
+    if job.scope.run is not run:
+        return True
+    return run.options.recover > 0 and job.scope is not limit.scope
+
+
 def _queue_limit(pool: Pool, limit: Limit) -> float:
     moved_at, patience = pool.moved_at, 0.0
     for job in list(pool.jobs):
         run = job.scope.run
-        if job.began_at is not None and run is not limit.scope.run:
+        if job.began_at is not None and _is_stopped_apart(job, limit):
             # A job that reports progress keeps its place with good reason.
             if (progress_at := max(job.scope.last, run.outside.last)) > job.began_at:
                 moved_at = max(moved_at, progress_at)

@@ -71,12 +71,12 @@ class Leases:
         self._freezes = freezes
         self._census = census
 
-    def credited(self, lease: Lease, since: float, seconds: float) -> float:
+    def credited(self, lease: Lease, scope: Scope, since: float, seconds: float) -> float:
         if lease.run.limits.froze_process:
             return since + seconds
         pauses = [span for span in self._freezes.spans if span[1] > since]
         if lease.loop is not None:
-            pauses.extend(lease.loop.spans_for(lease.run, since))
+            pauses.extend(lease.loop.spans_for(scope, since))
         return credited_deadline(since, seconds, merged(pauses)) if pauses else since + seconds
 
     def review(self, lease: Lease, now: float) -> float:
@@ -109,7 +109,7 @@ class Leases:
             if limit.kind == "repeats":
                 deadline = min(deadline, now_ms / 1000 - 0.001)
             elif deadline <= now and limit.kind != "session":
-                deadline = self.credited(lease, limit.since, limit.seconds)
+                deadline = self.credited(lease, limit.scope, limit.since, limit.seconds)
                 if deadline <= now and limit.kind == "idle":
                     deadline = max(deadline, excused_until(limit, self._census, now))
                 if deadline > now and lease.loop is not None and lease.loop.is_paused:

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 
 from agents_sdk._inspect import tasks
 from agents_sdk._keeper.measuring.pauses import PAUSE_SECONDS_MIN, PAUSES_MAX, Span, remember
-from agents_sdk._model.run import NOWHERE, Run, enclosing
+from agents_sdk._model.attempts import attempts_around
+from agents_sdk._model.run import NOWHERE, Run, Scope, enclosing
 from agents_sdk._model.strands import Task
 
 # A probe that is only this old may simply be in the queue.
@@ -21,7 +22,19 @@ class _Blame:
     end: float
     runs: frozenset[int]
     """The blocker's run and those around it, by number. Empty for a blocker outside any."""
+    attempts: tuple[int, ...]
+    """Those around the blocker, innermost first, by number."""
     confirmed: bool = False
+
+    def falls_on(self, scope: Scope) -> bool:
+        """Not on a step beside one that can be stopped alone."""
+        run = scope.run
+        if run.number not in self.runs:
+            return False
+        if not (self.attempts and run.options.recover) or scope is run.root:
+            return True
+        is_around = (attempt := scope.attempt) is not None and attempt.number in self.attempts
+        return is_around or self.attempts[0] in _attempts_of(scope)
 
 
 @dataclass(eq=False)
@@ -30,18 +43,21 @@ class _Pause:
     end: float
     blames: list[_Blame] = field(default_factory=list)
 
-    def spans_for(self, run: Run) -> Iterator[Span]:
+    def spans_for(self, scope: Scope) -> Iterator[Span]:
         start = self.start
         for blame in self.blames:
-            if blame.confirmed and run.number in blame.runs:
+            if blame.confirmed and blame.falls_on(scope):
                 yield start, blame.start
                 start = blame.end
         yield start, self.end
 
 
-def _runs_of(task: Task | None) -> frozenset[int]:
-    scope = enclosing(tasks.scope_of(task)) if task else NOWHERE
+def _runs_of(scope: Scope) -> frozenset[int]:
     return frozenset(() if scope is NOWHERE else (run.number for run in scope.run.lineage()))
+
+
+def _attempts_of(scope: Scope) -> tuple[int, ...]:
+    return tuple(each.number for each in attempts_around(scope))
 
 
 class LoopWatch:
@@ -63,7 +79,7 @@ class LoopWatch:
         self._alive_at = self._asked_at = alive_at
         self._pause: _Pause | None = None
         self._past: deque[_Pause] = deque()
-        self._blocker: tuple[Task | None, frozenset[int]] | None = None
+        self._blocker: tuple[Task | None, frozenset[int], tuple[int, ...]] | None = None
 
     def _answer(self) -> None:
         self._answered_at = self._clock()
@@ -88,7 +104,8 @@ class LoopWatch:
         pause = self._pause = self._pause or _Pause(self._alive_at, self._alive_at)
         blames = pause.blames
         task = asyncio.current_task(self.loop)
-        blocker = task, _runs_of(task)
+        scope = enclosing(tasks.scope_of(task)) if task else NOWHERE
+        blocker = task, _runs_of(scope), _attempts_of(scope)
         if blames and blocker == self._blocker:
             blames[-1].end = now
             # Seen once, a task may only be taking its turn on a busy loop.
@@ -96,7 +113,7 @@ class LoopWatch:
         else:
             if blames and (not blames[-1].confirmed or len(blames) >= PAUSES_MAX):
                 blames.pop()
-            blames.append(_Blame(pause.end, now, blocker[1]))
+            blames.append(_Blame(pause.end, now, *blocker[1:]))
         pause.end, self._blocker = now, blocker
 
     def _end_pause(self, at: float) -> None:
@@ -109,11 +126,11 @@ class LoopWatch:
     def is_paused(self) -> bool:
         return self._pause is not None
 
-    def spans_for(self, run: Run, since: float) -> Iterator[Span]:
+    def spans_for(self, scope: Scope, since: float) -> Iterator[Span]:
         """A pause that is still going on counts whatever its length, since it may yet grow."""
         for pause in (*self._past, self._pause):
             if pause is not None and pause.end > since:
-                yield from pause.spans_for(run)
+                yield from pause.spans_for(scope)
 
     def blocked(self) -> tuple[float, frozenset[int]] | None:
         """Since when one blocker has held the loop, if that is long enough to be a pause."""

@@ -62,7 +62,7 @@ class Warnings:
         for scope in scopes:
             if scope.kind != "step" or scope.warned or scope.closed:
                 continue
-            due = self._leases.credited(lease, scope.began, after)
+            due = self._leases.credited(lease, scope, scope.began, after)
             leaves = (
                 [each for each in limits.leaves_of(run, scopes) if limits.is_under(each, scope)]
                 if due <= now
@@ -91,7 +91,7 @@ class Warnings:
             if task is run.block.task or task.done():
                 continue
             seen = self._first_seen.setdefault(task, now)
-            if seen + most > now or self._leases.credited(lease, seen, most) > now:
+            if seen + most > now or self._leases.credited(lease, lease.run.root, seen, most) > now:
                 continue
             worker = self._census.task_worker(task)
             if worker.scope.in_wait or self._is_main_task(run, task):

@@ -39,7 +39,8 @@ class _Incident:
     """Which of the run's stalls it is about, if it is about one."""
     is_observed: bool = False
     is_put_off: bool = False
-    """Its abort came during a reprieve, and waits for the limit to run out again."""
+    """Its abort came during a reprieve or a shield, and waits for the end of that."""
+    shielded_at: float = math.inf
     lapsed_at: float = math.inf
     """When its condition was first seen to hold no more."""
     taken: Json | None = None
@@ -172,6 +173,13 @@ class Incidents:
     def _stop(self, lease: Lease, case: _Case, incident: _Incident, now: float) -> None:
         """Only the stalled step, if the session can recover from that."""
         attempt = attempt_to_stop(lease, incident.condition, self._census)
+        if attempt is not None and attempt.may_be_in_shield():
+            incident.shielded_at = min(incident.shielded_at, now)
+            if now < incident.shielded_at + self._settings.abort_grace:
+                incident.is_put_off = True
+                lease.run.mark_urgent()
+                return
+            attempt = None
         if attempt is None:
             self._mark(lease, case, incident, now, told=None)
             return
