@@ -18,7 +18,7 @@ from agents_sdk._model.run import Run, Scope
 from agents_sdk._model.strands import running_strand, running_task
 from agents_sdk._model.work import Job, Work, is_over, work_of
 from agents_sdk._runtime.frames import frame_at
-from agents_sdk._runtime.greenlets import running_thread
+from agents_sdk._runtime.greenlets import hub_sleep, running_thread
 from agents_sdk.wire import derived_id
 
 _POLL_SECONDS = 0.002
@@ -57,7 +57,7 @@ def leave(attempt: Attempt, stop: StepStop, error: BaseException | None) -> None
     """Raises `StepStalled` in place of `error`, or lets what must win go on."""
     if not _gives_way(attempt, stop, error):
         if attempt.exit_can_wait or _has_blocked_its_loop(stop, error):
-            concurrent.futures.wait([stop.settled], 2 * stop.grace)
+            _wait_until_settled(attempt, stop)
         elif _outwait_given_up_jobs(attempt, stop) and not _live(stop):
             attempt.save(stop)
         _raise(attempt, stop, error)
@@ -68,6 +68,14 @@ async def leave_later(attempt: Attempt, stop: StepStop, error: BaseException | N
         await block_exit.drop_passed_on_cancel(attempt)
         await asyncio.wait([asyncio.wrap_future(stop.settled)], timeout=2 * stop.grace)
         _raise(attempt, stop, error)
+
+
+def _wait_until_settled(attempt: Attempt, stop: StepStop) -> None:
+    until = attempt.clock() + 2 * stop.grace
+    if (sleep := hub_sleep()) is None:
+        concurrent.futures.wait([stop.settled], 2 * stop.grace)
+    while sleep and not stop.settled.done() and attempt.clock() < until:
+        sleep(_POLL_SECONDS)
 
 
 def _gives_way(attempt: Attempt, stop: StepStop, error: BaseException | None) -> bool:

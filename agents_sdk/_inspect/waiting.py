@@ -89,6 +89,8 @@ class Links:
             held += futures.cancelled_with(waiter)
         if worker.greenlet is not None:
             held.append(worker.greenlet.reference())
+        elif isinstance(worker.strand, int) and (first := greenlets.seen(worker.strand)):
+            held.append(first.reference())  # Unpatched, a thread's first greenlet waits too.
         work, shielded = self.behind(held)
         work = [each for each in work if each is not worker.strand and each is not worker.work]
         if not isinstance(worker.strand, int):

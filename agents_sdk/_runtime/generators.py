@@ -11,6 +11,7 @@ from types import FrameType
 from typing import Any
 
 from agents_sdk._runtime.frames import locals_of
+from agents_sdk._runtime.injection import object_behind
 
 _LINKS_MAX = 256
 _DRIVERS = types.CoroutineType, types.GeneratorType, types.AsyncGeneratorType
@@ -69,7 +70,7 @@ def looped_over(frame: FrameType) -> list[Any]:
 def entered_async(frame: FrameType, after: object = None) -> list[Any]:
     """What the `async with` blocks that a coroutine's frame is in have entered.
 
-    With `after`, only those within that context manager's block.
+    With `after`, only those within the block of that context manager, whose exit is gated.
     """
     found: list[Any] = []
     is_within, before = after is None, None
@@ -77,8 +78,8 @@ def entered_async(frame: FrameType, after: object = None) -> list[Any]:
     for value in gc.get_referents(generator_of(frame)):
         is_bound = type(value) is types.MethodType
         method, manager = (value.__func__, value.__self__) if is_bound else (before, value)
-        if after is not None and manager is after:
-            found, is_within = [], True
+        if not is_within:
+            is_within = object_behind(value) is after
         elif is_within and type(method) is types.FunctionType and method.__name__ == "__aexit__":
             found.append(manager)
         before = value

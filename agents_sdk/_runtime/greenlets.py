@@ -76,6 +76,12 @@ def seen(ident: int) -> Seen | None:
     return _seen.get(ident)
 
 
+def hub_sleep() -> Callable[[float], object] | None:
+    """gevent's `sleep`, if this thread has a hub. Unpatched, any other wait would block that."""
+    find = getattr(_modules.get("gevent._hub_local"), "get_hub_if_exists", None)
+    return _modules["gevent"].sleep if find is not None and find() is not None else None
+
+
 def parked_frame(found: Seen) -> FrameType | None:
     """Where the greenlet has switched away. None while it runs, and once it has ended."""
     frame: FrameType | None = getattr(found.reference(), "gr_frame", None)

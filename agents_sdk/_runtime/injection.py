@@ -5,6 +5,8 @@ function starts.
 """
 
 import ctypes
+import functools
+import gc
 import itertools
 import sys
 from collections.abc import Callable, Iterator
@@ -50,6 +52,12 @@ def _absorbing(then: Any, kind: type[_E], absorbed: Callable[[_E], None]) -> Ite
                 yield then
         except kind as error:
             absorbed(error)
+
+
+def object_behind(gate: object) -> object:
+    """If it is a gate before a method that `partial` has bound, that method's object."""
+    held = gc.get_referents(*gc.get_referents(gate)) if type(gate) is _Gate else ()
+    return next((each.args[0] for each in held if type(each) is functools.partial), None)
 
 
 def behind_gate(

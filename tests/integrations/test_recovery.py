@@ -66,6 +66,8 @@ def test_a_request_that_stalls_before_its_content_is_made_again(recovered, way, 
     first, second = found.requests
     assert first["body"] == second["body"] and not second["overlaps"]
     assert found.failed_steps == []
+    is_prompt_taken = case == "first_opens" and first["body"].get("stream", False)
+    assert (found.tokens[0] > 100) == is_prompt_taken
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -112,6 +114,15 @@ def test_a_client_with_no_retries_left_fails_over_to_the_fallback(recovered, pro
 def test_a_model_with_an_unknown_client_is_called_again(recovered):
     assert_saved(recovered("langchain", "other_model"), ["done", "done", ""], times=2)
     assert_saved(recovered("pydantic_ai", "other_model"))
+
+
+@pytest.mark.parametrize("way", ["sync", "async"])
+def test_callbacks_hear_once_that_a_tool_has_stalled(recovered, way):
+    assert_saved(recovered("langchain", f"{way}_callbacks"), ["StepStalled"])
+
+
+def test_a_stream_is_closed_with_the_step_that_opened_it(recovered):
+    assert_saved(recovered("openai", "reader_of_a_stream"), True)
 
 
 def test_a_tool_that_no_model_called_raises(recovered):

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,6 +9,7 @@ import anyio
 import pytest
 
 from agents_sdk import SessionAborted, StepStalled
+from agents_sdk._runtime.processes import is_alive, process
 from recovery.test_steps import ABORTED, IDLE, SAVED, forever, hang
 from support.waiting import until, wait_for
 
@@ -106,8 +106,9 @@ async def test_a_task_group_in_the_step_ends_with_it_and_one_around_it_does_not(
     children, is_over = [], asyncio.Event()
 
     async def shell():
-        children.append(child := subprocess.Popen(["sleep", "600"]))
-        await asyncio.to_thread(child.wait)
+        child = await asyncio.create_subprocess_exec("sleep", "600")
+        children.append(process(child.pid))
+        await child.wait()
 
     async def background():
         await is_over.wait()
@@ -119,18 +120,23 @@ async def test_a_task_group_in_the_step_ends_with_it_and_one_around_it_does_not(
         else:
             tasks.start_soon(function)
 
+    async def work(inside):
+        start(inside, shell)
+        start(around, background)
+        with s.waiting("its start"):
+            await until(lambda: children)
+        await forever()
+
     async with wd.session(recover=1) as s, group() as around:
         with pytest.raises(StepStalled):
             if is_awaited:
                 async with s.step("stuck", idle=IDLE), group() as inside:
-                    start(inside, shell), start(around, background)
-                    await forever()
+                    await work(inside)
             else:
                 with s.step("stuck", idle=IDLE):
                     async with group() as inside:
-                        start(inside, shell), start(around, background)
-                        await forever()
-        assert children[0].poll() is not None
+                        await work(inside)
+        assert not is_alive(children[0])
         is_over.set()
     assert not children
 
@@ -169,3 +175,32 @@ async def test_a_cancel_that_a_client_sends_from_a_task_comes_first(wd):
             reply.add_done_callback(lambda _: sent.append(asyncio.create_task(send_cancel())))
             await reply
         assert "cancel" in sent
+
+
+GREENLETS = """
+import gevent
+from agents_sdk import StepStalled
+running = set()
+
+def work():
+    try:
+        running.add(True)
+        gevent.sleep(600)
+    finally:
+        gevent.sleep(0.05)
+        running.clear()
+
+def step():
+    try:
+        with s.step("stuck", idle=0.15):
+            gevent.spawn(work).get()
+    except StepStalled:
+        return len(running)
+
+with Watchdog(service="greenlets", abort_grace=20).session(recover=2) as s:
+    say("done", running=[step(), gevent.spawn(step).get()])
+"""
+
+
+def test_greenlets_end_with_their_step_though_gevent_has_patched_nothing(watched):
+    assert watched.agent(GREENLETS).wait("done")["running"] == [0, 0]

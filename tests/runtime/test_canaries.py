@@ -16,7 +16,7 @@ import subprocess
 import sys
 import threading
 import warnings
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
@@ -27,6 +27,7 @@ import greenlet
 import pytest
 
 import agents_sdk
+from agents_sdk._abort.inject import gated_method
 from agents_sdk._runtime import (
     bytecode,
     descriptors,
@@ -256,6 +257,22 @@ def test_a_generator_is_found_from_its_frame_and_from_its_reader():
     next(outer := (each for each in inner))
     assert generators.generator_of(inner.gi_frame) is inner
     assert generators.is_read_by(outer, inner)
+
+
+async def test_a_coroutine_shows_its_async_with_blocks_in_order():
+    class Gated(nullcontext):
+        __exit__ = gated_method(nullcontext.__exit__)
+
+    unused, outer, plain, inner = Gated(), nullcontext(), Gated(), nullcontext()
+    async with outer:
+        with plain:
+            async with inner:
+                found, frame = asyncio.Future(), sys._getframe()
+                asked = None, plain, unused
+                asyncio.get_running_loop().call_soon(
+                    lambda: found.set_result([generators.entered_async(frame, e) for e in asked])
+                )
+                assert await found == [[outer, inner], [inner], []]
 
 
 def test_a_generator_counts_as_running_while_its_return_is_profiled():

@@ -66,6 +66,7 @@ def _recovering(watch: Watch, call: Function) -> Any:
             with attempt:
                 return call()
         except StepStalled as stalled:
+            watch.tell_of_stall(stalled)
             if (result := watch.after_stall(stalled, attempt.was_stopped())) is not AGAIN:
                 return result
 
@@ -78,6 +79,8 @@ async def _recovering_async(watch: Watch, call: Function) -> Any:
             async with attempt:
                 return await call()
         except StepStalled as stalled:
+            if (telling := watch.tell_of_stall(stalled)) is not None:
+                await telling
             if (result := watch.after_stall(stalled, attempt.was_stopped())) is not AGAIN:
                 return result
 

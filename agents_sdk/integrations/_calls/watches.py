@@ -1,5 +1,6 @@
 """One library call as one integration sees it. Where two see the same call, they share its step."""
 
+import copy
 import json
 import re
 import weakref
@@ -62,6 +63,9 @@ class Watch:
     def can_recover(self) -> bool:
         """Whether the session could go on, were the call stopped now. The keeper asks too."""
         return False
+
+    def tell_of_stall(self, stalled: StepStalled) -> Any:
+        """To the library's own observers. For an async call it may return something to await."""
 
     def after_stall(self, stalled: StepStalled, is_own: bool) -> Any:
         """The call's result, or `AGAIN`. Unless it `is_own`, a step inside the call has stalled."""
@@ -207,6 +211,8 @@ class ModelCall(Request):
     """As its client sees it: the model may be thinking, running a tool or writing an argument."""
     is_in_tool_call = False
     """As its framework sees it. A provider may hold an argument back until it is whole."""
+    innermost: Callable[[], "ModelWatch | None"] = staticmethod(lambda: None)
+    """Of its watches, held weakly."""
     has_known_format = False
     """Its reply's events are OpenAI's or Anthropic's, so it is known which of them are content."""
     has_spoken = False
@@ -253,6 +259,7 @@ class ModelWatch(Watch):
         """The model has taken the prompt, even if it has said nothing."""
         self._prompt = prompt
         self._payers_before = call.payers
+        call.innermost = weakref.ref(self)
 
     def heard(self, delta: object, is_tool_call: bool | None = None) -> None:
         """`is_tool_call` is None if it does not say."""
@@ -274,6 +281,12 @@ class ModelWatch(Watch):
         if self.call.payers == self._payers_before:
             self.call.payers += 1
             self.pay(error)
+
+    def pay_for_lost_try(self, usage: Usage, error: BaseException) -> None:
+        """The model took the prompt, in a request whose reply this watch will never see."""
+        lost = copy.copy(self)
+        lost.usage, lost.said, lost.has_begun = usage, 0, True
+        lost.pay(error)
 
     def pay(self, error: BaseException | None) -> None:
         terms, prompt, completion = self.place.terms, self.usage.prompt, self.usage.completion

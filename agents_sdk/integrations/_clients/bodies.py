@@ -60,7 +60,7 @@ class Body(Watch):
             running_loop(),
             lambda: self._response() is None,
         )
-        add_release(self.place.scope.run, self._release)
+        add_release(self.place.scope.run, self._release, is_work=True)
 
     def read(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
         relay = around_async_items if inspect.isasyncgenfunction(original) else around_items

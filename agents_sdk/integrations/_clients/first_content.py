@@ -15,6 +15,7 @@ from agents_sdk._abort.attempt_exit import Stoppable
 from agents_sdk._errors import StepStalled
 from agents_sdk._model.attempts import has_recoveries_left
 from agents_sdk._model.owner import calling_scope, is_outside
+from agents_sdk.integrations._calls.blind_spots import Excused
 from agents_sdk.integrations._calls.calls import Call
 from agents_sdk.integrations._calls.content import characters
 from agents_sdk.integrations._calls.hooks import Hook, Integration, Library
@@ -32,7 +33,8 @@ _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 class _Opening:
     """Takes the place of a response's stream, and gives back what was read ahead."""
 
-    def __init__(self, response: Any, is_known: bool) -> None:
+    def __init__(self, response: Any, call: ModelCall) -> None:
+        self._watch = call.innermost
         self._stream = response.stream
         self._source: Any = None
         self._held: list[bytes] = []
@@ -42,7 +44,7 @@ class _Opening:
         self._inflater = zlib.decompressobj(_GZIP_OR_ZLIB) if encoding == "gzip" else None
         self._is_readable = encoding in ("gzip", "identity")
         is_events = "event-stream" in response.headers.get("content-type", "")
-        self._events, self._reply = Events() if is_events else None, Reply(is_known)
+        self._events, self._reply = Events() if is_events else None, Reply(call.has_known_format)
 
     def read_ahead(self) -> None:
         self._source = iter(self._stream)
@@ -59,6 +61,12 @@ class _Opening:
                 pass
         except Exception as error:
             self._error = error
+
+    def give_up(self, error: BaseException) -> None:
+        """Nobody will read it, but the model has taken the prompt."""
+        if self._events is not None and (watch := self._watch()) is not None:
+            with Excused(_NAME):
+                watch.pay_for_lost_try(self._reply.meter.usage, error)
 
     def _has_content(self, chunk: bytes | None) -> bool:
         """Also if it has ended or failed, or if we cannot tell."""
@@ -117,12 +125,12 @@ def _stream_type(base: type) -> type[_Opening]:
 def _opening(response: Any, base: type, call: ModelCall) -> _Opening | None:
     if response.is_closed or not response.is_success:
         return None
-    response.stream = opening = _stream_type(base)(response, call.has_known_format)
+    response.stream = opening = _stream_type(base)(response, call)
     return opening
 
 
 def _send(http: ModuleType, call: ModelCall, request: Any, send: Function) -> Any:
-    response = None
+    response = opening = None
     try:
         with Stoppable(call, lambda: call.may_repeat):
             response = send()
@@ -130,6 +138,8 @@ def _send(http: ModuleType, call: ModelCall, request: Any, send: Function) -> An
                 opening.read_ahead()
         return response
     except BaseException as error:
+        if opening is not None:
+            opening.give_up(error)
         if response is not None:
             response.close()
         if isinstance(error, StepStalled):
@@ -138,7 +148,7 @@ def _send(http: ModuleType, call: ModelCall, request: Any, send: Function) -> An
 
 
 async def _send_async(http: ModuleType, call: ModelCall, request: Any, send: Function) -> Any:
-    response = None
+    response = opening = None
     try:
         async with Stoppable(call, lambda: call.may_repeat):
             response = await send()
@@ -146,6 +156,8 @@ async def _send_async(http: ModuleType, call: ModelCall, request: Any, send: Fun
                 await opening.aread_ahead()
         return response
     except BaseException as error:
+        if opening is not None:
+            opening.give_up(error)
         if response is not None:
             await response.aclose()
         if isinstance(error, StepStalled):

@@ -21,12 +21,12 @@ from agents_sdk.integrations._calls.watches import (
     UNRECORDED,
     ModelCall,
     ModelWatch,
-    ToolWatch,
     Watch,
     watch_for_human,
 )
 from agents_sdk.integrations._calls.wrappers import Start, watched
 from agents_sdk.integrations._frameworks import langgraph_history as history
+from agents_sdk.integrations._frameworks.langchain_callbacks import ReportedTool, tool_hooks
 
 _NAME = "langchain"
 _GRAPHS_MAX = 64
@@ -94,7 +94,9 @@ def _tool(place: Place, tool: Any, /, tool_input: Any, *_: Any, **options: Any) 
     id = options.get("tool_call_id")
     message = partial(_tool_message(), tool_call_id=id, name=tool.name, status="error")
     answers = Answers(None if id is None else message, partial(_noted, id))
-    return ToolWatch(place, tool.name, arguments, _outcome, _signals(), answers=answers)
+    watch = ReportedTool(place, tool.name, arguments, _outcome, _signals(), answers=answers)
+    watch.id = id
+    return watch
 
 
 def _tool_message() -> Any:
@@ -203,6 +205,7 @@ _CORE = {
         for kind in ("sync", "async")
     ],
     _CALLBACKS: [
+        *tool_hooks(_NAME),
         *_hooks(f"{_CALLBACKS}:CallbackManagerForLLMRun.", _token, "tokens", "on_llm_new_token"),
         *_hooks(
             f"{_CALLBACKS}:AsyncCallbackManagerForLLMRun.", _token, "tokens", "on_llm_new_token"

@@ -19,6 +19,7 @@ wd.instrument("langchain", prices=PRICES)
 from langchain.agents import create_agent
 from langchain_anthropic import ChatAnthropic
 from langchain_core.caches import InMemoryCache
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import BaseChatModel, FakeStreamingListLLM
 from langchain_core.language_models.chat_models import generate_from_stream
 from langchain_core.messages import AIMessageChunk, ToolMessage
@@ -143,6 +144,31 @@ def recover_tool_called_by_hand(prompt):
         tool(harness.hang_sync).invoke({"query": prompt})
     except StepStalled as error:
         return error.step
+
+
+class ToolEnds(BaseCallbackHandler):
+    def __init__(self):
+        self.heard = []
+
+    def on_tool_end(self, output, **_):
+        self.heard.append("end")
+
+    def on_tool_error(self, error, **_):
+        self.heard.append(type(error).__name__)
+
+
+@case("hung_sync_tool", recover=1)
+def recover_sync_callbacks(prompt):
+    given, config = arguments(prompt)
+    agent.invoke(given, config | {"callbacks": [ends := ToolEnds()]})
+    return ends.heard
+
+
+@case("hung_async_tool", recover=1)
+async def recover_async_callbacks(prompt):
+    events = agent.astream_events(*arguments(prompt), version="v2")
+    ends = [e async for e in events if e["event"] in ("on_tool_end", "on_tool_error")]
+    return [type(each["data"].get("error")).__name__ for each in ends]
 
 
 @case("hung_async_tool", recover=1)

@@ -5,6 +5,7 @@ import itertools
 import json
 import math
 import time
+from contextlib import suppress
 from functools import partial
 
 import by_hand
@@ -26,7 +27,7 @@ from harness import (
     wd,
 )
 
-from agents_sdk import Budget, current_session
+from agents_sdk import Budget, StepStalled, current_session
 from agents_sdk.guard import Guard
 
 try:
@@ -272,6 +273,15 @@ def runner(prompt):
 for play in ("hung_sync_tool", "tool_loop", "one_tool"):
     add(f"runner.{play}", runner, play, **OPTIONS.get(play, {}))
 add("recover_runner", runner, "hung_sync_tool", recover=1)
+
+
+@case("endless", recover=1)
+def recover_reader_of_a_stream(prompt):
+    """The stream outlives the step, in a variable."""
+    with suppress(StepStalled), current_session().step("turn"):
+        for _ in (stream := client.chat.completions.create(**ask(prompt), stream=True)):
+            hang_sync("")
+    return stream.response.is_closed
 
 
 @case("hung_async_tool")
