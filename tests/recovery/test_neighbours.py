@@ -13,6 +13,8 @@ from agents_sdk._runtime.processes import is_alive, process
 from recovery.test_steps import ABORTED, IDLE, SAVED, forever, hang
 from support.waiting import until, wait_for
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+
 
 async def test_a_sibling_is_not_blamed_while_a_step_blocks_their_loop(wd, story):
     is_over = asyncio.Event()

@@ -64,7 +64,9 @@ class Sqlite:
         if not os.path.exists(self._path):
             os.makedirs(os.path.dirname(self._path), 0o700, exist_ok=True)
             os.close(os.open(self._path, os.O_CREAT | os.O_WRONLY, 0o600))
-        with closing(sqlite3.connect(self._path, _TURN_SECONDS, isolation_level=None)) as opened:
+        with closing(
+            sqlite3.connect(self._path, timeout=_TURN_SECONDS, isolation_level=None)
+        ) as opened:
             sql = _Transaction(opened)
             sql("PRAGMA synchronous = EXTRA")
             sql("PRAGMA foreign_keys = ON")
