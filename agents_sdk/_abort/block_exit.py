@@ -8,6 +8,7 @@ from types import FrameType
 
 from agents_sdk._errors import Abort, SessionAborted
 from agents_sdk._model.abort import CANCEL_MESSAGE, Stop
+from agents_sdk._model.attempts import attempts_around
 from agents_sdk._model.run import Run
 from agents_sdk._model.strands import Task, running_task
 from agents_sdk._model.work import Child
@@ -43,14 +44,14 @@ def outcome(run: Run, stop: Stop, error: BaseException | None) -> BaseException:
 
 
 def _enclosed_by_abort(run: Run, task: Task | None) -> bool:
-    """Whether an aborted run's block is further out on this same task or thread."""
+    """Whether the block of an aborted run, or of a stopped step, is further out on this same task or thread."""
     return any(
         outer.stop is not None
         and not outer.closed
         and not outer.abort.shields
         and not outer.suspended
         and outer.root.strand == (task or run.block.thread)
-        for outer in run.lineage()
+        for outer in (*run.lineage(), *attempts_around(run.root))
     )
 
 

@@ -18,7 +18,7 @@ from agents_sdk._inspect.census import Census
 from agents_sdk._inspect.claims import Claims
 from agents_sdk._inspect.worker import Worker
 from agents_sdk._model.abort import Stop
-from agents_sdk._model.attempts import StepStop
+from agents_sdk._model.attempts import Attempt, StepStop
 from agents_sdk._model.run import Run, Scope
 from agents_sdk._model.strands import Strand, Task
 from agents_sdk._model.work import Child, Job, Started, Work, tasks_of
@@ -110,7 +110,7 @@ class Ladder:
         if was_closed and released and not stop.released.done():
             stop.released.set_result(None)
         is_quiet = not self.threads and not live and not self._parked.is_unwinding
-        if resume and released and is_quiet and not self._cleans_up(now):
+        if resume and released and is_quiet and not (self._has_sessions() or self._cleans_up(now)):
             resume()
         self.finished = was_closed and released and is_quiet and not self._cleans_up(now)
         if self.finished and run.owned:
@@ -129,6 +129,12 @@ class Ladder:
 
     def _resume(self) -> Callable[[], None] | None:
         return self._stop.resume if isinstance(self._stop, StepStop) else None
+
+    def _has_sessions(self) -> bool:
+        """Any that were aborted with the step, and can end while its task is held."""
+        run = self._run
+        inside = run.sessions() if isinstance(run, Attempt) else ()
+        return any(each.stop and each.root.strand is not run.block.task for each in inside)
 
     def abandon(self) -> None:
         stop = self._stop

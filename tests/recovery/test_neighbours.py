@@ -206,3 +206,32 @@ with Watchdog(service="greenlets", abort_grace=20).session(recover=2) as s:
 
 def test_greenlets_end_with_their_step_though_gevent_has_patched_nothing(watched):
     assert watched.agent(GREENLETS).wait("done")["running"] == [0, 0]
+
+
+async def test_a_session_in_a_task_of_the_step_ends_first(wd):
+    state = []
+
+    async def helper():
+        with contextlib.suppress(SessionAborted):
+            async with wd.session():
+                try:
+                    await forever()
+                finally:
+                    await asyncio.sleep(2 * IDLE)
+                    state.append("ended")
+
+    async with wd.session(recover=1) as s:
+        with pytest.raises(StepStalled), s.step("delegate", timeout=IDLE):
+            task = asyncio.create_task(helper())
+            await forever()
+        assert state == ["ended"]
+        await task
+
+
+def test_catching_the_abort_of_a_session_in_the_step_does_not_keep_the_step_going(wd):
+    went_on = []
+    with wd.session(recover=1) as s, pytest.raises(StepStalled), s.step("delegate", timeout=IDLE):
+        with contextlib.suppress(SessionAborted), wd.session():
+            hang()
+        went_on.append(True)
+    assert not went_on
