@@ -24,6 +24,7 @@ from agents_sdk._model.budget import Budget
 from agents_sdk._model.diagnostics import Diagnostics
 from agents_sdk._model.limits import Limits, LockFacts
 from agents_sdk._model.owned import OwnedWork
+from agents_sdk._model.periodic import RepeatedOutput
 from agents_sdk._model.spending import Spending
 from agents_sdk._model.strands import Strand
 from agents_sdk._runtime.frames import is_at_yield
@@ -124,6 +125,8 @@ class Scope:
     """Set for a model call."""
     on: str | None = None
     lock: LockFacts | None = None
+    repeated_output: RepeatedOutput | None = None
+    """On a call or a root: the latest delta that was no progress, since its model was looping."""
     attempt: Run | None = None
     """Set while it can be stopped alone."""
 

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from agents_sdk import Budget
 from session_watchdog.cli.views.event_line import event_line
 from session_watchdog.notify.text import inert
 from support.dashboard import Dashboard, Foreign, backdate, hold, stall
@@ -98,9 +99,14 @@ def test_observe_mode_is_said_in_each_alert_and_list(site, idle_stack):
     assert alert["wouldAbort"] and "would have been aborted" in event_line(alert).plain
     assert stack.alerts.wait("snapshot_exported")["wouldAbort"]
     listed = stack.cli("ps")
-    assert "BLOCKED (would have been aborted)" in listed.stdout and "observe mode" in listed.stderr
+    assert listed.stdout.endswith("  would have been aborted\n") and "observe mode" in listed.stderr
     assert "1 would have been aborted" in stack.cli("incidents").stdout
     assert "would have been aborted" in stack.cli("show", alert["incidentId"]).stdout
     assert observing.get("/api/page/overview")["observes"] is True
     observing.wait("/api/sessions", lambda got: got["sessions"][0]["wouldAbort"])
     assert reasons.empty()
+
+    with stack.watchdog().session("spender", budget=Budget(tokens=10), observe=True) as session:
+        session.spend(tokens=11)
+        warning = stack.alerts.wait("stall_warning", reason="budget_exhausted")
+    assert warning["wouldAbort"] and warning["summary"].endswith("would have been aborted.")
