@@ -44,7 +44,7 @@ def outcome(run: Run, stop: Stop, error: BaseException | None) -> BaseException:
 
 
 def _enclosed_by_abort(run: Run, task: Task | None) -> bool:
-    """Whether the block of an aborted run, or of a stopped step, is further out on this same task or thread."""
+    """Whether an aborted run, or a stopped step, is further out on this same task or thread."""
     return any(
         outer.stop is not None
         and not outer.closed
