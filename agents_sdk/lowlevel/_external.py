@@ -10,7 +10,9 @@ from agents_sdk._keeper.beating.health import Presence
 from agents_sdk._keeper.keeper import Keeper
 from agents_sdk._keeper.measuring import limits
 from agents_sdk._keeper.measuring.leases import Lease, Leases
-from agents_sdk._keeper.obeying.incidents import Incidents, _Incident
+from agents_sdk._keeper.obeying.cases import Incident
+from agents_sdk._keeper.obeying.incidents import Incidents
+from agents_sdk._keeper.obeying.reports import Reports
 from agents_sdk._keeper.runner import Runner
 from agents_sdk._keeper.settings import Settings
 from agents_sdk._model.run import Holder, Options, Run, Scope
@@ -73,9 +75,9 @@ class _Leases(Leases):
         return self.views.get().stuck_at
 
 
-class _Incidents(Incidents):
-    def _snapshot(
-        self, lease: Lease, incident: _Incident, now: float, standalone: bool = False
+class _Reports(Reports):
+    def snapshot(
+        self, lease: Lease, incident: Incident, now: float, standalone: bool = False
     ) -> None:
         run, cause, settings = lease.run, incident.cause, cast(_Settings, self._settings)
         view, about = settings.views.get(), settings.hello
@@ -95,6 +97,10 @@ class _Incidents(Incidents):
         }
         report = self._report_of("snapshot", run, incident, standalone=standalone)
         self._outbox.upload(report, incident.id, view.snapshot(heading))
+
+
+class _Incidents(Incidents):
+    reports_type = _Reports
 
 
 class _Keeper(Keeper):

@@ -98,7 +98,7 @@ def test_an_outcome_that_redis_dropped_is_asked_for_again(world):
 
 @pytest.mark.parametrize("remembered", [1_000, 0])
 def test_an_outcome_that_the_keeper_dropped_is_sent_again(world, monkeypatch, remembered):
-    monkeypatch.setattr("agents_sdk._keeper.obeying.incidents.OUTCOMES_KEPT_MAX", remembered)
+    monkeypatch.setattr("agents_sdk._keeper.obeying.reports.OUTCOMES_KEPT_MAX", remembered)
     process = world.process(lease=1)
     stall_and_recover(world, process, 5)
     monkeypatch.setattr(outbox, "REPORTS_QUEUED_MAX", 3)

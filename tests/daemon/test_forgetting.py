@@ -53,8 +53,8 @@ def test_an_incident_that_an_old_dump_opens_again_is_ended_again(world, later_ou
     world.watched(1)
     dump, work.is_busy = world.dump(), True
     world.watched(3)
-    for number in range(later_outcomes):
-        process.keeper.incidents._remember(0, {"kind": "ended", "incident": f"other{number}"})
+    outcomes = process.keeper.incidents._reports._outcomes
+    outcomes.extend((0, {"kind": "ended", "incident": f"other{n}"}) for n in range(later_outcomes))
     world.restart_redis(dump)
     world.watched(1)
     assert world.story(sessionId="job") == ["deadlock_detected", "session_recovered"]
