@@ -82,7 +82,7 @@ def plant(monkeypatch, script, right, wrong):
 
 
 def a_freeze_earns_no_credit(monkeypatch):
-    monkeypatch.setattr(Leases, "credited", lambda _, lease, since, seconds: since + seconds)
+    monkeypatch.setattr(Leases, "credited", lambda _, lease, scope, since, limit: since + limit)
 
 
 def renewals_are_not_sent(monkeypatch):
