@@ -148,8 +148,9 @@ class Watchdog:
     ) -> None:
         """Makes steps of the model calls, tools and graph nodes in this watchdog's sessions.
 
-        `names` are any of "langchain", "openai-agents", "pydantic-ai", "openai", "anthropic" and
-        "mcp", and by default all. `first_token`, `token_gap`, `tool` and, by a tool's name, `tools`
+        `names` are any of "langchain", "openai-agents", "pydantic-ai", "crewai", "google-adk",
+        "smolagents", "openai", "anthropic", "google-genai", "bedrock", "litellm" and "mcp", and by
+        default all. `first_token`, `token_gap`, `tool` and, by a tool's name, `tools`
         replace the idle limit. `human` caps a wait for a person. Usage is spent, at `prices` by
         the model's name, unless `spend` is false.
         """
@@ -170,7 +171,12 @@ class Watchdog:
 
     def health(self) -> Health:
         """Whether Redis and a daemon were there at the latest beat. It never waits."""
-        return replace(self._running().health(), blind_spots=blind_spots())
+        found = blind_spots()
+        if self._instrumented:
+            from agents_sdk.integrations import _switch
+
+            found += _switch.unwatched(self._instrumented)
+        return replace(self._running().health(), blind_spots=found)
 
     def close(self) -> None:
         """Sends what is left, for a few seconds at most, and stops. It also runs at exit."""

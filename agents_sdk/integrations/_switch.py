@@ -1,23 +1,30 @@
 """Which integrations are on. The wrappers are the process's, and the terms each `Watchdog`'s."""
 
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from agents_sdk.integrations._calls import blind_spots
 from agents_sdk.integrations._calls.calls import CLIENTS, Call
 from agents_sdk.integrations._calls.hooks import version_of
 from agents_sdk.integrations._calls.options import CallOptions
 from agents_sdk.integrations._clients.anthropic import ANTHROPIC
+from agents_sdk.integrations._clients.bedrock import BEDROCK
 from agents_sdk.integrations._clients.bodies import RESPONSES
+from agents_sdk.integrations._clients.google_genai import GOOGLE_GENAI
+from agents_sdk.integrations._clients.litellm import LITELLM
 from agents_sdk.integrations._clients.mcp import MCP
 from agents_sdk.integrations._clients.openai import OPENAI
+from agents_sdk.integrations._clients.unwatched import unwatched_clients
+from agents_sdk.integrations._frameworks.crewai import CREWAI
+from agents_sdk.integrations._frameworks.google_adk import GOOGLE_ADK
 from agents_sdk.integrations._frameworks.langchain import LANGCHAIN
 from agents_sdk.integrations._frameworks.openai_agents import OPENAI_AGENTS
 from agents_sdk.integrations._frameworks.pydantic_ai import PYDANTIC_AI
+from agents_sdk.integrations._frameworks.smolagents import SMOLAGENTS
 
-INTEGRATIONS = {
-    each.name: each for each in (LANGCHAIN, OPENAI_AGENTS, PYDANTIC_AI, OPENAI, ANTHROPIC, MCP)
-}
+_FRAMEWORKS = LANGCHAIN, OPENAI_AGENTS, PYDANTIC_AI, CREWAI, GOOGLE_ADK, SMOLAGENTS
+_CLIENTS = OPENAI, ANTHROPIC, GOOGLE_GENAI, BEDROCK, LITELLM, MCP
+INTEGRATIONS = {each.name: each for each in (*_FRAMEWORKS, *_CLIENTS)}
 
 _users: dict[int, dict[str, CallOptions]] = {}
 
@@ -44,12 +51,7 @@ def turn_off(instrumented: dict[str, CallOptions], names: Sequence[str]) -> None
 
 
 def refresh() -> None:
-    wanted = {name for each in list(_users.values()) for name in list(each)}
-    if Call.program:
-        wanted.update(INTEGRATIONS)
-    # A framework drops deltas and usage that its client sees.
-    if not wanted.issubset(CLIENTS):
-        wanted.update(CLIENTS)
+    wanted = _covered(name for each in list(_users.values()) for name in list(each))
     for name, integration in INTEGRATIONS.items():
         if name in wanted:
             integration.turn_on()
@@ -58,6 +60,20 @@ def refresh() -> None:
     if not wanted:
         RESPONSES.turn_off()
         blind_spots.forget_all()
+
+
+def unwatched(instrumented: dict[str, CallOptions]) -> tuple[str, ...]:
+    return tuple(unwatched_clients(_covered(list(instrumented))))
+
+
+def _covered(names: Iterable[str]) -> set[str]:
+    """With the clients under them, since what sits on a client drops deltas, usage and pauses."""
+    covered = set(INTEGRATIONS if Call.program else names)
+    if not covered.issubset(CLIENTS):
+        covered.update(CLIENTS)
+    if LITELLM.name in covered:
+        covered.add(OPENAI.name)
+    return covered
 
 
 def _checked(names: Sequence[str]) -> Sequence[str]:

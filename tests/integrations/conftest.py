@@ -18,7 +18,12 @@ def model():
 
 
 @pytest.fixture(scope="session")
-def staged(tmp_path_factory, shared_redis, shared_broker, model):
+def stage():
+    return staging.stage
+
+
+@pytest.fixture(scope="session")
+def staged(tmp_path_factory, shared_redis, shared_broker, model, stage):
     """`staged(program)` runs all of a program's sessions, once for all of pytest's workers."""
     folder = tmp_path_factory.getbasetemp()
     folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
@@ -27,7 +32,7 @@ def staged(tmp_path_factory, shared_redis, shared_broker, model):
         own, namespace = tmp_path_factory.mktemp(program), f"test-{os.urandom(4).hex()}"
         with Stack(own, shared_redis, shared_broker, namespace) as stack:
             stack.start_daemon()
-            return staging.stage(stack, model, program)
+            return stage(stack, model, program)
 
     def staged(program):
         path = folder / f"staged-{program}.json"

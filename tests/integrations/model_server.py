@@ -31,6 +31,7 @@ TOOLS = {
     "one_tool": ["lookup"],
     "slow_arguments": ["lookup"],
     "held_argument": ["lookup"],
+    "held_call": ["lookup"],
     "lookup_and_charge": ["lookup", "charge"],
     "human": ["approve"],
 }
@@ -204,8 +205,8 @@ class Messages:
         yield {"type": "message_stop"}
 
 
-def aws_frame(data):
-    names = {":event-type": "chunk", ":content-type": "application/json", ":message-type": "event"}
+def aws_frame(data, kind="chunk"):
+    names = {":event-type": kind, ":content-type": "application/json", ":message-type": "event"}
     headers = b"".join(
         struct.pack(">B", len(name))
         + name.encode()
@@ -213,7 +214,8 @@ def aws_frame(data):
         + value.encode()
         for name, value in names.items()
     )
-    payload = json.dumps({"bytes": base64.b64encode(data.encode()).decode(), "p": "abc"}).encode()
+    chunk = {"bytes": base64.b64encode(data.encode()).decode(), "p": "abc"}
+    payload = (json.dumps(chunk) if kind == "chunk" else data).encode()
     prelude = struct.pack(">II", 16 + len(headers) + len(payload), len(headers))
     frame = prelude + struct.pack(">I", zlib.crc32(prelude)) + headers + payload
     return frame + struct.pack(">I", zlib.crc32(frame))
@@ -222,11 +224,14 @@ def aws_frame(data):
 class Bedrock(Messages):
     """The same events, in AWS's binary frames."""
 
+    def frame(self, data):
+        return aws_frame(data)
+
 
 def encoded(format, event):
     data = event if isinstance(event, str) else json.dumps(event)
     name = f"event: {event['type']}\n" if "type" in event else ""
-    return aws_frame(data) if isinstance(format, Bedrock) else f"{name}data: {data}\n\n".encode()
+    return format.frame(data) if isinstance(format, Bedrock) else f"{name}data: {data}\n\n".encode()
 
 
 FORMATS = {"chat/completions": Chat, "responses": Responses, "messages": Messages}
@@ -241,7 +246,7 @@ class ModelServer:
     async def answer(self, request):
         text = await request.text()
         body = {"model": "stored-model"} | json.loads(text)
-        if FORMATS[request.match_info["api"]] is Bedrock:
+        if "stream" in request.match_info["api"]:
             body["stream"] = True
         script = f"{request.path} {text} {request.headers.get('x-play')}"
         case, id = re.search(r"play:(\w+):([\w.-]+)", script).groups()
@@ -256,7 +261,7 @@ class ModelServer:
         format = FORMATS[request.match_info["api"]](body, has_usage=case != "no_usage")
         tools = TOOLS.get(case, [case[5:]] if case.startswith("call_") else [])
         tools = tools if turn == 1 or case == "tool_loop" else []
-        if case == "retry" and turn == 1:
+        if (case == "retry" and turn == 1) or (case == "busy_4_times" and turn <= 4):
             headers = {"retry-after": str(SLOW_PIECES * PACE)}
             return web.json_response({"error": {"message": "later"}}, status=429, headers=headers)
         if case in ("late", "late_twice"):
@@ -266,12 +271,13 @@ class ModelServer:
         if case == "no_answer" or (case == "silent" and not body.get("stream")):
             await asyncio.Event().wait()
         if not body.get("stream") and case != "pings":
-            return web.json_response(format.whole("done", tools))
+            headers = getattr(format, "headers", None)
+            return web.json_response(format.whole("done", tools), headers=headers)
 
         kind = "text/event-stream" if body.get("stream") else "application/json"
         ping = format.ping.encode()
-        if isinstance(format, Bedrock):
-            kind, ping = "application/vnd.amazon.eventstream", aws_frame('{"type": "ping"}')
+        if isinstance(format, Bedrock) and body.get("stream"):
+            kind, ping = "application/vnd.amazon.eventstream", format.frame('{"type": "ping"}')
         response = web.StreamResponse(headers={"content-type": kind})
         if case == "gzip":
             response.enable_compression(web.ContentCoding.gzip)
@@ -296,6 +302,7 @@ class ModelServer:
             "silent": ["first", "never"],
             "pings": ["first", "never"],
             "held_argument": ["Let me see."],
+            "held_call": ["Let me see."],
             "slow_text": ["word "] * SLOW_PIECES,
         }.get(case, [] if tools else ["do", "ne"])
         arguments = json.dumps(ARGUMENTS)
@@ -313,6 +320,8 @@ class ModelServer:
                 )
                 return
             if case == "held_argument" and json.dumps(pieces[0]) in data:
+                await asyncio.sleep(SLOW_PIECES * PACE)
+            if case == "held_call" and "Let me see." in data:
                 await asyncio.sleep(SLOW_PIECES * PACE)
             if case in ("silent", "pings") and '"first"' in data:
                 return
@@ -364,10 +373,11 @@ def running():
     server, loop = ModelServer(), asyncio.new_event_loop()
     app = web.Application()
     app.router.add_post("/v1/conversations/{id}/items", server.add_items)
-    app.router.add_post("/model/{model}/{api}", server.answer)
+    app.router.add_post("/{script:.*}model/{model}/{api}", server.answer)
+    app.router.add_post("/{script:.*}v1{beta:(?:beta)?}/models/{model}:{api}", server.answer)
     app.router.add_get("/v1/responses", server.socket)
     app.router.add_get("/bytes", server.download)
-    app.router.add_post("/{script:.*}v1/{api:.+}", server.answer)
+    app.router.add_post("/{script:.*}v1{beta:(?:beta)?}/{api:.+}", server.answer)
     app.router.add_get("/v1/sessions/{id}/events/stream", server.hosted_agent)
     app.router.add_get("/hang", server.hang)
     runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1, access_log=None)

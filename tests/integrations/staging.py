@@ -87,9 +87,9 @@ SYNC_TOOL_LINE = place("harness.py", "The sync tool hangs here", "hang_sync")
 SLOW_TEXT = "word " * SLOW_PIECES
 
 
-def stage(stack, model, program):
+def stage(stack, model, program, folder=PROGRAMS, start=start):
     """Returns plain data, which is taken while the program still runs."""
-    process = start(stack, model, PROGRAMS / f"with_{program}.py", stdin=subprocess.PIPE)
+    process = start(stack, model, folder / f"with_{program}.py", stdin=subprocess.PIPE)
     wait_until_said(process, "done")
     outcomes = {each["id"]: each for each in said(process, "outcome")}
     aborted = [id for id, each in outcomes.items() if each["reason"]]

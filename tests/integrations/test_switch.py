@@ -111,7 +111,7 @@ def test_it_imports_nothing_and_closing_undoes_it(wd, install):
     ("version", "client", "words"),
     [
         ("99.0", CLIENT, "may miss calls in openai 99.0"),
-        ("2.54.0", CLIENT, "is for 3.0.0 and later 3.x, and may miss calls in openai 2.54.0"),
+        ("2.53.0", CLIENT, "is for 2.54.0 to 3.x, and may miss calls in openai 2.53.0"),
         ("3.1", "", "In openai 3.1, instrument() cannot see model calls"),
         ("3.1", CLIENT.replace("_sleep_for_retry", "_rest"), "cannot see pauses between retries"),
         (None, CLIENT.replace("_process", "_parse"), "In openai of an unknown version"),
@@ -140,7 +140,9 @@ def test_a_module_that_has_moved_is_reported_if_that_version_should_have_it(
 
 
 def test_the_oldest_versions_that_are_claimed_are_those_that_are_tested():
-    pins = Path(__file__).with_name("oldest.txt").read_text().splitlines()
+    tests = Path(__file__).parents[1]
+    files = "integrations/oldest.txt", "more_frameworks/oldest.txt", "more_frameworks/pins.txt"
+    pins = [line for each in files for line in (tests / each).read_text().splitlines()]
     page = (Path(__file__).parents[2] / "docs/reference/instrument.md").read_text()
     for library in (
         each for integration in INTEGRATIONS.values() for each in integration.libraries

@@ -19,7 +19,7 @@ from agents_sdk._session.session import IDLE_DEFAULT
 from agents_sdk.integrations._calls.options import CallOptions
 from agents_sdk.wire.supervision import DEFAULT_IDLE_VARIABLE
 
-CLIENTS = "openai", "anthropic", "mcp"
+CLIENTS = "openai", "anthropic", "google-genai", "bedrock", "litellm", "mcp"
 # Time parked after an empty item still counts, up to this share of the limit. Otherwise a flood of
 # them, which never makes its reader wait, would never be found.
 _PARKED_SHARE = 0.1

@@ -31,14 +31,18 @@ class Hook(NamedTuple):
     in_subclasses: bool = False
     in_importers: bool = False
     """Also in the library's other modules, which have imported the function by its name."""
+    is_optional: bool = False
+    """Only some subclasses have the method, and their base does not."""
 
 
 class Library(NamedTuple):
     distribution: str
     oldest: str
-    """The oldest version that is tested. The newest has the same major number."""
+    """The oldest version that is tested."""
     hooks: Mapping[str, Sequence[Hook]]
     """By the public module whose import makes them due. Every user imports the first."""
+    later_majors: int = 0
+    """How many major versions after that of `oldest` are tested too."""
 
 
 def version_of(distribution: str) -> str | None:
@@ -82,6 +86,8 @@ class Integration:
         found = inspect.getattr_static(owner, name)
         if isinstance(found, classmethod):
             self._replace(owner, name, wrap, classmethod(wrap(found.__func__)))
+        elif isinstance(found, staticmethod):
+            self._replace(owner, name, wrap, staticmethod(wrap(found.__func__)))
         elif inspect.isfunction(found) or isinstance(found, ModuleType):
             self._replace(owner, name, wrap, wrap(found))
         else:
@@ -111,10 +117,12 @@ class Integration:
             owner: Any = reduce(
                 getattr, owners, sys.modules.get(module) or importlib.import_module(module)
             )
-            original = getattr(owner, name)
             if hook.in_subclasses:
+                if not hook.is_optional:
+                    getattr(owner, name)
                 self._patch_subclasses(owner, name, hook)
             else:
+                original = getattr(owner, name)
                 for each in _importers(module, name, original) if hook.in_importers else [owner]:
                     self.patch(each, name, hook.wrap)
         except Exception:
@@ -132,8 +140,8 @@ class Integration:
 
         def patch(subclass: Any) -> None:
             # Also a method from a mixin, which is no subclass and so has not been wrapped.
-            source = next(each for each in subclass.__mro__ if name in vars(each))
-            if self.is_on and (source is subclass or base not in source.__mro__):
+            source = next((each for each in subclass.__mro__ if name in vars(each)), None)
+            if self.is_on and source and (source is subclass or base not in source.__mro__):
                 try:
                     self.patch(subclass, name, hook.wrap)
                 except Exception:
@@ -164,11 +172,12 @@ def _report_unseen(where: str, what: str) -> None:
 
 def _report_if_untested(library: Library, version: str | None) -> None:
     oldest = _numbers(library.oldest)
-    if version is not None and not oldest <= _numbers(version) < (oldest[0] + 1,):
+    newest = oldest[0] + library.later_majors
+    if version is not None and not oldest <= _numbers(version) < (newest + 1,):
         named = f"{library.distribution} {version}"
         report(
             named,
-            f"instrument() is for {library.oldest} and later {oldest[0]}.x, and may miss calls in"
+            f"instrument() is for {library.oldest} to {newest}.x, and may miss calls in"
             f" {named}. {_MEND}",
         )
 

@@ -106,6 +106,26 @@ def around_async_items(original: Function, begin: Start) -> Function:
     return stream
 
 
+def around_read(original: Function, begin: Start) -> Function:
+    """For `__next__` or `__anext__`. Each read has a watch, which is shown the item."""
+
+    def read(stream: Any) -> Any:
+        if (watch := begin(stream)) is None:
+            return original(stream)
+        with watch, Visit(watch.call):
+            _show(watch, item := original(stream))
+        return item
+
+    async def read_async(stream: Any) -> Any:
+        if (watch := begin(stream)) is None:
+            return await original(stream)
+        with watch, Visit(watch.call):
+            _show(watch, item := await original(stream))
+        return item
+
+    return read_async if original.__name__ == "__anext__" else read
+
+
 def redirected(original: Function, choose: Callable[..., Function | None]) -> Function:
     """`choose` gets `original` and the arguments, and may give a call to make in their place."""
 

@@ -17,7 +17,7 @@ from agents_sdk._session.spending import spend
 from agents_sdk._session.steps import lower_shield
 from agents_sdk.integrations._calls.background import Job
 from agents_sdk.integrations._calls.blind_spots import Excused, report
-from agents_sdk.integrations._calls.calls import Call, Place, Request, await_human
+from agents_sdk.integrations._calls.calls import Call, HumanWait, Place, Request, await_human
 from agents_sdk.integrations._calls.content import characters
 from agents_sdk.integrations._calls.prices import cost_of
 from agents_sdk.integrations._calls.usage import Usage
@@ -88,6 +88,11 @@ def watch_for_human(place: Place, is_needed: Callable[[Any], object]) -> Watch:
     return AfterWatch(place, lambda result: await_human(place) if is_needed(result) else None)
 
 
+def asking_human(place: Place, /, *_: Any, **__: Any) -> Watch:
+    """For a call that does nothing but wait for a person's answer."""
+    return Watch(place, HumanWait(place))
+
+
 class ToolCall(Call):
     def __init__(self, place: Place, tool: str, seen_by: str) -> None:
         super().__init__(place, f"tool {tool}", place.terms.tool_limit(tool))
@@ -127,6 +132,12 @@ class ToolWatch(Watch):
             outcome = error if isinstance(error, Exception) else UNRECORDED
         if outcome is not UNRECORDED:
             record(self.place, self._tool, self._arguments, outcome)
+
+
+def is_in_tool(place: Place, tool: str) -> bool:
+    """Whether the integration has seen this call already, in a subclass or a wrapper."""
+    outer = place.scope
+    return isinstance(outer, ToolCall) and (outer.seen_by, outer.tool) == (place.integration, tool)
 
 
 def saw_tool(place: Place, /, *_: Any, **__: Any) -> None:

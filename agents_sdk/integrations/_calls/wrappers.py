@@ -17,6 +17,7 @@ from agents_sdk.integrations._calls.relays_importlib_bootstrap import (
     around,
     around_async_items,
     around_items,
+    around_read,
     held_open,
     redirected,
 )
@@ -29,6 +30,7 @@ __all__ = [
     "around_async_items",
     "around_items",
     "diverted",
+    "each_read",
     "held_open",
     "returned_through",
     "starter",
@@ -48,6 +50,12 @@ def watched_anywhere(integration: str, begin: Start) -> Wrap:
     """For a call whose context does not tell its session. `begin` gets only the arguments."""
     excused = _excused(integration, begin)
     return lambda original: functools.wraps(original)(around(original, excused))
+
+
+def each_read(integration: str, begin: Start) -> Wrap:
+    """For an iterator's `__next__` or `__anext__`. `begin` gets the iterator."""
+    excused = _excused(integration, begin)
+    return lambda original: functools.wraps(original)(around_read(original, excused))
 
 
 def diverted(integration: str, choose: Callable[..., Function | None]) -> Wrap:

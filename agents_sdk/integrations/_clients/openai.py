@@ -51,4 +51,4 @@ _HOOKS = {
         for module, name in _SOCKETS.items()
     },
 }
-OPENAI = Integration(_NAME, [Library("openai", "3.0.0", _HOOKS)])
+OPENAI = Integration(_NAME, [Library("openai", "2.54.0", _HOOKS, later_majors=1)])

@@ -10,10 +10,10 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from agents_sdk._model.run import Run
-from agents_sdk.integrations._calls.calls import Call, Pause, Place, await_human
+from agents_sdk.integrations._calls.calls import Call, Place, await_human
 from agents_sdk.integrations._calls.content import characters, field, held, items
 from agents_sdk.integrations._calls.hooks import Hook, Integration, Library
-from agents_sdk.integrations._calls.pauses import sleep_hook, tenacity_hook
+from agents_sdk.integrations._calls.pauses import rate_limited, sleep_hook, tenacity_hook
 from agents_sdk.integrations._calls.usage import Usage
 from agents_sdk.integrations._calls.watches import (
     UNRECORDED,
@@ -79,10 +79,6 @@ def _token(place: Place, manager: Any, token: Any = None, *_: Any, **details: An
         if (is_tool_call := bool(field(chunk, "message", "tool_call_chunks"))) or size:
             place.scope.is_in_tool_call = is_tool_call
         place.scope.heard(size)
-
-
-def _rate_limit(place: Place, *_: Any, **__: Any) -> Watch:
-    return Watch(place, Pause(place, "rate limit"))
 
 
 def _tool(place: Place, tool: Any, /, tool_input: Any, *_: Any, **__: Any) -> Watch:
@@ -187,7 +183,7 @@ _CORE = {
         ),
     ],
     _LIMITERS: _hooks(
-        f"{_LIMITERS}:InMemoryRateLimiter.", _rate_limit, "rate limiters", "acquire", "aacquire"
+        f"{_LIMITERS}:InMemoryRateLimiter.", rate_limited, "rate limiters", "acquire", "aacquire"
     ),
     _TOOLS: _hooks(f"{_TOOLS}:BaseTool.", _tool, "tools", "run", "arun"),
 }

@@ -79,9 +79,13 @@ def work(query: str) -> str:
         time.sleep(0.05)
 
 
+def warm_up(name, function, play="plain"):
+    _warm_ups.append((function, f"play:{play}:warm.{PROGRAM}.{name}"))
+
+
 def way(name, function, streams):
     """Stages every common case through `function(prompt)`."""
-    _warm_ups.append((function, f"play:one_tool:warm.{PROGRAM}.{name}"))
+    warm_up(name, function, "one_tool")
     for each in STREAMING if streams else ANY_WAY:
         add(f"{name}.{each}", function, each, **OPTIONS.get(each, {}))
     add(f"{name}.untouched", function, "one_tool", plain, idle=600)

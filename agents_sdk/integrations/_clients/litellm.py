@@ -1,0 +1,127 @@
+"""LiteLLM. For some providers it calls the `openai` client, which then follows the reply.
+
+The hooks are one level below its public functions, which programs import by name.
+"""
+
+import sys
+from functools import partial
+from typing import Any
+
+from agents_sdk.integrations._calls.calls import Place
+from agents_sdk.integrations._calls.content import characters, field
+from agents_sdk.integrations._calls.hooks import Hook, Integration, Library
+from agents_sdk.integrations._calls.pauses import declare_tenacity, sleep_hook
+from agents_sdk.integrations._calls.watches import AfterWatch, ModelCall, Watch
+from agents_sdk.integrations._calls.wrappers import each_read, watched, watched_anywhere
+from agents_sdk.integrations._clients import streams
+from agents_sdk.integrations._clients.events import Events
+
+_NAME = "litellm"
+# The first arguments of each kind of call.
+_POSITIONAL = {
+    "chat_completions": ("model", "messages"),
+    "embeddings": ("model", "input"),
+    "messages": ("max_tokens", "messages", "model"),
+    "responses": ("input", "model"),
+}
+_PROMPT = "system", "instructions", "messages", "input", "tools"
+_READ, _CLOSE = each_read(_NAME, streams.reading_one), watched_anywhere(_NAME, streams.closing)
+_WRAPS = {"__next__": _READ, "__anext__": _READ, "close": _CLOSE, "aclose": _CLOSE}
+
+
+class _Call(streams.ClientCall):
+    def __init__(self, place: Place, request: dict[str, Any], is_async: bool) -> None:
+        provider, _, model = request["model"].partition("/")
+        if not (model and provider in sys.modules["litellm"].provider_list):
+            provider, model = request.get("custom_llm_provider"), request["model"]
+        super().__init__(place, model, [request.get(each) for each in _PROMPT], request)
+        self.call.allow(request.get("timeout") or request.get("request_timeout"))
+        self.provider = provider
+        self.may_hold_back = bool(request.get("tools"))
+        self._is_async = is_async
+        self._events = Events()
+
+    def returned(self, result: Any) -> None:
+        is_cached = field(result, "_hidden_params", "cache_hit") is True or (
+            field(result, "custom_llm_provider") == "cached_response"
+        )
+        if is_cached:
+            self.call.payers += 1
+        if not any(hasattr(result, each) for each in ("__next__", "__anext__")):
+            self.finish(result)
+            return
+        # Providers and bridges between its APIs bring their own classes.
+        for name, wrap in _WRAPS.items():
+            owner = next((each for each in type(result).__mro__ if name in vars(each)), None)
+            if owner is not None:
+                LITELLM.patch(owner, name, wrap)
+        self.follow(result, self._is_async)
+
+    def read_item(self, item: Any) -> None:
+        if isinstance(item, bytes | str):
+            for data in self._events.feed(item.encode() if isinstance(item, str) else item):
+                self.read_event(data)
+        elif isinstance(item, dict):
+            self.read_as(item)
+        else:
+            # A chunk's usage may be LiteLLM's own estimate.
+            data = item.model_dump_json(exclude={"usage"}, exclude_none=True, warnings=False)
+            self.read_event(data.encode())
+            if usage := field(item, "_hidden_params", "usage"):
+                self.reply.meter.read_whole({"usage": usage})
+
+    def stream_ended(self, stream: Any) -> None:
+        """It keeps the usage from a caller who has not asked for it."""
+        if hasattr(stream, "final_usage") and (usage := stream.final_usage()):
+            if not stream.sent_last_chunk:  # Until then, the count of output is a placeholder.
+                usage = {**dict(usage), "completion_tokens": 0, "total_tokens": 0}
+            self.reply.meter.read_whole({"usage": usage})
+
+    def disconnect(self, stream: Any) -> object:
+        return stream.aclose() if self._is_async else stream.close()
+
+
+def _call(
+    is_async: bool, place: Place, dispatch: Any, args: Any, kwargs: Any, **_: Any
+) -> Watch | None:
+    names = _POSITIONAL.get(dispatch.route.value)
+    request = {**dict(zip(names or (), args, strict=False)), **kwargs}
+    if names is None or not isinstance(request.get("model"), str):
+        return None
+    return _Call(place, request, is_async)
+
+
+def _inner_read(place: Place, stream: Any) -> Watch | None:
+    """A call may read a stream by itself, and return the whole reply."""
+    call = place.scope
+    if not isinstance(call, ModelCall) or streams.reading(stream):
+        return None
+    return AfterWatch(place, lambda chunk: call.heard(characters(chunk)))
+
+
+def _retries(place: Place, *_: Any, **__: Any) -> None:
+    declare_tenacity(LITELLM, "litellm")
+
+
+_DISPATCH = "litellm.rust_bridge.dispatch:PublicDispatch"
+_STREAM = "litellm.litellm_core_utils.streaming_handler"
+_HOST = "litellm.router_python_host"
+_HOOKS = {
+    "litellm": [
+        Hook(f"{_DISPATCH}.run", watched(_NAME, partial(_call, False)), "model calls"),
+        Hook(f"{_DISPATCH}.arun", watched(_NAME, partial(_call, True)), "model calls"),
+        *(
+            Hook(f"litellm:{each}_with_retries", watched(_NAME, _retries), "pauses between retries")
+            for each in ("completion", "acompletion", "responses", "aresponses")
+        ),
+    ],
+    _STREAM: [
+        Hook(f"{_STREAM}:CustomStreamWrapper.{each}", watched(_NAME, _inner_read), "tokens")
+        for each in ("__next__", "__anext__")
+    ],
+    _HOST: [
+        sleep_hook(_NAME, f"{_HOST}:time", "PythonHost.sleep_sync"),
+        sleep_hook(_NAME, f"{_HOST}:asyncio", "PythonHost.sleep"),
+    ],
+}
+LITELLM = Integration(_NAME, [Library("litellm", "1.115.1", _HOOKS)])

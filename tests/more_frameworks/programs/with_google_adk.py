@@ -1,0 +1,117 @@
+"""Google's ADK, on `google-genai` and on LiteLLM."""
+
+import asyncio
+import warnings
+from functools import partial
+
+import harness
+from harness import LONG, PRICES, add, run_all, way, wd
+
+from agents_sdk import SessionAborted
+
+wd.instrument("google-adk", prices=PRICES)
+warnings.filterwarnings("ignore", r"\[EXPERIMENTAL\]")
+
+from google.adk import Agent  # noqa: E402
+from google.adk.agents import RunConfig  # noqa: E402
+from google.adk.agents.run_config import StreamingMode  # noqa: E402
+from google.adk.models import Gemini  # noqa: E402
+from google.adk.models.lite_llm import LiteLlm  # noqa: E402
+from google.adk.runners import InMemoryRunner  # noqa: E402
+from google.adk.tools import FunctionTool  # noqa: E402
+from google.genai import types  # noqa: E402
+
+
+def approve(query: str) -> str:
+    """Needs a person's word."""
+    return "yes"
+
+
+def off_the_loop(function):
+    """ADK runs a plain function on its event loop, which these sessions share."""
+
+    async def call(query: str) -> str:
+        return await asyncio.to_thread(function, query)
+
+    call.__name__ = function.__name__
+    return call
+
+
+def runner_of(model, *blocking):
+    tools = [harness.hang_async, harness.lookup, FunctionTool(approve, require_confirmation=True)]
+    runner = InMemoryRunner(Agent(name="support", model=model, tools=[*tools, *blocking]))
+    runner.auto_create_session = True
+    return runner
+
+
+def gemini():
+    return Gemini(model="test-model", retry_options={"attempts": 2, "initial_delay": LONG})
+
+
+THREADED = [off_the_loop(each) for each in (harness.hang_sync, harness.work)]
+on_gemini = runner_of(gemini(), *THREADED)
+on_litellm = runner_of(LiteLlm("openai/test-model"), *THREADED)
+
+
+def asked(prompt, message=None):
+    return {
+        "user_id": "u",
+        "session_id": prompt,
+        "new_message": message or types.UserContent(prompt),
+    }
+
+
+def confirmation(event):
+    (call,) = event.get_function_calls()
+    answer = {"id": call.id, "name": call.name, "response": {"confirmed": True}}
+    return types.UserContent(types.Part(function_response=answer))
+
+
+def text_of(events):
+    return "".join(each.text for each in events[-1].content.parts if not each.thought)
+
+
+async def arun(runner, streams, prompt):
+    config = RunConfig(streaming_mode=StreamingMode.SSE if streams else StreamingMode.NONE)
+    message = None
+    while True:
+        events = [e async for e in runner.run_async(**asked(prompt, message), run_config=config)]
+        if not (waiting := [each for each in events if each.long_running_tool_ids]):
+            return text_of(events)
+        await asyncio.sleep(LONG)
+        message = confirmation(waiting[0])
+
+
+way("async", partial(arun, on_gemini, False), False)
+way("async-stream", partial(arun, on_gemini, True), True)
+way("litellm-async-stream", partial(arun, on_litellm, True), True)
+
+
+def run(prompt):
+    """`Runner.run` has a thread and a loop of its own."""
+    return text_of(list(runner_of(gemini(), harness.hang_sync).run(**asked(prompt))))
+
+
+for play in ("one_tool", "hung_sync_tool", "silent"):
+    add(f"sync.{play}", run, play)
+
+
+def go_on_after_abort(prompt):
+    async def charge(query: str) -> str:
+        """Never returns."""
+        await asyncio.Event().wait()
+
+    async def turn(text):
+        async with wd.session(idle=harness.IDLE, parent=False):
+            message = types.UserContent(text)
+            return [each async for each in runner.run_async(**asked(prompt, message))]
+
+    runner = runner_of(gemini(), charge)
+    try:
+        asyncio.run(turn(prompt))
+    except SessionAborted:
+        return text_of(asyncio.run(turn("Go on.")))
+
+
+add("goes_on", go_on_after_abort, "lookup_and_charge", idle=600)
+asyncio.run(run_all())
