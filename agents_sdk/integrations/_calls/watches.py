@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from types import TracebackType
 from typing import Any
 
@@ -19,6 +20,7 @@ from agents_sdk.integrations._calls.background import Job
 from agents_sdk.integrations._calls.blind_spots import Excused, report
 from agents_sdk.integrations._calls.calls import Call, HumanWait, Place, Request, await_human
 from agents_sdk.integrations._calls.content import characters
+from agents_sdk.integrations._calls.output import Output
 from agents_sdk.integrations._calls.prices import cost_of
 from agents_sdk.integrations._calls.usage import Usage
 
@@ -165,10 +167,23 @@ def _letters(name: str) -> str:
 class ModelCall(Request):
     payers = 0
     """How many watches have taken the paying on. The innermost knows best, and does so first."""
+    is_by_hand = False
+    """The program called a client, with no framework between them."""
     is_between_parts = False
     """As its client sees it: the model may be thinking, running a tool or writing an argument."""
     is_in_tool_call = False
     """As its framework sees it. A provider may hold an argument back until it is whole."""
+
+    @cached_property
+    def _called_back(self) -> Output:
+        return Output()
+
+    def hear_callback(self, delta: object, is_tool_call: bool) -> None:
+        """A model may stream inside a plain call, and then only its framework's callbacks tell."""
+        size, new = self._called_back.hear(delta, self)
+        if is_tool_call or size:
+            self.is_in_tool_call = is_tool_call
+        self.heard(new)
 
     def heard(self, size: int) -> None:
         gap, first = self.terms.token_gap, self.terms.first_token
@@ -198,6 +213,7 @@ class ModelWatch(Watch):
             call.name = f"model {model}"
         super().__init__(place, call)
         self.usage = Usage()
+        self.output = Output()
         self.said = 0
         """The size of the reply so far."""
         self.has_begun = False
@@ -207,11 +223,11 @@ class ModelWatch(Watch):
 
     def heard(self, delta: object, is_tool_call: bool | None = None) -> None:
         """`is_tool_call` is None if it does not say."""
-        size = characters(delta)
+        size, new = self.output.hear(delta, self.call)
         if is_tool_call is not None and (size or is_tool_call):
             self.call.is_in_tool_call = is_tool_call
         self.said += size
-        self.call.heard(size)
+        self.call.heard(new)
 
     def ended(self, error: BaseException | None) -> None:
         if self.call.payers == self._payers_before:

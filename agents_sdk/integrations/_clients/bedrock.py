@@ -84,7 +84,7 @@ class _Invoke(_Converse):
     def _read_tool_calls(self, body: bytes) -> None:
         reply = Reply(is_known=True)
         reply.read_whole(_parsed(body))
-        remember_calls(self.call.run, reply.tool_calls, self.is_outermost)
+        remember_calls(self.call.run, reply.tool_calls, self.call.is_by_hand)
 
     def read_item(self, item: Any) -> None:
         event = _parsed(field(item, "chunk", "bytes"))
@@ -106,7 +106,7 @@ def _as_messages_event(kind: str, event: Any) -> dict[str, Any] | None:
         if "toolUse" in delta:
             delta = {"type": "input_json_delta", "partial_json": delta["toolUse"].get("input")}
         elif "reasoningContent" in delta:
-            delta = {"type": "thinking_delta", "thinking": field(delta, "reasoningContent", "text")}
+            delta = {"type": "thinking_delta", **delta["reasoningContent"]}
         elif "text" in delta:
             delta = {"type": "text_delta", **delta}
         return {"type": "content_block_delta", "index": index, "delta": delta}

@@ -4,11 +4,12 @@ The hooks are one level below its public functions, which programs import by nam
 """
 
 import sys
+import weakref
 from functools import partial
 from typing import Any
 
 from agents_sdk.integrations._calls.calls import Place
-from agents_sdk.integrations._calls.content import characters, field
+from agents_sdk.integrations._calls.content import field
 from agents_sdk.integrations._calls.hooks import Hook, Integration, Library
 from agents_sdk.integrations._calls.pauses import declare_tenacity, sleep_hook
 from agents_sdk.integrations._calls.watches import AfterWatch, ModelCall, Watch
@@ -28,6 +29,8 @@ _PROMPT = "system", "instructions", "messages", "input", "tools"
 _READ, _CLOSE = each_read(_NAME, streams.reading_one), watched_anywhere(_NAME, streams.closing)
 _WRAPS = {"__next__": _READ, "__anext__": _READ, "close": _CLOSE, "aclose": _CLOSE}
 
+_under_way: weakref.WeakKeyDictionary[ModelCall, weakref.ref["_Call"]] = weakref.WeakKeyDictionary()
+
 
 class _Call(streams.ClientCall):
     def __init__(self, place: Place, request: dict[str, Any], is_async: bool) -> None:
@@ -40,6 +43,7 @@ class _Call(streams.ClientCall):
         self.may_hold_back = bool(request.get("tools"))
         self._is_async = is_async
         self._events = Events()
+        _under_way[self.call] = weakref.ref(self)
 
     def returned(self, result: Any) -> None:
         is_cached = field(result, "_hidden_params", "cache_hit") is True or (
@@ -93,10 +97,10 @@ def _call(
 
 def _inner_read(place: Place, stream: Any) -> Watch | None:
     """A call may read a stream by itself, and return the whole reply."""
-    call = place.scope
-    if not isinstance(call, ModelCall) or streams.reading(stream):
+    if streams.reading(stream) or not isinstance(place.scope, ModelCall):
         return None
-    return AfterWatch(place, lambda chunk: call.heard(characters(chunk)))
+    call = (found := _under_way.get(place.scope)) and found()
+    return AfterWatch(place, call.read_item) if call and not call.is_left_to_inner_client else None
 
 
 def _retries(place: Place, *_: Any, **__: Any) -> None:

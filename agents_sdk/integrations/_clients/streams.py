@@ -69,7 +69,7 @@ class ClientCall(ReplyWatch):
         self.owns_call = False
 
     def read_as(self, event: dict[str, Any]) -> None:
-        self.read_event(json.dumps(event, default=_unreadable).encode())
+        self.read_event(json.dumps(event, default=_as_text).encode())
 
 
 class OpenStream(Watch):
@@ -176,6 +176,6 @@ def closing(stream: object) -> Watch | None:
     return None if found is None or found.is_in_read else AfterWatch(found.place, found.closed)
 
 
-def _unreadable(value: object) -> str:
-    """Bytes, such as an image or redacted reasoning, are content even so."""
-    return "."
+def _as_text(value: object) -> str | None:
+    """A hosted agent's words come as bytes. A timestamp is no content."""
+    return value.decode("latin-1") if isinstance(value, bytes) else None

@@ -34,8 +34,7 @@ class _Model(ModelWatch):
 
 def _token(place: Place, llm: Any, /, chunk: Any, *_: Any, **details: Any) -> None:
     if isinstance(place.scope, ModelCall):
-        place.scope.is_in_tool_call = bool(details.get("tool_call"))
-        place.scope.heard(characters(chunk))
+        place.scope.hear_callback(chunk, bool(details.get("tool_call")))
 
 
 def _tool(place: Place, tool: Any, /, *args: Any, **kwargs: Any) -> Watch | None:

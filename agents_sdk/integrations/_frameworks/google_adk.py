@@ -40,7 +40,7 @@ class _Model(ModelWatch):
                 }
             )
         if item.partial:
-            self.heard([parts, calls])
+            self.heard({"parts": parts, "calls": calls})
         else:  # It repeats what its partial responses have said.
             self.said = max(self.said, characters([parts, calls]))
             self.call.progress()

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 from agents_sdk._model.run import Run
 from agents_sdk.integrations._calls.calls import Call, Place, await_human
-from agents_sdk.integrations._calls.content import characters, field, held, items
+from agents_sdk.integrations._calls.content import characters, delta_of, field, held, items
 from agents_sdk.integrations._calls.hooks import Hook, Integration, Library
 from agents_sdk.integrations._calls.pauses import rate_limited, sleep_hook, tenacity_hook
 from agents_sdk.integrations._calls.usage import Usage
@@ -51,9 +51,8 @@ class _Model(ModelWatch):
 
     def saw(self, item: Any) -> None:
         if isinstance(item, dict):
-            self.heard(
-                item.get("delta"), "tool_call" in str(field(item, "delta", "fields", "type"))
-            )
+            is_tool_call = "tool_call" in str(field(item, "delta", "fields", "type"))
+            self.heard(delta_of(item), is_tool_call)
         else:
             self.heard(item, bool(field(item, "tool_call_chunks")))
         self._add(field(item, "usage_metadata") or field(item, "usage"))
@@ -73,12 +72,10 @@ class _Model(ModelWatch):
 
 
 def _token(place: Place, manager: Any, token: Any = None, *_: Any, **details: Any) -> None:
-    """A model may stream inside a plain call, and then only its callbacks tell."""
     if isinstance(place.scope, ModelCall):
-        size = characters([token, chunk := details.get("chunk")])
-        if (is_tool_call := bool(field(chunk, "message", "tool_call_chunks"))) or size:
-            place.scope.is_in_tool_call = is_tool_call
-        place.scope.heard(size)
+        chunk = details.get("chunk")
+        is_tool_call = bool(field(chunk, "message", "tool_call_chunks"))
+        place.scope.hear_callback({"token": token, "chunk": chunk}, is_tool_call)
 
 
 def _tool(place: Place, tool: Any, /, tool_input: Any, *_: Any, **__: Any) -> Watch:

@@ -67,6 +67,7 @@ way("openai-async", partial(aloop, partial(acompletion, ON_OPENAI["model"]), Fal
 
 router_on_openai = partial(routed({"model": "openai/test-model"}).completion, "support")
 add("router-on-openai.retry", partial(loop, router_on_openai, False), "retry")
+warm_up("failure", partial(loop, on_router[0], False), "fails_once")
 
 
 def asked(prompt):
