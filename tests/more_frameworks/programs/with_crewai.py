@@ -29,7 +29,7 @@ TOOLS = [
     tool(each)
     for each in (harness.hang_async, harness.hang_sync, harness.lookup, harness.work, approve)
 ]
-MODELS = {each: LLM("openai/test-model", stream=each) for each in (False, True)}
+MODELS = {each: LLM("test-model", provider="openai", stream=each) for each in (False, True)}
 
 
 def crew(llm, prompt, **options):

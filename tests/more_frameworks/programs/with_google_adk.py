@@ -5,13 +5,14 @@ import warnings
 from functools import partial
 
 import harness
-from harness import LONG, PRICES, add, run_all, way, wd
+from harness import LONG, PRICES, add, limited, run_all, way, wd
 
 from agents_sdk import SessionAborted
 
 wd.instrument("google-adk", prices=PRICES)
 warnings.filterwarnings("ignore", r"\[EXPERIMENTAL\]")
 
+from google import genai  # noqa: E402
 from google.adk import Agent  # noqa: E402
 from google.adk.agents import RunConfig  # noqa: E402
 from google.adk.agents.run_config import StreamingMode  # noqa: E402
@@ -45,7 +46,9 @@ def runner_of(model, *blocking):
 
 
 def gemini():
-    return Gemini(model="test-model", retry_options={"attempts": 2, "initial_delay": LONG})
+    """With a client that is ready, since making one takes long on a busy machine."""
+    options = {"retry_options": {"attempts": 2, "initial_delay": LONG}}
+    return Gemini(model="test-model", client=genai.Client(http_options=options))
 
 
 THREADED = [off_the_loop(each) for each in (harness.hang_sync, harness.work)]
@@ -87,13 +90,13 @@ way("async-stream", partial(arun, on_gemini, True), True)
 way("litellm-async-stream", partial(arun, on_litellm, True), True)
 
 
-def run(prompt):
+def run(runner, prompt):
     """`Runner.run` has a thread and a loop of its own."""
-    return text_of(list(runner_of(gemini(), harness.hang_sync).run(**asked(prompt))))
+    return text_of(list(runner.run(**asked(prompt))))
 
 
 for play in ("one_tool", "hung_sync_tool", "silent"):
-    add(f"sync.{play}", run, play)
+    add(f"sync.{play}", partial(run, runner_of(gemini(), harness.hang_sync)), play)
 
 
 def go_on_after_abort(prompt):
@@ -102,7 +105,7 @@ def go_on_after_abort(prompt):
         await asyncio.Event().wait()
 
     async def turn(text):
-        async with wd.session(idle=harness.IDLE, parent=False):
+        async with strict.session(idle=600, parent=False):
             message = types.UserContent(text)
             return [each async for each in runner.run_async(**asked(prompt, message))]
 
@@ -113,5 +116,6 @@ def go_on_after_abort(prompt):
         return text_of(asyncio.run(turn("Go on.")))
 
 
+strict = limited("google-adk", tool=harness.IDLE)
 add("goes_on", go_on_after_abort, "lookup_and_charge", idle=600)
 asyncio.run(run_all())

@@ -11,6 +11,7 @@ from harness import LONG, PRICES, add, case, run_all, warm_up, way, wd
 wd.instrument("smolagents", prices=PRICES)
 
 import smolagents  # noqa: E402
+from rich.console import Console  # noqa: E402
 from smolagents import ChatMessage, CodeAgent, OpenAIModel, ToolCallingAgent  # noqa: E402
 from smolagents.models import get_tool_call_from_text  # noqa: E402
 
@@ -47,12 +48,18 @@ def slow_person(question):
 
 smolagents.default_tools.input = slow_person
 FUNCTIONS = harness.hang_async, harness.hang_sync, harness.lookup, harness.work, approve
-TOOLS, QUIET = [Plain(each) for each in FUNCTIONS], {"verbosity_level": -1}
+TOOLS = [Plain(each) for each in FUNCTIONS]
 model = Model("test-model")
 
 
+def quiet():
+    return smolagents.AgentLogger(smolagents.LogLevel.OFF, Console(quiet=True))
+
+
 def run(streams, prompt):
-    return ToolCallingAgent(TOOLS, model, PROMPTS, stream_outputs=streams, **QUIET).run(prompt)
+    return ToolCallingAgent(TOOLS, model, PROMPTS, stream_outputs=streams, logger=quiet()).run(
+        prompt
+    )
 
 
 # Reading the templates for each agent would take most of the time.
@@ -74,7 +81,7 @@ class Coder(smolagents.Model):
 
 
 def code(*codes):
-    return lambda prompt: CodeAgent(TOOLS, Coder(*codes), **QUIET).run(prompt)
+    return lambda prompt: CodeAgent(TOOLS, Coder(*codes), logger=quiet()).run(prompt)
 
 
 warm_up("code", code("final_answer('done')"))
