@@ -10,6 +10,7 @@ from agents_sdk.integrations._calls.options import CallOptions
 from agents_sdk.integrations._clients.anthropic import ANTHROPIC
 from agents_sdk.integrations._clients.bedrock import BEDROCK
 from agents_sdk.integrations._clients.bodies import RESPONSES
+from agents_sdk.integrations._clients.first_content import REQUESTS
 from agents_sdk.integrations._clients.google_genai import GOOGLE_GENAI
 from agents_sdk.integrations._clients.litellm import LITELLM
 from agents_sdk.integrations._clients.mcp import MCP
@@ -57,7 +58,10 @@ def refresh() -> None:
             integration.turn_on()
         else:
             integration.turn_off()
-    if not wanted:
+    if wanted:
+        REQUESTS.turn_on()
+    else:
+        REQUESTS.turn_off()
         RESPONSES.turn_off()
         blind_spots.forget_all()
 
