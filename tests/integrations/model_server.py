@@ -244,9 +244,10 @@ FORMATS["invoke-with-response-stream"] = Bedrock
 def calls_and_results(body):
     """The ids of the tool calls in a request's history, and the result that each has."""
     calls, results = set(), {}
-    history = body.get("messages") or body.get("input")
+    history = body.get("messages") or body.get("input") or body.get("contents")
     for message in history if isinstance(history, list) else ():
         blocks = message.get("content") if isinstance(message.get("content"), list) else []
+        blocks = message.get("parts", blocks)
         calls |= {each["id"] for each in message.get("tool_calls") or ()}
         for each in (message, *blocks):
             kind = each.get("type", "")
@@ -254,6 +255,10 @@ def calls_and_results(body):
                 calls.add(each.get("call_id") or each["id"])
             elif id := each.get("tool_call_id") or each.get("tool_use_id") or each.get("call_id"):
                 results[id] = each.get("output") or each.get("content")
+            elif result := each.get("toolResult") or each.get("functionResponse"):
+                results[len(results)] = result.get("content") or result["response"]
+            elif "Observation:\n" in each.get("text", ""):  # As smolagents gives them.
+                results[len(results)] = each["text"]
     return calls, results
 
 

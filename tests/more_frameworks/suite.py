@@ -31,11 +31,12 @@ OFFLINE = {
 }
 
 
-def start(stack, model, path, *arguments, **options):
+def start(stack, model, path, *arguments, env=None, **options):
     assert PYTHON.exists(), "Run these tests with `make test-more-frameworks`."
     assert OLDEST.exists() or not staging.IS_OLDEST, "Run `make test-more-frameworks OLDEST=1`."
     folders = [staging.ROOT, staging.PROGRAMS, *[OLDEST] * staging.IS_OLDEST]
     env = {
+        **(env or {}),
         **OFFLINE,
         "AWS_ENDPOINT_URL": model.url,
         "GOOGLE_GEMINI_BASE_URL": model.url,

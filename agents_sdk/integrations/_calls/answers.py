@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+from agents_sdk._errors import StepStalled
 from agents_sdk._model.repeats import WARN_AT_TURN
 from agents_sdk._model.run import Run
 
@@ -18,6 +19,13 @@ _NUDGE = (
 )
 
 _undelivered: WeakKeyDictionary[Run, dict[str, str]] = WeakKeyDictionary()
+
+
+class ToolStalled(StepStalled):
+    """Its message is meant for a model."""
+
+    def __str__(self) -> str:
+        return STALLED
 
 
 class Answers(NamedTuple):
@@ -49,6 +57,11 @@ def with_nudge(run: Run, tool: str, result: Any, noted: Callable[[Any, str], Any
         return None
     _undelivered.pop(run, None)
     return amended
+
+
+def text_with_note(result: object, note: str) -> str | None:
+    """For a tool whose result the model gets as it is only if that is text."""
+    return f"{result}\n\n{note}" if isinstance(result, str) else None
 
 
 def with_text(content: object, note: str, kind: str = "text") -> object:

@@ -20,6 +20,7 @@ from agents_sdk._session.steps import lower_shield
 from agents_sdk.integrations._calls.answers import (
     STALLED,
     Answers,
+    ToolStalled,
     note_repeat,
     turns_of,
     with_nudge,
@@ -178,6 +179,14 @@ class ToolWatch(Watch):
             record(self.place, self._tool, self._arguments, outcome)
 
 
+class RaisingToolWatch(ToolWatch):
+    """For a library that tells the model of any exception, and whose tools programs call too."""
+
+    def after_stall(self, stalled: StepStalled, is_own: bool) -> Any:
+        self.has_stalled = True
+        raise ToolStalled(*stalled.args) from stalled
+
+
 def is_in_tool(place: Place, tool: str) -> bool:
     """Whether the integration has seen this call already, in a subclass or a wrapper."""
     outer = place.scope
@@ -223,6 +232,10 @@ class ModelCall(Request):
     has_spoken = False
     may_repeat = True
     """Not if the provider would go on with the first request, as with a background response."""
+    lacks_retries = False
+    """By default its client would not try again after a timeout."""
+    has_fallbacks = False
+    """After a timeout, something around its client would turn to another model."""
 
     @cached_property
     def _called_back(self) -> Output:

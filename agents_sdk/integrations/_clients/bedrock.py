@@ -1,7 +1,9 @@
 """Amazon Bedrock through boto3, or botocore. Calls to other AWS services are left alone."""
 
 import json
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import starmap
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -10,9 +12,11 @@ from agents_sdk.integrations._calls.content import field, held, held_items, item
 from agents_sdk.integrations._calls.hooks import Hook, Integration, Library
 from agents_sdk.integrations._calls.pauses import rate_limited, sleep_hook
 from agents_sdk.integrations._calls.watches import AfterWatch, ModelCall, Watch
-from agents_sdk.integrations._calls.wrappers import watched, watched_anywhere
+from agents_sdk.integrations._calls.wrappers import returned_through, watched, watched_anywhere
 from agents_sdk.integrations._clients import streams
 from agents_sdk.integrations._clients.events import EVENT_BYTES_MAX
+from agents_sdk.integrations._clients.first_content import is_content, recoverable_call
+from agents_sdk.integrations._clients.first_items import ReadAhead
 from agents_sdk.integrations._clients.replies import Reply
 from agents_sdk.integrations._clients.tool_loops import remember_calls
 
@@ -45,8 +49,7 @@ class _Call(streams.ClientCall):
     provider = "aws"
 
     def returned(self, result: Any) -> None:
-        found = (each for each in result.values() if hasattr(each, "get_initial_response"))
-        if (stream := next(found, None)) is not None:
+        if (stream := _stream_in(result)) is not None:
             self.follow(stream, is_async=False)
         else:
             self.finish(self.whole(result))
@@ -55,7 +58,12 @@ class _Call(streams.ClientCall):
         return None
 
     def read_item(self, item: Any) -> None:
-        self.read_as({"delta": item})
+        for each in self.events_of(item):
+            self.read_event(streams.encoded(each))
+
+    @staticmethod
+    def events_of(item: Any) -> Iterator[dict[str, Any]]:
+        yield {"delta": item}
 
 
 class _Converse(_Call):
@@ -64,14 +72,13 @@ class _Converse(_Call):
         content = [_tool_use(each["toolUse"]) if "toolUse" in each else each for each in blocks]
         return {"content": content, **_billing(result)}
 
-    def read_item(self, item: Any) -> None:
+    @staticmethod
+    def events_of(item: Any) -> Iterator[dict[str, Any]]:
         """The stream's last event is its metadata."""
-        for kind, event in item.items():
-            if (translated := _as_messages_event(kind, event)) is not None:
-                self.read_as(translated)
+        return filter(None, starmap(_as_messages_event, item.items()))
 
 
-class _Invoke(_Converse):
+class _Invoke(_Call):
     """Each family of models has its own format, but Bedrock counts the tokens of all."""
 
     def whole(self, result: Any) -> object:
@@ -86,17 +93,22 @@ class _Invoke(_Converse):
         reply.read_whole(_parsed(body))
         remember_calls(self.call.run, reply.tool_calls, self.call.is_by_hand)
 
-    def read_item(self, item: Any) -> None:
+    @staticmethod
+    def events_of(item: Any) -> Iterator[dict[str, Any]]:
         event = _parsed(field(item, "chunk", "bytes"))
         metrics = event.pop(_METRICS, None)
         if metrics and event.get("type") != "message_stop":
-            self.read_as({"usage": _usage(metrics)})
+            yield {"usage": _usage(metrics)}
         if "type" in event or "choices" in event:
-            self.read_as(event)
+            yield event
         elif event.keys() <= _CONVERSE_EVENTS:
-            super().read_item(event)
+            yield from _Converse.events_of(event)
         else:
-            self.read_as({"delta": event})
+            yield {"delta": event}
+
+
+def _stream_in(result: Any) -> Any:
+    return next((each for each in result.values() if hasattr(each, "get_initial_response")), None)
 
 
 def _as_messages_event(kind: str, event: Any) -> dict[str, Any] | None:
@@ -147,38 +159,64 @@ def _parsed(body: object) -> dict[str, Any]:
     return {}
 
 
-def _tool_results(request: Any) -> dict[str, Any]:
-    """Those of the last message, which answer the latest reply."""
-    last = held_items(request, "messages")[-1:]
-    blocks = (held(block, "toolResult") for each in last for block in held_items(each, "content"))
-    results = [
-        {"role": "tool", "tool_call_id": held(each, "toolUseId"), "content": held(each, "content")}
-        for each in blocks
-        if each
-    ]
-    return {"messages": results}
+def _converse(place: Place, request: Any) -> _Call:
+    *earlier, last = held_items(request, "messages") or [None]
+    blocks = held_items(last, "content")
+    results = [held(each, "toolResult") for each in blocks]
+    by_id = {held(each, "toolUseId"): held(each, "content") for each in results if each}
+    if nudges := streams.nudges_for(place, by_id):
+        for at, each in enumerate(results):
+            if note := nudges.get(held(each, "toolUseId")):
+                blocks[at] = {"toolResult": {**each, "content": [*each["content"], {"text": note}]}}
+        request["messages"] = [*earlier, {**last, "content": blocks}]
+    prompt = [request.get(each) for each in ("system", "messages", "toolConfig")]
+    return _Converse(place, request.get("modelId"), prompt)
+
+
+def _invoke(place: Place, request: Any) -> _Call:
+    body = _parsed(request.get("body"))
+    if (amended := streams.with_results_recorded(place, body)) is not body:
+        request["body"] = json.dumps(amended)
+    call = _Invoke(place, request.get("modelId"), body)
+    call.call.may_repeat = bool(body)  # Not a file, which the first request has used up.
+    return call
 
 
 def _call(place: Place, client: Any, operation: str, request: Any) -> Watch | None:
     service = client.meta.service_model
     if service.service_name not in _SERVICES:
         return None
-    model = request.get("modelId")
     if operation.startswith("Converse"):
-        prompt = [request.get(each) for each in ("system", "messages", "toolConfig")]
-        call: _Call = _Converse(place, model, prompt, _tool_results(request))
+        call = _converse(place, request)
     elif operation.startswith("InvokeModel"):
-        body = _parsed(request.get("body"))
-        call = _Invoke(place, model, body, body)
+        call = _invoke(place, request)
     elif (
         operation == "RetrieveAndGenerate"
         or service.operation_model(operation).has_event_stream_output
     ):
-        call = _Call(place, None, None, None)
+        call = _Call(place, None, None)
+        call.call.may_repeat = False  # An agent may have run its tools by then.
     else:
         return None
     call.call.allow(client.meta.config.read_timeout)
     return call
+
+
+def _read_ahead(result: Any, client: Any, operation: str, request: Any) -> None:
+    kind = _STREAMED.get(operation)
+    if kind is None or recoverable_call() is None:
+        return
+    stream, reply = _stream_in(result), Reply(is_known=True)
+
+    def has_content(frame: Any) -> bool:
+        events = kind.events_of(stream._parse_event(frame))
+        return any(is_content(reply, streams.encoded(each)) for each in events)
+
+    try:
+        stream._event_generator = ReadAhead(has_content).read(stream._event_generator)
+    except BaseException:
+        stream.close()
+        raise
 
 
 def _body_read(body: Any, amt: int | None = None) -> Watch | None:
@@ -189,11 +227,17 @@ def _rate_limit(place: Place, *_: Any, **__: Any) -> Watch | None:
     return rate_limited(place) if isinstance(place.scope, ModelCall) else None
 
 
+_STREAMED: dict[str, type[_Call]] = {
+    "ConverseStream": _Converse,
+    "InvokeModelWithResponseStream": _Invoke,
+}
+_CALL = "botocore.client:BaseClient._make_api_call"
 _STREAM = "botocore.eventstream:EventStream"
 _HOOKS = {
     "botocore": [],
     "botocore.client": [
-        Hook("botocore.client:BaseClient._make_api_call", watched(_NAME, _call), "model calls"),
+        Hook(_CALL, returned_through(_NAME, _read_ahead), "model calls"),
+        Hook(_CALL, watched(_NAME, _call), "model calls"),
         Hook(f"{_STREAM}.__iter__", watched_anywhere(_NAME, streams.reading), "streams"),
         Hook(f"{_STREAM}.close", watched_anywhere(_NAME, streams.closing), "streams"),
         Hook("botocore.response:StreamingBody.read", watched_anywhere(_NAME, _body_read), "tools"),

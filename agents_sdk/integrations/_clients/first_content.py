@@ -2,11 +2,13 @@
 
 A stall before then is raised as httpx's own read timeout. So the client tries again on its own
 budget, or fails in the way that the program's fallbacks expect, and no event is delivered twice.
+Where that would only fail the call, the stall is left to the step, which makes the call again.
 """
 
 import sys
 import zlib
 from collections.abc import AsyncIterator, Iterator
+from contextlib import nullcontext
 from functools import cache, partial
 from types import ModuleType
 from typing import Any
@@ -72,14 +74,9 @@ class _Opening:
             chunk = self._inflater.decompress(chunk, HELD_BYTES_MAX) if self._inflater else chunk
             if self._events is None:
                 return bool(chunk.strip())
-            return any(map(self._is_content, self._events.feed(chunk)))
+            return any(is_content(self._reply, each) for each in self._events.feed(chunk))
         except Exception:
             return True
-
-    def _is_content(self, data: bytes) -> bool:
-        reply = self._reply
-        has_text = characters(reply.read_event(data)) > 0
-        return has_text or reply.is_complete or reply.is_between_parts or _is_error(data)
 
     def _replayed(self) -> Iterator[bytes]:
         held, self._held = self._held, []
@@ -104,6 +101,25 @@ class _Opening:
         await self._stream.aclose()
 
 
+def is_content(reply: Reply, data: bytes) -> bool:
+    has_text = characters(reply.read_event(data)) > 0
+    return has_text or reply.is_complete or reply.is_between_parts or _is_error(data)
+
+
+def recoverable_call() -> ModelCall | None:
+    """The caller's model call, if its request may be made again."""
+    call = None if is_outside() and not Call.program else calling_scope()
+    if isinstance(call, ModelCall) and call.may_repeat and has_recoveries_left(call.run):
+        return call
+    return None
+
+
+def _try_at(call: ModelCall) -> Stoppable | nullcontext[None]:
+    if call.lacks_retries and not call.has_fallbacks and call.attempt is not None:
+        return nullcontext()
+    return Stoppable(call, lambda: call.may_repeat)
+
+
 def _is_error(data: bytes) -> bool:
     return data.replace(b" ", b"").startswith((b'{"error"', b'{"type":"error"'))
 
@@ -124,7 +140,7 @@ def _opening(response: Any, base: type, call: ModelCall) -> _Opening | None:
 def _send(http: ModuleType, call: ModelCall, request: Any, send: Function) -> Any:
     response = None
     try:
-        with Stoppable(call, lambda: call.may_repeat):
+        with _try_at(call):
             response = send()
             if opening := _opening(response, http.SyncByteStream, call):
                 opening.read_ahead()
@@ -140,7 +156,7 @@ def _send(http: ModuleType, call: ModelCall, request: Any, send: Function) -> An
 async def _send_async(http: ModuleType, call: ModelCall, request: Any, send: Function) -> Any:
     response = None
     try:
-        async with Stoppable(call, lambda: call.may_repeat):
+        async with _try_at(call):
             response = await send()
             if opening := _opening(response, http.AsyncByteStream, call):
                 await opening.aread_ahead()
@@ -156,8 +172,7 @@ async def _send_async(http: ModuleType, call: ModelCall, request: Any, send: Fun
 def _choose(
     package: str, send: Function, original: Function, client: Any, request: Any, *a: Any, **k: Any
 ) -> Function | None:
-    call = None if is_outside() and not Call.program else calling_scope()
-    if not (isinstance(call, ModelCall) and call.may_repeat and has_recoveries_left(call.run)):
+    if (call := recoverable_call()) is None:
         return None
     whole = partial(original, client, request, *a, **k)
     return partial(send, sys.modules[package], call, request, whole)

@@ -3,18 +3,20 @@
 import inspect
 import json
 import re
-from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from agents_sdk.integrations._calls.answers import Answers
 from agents_sdk.integrations._calls.calls import Place
 from agents_sdk.integrations._calls.content import characters, field, held, held_items, items
 from agents_sdk.integrations._calls.hooks import Hook, Integration, Library
 from agents_sdk.integrations._calls.pauses import declare_tenacity, sleep_hook
-from agents_sdk.integrations._calls.watches import AfterWatch, ToolWatch, Watch
-from agents_sdk.integrations._calls.wrappers import watched, watched_anywhere
+from agents_sdk.integrations._calls.watches import AfterWatch, RaisingToolWatch, Watch
+from agents_sdk.integrations._calls.wrappers import Function, diverted, watched, watched_anywhere
 from agents_sdk.integrations._clients import streams
 from agents_sdk.integrations._clients.bodies import Body
+from agents_sdk.integrations._clients.first_content import recoverable_call
+from agents_sdk.integrations._clients.first_items import ReadAhead
 
 _NAME = "google-genai"
 # Not counting tokens, nor starting a batch or a video, which only queue the work.
@@ -29,7 +31,9 @@ class _Generation(streams.ClientCall):
 
     def __init__(self, place: Place, model: str, request: Any, is_async: bool) -> None:
         prompt = [field(request.data, each) for each in _PROMPT]
-        super().__init__(place, model, prompt, {"messages": list(_tool_results(request.data))})
+        _record_results(place, request.data)
+        super().__init__(place, model, prompt)
+        self.call.lacks_retries = True
         self.call.allow(request.timeout)
         self.may_hold_back = bool(field(request.data, "tools"))
         self._is_async = is_async
@@ -43,7 +47,7 @@ class _Generation(streams.ClientCall):
             self.follow(result, self._is_async)
 
     def read_item(self, item: Any) -> None:
-        self.read_as(self._as_chat(item, "delta"))
+        self.read_event(streams.encoded(self._as_chat(item, "delta")))
 
     def disconnect(self, stream: Any) -> object:
         response = stream.response_stream
@@ -79,13 +83,18 @@ class _Generation(streams.ClientCall):
         return message
 
 
-def _tool_results(request: Any) -> Iterator[dict[str, Any]]:
+def _record_results(place: Place, request: Any) -> None:
     """Those of the last message. They go by name, since Gemini's calls need not have ids."""
-    for content in held_items(request, "contents")[-1:]:
-        for part in held_items(content, "parts"):
-            if result := held(part, "functionResponse"):
-                name, response = held(result, "name"), held(result, "response")
-                yield {"role": "tool", "tool_call_id": name, "content": response}
+    *earlier, last = held_items(request, "contents") or [None]
+    parts = held_items(last, "parts")
+    results = [held(each, "functionResponse") for each in parts]
+    by_name = {held(each, "name"): held(each, "response") for each in results if each}
+    if nudges := streams.nudges_for(place, by_name):
+        for at, each in enumerate(results):
+            if note := nudges.get(held(each, "name")):
+                noted = {**each, "response": {**each["response"], "note": note}}
+                parts[at] = {**parts[at], "functionResponse": noted}
+        request["contents"] = [*earlier, {**last, "parts": parts}]
 
 
 def _usage(told: Any) -> dict[str, Any] | None:
@@ -117,6 +126,28 @@ def _generation(
     return _Generation(place, match[1], http_request, is_async)
 
 
+def _opening(original: Function, /, *args: Any, **kwargs: Any) -> Function | None:
+    if recoverable_call() is None:
+        return None
+    return partial(_read_ahead, partial(original, *args, **kwargs))
+
+
+async def _read_ahead(request: Function) -> Any:
+    result = await request()
+    response = result.response_stream
+    if type(response).__module__.startswith("aiohttp."):
+        ahead = ReadAhead(lambda item: characters(json.loads(item)))
+        try:
+            # It is handed over once, so that its reader alone keeps it alive.
+            result._aiter_response_stream = [
+                await ahead.read_async(result._aiter_response_stream())
+            ].pop
+        except BaseException:
+            response.close()
+            raise
+    return result
+
+
 class _Interaction(streams.ClientCall):
     """The Interactions API, which always uses httpx."""
 
@@ -124,7 +155,8 @@ class _Interaction(streams.ClientCall):
 
     def __init__(self, place: Place, body: Any, is_async: bool) -> None:
         prompt = [body.get(each) for each in ("system_instruction", "input", "tools")]
-        super().__init__(place, body.get("model") or body.get("agent"), prompt, None)
+        super().__init__(place, body.get("model") or body.get("agent"), prompt)
+        self.call.may_repeat = body.get("background") is not True
         self._is_async = is_async
 
     def returned(self, result: Any) -> None:
@@ -166,7 +198,7 @@ def _interaction(place: Place, sdk: Any, /, *, request: Any, **_: Any) -> Watch 
 
 
 def _tool(place: Place, args: Any, function_to_invoke: Any) -> Watch:
-    return ToolWatch(place, function_to_invoke.__name__, args)
+    return RaisingToolWatch(place, function_to_invoke.__name__, args, answers=Answers(None))
 
 
 def _live_message(place: Place, session: Any) -> Watch:
@@ -188,6 +220,7 @@ _READING = watched_anywhere(_NAME, streams.reading)
 _HOOKS = {
     "google.genai": [],
     _API: [
+        Hook(f"{_API}:BaseApiClient._async_request", diverted(_NAME, _opening), "model calls"),
         *(
             Hook(
                 f"{_API}:BaseApiClient.{name}",

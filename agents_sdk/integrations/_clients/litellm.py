@@ -8,12 +8,18 @@ import weakref
 from functools import partial
 from typing import Any
 
-from agents_sdk.integrations._calls.calls import Place
-from agents_sdk.integrations._calls.content import field
+from agents_sdk.integrations._calls.calls import Place, place_of
+from agents_sdk.integrations._calls.content import field, held
 from agents_sdk.integrations._calls.hooks import Hook, Integration, Library
 from agents_sdk.integrations._calls.pauses import declare_tenacity, sleep_hook
 from agents_sdk.integrations._calls.watches import AfterWatch, ModelCall, Watch
-from agents_sdk.integrations._calls.wrappers import each_read, watched, watched_anywhere
+from agents_sdk.integrations._calls.wrappers import (
+    Function,
+    diverted,
+    each_read,
+    watched,
+    watched_anywhere,
+)
 from agents_sdk.integrations._clients import streams
 from agents_sdk.integrations._clients.events import Events
 
@@ -26,6 +32,7 @@ _POSITIONAL = {
     "responses": ("input", "model"),
 }
 _PROMPT = "system", "instructions", "messages", "input", "tools"
+_METADATA = "metadata", "litellm_metadata"
 _READ, _CLOSE = each_read(_NAME, streams.reading_one), watched_anywhere(_NAME, streams.closing)
 _WRAPS = {"__next__": _READ, "__anext__": _READ, "close": _CLOSE, "aclose": _CLOSE}
 
@@ -37,7 +44,11 @@ class _Call(streams.ClientCall):
         provider, _, model = request["model"].partition("/")
         if not (model and provider in sys.modules["litellm"].provider_list):
             provider, model = request.get("custom_llm_provider"), request["model"]
-        super().__init__(place, model, [request.get(each) for each in _PROMPT], request)
+        super().__init__(place, model, [request.get(each) for each in _PROMPT])
+        self.call.has_known_format = provider == "anthropic"
+        self.call.lacks_retries = True
+        is_routed = any(held(request.get(each), "model_group") for each in _METADATA)
+        self.call.has_fallbacks |= is_routed or bool(request.get("fallbacks"))
         self.call.allow(request.get("timeout") or request.get("request_timeout"))
         self.provider = provider
         self.may_hold_back = bool(request.get("tools"))
@@ -66,7 +77,7 @@ class _Call(streams.ClientCall):
             for data in self._events.feed(item.encode() if isinstance(item, str) else item):
                 self.read_event(data)
         elif isinstance(item, dict):
-            self.read_as(item)
+            self.read_event(streams.encoded(item))
         else:
             # A chunk's usage may be LiteLLM's own estimate.
             data = item.model_dump_json(exclude={"usage"}, exclude_none=True, warnings=False)
@@ -92,7 +103,21 @@ def _call(
     request = {**dict(zip(names or (), args, strict=False)), **kwargs}
     if names is None or not isinstance(request.get("model"), str):
         return None
+    if (amended := streams.with_results_recorded(place, request)) is not request:
+        kwargs.update({key: amended[key] for key in kwargs})
     return _Call(place, request, is_async)
+
+
+def _amendable(
+    original: Function, dispatch: Any, args: Any, kwargs: Any, **more: Any
+) -> Function | None:
+    """Under `recover`, puts the messages where a copy that has a nudge can take their place."""
+    if not ((place := place_of(_NAME)) and place.scope.run.options.recover):
+        return None
+    named = dict(zip(_POSITIONAL.get(dispatch.route.value, ()), args, strict=False))
+    if 1 < len(args) == len(named) and not named.keys() & kwargs:
+        args, kwargs = (), {**named, **kwargs}
+    return partial(original, dispatch, args, dict(kwargs), **more)
 
 
 def _inner_read(place: Place, stream: Any) -> Watch | None:
@@ -114,6 +139,8 @@ _HOOKS = {
     "litellm": [
         Hook(f"{_DISPATCH}.run", watched(_NAME, partial(_call, False)), "model calls"),
         Hook(f"{_DISPATCH}.arun", watched(_NAME, partial(_call, True)), "model calls"),
+        Hook(f"{_DISPATCH}.run", diverted(_NAME, _amendable), "model calls"),
+        Hook(f"{_DISPATCH}.arun", diverted(_NAME, _amendable), "model calls"),
         *(
             Hook(f"litellm:{each}_with_retries", watched(_NAME, _retries), "pauses between retries")
             for each in ("completion", "acompletion", "responses", "aresponses")

@@ -11,6 +11,7 @@ import weakref
 from typing import Any
 
 from agents_sdk._abort.release import add_release
+from agents_sdk._errors import StepStalled
 from agents_sdk._model.abort import Release
 from agents_sdk._runtime.tasks import running_loop
 from agents_sdk._util.callback_threads import rest
@@ -30,10 +31,9 @@ class ClientCall(ReplyWatch):
     may_hold_back = False
     """The provider may be silent while it writes a whole tool call, and nothing tells of that."""
 
-    def __init__(self, place: Place, model: object, prompt: object, history: object) -> None:
-        """`history` is the request in a format that `record_results` reads."""
-        record_results(place, history, is_by_hand=not isinstance(place.scope, ModelCall))
+    def __init__(self, place: Place, model: object, prompt: object) -> None:
         super().__init__(place, model, prompt)
+        self.call.has_known_format = False
 
     def returned(self, result: Any) -> None:
         """Passes the result to `finish` or `follow`."""
@@ -68,8 +68,9 @@ class ClientCall(ReplyWatch):
         _open[stream] = OpenStream(self, stream, is_async)
         self.owns_call = False
 
-    def read_as(self, event: dict[str, Any]) -> None:
-        self.read_event(json.dumps(event, default=_as_text).encode())
+    def after_stall(self, stalled: StepStalled, is_own: bool) -> Any:
+        self._payers_before = self.call.payers
+        return super().after_stall(stalled, is_own)
 
 
 class OpenStream(Watch):
@@ -174,6 +175,22 @@ def closing(stream: object) -> Watch | None:
     found = _open.get(stream)
     # A stream may close itself during its last read, whose end says more.
     return None if found is None or found.is_in_read else AfterWatch(found.place, found.closed)
+
+
+def with_results_recorded(place: Place, request: Any) -> Any:
+    """Returns the request to send, with a nudge if one is due."""
+    return record_results(place, request, is_by_hand=not isinstance(place.scope, ModelCall))
+
+
+def nudges_for(place: Place, results: dict[Any, object]) -> dict[object, str]:
+    """The same for a request in another format. Both are by the id of the tool call."""
+    messages = [{"tool_call_id": id, "content": [each]} for id, each in results.items()]
+    sent = with_results_recorded(place, {"messages": messages})["messages"]
+    return {each["tool_call_id"]: note["text"] for each in sent for note in each["content"][1:]}
+
+
+def encoded(event: dict[str, Any]) -> bytes:
+    return json.dumps(event, default=_as_text).encode()
 
 
 def _as_text(value: object) -> str | None:

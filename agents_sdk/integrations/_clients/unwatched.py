@@ -42,5 +42,5 @@ def unwatched_clients(watched: Collection[str]) -> Iterator[str]:
 def _has_bedrock_client(module: str, base: str) -> bool:
     """Most users of these call no model. Each client has a class, named by its service."""
     found = attributes_of(sys.modules.get(module)).get(base)
-    classes = found.__subclasses__() if isinstance(found, type) else ()
+    classes: list[type] = found.__subclasses__() if isinstance(found, type) else []
     return any(each.__name__ == "BedrockRuntime" for each in classes)

@@ -4,6 +4,7 @@ import inspect
 from functools import partial
 from typing import Any
 
+from agents_sdk.integrations._calls.answers import Answers, text_with_note
 from agents_sdk.integrations._calls.calls import Place, place_of
 from agents_sdk.integrations._calls.content import characters, field
 from agents_sdk.integrations._calls.hooks import Hook, Integration, Library
@@ -11,6 +12,7 @@ from agents_sdk.integrations._calls.pauses import declared_sleep, rate_limited, 
 from agents_sdk.integrations._calls.watches import (
     ModelCall,
     ModelWatch,
+    RaisingToolWatch,
     ToolWatch,
     Watch,
     asking_human,
@@ -22,10 +24,15 @@ _NAME = "crewai"
 
 
 class _Model(ModelWatch):
-    def __init__(self, place: Place, llm: Any, /, messages: Any, *_: Any, **__: Any) -> None:
+    def __init__(self, place: Place, llm: Any, /, messages: Any, *more: Any, **named: Any) -> None:
         super().__init__(place, llm.model, messages)
         self.call.allow(field(llm, "timeout"))
+        self.call.lacks_retries = True
         self.provider = llm.provider
+        self._runs_tools = bool(named.get("available_functions") or any(more[2:3]))
+
+    def can_recover(self) -> bool:
+        return not self._runs_tools and super().can_recover()
 
     def ended(self, error: BaseException | None) -> None:
         self.said += characters(self.result)
@@ -38,12 +45,16 @@ def _token(place: Place, llm: Any, /, chunk: Any, *_: Any, **details: Any) -> No
 
 
 def _tool(place: Place, tool: Any, /, *args: Any, **kwargs: Any) -> Watch | None:
-    return None if is_in_tool(place, tool.name) else ToolWatch(place, tool.name, [args, kwargs])
+    if is_in_tool(place, tool.name):
+        return None
+    return RaisingToolWatch(place, tool.name, [args, kwargs], answers=Answers(None, text_with_note))
 
 
 def _structured_tool(place: Place, tool: Any, /, input: Any, *_: Any, **__: Any) -> Watch | None:
-    """A model that has no tool calls of its own asks for these in its text."""
-    return _tool(place, tool, input)
+    """A model asks for these in its text. After an exception, CrewAI would run the tool again."""
+    if is_in_tool(place, tool.name):
+        return None
+    return ToolWatch(place, tool.name, input, answers=Answers(str, text_with_note))
 
 
 def _rate_limit(place: Place, limiter: Any) -> Watch | None:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from agents_sdk.integrations._calls.answers import Answers
 from agents_sdk.integrations._calls.calls import Place
 from agents_sdk.integrations._calls.content import characters, field, items
 from agents_sdk.integrations._calls.hooks import Hook, Integration, Library
@@ -26,6 +27,7 @@ class _Model(ModelWatch):
     def __init__(self, place: Place, llm: Any, /, llm_request: Any, *_: Any, **__: Any) -> None:
         prompt = [llm_request.contents, field(llm_request, "config", "system_instruction")]
         super().__init__(place, llm_request.model or llm.model, prompt)
+        self.call.lacks_retries = True
 
     def saw(self, item: Any) -> None:
         parts = items(item, "content", "parts")
@@ -50,7 +52,10 @@ class _Model(ModelWatch):
 
 class _Tool(ToolWatch):
     def __init__(self, place: Place, tool: Any, arguments: object, context: Any) -> None:
-        super().__init__(place, tool.name, arguments, self._unless_handing_over)
+        # A workflow may run a tool as a node, and then no model waits for its result.
+        is_for_model = type(field(context, "node")).__name__ != "_ToolNode"
+        answers = Answers(lambda text: {"error": text}, _noted) if is_for_model else Answers(None)
+        super().__init__(place, tool.name, arguments, self._unless_handing_over, answers=answers)
         self._context = context
 
     def _unless_handing_over(self, result: object) -> object:
@@ -60,6 +65,10 @@ class _Tool(ToolWatch):
         if error is None:
             history.tool_returned(self.place, self._context.function_call_id, self.result)
         super().ended(error)
+
+
+def _noted(result: object, note: str) -> object:
+    return {**(result if isinstance(result, dict) else {"result": result}), "note": note}
 
 
 def _tool(place: Place, tool: Any, /, *, args: Any, tool_context: Any) -> Watch | None:

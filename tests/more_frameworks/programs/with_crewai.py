@@ -84,6 +84,8 @@ class RateLimitError(Exception):
 warm_up("text", scripted(action("lookup")))
 add("text.one_tool", scripted(action("lookup")))
 add("text.hung_tool", scripted(action("hang_sync")))
+add("text.recover_hung_tool", scripted(action("hang_sync")), recover=2)
+add("recover_by_hand", lambda _: TOOLS[1].run("a"), recover=2)
 add("own_retries", scripted(RateLimitError("rate limit")))
 add("feedback", scripted(human_input=True))
 asyncio.run(run_all())

@@ -99,6 +99,10 @@ for play in ("one_tool", "hung_sync_tool", "silent"):
     add(f"sync.{play}", partial(run, runner_of(gemini(), harness.hang_sync)), play)
 
 
+blocking = partial(run, runner_of(gemini(), harness.hang_sync))
+add("sync.recover_hung_sync_tool", blocking, "hung_sync_tool", recover=2)
+
+
 def go_on_after_abort(prompt):
     async def charge(query: str) -> str:
         """Never returns."""

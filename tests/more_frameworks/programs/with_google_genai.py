@@ -80,6 +80,9 @@ for play in ("hung_sync_tool", "tool_loop", "one_tool"):
     add(f"automatic.{play}", automatic, play, **harness.OPTIONS.get(play, {}))
 
 
+add("automatic.recover_hung_sync_tool", automatic, "hung_sync_tool", recover=2)
+
+
 @case("hung_async_tool")
 async def automatic_async(prompt):
     config = {"tools": [harness.hang_async]}

@@ -70,6 +70,28 @@ add("router-on-openai.retry", partial(loop, router_on_openai, False), "retry")
 warm_up("failure", partial(loop, on_router[0], False), "fails_once")
 
 
+def by_position(messages, stream):
+    return completion("anthropic/test-model", messages, api_base=URL, stream=stream)
+
+
+spare = {"model_name": "spare", "litellm_params": {**CLAUDE, "model": "anthropic/test-spare"}}
+failover = litellm.Router(
+    [{"model_name": "support", "litellm_params": CLAUDE}, spare],
+    num_retries=0,
+    fallbacks=[{"support": ["spare"]}],
+)
+to_spare = partial(loop, partial(failover.completion, "support"), False)
+add("recover_fallback", to_spare, "first_unanswered", recover=2)
+for play in ("first_unanswered", "first_opens", "until_it_changes"):
+    add(
+        f"direct-stream.recover_{play}",
+        partial(loop, by_position, True),
+        play,
+        recover=2,
+        max_repeats=6,
+    )
+
+
 def asked(prompt):
     return [{"role": "user", "content": prompt}]
 

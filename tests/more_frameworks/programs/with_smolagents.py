@@ -76,8 +76,14 @@ class Coder(smolagents.Model):
         self.codes = iter(codes)
 
     def generate(self, messages, **_):
+        # It answers with what it was last told.
+        told = repr(messages[-1].content[-1]["text"])
         usage = smolagents.TokenUsage(100, 10)
-        return ChatMessage("assistant", f"<code>{next(self.codes)}</code>", token_usage=usage)
+        return ChatMessage(
+            "assistant",
+            f"<code>{next(self.codes, f'final_answer({told})')}</code>",
+            token_usage=usage,
+        )
 
 
 def code(*codes):
@@ -87,6 +93,9 @@ def code(*codes):
 warm_up("code", code("final_answer('done')"))
 add("code.one_tool", code("lookup('a')", "final_answer('done')"))
 add("code.hung_tool", code("hang_sync('a')"))
+add("code.recover_hung_tool", code("hang_sync('a')"), recover=2)
+add("code.recover_hung_code", code("import time; time.sleep(25)"), recover=2)
+add("code.recover_loop", code(*["lookup('a')"] * 4), recover=2, max_repeats=6)
 add("code.hung_code", code("import time; time.sleep(25)"))
 
 
