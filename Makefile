@@ -9,6 +9,7 @@ FAST := tests/test_structure.py tests/test_manual.py tests/runtime/test_canaries
 	tests/abort/test_blocked_threads.py tests/domain tests/daemon/test_incidents.py
 
 HEAVY := tests/integrations tests/faults tests/deployments
+MORE := tests/more_frameworks
 
 PY := $(VENV)/bin/python
 INSTALL := $(PY) -m pip install --quiet --quiet --disable-pip-version-check
@@ -17,17 +18,19 @@ OLD_REDIS_PY := .tools/redis-py-5.0.1/redis/__init__.py
 OTEL_THREADING := .tools/opentelemetry/opentelemetry/instrumentation/threading/__init__.py
 FRAMEWORKS := .venv-frameworks/.has-frameworks
 OLD_FRAMEWORKS := .tools/oldest-frameworks/.has-frameworks
+MORE_FRAMEWORKS := .venv-more-frameworks/.has-frameworks
+OLD_MORE_FRAMEWORKS := .tools/oldest-more-frameworks/.has-frameworks
 
 # Debian and Homebrew put mosquitto in sbin, which is often not on a user's PATH.
 export PATH := $(PATH):$(CURDIR)/.tools/bin:/usr/sbin:/usr/local/sbin:/opt/homebrew/sbin
 # The tests start thousands of processes, and each would compile the whole source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test test-fast test-heavy lint soak bench check-install clean
+.PHONY: help demo test test-fast test-heavy test-more-frameworks lint soak bench check-install clean
 .NOTPARALLEL:
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-21s %s\n", $$1, $$2 }' Makefile
 	@echo
 	@echo "  PYTHON=python3.13   the Python that a new virtualenv is made from"
 	@echo "  OLDEST=1            test with the oldest frameworks that the docs name"
@@ -43,10 +46,14 @@ test: $(VENV)/.has-dev $(OLD_REDIS_PY) $(OTEL_THREADING) $(FRAMEWORKS) $(if $(OL
 		$(if $(filter Linux,$(shell uname -s)),systemd-analyze)
 	@sh scripts/install-promtool.sh
 	@sh scripts/run-tests.sh $(PY) -n $(WORKERS) --dist worksteal \
-		$(or $(ARGS),$(addprefix --ignore=,$(HEAVY)))
+		$(or $(ARGS),$(addprefix --ignore=,$(HEAVY) $(MORE)))
 
 test-heavy: ## The tests of the agent frameworks, of faults, and of Sentinel and Cluster
 	@$(MAKE) --no-print-directory test ARGS="$(HEAVY)"
+
+test-more-frameworks: $(VENV)/.has-dev $(MORE_FRAMEWORKS) $(if $(OLDEST),$(OLD_MORE_FRAMEWORKS)) ## The tests of LiteLLM, google-genai, Bedrock, CrewAI, Google ADK and smolagents
+	@sh scripts/install-programs.sh redis-server mosquitto mosquitto_sub
+	$(PY) -m pytest -n 2 --dist loadfile $(MORE) $(ARGS)
 
 test-fast: $(VENV)/.has-dev ## The core's tests in under a minute, with no browser or frameworks
 	@sh scripts/install-programs.sh redis-server mosquitto
@@ -72,11 +79,11 @@ check-install: $(VENV)/.has-runtime ## Run the demo as installed from a wheel an
 	$(PY) scripts/check_install.py
 
 clean: ## Remove the virtualenvs, .tools/ and the caches
-	rm -rf .venv .venv-newest .venv-frameworks .tools build dist
+	rm -rf .venv .venv-newest .venv-frameworks .venv-more-frameworks .tools build dist
 	rm -rf .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
 	find . -name __pycache__ -type d -prune -exec rm -rf {} +
 
-$(VENV)/bin/pip .venv-frameworks/bin/pip:
+$(VENV)/bin/pip .venv-frameworks/bin/pip .venv-more-frameworks/bin/pip:
 	@sh scripts/make-venv.sh $(@:/bin/pip=)
 
 $(VENV)/.has-runtime: pyproject.toml $(CONSTRAINTS) | $(VENV)/bin/pip
@@ -100,12 +107,20 @@ $(FRAMEWORKS): pyproject.toml tests/integrations/requirements.txt $(CONSTRAINTS)
 		$(PINNED) --editable . --requirement tests/integrations/requirements.txt
 	@touch $@
 
+$(MORE_FRAMEWORKS): $(MORE)/requirements.txt $(MORE)/pins.txt | .venv-more-frameworks/bin/pip
+	@echo "Installing more agent frameworks, about 1.2 GB, into .venv-more-frameworks"
+	@.venv-more-frameworks/bin/python -m pip install --quiet --quiet --disable-pip-version-check \
+		$(if $(CONSTRAINTS),--constraint $(MORE)/pins.txt) --requirement $<
+	@touch $@
+
 # Stuck lines tell a library from the user's code by the name of its folder.
-$(OLD_FRAMEWORKS): tests/integrations/oldest.txt | .venv-frameworks/bin/pip
+$(OLD_FRAMEWORKS): tests/integrations/oldest.txt
+$(OLD_MORE_FRAMEWORKS): $(MORE)/oldest.txt
+$(OLD_FRAMEWORKS) $(OLD_MORE_FRAMEWORKS): | .venv-frameworks/bin/pip
 	@echo "Installing the oldest agent frameworks into .tools/"
 	@rm -rf $(@D)
 	@.venv-frameworks/bin/python -m pip install --quiet --quiet --disable-pip-version-check \
-		--no-deps --target $(@D)/site-packages --requirement $<
+		--no-deps --target $(@D)/site-packages --requirement $^
 	@touch $@
 
 # The oldest client that the SDK supports, beside the newest in the virtualenv.

@@ -60,6 +60,7 @@ class Chat:
         return {**self.head, "object": "chat.completion.chunk", "choices": [choice]}
 
     def call(self, tool, arguments):
+        arguments = '{"answer": "done"}' if tool == "final_answer" else arguments
         function = {"name": tool, "arguments": arguments}
         return {"id": new_id("call"), "type": "function", "function": function}
 
@@ -292,6 +293,8 @@ class ModelServer:
         heard = (calls_and_results(each["body"])[1].values() for each in log)
         is_stuck = case == "until_it_changes" and len({str(e) for each in heard for e in each}) <= 1
         tools = tools if turn == 1 or is_stuck or case in ("tool_loop", "always_hangs") else []
+        if case == "search_and_answer":
+            tools = ["search" if turn == 1 else "final_answer"]
         if turn == 1:
             case = {"first_unanswered": "no_answer", "first_opens": "opens"}.get(case, case)
         if (case == "retry" and turn == 1) or (case == "busy_4_times" and turn <= 4):

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import importlib
 import math
+import re
 import sys
 from contextlib import nullcontext
 from pathlib import Path
@@ -148,7 +149,7 @@ def test_the_oldest_versions_that_are_claimed_are_those_that_are_tested():
         each for integration in INTEGRATIONS.values() for each in integration.libraries
     ):
         assert f"{library.distribution}=={library.oldest}" in pins
-        assert f"`{library.distribution}` {library.oldest} to " in page
+        assert re.search(rf"`{library.distribution}` {re.escape(library.oldest)} (to |\|)", page)
 
 
 def test_a_module_that_only_shares_the_name_is_no_blind_spot(wd, install):

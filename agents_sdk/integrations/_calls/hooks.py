@@ -33,6 +33,8 @@ class Hook(NamedTuple):
     """Also in the library's other modules, which have imported the function by its name."""
     is_optional: bool = False
     """Only some subclasses have the method, and their base does not."""
+    replaced_by: str = ""
+    """The module that does this work in later versions, which then lack the target."""
 
 
 class Library(NamedTuple):
@@ -95,6 +97,7 @@ class Integration:
 
     def _install(self, library: Library, module: str) -> None:
         hooks = library.hooks[module]
+        hooks = [e for e in hooks if not (e.replaced_by and imports.exists(e.replaced_by))]
         missing = [each for each in hooks if not self._hook(each)]
         version = version_of(library.distribution)
         # That is some other module of the same name, such as the user's `agents`.

@@ -247,4 +247,4 @@ _HOOKS = {
     ],
     _LIVE: [Hook(f"{_LIVE}:AsyncSession._receive", watched(_NAME, _live_message), "Live events")],
 }
-GOOGLE_GENAI = Integration(_NAME, [Library("google-genai", "3.12.0", _HOOKS)])
+GOOGLE_GENAI = Integration(_NAME, [Library("google-genai", "2.34.0", _HOOKS, later_majors=1)])

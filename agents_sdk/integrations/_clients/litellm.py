@@ -32,6 +32,7 @@ _POSITIONAL = {
     "responses": ("input", "model"),
 }
 _PROMPT = "system", "instructions", "messages", "input", "tools"
+_RETURNS_COROUTINE = "acompletion", "aembedding", "aresponses", "is_async"
 _METADATA = "metadata", "litellm_metadata"
 _READ, _CLOSE = each_read(_NAME, streams.reading_one), watched_anywhere(_NAME, streams.closing)
 _WRAPS = {"__next__": _READ, "__anext__": _READ, "close": _CLOSE, "aclose": _CLOSE}
@@ -93,7 +94,10 @@ class _Call(streams.ClientCall):
             self.reply.meter.read_whole({"usage": usage})
 
     def disconnect(self, stream: Any) -> object:
-        return stream.aclose() if self._is_async else stream.close()
+        if self._is_async:
+            return stream.aclose()
+        # In older versions only the provider's own stream can be closed.
+        return (stream if hasattr(stream, "close") else stream.completion_stream).close()
 
 
 def _call(
@@ -102,6 +106,8 @@ def _call(
     names = _POSITIONAL.get(dispatch.route.value)
     request = {**dict(zip(names or (), args, strict=False)), **kwargs}
     if names is None or not isinstance(request.get("model"), str):
+        return None
+    if not is_async and any(request.get(each) is True for each in _RETURNS_COROUTINE):
         return None
     if (amended := streams.with_results_recorded(place, request)) is not request:
         kwargs.update({key: amended[key] for key in kwargs})
@@ -134,7 +140,7 @@ def _retries(place: Place, *_: Any, **__: Any) -> None:
 
 _DISPATCH = "litellm.rust_bridge.dispatch:PublicDispatch"
 _STREAM = "litellm.litellm_core_utils.streaming_handler"
-_HOST = "litellm.router_python_host"
+_ROUTER, _HOST = "litellm.router", "litellm.router_python_host"
 _HOOKS = {
     "litellm": [
         Hook(f"{_DISPATCH}.run", watched(_NAME, partial(_call, False)), "model calls"),
@@ -151,8 +157,13 @@ _HOOKS = {
         for each in ("__next__", "__anext__")
     ],
     _HOST: [
-        sleep_hook(_NAME, f"{_HOST}:time", "PythonHost.sleep_sync"),
-        sleep_hook(_NAME, f"{_HOST}:asyncio", "PythonHost.sleep"),
+        sleep_hook(_NAME, f"{_HOST}:time", "PythonHost.sleep_sync", since="1.115.1"),
+        sleep_hook(_NAME, f"{_HOST}:asyncio", "PythonHost.sleep", since="1.115.1"),
+    ],
+    _ROUTER: [
+        sleep_hook(_NAME, f"{_ROUTER}:asyncio", "Router.async_function_with_retries")._replace(
+            replaced_by=_HOST
+        )
     ],
 }
-LITELLM = Integration(_NAME, [Library("litellm", "1.115.1", _HOOKS)])
+LITELLM = Integration(_NAME, [Library("litellm", "1.105.3", _HOOKS)])

@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import partial
 
 from integrations import staging
 
@@ -15,6 +16,16 @@ STEPS = {
     "Anthropic-client": ["model claude-opus-4-5"],
     "MCP": [TOOL],
 }
+GEMINI = "model gemini-2.5-flash"
+# These run in tests/more_frameworks.
+MORE_STEPS = {
+    "CrewAI": [MODEL, TOOL, MODEL],
+    "Google-ADK": [GEMINI, TOOL, GEMINI],
+    "smolagents": [MODEL, TOOL, MODEL, "tool final_answer"],
+    "Google-Gen-AI-client": [GEMINI],
+    "Bedrock": ["model amazon.nova-pro-v1:0"],
+    "LiteLLM": [MODEL],
+}
 SERVER = """
 from mcp.server.mcpserver import MCPServer
 
@@ -24,23 +35,30 @@ server.run()
 """
 
 
-def test_each_example_runs_and_is_watched(stack, model, tmp_path):
+def check_examples(stack, model, folder, steps, start):
+    found = re.findall(r"### ([^\n]+)\n\n```python\n(.*?)```", PAGE.read_text(), re.S)
+    examples = {title.replace(" ", "-"): code for title, code in found}
+    assert len(examples) == PAGE.read_text().count("```python")
+    assert examples.keys() == STEPS.keys() | MORE_STEPS.keys()
     paths = []
-    for title, code in re.findall(r"### ([^\n]+)\n\n```python\n(.*?)```", PAGE.read_text(), re.S):
-        name = title.replace(" ", "-")
-        (tmp_path / name).mkdir()
-        paths.append(tmp_path / name / ("call_search.py" if TOOL in STEPS[name] else "plain.py"))
-        paths[-1].write_text(code)
-    assert len(paths) == PAGE.read_text().count("```python")
-    (tmp_path / "server.py").write_text(SERVER)
+    for name in steps:
+        (folder / name).mkdir()
+        play = "call_search" if TOOL in steps[name] else "plain"
+        play = "search_and_answer" if name == "smolagents" else play
+        paths.append(folder / name / f"{play}.py")
+        paths[-1].write_text(examples[name])
 
-    env = {"PATH": f"{staging.PYTHON.parent}{os.pathsep}{os.environ['PATH']}"}
-    program = staging.PROGRAMS / "from_the_docs.py"
-    process = staging.start(stack, model, program, *paths, env=env, cwd=tmp_path)
+    process = start(stack, model, staging.PROGRAMS / "from_the_docs.py", *paths, cwd=folder)
     assert process.popen.wait(staging.PATIENCE) == 0, process.log
 
     ran = staging.said(process, "ran")
-    assert {each["name"]: each["steps"] for each in ran} == STEPS
-    assert [each["output"] for each in ran] == ["done"] * len(STEPS)
-    assert len(staging.lines_of(process)) == len(STEPS), process.log
+    assert {each["name"]: each["steps"] for each in ran} == steps
+    assert [each["output"] for each in ran] == ["done"] * len(steps)
+    assert len(staging.lines_of(process)) == len(steps), process.log
     assert stack.alerts.events == []
+
+
+def test_each_example_runs_and_is_watched(stack, model, tmp_path):
+    (tmp_path / "server.py").write_text(SERVER)
+    env = {"PATH": f"{staging.PYTHON.parent}{os.pathsep}{os.environ['PATH']}"}
+    check_examples(stack, model, tmp_path, STEPS, partial(staging.start, env=env))

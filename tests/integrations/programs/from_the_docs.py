@@ -25,6 +25,7 @@ warnings.filterwarnings("ignore", ".*[Mm]odel '.*' is deprecated")
 for path in map(Path, sys.argv[1:]):
     url = f"{os.environ['MODEL_URL']}/play:{path.stem}:docs.{path.parent.name}"
     os.environ.update(OPENAI_BASE_URL=f"{url}/v1", ANTHROPIC_BASE_URL=url)
+    os.environ.update(AWS_ENDPOINT_URL=url, GOOGLE_GEMINI_BASE_URL=url)
     with contextlib.redirect_stdout(io.StringIO()) as output:
         runpy.run_path(str(path), run_name="__main__")["wd"].close()
     steps = [name for name, *_ in sessions.pop()._run.finished_steps()]
