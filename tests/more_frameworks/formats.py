@@ -1,5 +1,6 @@
 """More formats for the model server: Gemini's two, and Bedrock's."""
 
+import itertools
 import json
 
 from integrations.model_server import (
@@ -38,7 +39,8 @@ class Gemini:
 
     def events(self, thoughts, words, tools, pieces):
         """A call comes whole, so the time for its pieces passes in thought."""
-        for each in [*thoughts, *(pieces if tools and len(pieces) > 2 else ())]:
+        is_quick = not tools or (isinstance(pieces, list) and len(pieces) == 2)
+        for each in itertools.chain(thoughts, () if is_quick else pieces):
             yield self.reply([{"text": each, "thought": True}])
         for each in words:
             yield self.reply([{"text": each}])
@@ -122,6 +124,14 @@ class Llama(Bedrock):
         yield {"generation": "", "stop_reason": "stop", "amazon-bedrock-invocationMetrics": metrics}
 
 
+class HostedAgent(Bedrock):
+    def frame(self, data):
+        return aws_frame(json.loads(data).get("words", ""))
+
+    def events(self, thoughts, words, tools, pieces):
+        return ({"words": each} for each in words)
+
+
 def invoked(body, has_usage):
     return (Llama if "prompt" in body else Bedrock)(body, has_usage)
 
@@ -133,5 +143,6 @@ BY_API = {
     "converse": Converse,
     "converse-stream": Converse,
     "invoke": Invoke,
+    "agent-stream": HostedAgent,
     "invoke-with-response-stream": invoked,
 }

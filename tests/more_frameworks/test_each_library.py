@@ -3,6 +3,7 @@
 import pytest
 
 from agents_sdk.integrations._calls.histories import UNKNOWN_OUTCOME
+from integrations.model_server import SLOW_PIECES
 from integrations.staging import ASYNC_TOOL_LINE, MODEL, SLOW_TEXT, SYNC_TOOL_LINE
 
 LITELLM_STREAMS = "gemini", "whole-stream", "responses", "bridged-responses", "messages"
@@ -45,6 +46,8 @@ def test_an_abort_disconnects_a_stream_that_nobody_reads(outcome, name):
     [
         ("crewai.own_retries", "retry"),
         ("crewai.feedback", "human input"),
+        ("crewai.rate_limit", "rate limit"),
+        ("google_adk.own_retries", "retry"),
         ("google_genai.interaction.retry", "retry"),
         ("litellm.own_retries", "retry"),
         ("smolagents.own_retries", "retry"),
@@ -53,8 +56,18 @@ def test_an_abort_disconnects_a_stream_that_nobody_reads(outcome, name):
 )
 def test_a_librarys_own_pauses_are_waits(outcome, name, pause):
     found = outcome(*name.split("."))
-    found.assert_healthy()
+    assert (found.error, found.types, found.result) == (None, [], "done")
     assert pause in found.steps
+
+
+def test_an_agent_that_bedrock_hosts_is_followed(outcome):
+    outcome("bedrock", "agent", "slow_text").assert_healthy(SLOW_TEXT)
+    outcome("bedrock", "agent", "loop_text").assert_freed("model")
+
+
+def test_only_content_is_progress_on_geminis_live_socket(outcome):
+    outcome("google_genai", "live", "speaks").assert_healthy(SLOW_PIECES + 1)
+    assert outcome("google_genai", "live", "says_nothing").reason == "no_progress"
 
 
 def test_other_aws_services_are_left_alone(outcome):

@@ -6,6 +6,7 @@ import pytest
 
 from integrations import test_every_integration as common
 from integrations.staging import ASYNC_TOOL_LINE, MODEL, SYNC_TOOL_LINE
+from integrations.test_output import assert_loop_freed
 
 CLIENTS = {
     "bedrock": ["converse", "converse-stream", "invoke", "invoke-stream"],
@@ -55,6 +56,12 @@ def test_only_content_is_progress(outcome, program, way):
     common.test_empty_and_blank_deltas_are_not_progress(outcome, program, way)
     for case in "slow_text", "slow_reasoning", "slow_arguments":
         common.test_a_slow_stream_outlasts_the_idle_limit(outcome, program, way, case)
+
+
+@streaming
+@pytest.mark.parametrize("case", ["loop_text", "loop_reasoning", "loop_arguments"])
+def test_a_model_that_repeats_itself_is_found_and_disconnected(outcome, program, way, case):
+    assert_loop_freed(outcome(program, way, case))
 
 
 @every_way

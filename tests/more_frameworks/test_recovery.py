@@ -87,8 +87,14 @@ def test_crewai_does_not_run_a_stalled_tool_again_by_itself(recovered):
     assert found.steps.count("tool hang_sync") == 1
 
 
-def test_a_stall_in_a_tool_that_no_model_called_is_an_abort_unless_it_is_handled(recovered):
-    found = recovered("crewai", "by_hand")
+def test_an_agent_that_bedrock_hosts_is_not_called_twice(recovered):
+    found = recovered("bedrock.agent", "first_unanswered")
+    assert (found.reason, len(found.requests)) == ("no_progress", 1)
+
+
+@pytest.mark.parametrize("program", ["crewai", "google_adk"])
+def test_an_unhandled_stall_in_a_tool_that_no_model_called_is_an_abort(recovered, program):
+    found = recovered(program, "by_hand")
     assert (found.error, found.reason, found.types[-1]) == (None, "no_progress", "session_aborted")
 
 

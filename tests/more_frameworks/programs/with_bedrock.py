@@ -9,7 +9,7 @@ from functools import partial
 import boto3
 import by_hand
 from botocore.config import Config
-from harness import LONG, PRICES, add, case, run_all, way, wd
+from harness import LONG, PRICES, URL, add, case, run_all, way, wd
 
 client = boto3.client("bedrock-runtime", config=Config(max_pool_connections=100))
 wd.instrument("bedrock", prices=PRICES)
@@ -110,6 +110,23 @@ def llama(prompt):
 
 for play in ("slow_text", "empty"):
     add(f"llama.{play}", llama, play)
+
+
+def hosted_agent(prompt):
+    ids = {"agentId": "a", "agentAliasId": "b", "sessionId": "cd"}
+    events = agents.invoke_agent(**ids, inputText=prompt)["completion"]
+    return b"".join(each["chunk"]["bytes"] for each in events).decode()
+
+
+def to_the_servers_route(request, **_):
+    request.url = f"{URL}/model/agent/agent-stream"
+
+
+agents = boto3.client("bedrock-agent-runtime")
+agents.meta.events.register("before-send", to_the_servers_route)
+for play in ("slow_text", "loop_text"):
+    add(f"agent.{play}", hosted_agent, play)
+add("agent.recover_first_unanswered", hosted_agent, "first_unanswered", recover=2)
 
 
 @case("endless")

@@ -12,6 +12,7 @@ wd.instrument("crewai", prices=PRICES)
 from crewai import LLM, Agent, BaseLLM, Crew, Task  # noqa: E402
 from crewai.core.providers import human_input  # noqa: E402
 from crewai.tools import tool  # noqa: E402
+from crewai.utilities.rpm_controller import RPMController  # noqa: E402
 
 
 def approve(query: str) -> str:
@@ -32,23 +33,27 @@ TOOLS = [
 MODELS = {each: LLM("test-model", provider="openai", stream=each) for each in (False, True)}
 
 
-def crew(llm, prompt, **options):
+def crew(llm, human_input=False, max_rpm=None):
     agent = Agent(role="Support", goal="Help.", backstory="None.", llm=llm, tools=TOOLS)
-    task = Task(description=prompt, expected_output="A word.", agent=agent, **options)
-    return Crew(agents=[agent], tasks=[task])
+    task = Task(
+        description="{prompt}", expected_output="A word.", agent=agent, human_input=human_input
+    )
+    return Crew(agents=[agent], tasks=[task], max_rpm=max_rpm)
 
 
-def run(streams, prompt):
-    return crew(MODELS[streams], prompt).kickoff().raw
+def run(crews, prompt):
+    return crews.pop().kickoff({"prompt": prompt}).raw
 
 
-async def arun(prompt):
-    return (await crew(MODELS[False], prompt).akickoff()).raw
+async def arun(crews, prompt):
+    return (await crews.pop().akickoff({"prompt": prompt})).raw
 
 
-way("sync", partial(run, False), False)
-way("sync-stream", partial(run, True), True)
-way("async", arun, False)
+for name, function in {"sync": run, "sync-stream": run, "async": arun}.items():
+    before, crews, streams = len(harness._cases), [], "stream" in name
+    way(name, partial(function, crews), streams)
+    # Making a crew takes long on a busy machine, and is no part of a case. One is for the warm-up.
+    crews += (crew(MODELS[streams]) for _ in range(len(harness._cases) - before + 1))
 
 
 class Scripted(BaseLLM):
@@ -67,10 +72,8 @@ class Scripted(BaseLLM):
 
 
 def scripted(*replies, **options):
-    replies = [*replies, "Final Answer: done"]
-    return lambda prompt: (
-        crew(Scripted(model="test-model", replies=replies), prompt, **options).kickoff().raw
-    )
+    llm = Scripted(model="test-model", replies=[*replies, "Final Answer: done"])
+    return partial(run, [crew(llm, **options)])
 
 
 def action(name):
@@ -87,5 +90,7 @@ add("text.hung_tool", scripted(action("hang_sync")))
 add("text.recover_hung_tool", scripted(action("hang_sync")), recover=2)
 add("recover_by_hand", lambda _: TOOLS[1].run("a"), recover=2)
 add("own_retries", scripted(RateLimitError("rate limit")))
+RPMController._wait_for_next_minute = lambda _: time.sleep(LONG)
+add("rate_limit", scripted(action("lookup"), max_rpm=1))
 add("feedback", scripted(human_input=True))
 asyncio.run(run_all())

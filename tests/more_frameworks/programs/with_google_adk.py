@@ -20,6 +20,7 @@ from google.adk.models import Gemini  # noqa: E402
 from google.adk.models.lite_llm import LiteLlm  # noqa: E402
 from google.adk.runners import InMemoryRunner  # noqa: E402
 from google.adk.tools import FunctionTool  # noqa: E402
+from google.adk.workflow import START, RetryConfig, Workflow, node  # noqa: E402
 from google.genai import types  # noqa: E402
 
 
@@ -101,6 +102,32 @@ for play in ("one_tool", "hung_sync_tool", "silent"):
 
 blocking = partial(run, runner_of(gemini(), harness.hang_sync))
 add("sync.recover_hung_sync_tool", blocking, "hung_sync_tool", recover=2)
+
+
+def flaky():
+    tries.append(None)
+    if len(tries) == 1:
+        raise ConnectionError
+    return "done"
+
+
+def question():
+    return {"query": "a"}
+
+
+async def workflow(runner, prompt):
+    return [each async for each in runner.run_async(**asked(prompt))][-1].output
+
+
+def add_workflow(name, *nodes, **options):
+    runner = InMemoryRunner(node=Workflow(name="flow", edges=[(START, *nodes)]))
+    runner.auto_create_session = True
+    add(name, partial(workflow, runner), **options)
+
+
+tries = []
+add_workflow("own_retries", node(flaky, retry_config=RetryConfig(initial_delay=LONG, jitter=0)))
+add_workflow("recover_by_hand", question, FunctionTool(harness.hang_async), recover=2)
 
 
 def go_on_after_abort(prompt):

@@ -1,6 +1,8 @@
 """The `google-genai` client. Its async calls use aiohttp, unless they are given a transport."""
 
 import asyncio
+import itertools
+import json
 import time
 from functools import partial
 
@@ -9,6 +11,7 @@ import harness
 import httpx
 from google import genai
 from google.genai import types
+from google.genai.live import AsyncSession
 from harness import LONG, PRICES, add, case, limited, run_all, way, wd
 
 retries = {"retry_options": {"attempts": 2, "initial_delay": LONG}}
@@ -102,6 +105,24 @@ for play in ("plain", "silent", "retry"):
     add(f"interaction.{play}", interaction, play)
 for play in ("slow_text", "pings"):
     add(f"interaction-stream.{play}", interaction_stream, play)
+
+
+async def live(parts, _):
+    """The client insists on TLS, so a stand-in plays the socket."""
+
+    class Socket:
+        async def recv(self, decode):
+            await asyncio.sleep(0.2)
+            part = next(parts, None)
+            content = {"modelTurn": {"parts": [part]}} if part else {"turnComplete": True}
+            return json.dumps({"serverContent": content})
+
+    return len([each async for each in AsyncSession(client._api_client, Socket()).receive()])
+
+
+sound = {"inlineData": {"mimeType": "audio/pcm", "data": "AAAA"}}
+add("live.speaks", partial(live, itertools.repeat(sound, harness.SLOW_PIECES)))
+add("live.says_nothing", partial(live, itertools.repeat({"text": " "})))
 
 
 @case("endless")
