@@ -1,6 +1,5 @@
 """More formats for the model server: Gemini's two, and Bedrock's."""
 
-import itertools
 import json
 
 from integrations.model_server import (
@@ -38,9 +37,13 @@ class Gemini:
         return self.reply(calls or [{"text": text}], finishReason="STOP") | self.usage
 
     def events(self, thoughts, words, tools, pieces):
-        """A call comes whole, so the time for its pieces passes in thought."""
-        is_quick = not tools or (isinstance(pieces, list) and len(pieces) == 2)
-        for each in itertools.chain(thoughts, () if is_quick else pieces):
+        """A call comes whole, after thought if it is slow. An endless one comes in pieces."""
+        for each in thoughts:
+            yield self.reply([{"text": each, "thought": True}])
+        for each in pieces if tools and not isinstance(pieces, list) else ():
+            piece = {"jsonPath": "$.query", "stringValue": each, "willContinue": True}
+            yield self.reply([{"functionCall": {"partialArgs": [piece], "willContinue": True}}])
+        for each in pieces if tools and len(pieces) > 2 else ():
             yield self.reply([{"text": each, "thought": True}])
         for each in words:
             yield self.reply([{"text": each}])

@@ -23,6 +23,7 @@ _NAME = "google-genai"
 _MODEL_CALL = re.compile(
     r"([^/]+):(generateContent|streamGenerateContent|embedContent|batchEmbedContents|predict)(\?|$)"
 )
+_VALUES = "stringValue", "numberValue", "boolValue"
 _PROMPT = "systemInstruction", "contents", "tools", "content", "requests", "instances"
 
 
@@ -69,9 +70,13 @@ class _Generation(streams.ClientCall):
         message: dict[str, Any] = {}
         for part in parts:
             if call := part.get("functionCall"):
-                self._calls_seen += 1
-                arguments = call.get("args") or call.get("partialArgs") or {}
-                function = {"name": call.get("name"), "arguments": json.dumps(arguments)}
+                # Vertex AI can stream the arguments, in parts that have no name.
+                self._calls_seen += "name" in call
+                pieces = (
+                    str(each.get(key, "")) for each in items(call, "partialArgs") for key in _VALUES
+                )
+                arguments = json.dumps(call["args"]) if "args" in call else "".join(pieces)
+                function = {"name": call.get("name"), "arguments": arguments}
                 message.setdefault("tool_calls", []).append(
                     {"index": self._calls_seen, "id": call.get("name"), "function": function}
                 )

@@ -31,7 +31,10 @@ class _Model(ModelWatch):
 
     def saw(self, item: Any) -> None:
         parts = items(item, "content", "parts")
-        calls = [each.function_call.name for each in parts if each.function_call]
+        calls = [each.function_call for each in parts if each.function_call]
+        arguments = [
+            [each.args, [e.string_value for e in each.partial_args or ()]] for each in calls
+        ]
         if told := item.usage_metadata:
             self.usage = Usage.read(
                 {
@@ -42,9 +45,9 @@ class _Model(ModelWatch):
                 }
             )
         if item.partial:
-            self.heard({"parts": parts, "calls": calls})
+            self.heard({"parts": parts, "arguments": arguments})
         else:  # It repeats what its partial responses have said.
-            self.said = max(self.said, characters([parts, calls]))
+            self.said = max(self.said, characters([parts, arguments]))
             self.call.progress()
             if item.finish_reason and self.owns_call:
                 self.__exit__(None, None, None)

@@ -54,7 +54,9 @@ def check_examples(stack, model, folder, steps, start):
     ran = staging.said(process, "ran")
     assert {each["name"]: each["steps"] for each in ran} == steps
     assert [each["output"] for each in ran] == ["done"] * len(steps)
-    assert len(staging.lines_of(process)) == len(steps), process.log
+    # CrewAI warns by itself that it has no tokenizer.
+    lines = [each for each in staging.lines_of(process) if "approximate input token" not in each]
+    assert len(lines) == len(steps), process.log
     assert stack.alerts.events == []
 
 
