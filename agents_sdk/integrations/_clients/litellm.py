@@ -8,6 +8,7 @@ import weakref
 from functools import partial
 from typing import Any
 
+from agents_sdk._model.owner import for_nobody
 from agents_sdk.integrations._calls.calls import Place, place_of
 from agents_sdk.integrations._calls.content import field, held
 from agents_sdk.integrations._calls.hooks import Hook, Integration, Library
@@ -134,12 +135,18 @@ def _inner_read(place: Place, stream: Any) -> Watch | None:
     return AfterWatch(place, call.read_item) if call and not call.is_left_to_inner_client else None
 
 
+def _logging(original: Function, /, *args: Any, **kwargs: Any) -> Function:
+    """Its logging is no session's work. An abort must not drop it, nor its queue excuse a stall."""
+    return for_nobody()(partial(original, *args, **kwargs))
+
+
 def _retries(place: Place, *_: Any, **__: Any) -> None:
     declare_tenacity(LITELLM, "litellm")
 
 
 _DISPATCH = "litellm.rust_bridge.dispatch:PublicDispatch"
 _STREAM = "litellm.litellm_core_utils.streaming_handler"
+_POOL = "litellm.litellm_core_utils.thread_pool_executor"
 _ROUTER, _HOST = "litellm.router", "litellm.router_python_host"
 _HOOKS = {
     "litellm": [
@@ -155,6 +162,13 @@ _HOOKS = {
     _STREAM: [
         Hook(f"{_STREAM}:CustomStreamWrapper.{each}", watched(_NAME, _inner_read), "tokens")
         for each in ("__next__", "__anext__")
+    ],
+    _POOL: [
+        Hook(
+            f"{_POOL}:BoundedLoggingThreadPoolExecutor.submit",
+            diverted(_NAME, _logging),
+            "which work is its logging",
+        )
     ],
     _HOST: [
         sleep_hook(_NAME, f"{_HOST}:time", "PythonHost.sleep_sync", since="1.115.1"),

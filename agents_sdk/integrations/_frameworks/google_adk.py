@@ -65,13 +65,13 @@ class _Tool(ToolWatch):
         return UNRECORDED if self._context.actions.transfer_to_agent else result
 
     def ended(self, error: BaseException | None) -> None:
-        if error is None:
+        if error is None and self.result is not None:
             history.tool_returned(self.place, self._context.function_call_id, self.result)
         super().ended(error)
 
 
 def _noted(result: object, note: str) -> object:
-    return {**(result if isinstance(result, dict) else {"result": result}), "note": note}
+    return {**history.as_response(result), "note": note}
 
 
 def _tool(place: Place, tool: Any, /, *, args: Any, tool_context: Any) -> Watch | None:
@@ -94,11 +94,10 @@ _HOOKS = {
         Hook(f"{_TOOL}:BaseTool.run_async", watched(_NAME, _tool), "tools", in_subclasses=True)
     ],
     _RUNNERS: [
+        Hook(f"{_RUNNERS}:Runner.run_async", watched(_NAME, history.AgentRun), "confirmations"),
         Hook(
-            f"{_RUNNERS}:Runner.run_async",
-            watched(_NAME, history.AgentRun),
-            "confirmations and aborted tool calls",
-        )
+            f"{_RUNNERS}:build_abort_events", watched(_NAME, history.sealing), "aborted tool calls"
+        ),
     ],
     _NODES: [sleep_hook(_NAME, f"{_NODES}:asyncio", "NodeRunner._attempt_retry")],
 }
