@@ -45,6 +45,8 @@ class Library(NamedTuple):
     """By the public module whose import makes them due. Every user imports the first."""
     later_majors: int = 0
     """How many major versions after that of `oldest` are tested too."""
+    has_other_uses: bool = False
+    """Most of its users call no model, so its version is of interest only once they do."""
 
 
 def version_of(distribution: str) -> str | None:
@@ -107,7 +109,8 @@ class Integration:
             # The hooks of a module that has moved would wait for its import for ever.
             for other, awaited in library.hooks.items():
                 missing += () if imports.exists(other) else awaited
-            _report_if_untested(library, version)
+            if not library.has_other_uses:
+                report_if_untested(library, version)
         due = (each for each in missing if not version or _numbers(version) >= _numbers(each.since))
         if what := ", ".join(dict.fromkeys(each.sees for each in due)):
             _report_unseen(f"{library.distribution} {version or 'of an unknown version'}", what)
@@ -173,7 +176,7 @@ def _report_unseen(where: str, what: str) -> None:
     report((where, what), f"In {where}, instrument() cannot see {what}. {_MEND}")
 
 
-def _report_if_untested(library: Library, version: str | None) -> None:
+def report_if_untested(library: Library, version: str | None) -> None:
     oldest = _numbers(library.oldest)
     newest = oldest[0] + library.later_majors
     if version is not None and not oldest <= _numbers(version) < (newest + 1,):

@@ -1,6 +1,7 @@
 """Amazon Bedrock through boto3, or botocore. Calls to other AWS services are left alone."""
 
 import json
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import starmap
@@ -9,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 from agents_sdk.integrations._calls.calls import Place
 from agents_sdk.integrations._calls.content import field, held, held_items, items
-from agents_sdk.integrations._calls.hooks import Hook, Integration, Library
+from agents_sdk.integrations._calls.hooks import Hook, Integration, Library, report_if_untested
 from agents_sdk.integrations._calls.pauses import rate_limited, sleep_hook
 from agents_sdk.integrations._calls.watches import AfterWatch, ModelCall, Watch
 from agents_sdk.integrations._calls.wrappers import returned_through, watched, watched_anywhere
@@ -186,6 +187,7 @@ def _call(place: Place, client: Any, operation: str, request: Any) -> Watch | No
     service = client.meta.service_model
     if service.service_name not in _SERVICES:
         return None
+    report_if_untested(_LIBRARY, sys.modules["botocore"].__version__)
     if operation.startswith("Converse"):
         call = _converse(place, request)
     elif operation.startswith("InvokeModel"):
@@ -249,4 +251,5 @@ _HOOKS = {
         sleep_hook(_NAME, "botocore.endpoint:time", "Endpoint._needs_retry", in_model_call=True),
     ],
 }
-BEDROCK = Integration(_NAME, [Library("botocore", "1.35.0", _HOOKS)])
+_LIBRARY = Library("botocore", "1.38.0", _HOOKS, has_other_uses=True)
+BEDROCK = Integration(_NAME, [_LIBRARY])
