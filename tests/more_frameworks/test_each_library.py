@@ -4,9 +4,11 @@ import pytest
 
 from agents_sdk.integrations._calls.histories import UNKNOWN_OUTCOME
 from integrations.model_server import SLOW_PIECES
-from integrations.staging import ASYNC_TOOL_LINE, MODEL, SLOW_TEXT, SYNC_TOOL_LINE
+from integrations.staging import ASYNC_TOOL_LINE, IS_OLDEST, MODEL, SLOW_TEXT, SYNC_TOOL_LINE
 
-LITELLM_STREAMS = "gemini", "whole-stream", "responses", "bridged-responses", "messages"
+LITELLM_STREAMS = "gemini", "whole-stream", "responses", "bridged-responses"
+if not IS_OLDEST:
+    LITELLM_STREAMS += "messages", "bridged-messages"
 CODE = "tool python_interpreter"
 
 

@@ -3,6 +3,7 @@
 The hooks are one level below its public functions, which programs import by name.
 """
 
+import inspect
 import sys
 import weakref
 from functools import partial
@@ -16,6 +17,8 @@ from agents_sdk.integrations._calls.pauses import declare_tenacity, sleep_hook
 from agents_sdk.integrations._calls.watches import AfterWatch, ModelCall, Watch
 from agents_sdk.integrations._calls.wrappers import (
     Function,
+    around_async_items,
+    around_items,
     diverted,
     each_read,
     watched,
@@ -68,11 +71,18 @@ class _Call(streams.ClientCall):
             self.finish(result)
             return
         # Providers and bridges between its APIs bring their own classes.
-        for name, wrap in _WRAPS.items():
+        for name, wrap in _WRAPS.items() if not _is_generator(result) else ():
             owner = next((each for each in type(result).__mro__ if name in vars(each)), None)
             if owner is not None:
                 LITELLM.patch(owner, name, wrap)
         self.follow(result, self._is_async)
+
+    def for_caller(self, result: Any) -> Any:
+        """A generator's class cannot be wrapped."""
+        if not _is_generator(result):
+            return result
+        relay = around_async_items if inspect.isasyncgen(result) else around_items
+        return relay(lambda: result, partial(streams.reading, result))()
 
     def read_item(self, item: Any) -> None:
         if isinstance(item, bytes | str):
@@ -99,6 +109,10 @@ class _Call(streams.ClientCall):
             return stream.aclose()
         # In older versions only the provider's own stream can be closed.
         return (stream if hasattr(stream, "close") else stream.completion_stream).close()
+
+
+def _is_generator(result: object) -> bool:
+    return inspect.isgenerator(result) or inspect.isasyncgen(result)
 
 
 def _call(

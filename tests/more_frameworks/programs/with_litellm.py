@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import time
 from functools import partial
 
@@ -110,8 +111,10 @@ def responses(options, prompt):
     return "".join(each.delta for each in events if each.type == "response.output_text.delta")
 
 
-async def messages(prompt):
-    stream = await litellm.anthropic.messages.acreate(**CLAUDE, messages=asked(prompt), stream=True)
+async def messages(options, prompt):
+    stream = await litellm.anthropic.messages.acreate(
+        **options, messages=asked(prompt), stream=True
+    )
     lines = b"".join([each async for each in stream]).splitlines()
     events = (json.loads(each[5:]) for each in lines if each.startswith(b"data:"))
     return "".join(each.get("delta", {}).get("text", "") for each in events)
@@ -122,8 +125,11 @@ OTHER_STREAMS = {
     "whole-stream": whole_stream,
     "responses": partial(responses, {"model": "openai/test-model"}),
     "bridged-responses": partial(responses, CLAUDE),
-    "messages": messages,
 }
+# The oldest version's Messages API needs its proxy's dependencies.
+if not os.environ["OLDEST"]:
+    OTHER_STREAMS["messages"] = partial(messages, CLAUDE)
+    OTHER_STREAMS["bridged-messages"] = partial(messages, {**GEMINI, "max_tokens": 100})
 for name, function in OTHER_STREAMS.items():
     warm_up(name, function)
     for play in ("slow_text", "pings"):
