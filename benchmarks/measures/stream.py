@@ -19,7 +19,7 @@ FRAMINGS = "chunked", "whole"
 def measure(options):
     with running_stack() as stack:
         url = stack.start(serve).hear()
-        return stack.call(time_streams, url=url, rounds=options.pick(40, 1))
+        return stack.call(time_streams, url=url, rounds=options.pick(20, 1))
 
 
 def _events():

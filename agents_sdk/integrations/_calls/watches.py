@@ -125,6 +125,10 @@ class ToolCall(Call):
         self.tool = tool
         self.seen_by = seen_by
 
+    @property
+    def measure(self) -> str:
+        return "tool"
+
 
 class ToolWatch(Watch):
     def __init__(
@@ -260,6 +264,11 @@ class ModelCall(Request):
         elif may_pause:
             self.change_limit(limit)
 
+    @property
+    def measure(self) -> str:
+        may_pause = self.is_between_parts or self.is_in_tool_call
+        return "tokenGap" if self.has_spoken and not may_pause else "firstToken"
+
 
 class ModelWatch(Watch):
     call: ModelCall
@@ -275,7 +284,7 @@ class ModelWatch(Watch):
         else:
             call = ModelCall(place, "model", place.terms.first_token)
         if isinstance(model, str):
-            call.name = f"model {model}"
+            call.name, call.model = f"model {model}", model
         super().__init__(place, call)
         self.usage = Usage()
         self.output = Output()

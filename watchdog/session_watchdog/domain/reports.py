@@ -1,7 +1,7 @@
 """Turns what a holder reports (an outcome, a warning, a snapshot, a request) into a change."""
 
 from agents_sdk.wire import Json
-from session_watchdog.domain import events, records
+from session_watchdog.domain import events, records, verdicts
 from session_watchdog.domain.changes import Change, Opening
 from session_watchdog.domain.records import BadRecord, Cause, Holder, Run
 from session_watchdog.util.text import count
@@ -27,9 +27,11 @@ def change_for(holder: Holder, report: Json) -> Change:
     run = _run_of(holder, report)
     cause = Cause.parse(records.required(report, "cause", dict))
     if kind == "warning":
-        return Change(
-            subject, events.head("stall_warning", cause.summary), events.base(None, run, cause)
-        )
+        # A budget that has been passed gives a warning only in observe mode.
+        would_abort = cause.reason == "budget_exhausted"
+        summary = f"{cause.summary} {events.WOULD_ABORT}" if would_abort else cause.summary
+        base = events.base(None, run, cause, would_abort)
+        return Change(subject, events.head("stall_warning", summary), base)
     base = events.base(None if report.get("standalone") else subject, run, cause)
     if kind == "snapshot":
         if problem := records.optional(report, "error", str):
@@ -38,7 +40,9 @@ def change_for(holder: Holder, report: Json) -> Change:
 
     opening = Opening(holder.id, run.number, cause.summary)
     if kind == "opened":
-        return Change(subject, None, base, opening)
+        verdict = records.optional(report, "verdict", dict)
+        head = None if verdict is None else verdicts.offline_head(run, cause, verdict)
+        return Change(subject, head, base, opening)
     if kind == "failed":
         return Change(subject, _failure_head(report), base, opening)
     if kind in _FINAL_TYPES:
