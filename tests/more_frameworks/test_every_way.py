@@ -114,4 +114,5 @@ def test_a_pause_before_a_retry_may_outlast_the_idle_limit(outcome, program, way
 def test_nothing_is_unseen(staged, program):
     expected = "reported no usage", "has no price"
     said = staged(program)["blind_spots"]
+    assert [each for each in staged(program)["noise"] if "The callback" in each] == []
     assert [each for each in said if not any(words in each for words in expected)] == []

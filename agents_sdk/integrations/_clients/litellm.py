@@ -42,6 +42,7 @@ _READ, _CLOSE = each_read(_NAME, streams.reading_one), watched_anywhere(_NAME, s
 _WRAPS = {"__next__": _READ, "__anext__": _READ, "close": _CLOSE, "aclose": _CLOSE}
 
 _under_way: weakref.WeakKeyDictionary[ModelCall, weakref.ref["_Call"]] = weakref.WeakKeyDictionary()
+_responses: weakref.WeakKeyDictionary[ModelCall, weakref.ref[Any]] = weakref.WeakKeyDictionary()
 
 
 class _Call(streams.ClientCall):
@@ -105,10 +106,16 @@ class _Call(streams.ClientCall):
             self.reply.meter.read_whole({"usage": usage})
 
     def disconnect(self, stream: Any) -> object:
-        if self._is_async:
-            return stream.aclose()
-        # In older versions only the provider's own stream can be closed.
-        return (stream if hasattr(stream, "close") else stream.completion_stream).close()
+        """Not every stream of every version can close the response that it reads."""
+        found = _responses.get(self.call)
+        close = field((found and found()) or stream, "aclose" if self._is_async else "close")
+        return close and close()
+
+
+def _sent(place: Place, *_: Any, **__: Any) -> Watch | None:
+    if not isinstance(call := place.scope, ModelCall):
+        return None
+    return AfterWatch(place, lambda response: _responses.update({call: weakref.ref(response)}))
 
 
 def _is_generator(result: object) -> bool:
@@ -171,6 +178,10 @@ _HOOKS = {
         *(
             Hook(f"litellm:{each}_with_retries", watched(_NAME, _retries), "pauses between retries")
             for each in ("completion", "acompletion", "responses", "aresponses")
+        ),
+        *(
+            Hook(f"httpx:{each}._send_handling_auth", watched(_NAME, _sent), "connections")
+            for each in ("Client", "AsyncClient")
         ),
     ],
     _STREAM: [
