@@ -155,6 +155,14 @@ def is_at_yield(frame: FrameType) -> bool:
     return code[at] == _RESUME and code[at + 1] & 3 in (1, 2)
 
 
+def _driven_by_hand(generator: object, frame: FrameType) -> object:
+    """An `__await__` may call `send` on what it wraps, as Google's ADK does for a whole run."""
+    if frame.f_code.co_name != "__await__" or frame.f_back:
+        return None
+    held = gc.get_referents(generator)
+    return next((each for each in held if type(each).__name__ in _WRAPPERS), None)
+
+
 @collector_paused()
 def await_chain(task: asyncio.Task[Any]) -> list[FrameType]:
     """All of a suspended task's frames, where `Task.get_stack` gives only the first."""
@@ -166,7 +174,8 @@ def await_chain(task: asyncio.Task[Any]) -> list[FrameType]:
             if (frame := getattr(link, frame_name)) is None:
                 break
             frames.append(frame)
-            link = awaited_by(link, frame)
+            awaited = awaited_by(link, frame)
+            link = _driven_by_hand(link, frame) if awaited is None else awaited
         elif type(link).__name__ in _WRAPPERS:
             # These have no attribute that leads to the generator they drive.
             link = next(iter(gc.get_referents(link)), None)

@@ -105,6 +105,22 @@ async def test_an_await_chain_leads_through_coroutines_and_async_generators():
     task.cancel()
 
 
+async def test_an_await_chain_leads_through_an_awaitable_that_sends_by_hand():
+    class ByHand:
+        def __await__(self):
+            inner = asyncio.Event().wait().__await__()
+            yield inner.send(None)
+
+    async def outer():
+        await ByHand()
+
+    task = asyncio.create_task(outer())
+    await asyncio.sleep(0)
+    names = [each.f_code.co_name for each in frames.await_chain(task)]
+    task.cancel()
+    assert names == ["outer", "__await__", "wait"]
+
+
 async def test_bytecode_tells_a_generator_at_a_yield_from_one_that_awaits():
     async def items():
         yield
