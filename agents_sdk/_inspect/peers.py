@@ -64,7 +64,8 @@ def _suspects(scope: Scope, workers: Sequence[Worker]) -> list[Worker]:
         behind = (w for w in workers if w.strand in waiter.awaits and w not in found)
         found += [*behind][: _WORKERS_MAX - len(found)]
     if scope.is_call:
-        found += (each for each in workers if each.scope is scope and each not in found)
+        callers = (each for each in workers if each.scope is scope or scope.frame in each.frames)
+        found += (each for each in callers if each not in found)
     return found[:_WORKERS_MAX]
 
 

@@ -8,6 +8,7 @@ import re
 import sys
 from contextlib import nullcontext
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 
@@ -217,3 +218,57 @@ def test_a_half_read_stream_is_closed_once_and_in_silence(wd, caplog, is_watched
         [True],
         [],
     )
+
+
+@pytest.fixture
+def imported(monkeypatch):
+    """An empty module stands in for a model client."""
+
+    def imported(name, **attributes):
+        monkeypatch.setitem(sys.modules, name, module := ModuleType(name))
+        vars(module).update(attributes)
+
+    return imported
+
+
+def only(wd, *names):
+    wd.instrument()
+    wd.uninstrument(*(set(INTEGRATIONS) - set(names)))
+
+
+@pytest.mark.parametrize("client", ["cohere", "mistralai", "ollama", "google.generativeai"])
+def test_a_client_with_no_integration_is_listed_once_it_is_imported(wd, imported, client):
+    wd.instrument()
+    assert wd.health().blind_spots == ()
+    imported(client)
+    (said,) = wd.health().blind_spots
+    assert said.startswith(f"{client} is in use, and instrument() cannot watch it.")
+    wd.uninstrument()
+    assert wd.health().blind_spots == ()
+
+
+@pytest.mark.parametrize(
+    ("name", "missed"),
+    [
+        ("anthropic", ["google-genai", "litellm", "openai"]),
+        ("litellm", ["google-genai"]),
+        ("crewai", []),
+    ],
+)
+def test_a_client_that_the_names_do_not_cover_is_listed(wd, imported, name, missed):
+    only(wd, name)
+    for each in "google.genai", "litellm", "openai":
+        imported(each)
+    assert [each.split("'")[1] for each in wd.health().blind_spots] == missed
+
+
+@pytest.mark.parametrize(
+    ("module", "base"), [("botocore.client", "BaseClient"), ("aiobotocore.client", "AioBaseClient")]
+)
+def test_of_the_aws_clients_only_bedrocks_is_listed(wd, imported, module, base):
+    only(wd, "openai")
+    imported(module, **{base: (kind := type(base, (), {}))})
+    clients = [type("S3", (kind,), {})]
+    assert wd.health().blind_spots == ()
+    clients.append(type("BedrockRuntime", (kind,), {}))
+    assert ["Bedrock client is in use" in each for each in wd.health().blind_spots] == [True]
