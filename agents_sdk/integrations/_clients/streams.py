@@ -190,9 +190,12 @@ def nudges_for(place: Place, results: dict[Any, object]) -> dict[object, str]:
 
 
 def encoded(event: dict[str, Any]) -> bytes:
-    return json.dumps(event, default=_as_text).encode()
+    return _ENCODER.encode(event).encode()
 
 
 def _as_text(value: object) -> str | None:
     """A hosted agent's words come as bytes. A timestamp is no content."""
     return value.decode("latin-1") if isinstance(value, bytes) else None
+
+
+_ENCODER = json.JSONEncoder(default=_as_text, check_circular=False)
