@@ -8,6 +8,7 @@ import redis
 
 from agents_sdk._keeper.measuring.leases import Lease
 from agents_sdk._keeper.obeying import recovery
+from agents_sdk._runtime import processes
 from session_watchdog.domain.policy import Policy
 from support.simulation_actors import Actor, Knot, Retrier
 from support.simulation_promises import Promises
@@ -75,7 +76,9 @@ class Simulation:
         has_frame = mock.patch.object(
             recovery, "_is_running", lambda attempt, _: not attempt.closed
         )
-        with in_order, has_frame:
+        # A snapshot would list the test's own Redis, whose state changes its size.
+        no_children = mock.patch.object(processes, "descendants", lambda _: [])
+        with in_order, has_frame, no_children:
             self._run()
 
     def _run(self):

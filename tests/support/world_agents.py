@@ -63,6 +63,10 @@ class Process:
     def send(self):
         text = self.keeper.outbox.chunks[0].text
         reply = self.link(lambda: self.deliver(text))
+        if reply[0] == b"ok":
+            # Redis lists an inbox in an order of its own, which no seed decides.
+            commands = sorted(zip(reply[2][::2], reply[2][1::2], strict=True), reverse=True)
+            reply[2] = [part for each in commands for part in each]
         self.keeper.hear_reply([reply[0].decode(), *reply[1:]])
 
     def upload(self):
