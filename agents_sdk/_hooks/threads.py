@@ -64,8 +64,11 @@ def aborted_error(work: Work) -> Exception | None:
 
 
 def queue(job: Job, executor: object) -> None:
-    if job.scope is not NOWHERE:
-        run = job.scope.run
+    scope = job.scope
+    run = scope.run
+    # A wait that begins once the stall has been found does not excuse it.
+    is_stalled = run.needs_slow_path and scope.last + scope.idle <= run.clock()
+    if scope is not NOWHERE and not is_stalled:
         pool = run.holder.pools.get(id(executor))
         if pool is None or pool.executor() is not executor:
             pool = run.holder.pools[id(executor)] = Pool(executor)

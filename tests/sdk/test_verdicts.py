@@ -3,6 +3,8 @@
 import asyncio
 import math
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -40,6 +42,17 @@ async def test_a_nearer_limit_takes_effect_and_a_named_touch_names_the_step(stac
             s.touch("planning")
             await asyncio.Event().wait()
     assert (caught.value.reason, caught.value.step) == ("no_progress", "planning")
+
+
+async def test_a_job_that_queues_after_the_verdict_is_no_recovery(stack):
+    with ThreadPoolExecutor(1) as pool:
+        async with stack.watchdog().session(idle=0.2, observe=True):
+            await stack.alerts.until("deadlock_detected")
+            await asyncio.gather(
+                *(asyncio.wrap_future(pool.submit(time.sleep, 0.2)) for _ in "abc")
+            )
+            await asyncio.to_thread(stack.watched_for, 0.2)
+            assert stack.alerts.types() == ["deadlock_detected"]
 
 
 async def test_a_childs_progress_keeps_its_parent_alive(stack):
