@@ -4,9 +4,11 @@ import asyncio
 import gc
 import importlib
 import math
+import re
 import sys
 from contextlib import nullcontext
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 
@@ -111,7 +113,7 @@ def test_it_imports_nothing_and_closing_undoes_it(wd, install):
     ("version", "client", "words"),
     [
         ("99.0", CLIENT, "may miss calls in openai 99.0"),
-        ("2.54.0", CLIENT, "is for 3.0.0 and later 3.x, and may miss calls in openai 2.54.0"),
+        ("2.53.0", CLIENT, "is for 2.54.0 to 3.x, and may miss calls in openai 2.53.0"),
         ("3.1", "", "In openai 3.1, instrument() cannot see model calls"),
         ("3.1", CLIENT.replace("_sleep_for_retry", "_rest"), "cannot see pauses between retries"),
         (None, CLIENT.replace("_process", "_parse"), "In openai of an unknown version"),
@@ -140,13 +142,15 @@ def test_a_module_that_has_moved_is_reported_if_that_version_should_have_it(
 
 
 def test_the_oldest_versions_that_are_claimed_are_those_that_are_tested():
-    pins = Path(__file__).with_name("oldest.txt").read_text().splitlines()
+    tests = Path(__file__).parents[1]
+    files = "integrations/oldest.txt", "more_frameworks/oldest.txt", "more_frameworks/pins.txt"
+    pins = [line for each in files for line in (tests / each).read_text().splitlines()]
     page = (Path(__file__).parents[2] / "docs/reference/instrument.md").read_text()
     for library in (
         each for integration in INTEGRATIONS.values() for each in integration.libraries
     ):
         assert f"{library.distribution}=={library.oldest}" in pins
-        assert f"`{library.distribution}` {library.oldest} to " in page
+        assert re.search(rf"`{library.distribution}` {re.escape(library.oldest)} (to |\|)", page)
 
 
 def test_a_module_that_only_shares_the_name_is_no_blind_spot(wd, install):
@@ -214,3 +218,57 @@ def test_a_half_read_stream_is_closed_once_and_in_silence(wd, caplog, is_watched
         [True],
         [],
     )
+
+
+@pytest.fixture
+def imported(monkeypatch):
+    """An empty module stands in for a model client."""
+
+    def imported(name, **attributes):
+        monkeypatch.setitem(sys.modules, name, module := ModuleType(name))
+        vars(module).update(attributes)
+
+    return imported
+
+
+def only(wd, *names):
+    wd.instrument()
+    wd.uninstrument(*(set(INTEGRATIONS) - set(names)))
+
+
+@pytest.mark.parametrize("client", ["cohere", "mistralai", "ollama", "google.generativeai"])
+def test_a_client_with_no_integration_is_listed_once_it_is_imported(wd, imported, client):
+    wd.instrument()
+    assert wd.health().blind_spots == ()
+    imported(client)
+    (said,) = wd.health().blind_spots
+    assert said.startswith(f"{client} is in use, and instrument() cannot watch it.")
+    wd.uninstrument()
+    assert wd.health().blind_spots == ()
+
+
+@pytest.mark.parametrize(
+    ("name", "missed"),
+    [
+        ("anthropic", ["google-genai", "litellm", "openai"]),
+        ("litellm", ["google-genai"]),
+        ("crewai", []),
+    ],
+)
+def test_a_client_that_the_names_do_not_cover_is_listed(wd, imported, name, missed):
+    only(wd, name)
+    for each in "google.genai", "litellm", "openai":
+        imported(each)
+    assert [each.split("'")[1] for each in wd.health().blind_spots] == missed
+
+
+@pytest.mark.parametrize(
+    ("module", "base"), [("botocore.client", "BaseClient"), ("aiobotocore.client", "AioBaseClient")]
+)
+def test_of_the_aws_clients_only_bedrocks_is_listed(wd, imported, module, base):
+    only(wd, "openai")
+    imported(module, **{base: (kind := type(base, (), {}))})
+    clients = [type("S3", (kind,), {})]
+    assert wd.health().blind_spots == ()
+    clients.append(type("BedrockRuntime", (kind,), {}))
+    assert ["Bedrock client is in use" in each for each in wd.health().blind_spots] == [True]

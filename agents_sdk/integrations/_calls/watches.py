@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from types import TracebackType
 from typing import Any
 
@@ -20,13 +21,14 @@ from agents_sdk._session.steps import lower_shield
 from agents_sdk.integrations._calls.answers import (
     STALLED,
     Answers,
+    ToolStalled,
     note_repeat,
     turns_of,
     with_nudge,
 )
 from agents_sdk.integrations._calls.background import Job
 from agents_sdk.integrations._calls.blind_spots import Excused, report
-from agents_sdk.integrations._calls.calls import Call, Place, Request, await_human
+from agents_sdk.integrations._calls.calls import Call, HumanWait, Place, Request, await_human
 from agents_sdk.integrations._calls.content import characters
 from agents_sdk.integrations._calls.output import Output
 from agents_sdk.integrations._calls.prices import cost_of
@@ -118,6 +120,11 @@ def watch_for_human(place: Place, is_needed: Callable[[Any], object]) -> Watch:
     return AfterWatch(place, lambda result: await_human(place) if is_needed(result) else None)
 
 
+def asking_human(place: Place, /, *_: Any, **__: Any) -> Watch:
+    """For a call that does nothing but wait for a person's answer."""
+    return Watch(place, HumanWait(place))
+
+
 class ToolCall(Call):
     def __init__(self, place: Place, tool: str, seen_by: str) -> None:
         super().__init__(place, f"tool {tool}", place.terms.tool_limit(tool))
@@ -182,6 +189,20 @@ class ToolWatch(Watch):
             record(self.place, self._tool, self._arguments, outcome)
 
 
+class RaisingToolWatch(ToolWatch):
+    """For a library that tells the model of any exception, and whose tools programs call too."""
+
+    def after_stall(self, stalled: StepStalled, is_own: bool) -> Any:
+        self.has_stalled = True
+        raise ToolStalled(*stalled.args) from stalled
+
+
+def is_in_tool(place: Place, tool: str) -> bool:
+    """Whether the integration has seen this call already, in a subclass or a wrapper."""
+    outer = place.scope
+    return isinstance(outer, ToolCall) and (outer.seen_by, outer.tool) == (place.integration, tool)
+
+
 def saw_tool(place: Place, /, *_: Any, **__: Any) -> None:
     """A framework runs the tools, and knows best which of their calls to record."""
     run = place.scope.run
@@ -210,6 +231,8 @@ def _letters(name: str) -> str:
 class ModelCall(Request):
     payers = 0
     """How many watches have taken the paying on. The innermost knows best, and does so first."""
+    is_by_hand = False
+    """The program called a client, with no framework between them."""
     is_between_parts = False
     """As its client sees it: the model may be thinking, running a tool or writing an argument."""
     is_in_tool_call = False
@@ -221,6 +244,21 @@ class ModelCall(Request):
     has_spoken = False
     may_repeat = True
     """Not if the provider would go on with the first request, as with a background response."""
+    lacks_retries = False
+    """By default its client would not try again after a timeout."""
+    has_fallbacks = False
+    """After a timeout, something around its client would turn to another model."""
+
+    @cached_property
+    def _called_back(self) -> Output:
+        return Output()
+
+    def hear_callback(self, delta: object, is_tool_call: bool) -> None:
+        """A model may stream inside a plain call, and then only its framework's callbacks tell."""
+        size, new = self._called_back.hear(delta, self)
+        if is_tool_call or size:
+            self.is_in_tool_call = is_tool_call
+        self.heard(new)
 
     def heard(self, size: int) -> None:
         gap, first = self.terms.token_gap, self.terms.first_token

@@ -158,6 +158,7 @@ class ReplyWatch(ModelWatch):
     def __init__(self, place: Place, model: object, prompt: object) -> None:
         super().__init__(place, model, prompt)
         self.is_outermost = self.owns_call
+        self.call.is_by_hand |= self.owns_call
         self.reply = Reply(is_known=model is not None)
 
     def read_event(self, data: bytes) -> None:
@@ -210,7 +211,7 @@ class ReplyWatch(ModelWatch):
             self.read_whole(json.loads(content))
 
     def settle(self, error: BaseException | None) -> None:
-        remember_calls(self.call.run, self.reply.tool_calls, self.is_outermost)
+        remember_calls(self.call.run, self.reply.tool_calls, self.call.is_by_hand)
         meter = self.reply.meter
         self.usage = usage = meter.usage
         if self.is_poll:

@@ -12,11 +12,10 @@ from weakref import WeakKeyDictionary
 
 from agents_sdk._model.run import Run
 from agents_sdk.integrations._calls.answers import Answers, with_text
-from agents_sdk.integrations._calls.calls import Call, Pause, Place, await_human
+from agents_sdk.integrations._calls.calls import Call, Place, await_human
 from agents_sdk.integrations._calls.content import characters, delta_of, field, held, items
 from agents_sdk.integrations._calls.hooks import Hook, Integration, Library
-from agents_sdk.integrations._calls.output import Output
-from agents_sdk.integrations._calls.pauses import sleep_hook, tenacity_hook
+from agents_sdk.integrations._calls.pauses import rate_limited, sleep_hook, tenacity_hook
 from agents_sdk.integrations._calls.usage import Usage
 from agents_sdk.integrations._calls.watches import (
     UNRECORDED,
@@ -35,7 +34,6 @@ _TIMEOUTS = "timeout", "request_timeout", "default_request_timeout"
 _ID_VALUES_MAX = 300
 
 _interrupted: WeakKeyDictionary[Run, deque[object]] = WeakKeyDictionary()
-_called_back: WeakKeyDictionary[Call, Output] = WeakKeyDictionary()
 
 
 def _signals() -> tuple[type[BaseException], ...]:
@@ -76,18 +74,10 @@ class _Model(ModelWatch):
 
 
 def _token(place: Place, manager: Any, token: Any = None, *_: Any, **details: Any) -> None:
-    """A model may stream inside a plain call, and then only its callbacks tell."""
     if isinstance(place.scope, ModelCall):
-        output = _called_back.get(place.scope) or _called_back.setdefault(place.scope, Output())
         chunk = details.get("chunk")
-        size, new = output.hear({"token": token, "chunk": chunk}, place.scope)
-        if (is_tool_call := bool(field(chunk, "message", "tool_call_chunks"))) or size:
-            place.scope.is_in_tool_call = is_tool_call
-        place.scope.heard(new)
-
-
-def _rate_limit(place: Place, *_: Any, **__: Any) -> Watch:
-    return Watch(place, Pause(place, "rate limit"))
+        is_tool_call = bool(field(chunk, "message", "tool_call_chunks"))
+        place.scope.hear_callback({"token": token, "chunk": chunk}, is_tool_call)
 
 
 def _tool(place: Place, tool: Any, /, tool_input: Any, *_: Any, **options: Any) -> Watch:
@@ -215,7 +205,7 @@ _CORE = {
         ),
     ],
     _LIMITERS: _hooks(
-        f"{_LIMITERS}:InMemoryRateLimiter.", _rate_limit, "rate limiters", "acquire", "aacquire"
+        f"{_LIMITERS}:InMemoryRateLimiter.", rate_limited, "rate limiters", "acquire", "aacquire"
     ),
     _TOOLS: _hooks(f"{_TOOLS}:BaseTool.", _tool, "tools", "run", "arun"),
 }
