@@ -115,11 +115,12 @@ def _give_back(number: int) -> None:
 
 
 def _give_back_default() -> None:
-    if not _has_default():
-        sigterm.end_delay()
-    elif sigterm.may_set_handlers():
-        sigterm.end_delay()
-        sigterm.set_handler(sigterm.NUMBER, sigterm.DEFAULT)
+    with sigterm.keeping_later_handler():
+        if not _has_default():
+            sigterm.end_delay()
+        elif sigterm.may_set_handlers():
+            sigterm.end_delay()
+            sigterm.set_handler(sigterm.NUMBER, sigterm.DEFAULT)
 
 
 def _has_default() -> bool:
@@ -204,9 +205,10 @@ def _after_fork() -> None:
 def _after_fork_in_child() -> None:
     try:
         _listeners.clear()
-        with suppress(OSError):
-            sigterm.forget_parent_process()
-        _give_back_default()
+        with sigterm.keeping_later_handler():
+            with suppress(OSError):
+                sigterm.forget_parent_process()
+            _give_back_default()
     finally:
         _after_fork()
         _blocked_for_fork.clear()

@@ -13,7 +13,8 @@ import platform
 import signal
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -72,7 +73,8 @@ class _Killer:
 
 
 _killer: _Killer | None = None
-_is_delayed = False
+_delaying_handler: int | None = None
+"""The address of `faulthandler`'s handler, while the default action is delayed."""
 
 
 def _allocate(size: int) -> int:
@@ -117,6 +119,22 @@ def _action(number: int) -> Any:
     return action
 
 
+def _c_handler() -> int | None:
+    return ctypes.c_void_p.from_buffer(_action(NUMBER)).value
+
+
+@contextmanager
+def keeping_later_handler() -> Iterator[None]:
+    """C code, such as gevent's loop, may have set a handler over ours without Python's knowing."""
+    is_replaced = _delaying_handler is not None and _c_handler() != _delaying_handler
+    action = _action(NUMBER) if is_replaced else None
+    try:
+        yield
+    finally:
+        if action is not None:
+            _libc.sigaction(NUMBER, action, None)
+
+
 def replace_handler(number: int, new: object) -> None:
     """Changes only what Python calls. `signal.signal` would also undo a `siginterrupt`."""
     action = _action(number)
@@ -128,23 +146,26 @@ def can_delay_default() -> bool:
     """Process 1 of a container ignores a signal that has no handler, and must go on doing so."""
     if not _CAN_DELAY or os.getpid() == 1:
         return False
-    return not ctypes.c_void_p.from_buffer(_action(NUMBER)).value
+    return not _c_handler()
 
 
 def delay_default(last_words: object | None) -> None:
     """`last_words` is a handler that calls `die`. Only the main thread can give one."""
-    global _killer, _is_delayed
+    global _killer, _delaying_handler
     _killer = _killer or _Killer()
+    # If an earlier delay was replaced unseen, `faulthandler` would not set its handler again.
+    with keeping_later_handler():
+        end_delay()
     if last_words is not None:
         set_handler(NUMBER, last_words)
     _register(NUMBER, _killer.writer, all_threads=False, chain=last_words is not None)
-    _is_delayed = True
+    _delaying_handler = _c_handler()
 
 
 def end_delay() -> None:
-    global _is_delayed
-    if _is_delayed:
-        _is_delayed = False
+    global _delaying_handler
+    if _delaying_handler is not None:
+        _delaying_handler = None
         _unregister(NUMBER)
 
 

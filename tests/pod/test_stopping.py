@@ -331,3 +331,34 @@ def test_an_ignored_signal_stays_ignored_and_a_closed_watchdog_leaves_no_trace(
         time.sleep(1.5)
     """
     assert subprocess.run([sys.executable, "-c", source], timeout=PATIENCE).returncode == status
+
+
+@pytest.mark.parametrize(
+    "then",
+    [
+        "pass",
+        "wd.close()",
+        "faulthandler.register(15); faulthandler.unregister(15)",
+        "os.fork() and os._exit(os.waitstatus_to_exitcode(os.wait()[1]))",
+    ],
+)
+def test_a_handler_that_c_code_has_set_stays(shared_redis, then):
+    source = f"""if True:
+        import ctypes, faulthandler, os, signal, agents_sdk
+        wd, libc = agents_sdk.Watchdog({shared_redis.url!r}), ctypes.CDLL(None)
+        libc.signal(15, libc._exit)
+        {then}
+        signal.raise_signal(15)
+    """
+    assert subprocess.run([sys.executable, "-c", source], timeout=PATIENCE).returncode == 15
+
+
+def test_a_frozen_process_still_dies_after_an_earlier_watchdog_was_closed_on_a_thread(stack):
+    before = (
+        "(closer := threading.Thread(target=Watchdog().close)).start(); closer.join();"
+        " signal.signal(15, signal.SIG_DFL)"
+    )
+    agent = busy(stack, before=before, work=STUCK_IN_C.format("PyDLL"))
+    agent.tell()
+    agent.wait("entering")
+    assert stop(agent) == -15
