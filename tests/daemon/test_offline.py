@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from agents_sdk import StepStalled
 from agents_sdk._abort.at_progress import check_aborts
+from agents_sdk._keeper.measuring import leases
 from session_watchdog.domain.policy import VERDICT_REASONS, Policy, Rule
 from support.schemas import strict
 from support.waiting import wait_for
@@ -228,6 +229,33 @@ def test_the_last_policy_heard_decides(world, process, policy, aborted):
     assert [work.id for work in works if work.is_told_to_stop] == aborted
     restore_redis(world, process)
     assert len(world.of("deadlock_detected")) == 2
+
+
+@pytest.mark.parametrize(
+    ("policy", "observe", "would_abort"),
+    [
+        (Policy(), False, False),
+        (Policy(), True, True),
+        (Policy(observe=True), False, True),
+        (Policy((Rule("alert"),), observe=True), False, False),
+    ],
+)
+def test_the_incident_says_what_observe_mode_spared_and_what_it_waited_for(
+    world, process, monkeypatch, policy, observe, would_abort
+):
+    monkeypatch.setattr(leases, "model_of", lambda *_: "big-1")
+    monkeypatch.setattr(leases, "peer_of", lambda *_: "llm.example")
+    world.policy = policy
+    lose_redis(world, process)
+    work = process.open("job", idle=1, observe=observe)
+    world.unwatched(2)
+    work.leave()
+    restore_redis(world, process)
+    (verdict,) = world.of("deadlock_detected")
+    assert "judgedOfflineAt" in verdict
+    assert ("would have been aborted" in verdict["summary"]) is would_abort
+    shared = {(e["wouldAbort"], e["model"], e["peer"]) for e in world.events}
+    assert shared == {(would_abort, "big-1", "llm.example")}
 
 
 def test_a_process_that_never_met_the_daemon_follows_the_policy_that_it_left(world):

@@ -4,7 +4,7 @@ import pytest
 
 from agents_sdk.wire.judging.judge import judge, judge_silence
 from session_watchdog.domain.records import Holder, Limit, Run
-from session_watchdog.domain.verdicts import offline_head
+from session_watchdog.domain.verdicts import offline_change
 
 HOLDER = Holder("web1", "web", "web-1", 7, lease_ms=15_000, clock_ms=10_000)
 PRECEDENCE = {
@@ -58,7 +58,7 @@ def test_the_alert_says_that_the_model_was_repeating_itself():
         " 8,140 characters, with a period of 20."
     )
     told = {"at": 0, "repeatedOutput": output | {"text": "private"}}
-    assert offline_head(verdict.run, verdict.cause, told)["repeatedOutput"] == output
+    assert offline_change("i1", verdict.run, verdict.cause, told).head["repeatedOutput"] == output
 
 
 def test_inactivity_is_measured_on_the_holders_clock():

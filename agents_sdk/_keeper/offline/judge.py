@@ -126,14 +126,15 @@ class OfflineJudge:
     def _open(self, verdict: Verdict) -> Json:
         """Reports the verdict, for Redis to hear when it can, and returns its command."""
         run, about = self._leases[int(verdict.run.number)].run, {"incident": verdict.incident_id}
+        would_abort = self._heard.policy.would_abort(verdict.run, verdict.cause.reason)
         self._outbox.report(
             {
                 "kind": "opened",
                 **about,
                 "run": run.number,
-                "session": identity(run),
+                "session": identity(run) | {"model": verdict.run.model, "peer": verdict.run.peer},
                 "cause": verdict.cause.as_json(),
-                "verdict": {"at": floor_ms(time.time())}
+                "verdict": {"at": floor_ms(time.time()), "wouldAbort": would_abort}
                 | ({"cycle": verdict.cycle} if verdict.cycle else {})
                 | ({"repeatedOutput": verdict.repeated_output} if verdict.repeated_output else {}),
             }

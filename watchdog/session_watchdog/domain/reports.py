@@ -42,9 +42,9 @@ def change_for(holder: Holder, report: Json) -> Change:
 
     opening = Opening(holder.id, run.number, cause.summary)
     if kind == "opened":
-        verdict = records.optional(report, "verdict", dict)
-        head = None if verdict is None else verdicts.offline_head(run, cause, verdict)
-        return Change(subject, head, base, opening)
+        if (verdict := records.optional(report, "verdict", dict)) is not None:
+            return verdicts.offline_change(subject, run, cause, verdict)
+        return Change(subject, None, base, opening)
     if kind == "failed":
         return Change(subject, _failure_head(report), base, opening)
     if kind in _FINAL_TYPES:

@@ -17,8 +17,7 @@ def change_for(verdict: Verdict, policy: Policy, late_ms: int | None = None) -> 
     first, later = verdict.commands(policy)
     head = _head(run, cause, verdict.cycle, verdict.repeated_output)
     if would_abort := policy.would_abort(run, cause.reason):
-        # A cycle's summary has a line for each wait.
-        head["summary"] += ("\n" if verdict.cycle else " ") + events.WOULD_ABORT
+        _add_sentence(head, events.WOULD_ABORT)
     return Change(
         verdict.incident_id,
         head,
@@ -30,14 +29,26 @@ def change_for(verdict: Verdict, policy: Policy, late_ms: int | None = None) -> 
     )
 
 
-def offline_head(run: Run, cause: Cause, verdict: Json) -> Json:
-    """The alert for a verdict that the holder gave itself, while no daemon could."""
+def offline_change(incident_id: str, run: Run, cause: Cause, verdict: Json) -> Change:
+    """For a verdict that the holder gave itself, while no daemon could."""
     at_ms = min(max(records.required(verdict, "at", int), 0), _TIME_MS_MAX)
     cycle = tuple(records.each(verdict, "cycle", str)) or None
     head = _head(run, cause, cycle, records.repeated_output(verdict))
     at = events.timestamp(datetime.fromtimestamp(at_ms / 1000, UTC))
-    summary = f"{cause.summary} Its own process found this at {at}, while no daemon could."
-    return head | {"summary": summary, "judgedOfflineAt": at}
+    if would_abort := records.optional(verdict, "wouldAbort", bool) or False:
+        _add_sentence(head, events.WOULD_ABORT)
+    _add_sentence(head, f"Its own process found this at {at}, while no daemon could.")
+    return Change(
+        incident_id,
+        head | {"judgedOfflineAt": at},
+        events.base(incident_id, run, cause, would_abort),
+        Opening(run.holder.id, run.number, cause.summary),
+    )
+
+
+def _add_sentence(head: Json, sentence: str) -> None:
+    # A cycle's summary has a line for each wait.
+    head["summary"] += ("\n" if head.get("cycle") else " ") + sentence
 
 
 def _head(run: Run, cause: Cause, cycle: tuple[str, ...] | None, output: Json | None) -> Json:
