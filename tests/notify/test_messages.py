@@ -320,6 +320,17 @@ def test_many_lines_that_wait_for_one_provider_read_as_one_problem(desk):
     assert desk.message().title == "Watchdog: 2 sessions hung in several places"
 
 
+def test_a_budget_that_is_only_observed_does_not_make_a_real_abort_look_observed(desk):
+    budget = {"reason": "budget_exhausted", "wouldAbort": True}
+    desk.hear("stall_warning", 1, **budget)
+    assert desk.message().title == f"Watchdog: 1 warning (would have been aborted) at {LINE}"
+    desk.hear("stall_warning", 2, **budget)
+    desk.hear("deadlock_detected", 3)
+    title, body, _ = desk.message()
+    assert title == f"Watchdog: 1 session hung at {LINE}"
+    assert "1 would have been aborted" in body
+
+
 def test_observe_mode_says_what_would_have_been_aborted(desk):
     desk.hear("deadlock_detected", 1, wouldAbort=True)
     assert desk.message().title == f"Watchdog: 1 session hung (would have been aborted) at {LINE}"

@@ -11,8 +11,8 @@ NOTICES_MAX = 5
 ELSEWHERE = "at other lines"
 LOSS = "alerts may have been lost"
 HUNG, WARNED, OVER_BUDGET = "hung", "warned", "over_budget"
-WOULD_ABORT = "would_abort"
-"""Counted beside `HUNG` or `WARNED`, for a session that only observe mode spared."""
+WOULD_ABORT = {HUNG: "would_abort", WARNED: "would_abort_over_budget"}
+"""What is counted beside these, for a session that only observe mode spared."""
 
 
 class News(NamedTuple):
@@ -48,8 +48,8 @@ class Group:
     def add(self, news: News) -> None:
         self.time = self.time or news.time
         self.counts[news.what] = count = self.counts.get(news.what, 0) + 1
-        if news.would_abort and news.what in (HUNG, WARNED):
-            self.counts[WOULD_ABORT] = self.counts.get(WOULD_ABORT, 0) + 1
+        if news.would_abort and (spared := WOULD_ABORT.get(news.what)):
+            self.counts[spared] = self.counts.get(spared, 0) + 1
         # The example is the first, until there is one that could not be freed.
         if not self.summary or (news.what == "abort_failed" and count == 1):
             self.summary, self.incident = news.summary, news.incident

@@ -108,8 +108,8 @@ class Composer:
         yield f"{heading} {place}"
         words = {what: word for what, (_, word) in _WORDS.items() if what != worst} | _RESOLUTIONS
         parts = [f"{counts[what]:,} {word}" for what, word in words.items() if what in counts]
-        if WOULD_ABORT in counts:
-            parts.append(f"{counts[WOULD_ABORT]:,} would have been aborted (observe mode)")
+        if spared := sum(counts.get(each, 0) for each in WOULD_ABORT.values()):
+            parts.append(f"{spared:,} would have been aborted (observe mode)")
         if still_open:
             parts.append(f"{still_open:,} still open")
         yield f"Since {group.time}{': ' if parts else ''}{', '.join(parts)}."
@@ -147,7 +147,7 @@ def _headline(digest: Digest, names: dict[str, str]) -> str:
     if digest.groups:
         worst, heading = _heading(totals := _totals(digest))
         places = [p for p, group in digest.groups.items() if not worst or worst in group.counts]
-        if worst == HUNG and totals[WOULD_ABORT] >= totals[HUNG]:
+        if worst in WOULD_ABORT and totals[WOULD_ABORT[worst]] == totals[worst]:
             heading += " (would have been aborted)"
         parts.append(
             f"{heading} {names[places[0]] if len(places) == 1 else _shared(digest, places)}"
