@@ -5,6 +5,8 @@ import json
 from click.testing import CliRunner
 
 from session_watchdog.cli import main
+from session_watchdog.domain.silences import Matchers
+from session_watchdog.notify.text import inert
 from support.world import World
 from support.world_agents import report, run
 
@@ -33,5 +35,9 @@ def test_add_list_show_and_remove(shared_redis, namespace, tmp_path):
 
     assert cli("silence", "list").startswith("No silences")
     assert "silence list" in cli("silence", "remove", id, status=1)
+    service, place = "@acme/bot", "agent.py:9 in <module>"
+    copied = "--service", inert(service, 60), "--place", inert(place, 60)
+    added = Matchers.parse(json.loads(cli("silence", "add", "--json", *copied)))
+    assert added.match(service, "no_progress", f"/app/{place}", {})
     assert "every hang" in cli("silence", "add", status=2)
     assert '"no_progress"?' in cli("silence", "add", "--reason", "no-progress", status=2)

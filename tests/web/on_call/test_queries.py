@@ -73,6 +73,7 @@ def test_any_id_that_an_alert_shows_finds_its_incident_and_its_session_first(sit
     stall(site, "others", [lookalike | {"openedAt": 1}])
     shown = [alert[name] for name in ("id", "incidentId", "sessionId", "runId", "traceId")]
     shown += inert(id, 60), f"'{id}'", f"/var/lib/snapshot-{ids[id]}.json", f"{ids[id].upper()})"
+    shown.append(f"{ids[id]}.2b4a9643ac16.silence_ended")
     (qualified,) = (each for each in event_line(alert).plain.split() if each.startswith("ids/"))
     for typed in [*shown, qualified]:
         for kind in ("incidents", "sessions"):

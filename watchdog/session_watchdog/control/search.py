@@ -10,7 +10,7 @@ SEARCHED_CHARACTERS_MAX = 2_000
 # What a sentence or a cut puts around an id.
 _AROUND = "'\"`()[],.:…"
 # An event's id, and a snapshot's file, are an incident's id with more around it.
-_HOLDS_AN_ID = re.compile(r"(?:.*[/-])?([0-9a-f]{16,64})\.(?:json|[a-z]+_[a-z_]+)")
+_HOLDS_AN_ID = re.compile(r"(?:.*[/-])?([0-9a-f]{16,64})\.(?:json|(?:[0-9a-z]+\.)?[a-z]+_[a-z_]+)")
 
 
 class Search(NamedTuple):

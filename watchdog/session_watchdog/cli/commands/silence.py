@@ -14,6 +14,7 @@ from session_watchdog.config.settings import Settings
 from session_watchdog.config.values import shown, suggestion
 from session_watchdog.control.silences import Matchers, add_silence, list_silences, remove_silence
 from session_watchdog.domain.policy import is_like
+from session_watchdog.notify.text import restored
 from session_watchdog.util.text import printable
 
 
@@ -52,7 +53,7 @@ def add(
     silence ends is notified then.
     """
     _check_reasons(reasons)
-    matchers = Matchers(services, reasons, places, labels)
+    matchers = Matchers(_as_copied(services), reasons, _as_copied(places), labels)
     who = common.login_name() if by is None else by
     try:
         added = common.with_redis(
@@ -64,6 +65,11 @@ def add(
     click.echo(
         json.dumps(added, indent=2) if as_json else printable(f"{said}, until {added['endsAt']}.")
     )
+
+
+def _as_copied(names: Names) -> Names:
+    """A message has look-alikes for some characters, and a name may be copied from one."""
+    return tuple(dict.fromkeys([*names, *map(restored, names)]))
 
 
 def _check_reasons(reasons: Names) -> None:
