@@ -136,6 +136,7 @@ def test_it_reads_the_settings_file_and_outlives_its_broker_and_its_state(privat
     [
         (["--notify"], "", "There is no URL"),
         (["--notify"], "[notify]\nurls = ['nope://s3cret']", "does not accept URL number 1"),
+        (["--notify", "json://host/s3cret"], "", "SESSION_WATCHDOG_NOTIFY_URLS"),
         (["--group-wait=1"], "", "Without --notify"),
         (["--notify", "--group-wait=2d"], "", "over a day"),
         ([], "notify = 'json://host/s3cret'", "[notify]"),

@@ -26,6 +26,7 @@ from session_watchdog.embedded import (
     wanted_broker,
     wanted_redis,
 )
+from session_watchdog.notify.urls import URLS_VARIABLE
 from session_watchdog.util import logs
 from session_watchdog.util.text import printable
 
@@ -39,7 +40,7 @@ _EXIT_SECONDS = 0.5
 log = structlog.get_logger()
 
 
-@click.command()
+@click.command(context_settings={"allow_extra_args": True})
 @click.option(
     "--embedded",
     is_flag=True,
@@ -73,6 +74,12 @@ def serve(
 
     It exits with 0 on SIGTERM or SIGINT, and 1 if a part of it or an embedded server failed.
     """
+    if click.get_current_context().args:
+        # Click's own error would put the argument, and any secret in it, into the service's log.
+        raise click.UsageError(
+            f"serve takes no arguments. Give the URLs for --notify in {URLS_VARIABLE}, in a file"
+            " with --urls-file, or as urls under [notify] in the settings file."
+        )
     sources = replace(sources, observe=observe)
     settings = load(sources)
     if notify_flags and not notify:
