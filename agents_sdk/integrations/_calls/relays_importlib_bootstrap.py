@@ -66,6 +66,7 @@ def _recovering(watch: Watch, call: Function) -> Any:
             with attempt:
                 return call()
         except StepStalled as stalled:
+            watch.tell_of_stall(stalled)
             if (result := watch.after_stall(stalled, attempt.was_stopped())) is not AGAIN:
                 return result
 
@@ -78,6 +79,8 @@ async def _recovering_async(watch: Watch, call: Function) -> Any:
             async with attempt:
                 return await call()
         except StepStalled as stalled:
+            if (telling := watch.tell_of_stall(stalled)) is not None:
+                await telling
             if (result := watch.after_stall(stalled, attempt.was_stopped())) is not AGAIN:
                 return result
 
@@ -189,6 +192,26 @@ def around_async_items(original: Function, begin: Start) -> Function:
                 await items.aclose()
 
     return stream
+
+
+def around_read(original: Function, begin: Start) -> Function:
+    """For `__next__` or `__anext__`. Each read has a watch, which is shown the item."""
+
+    def read(stream: Any) -> Any:
+        if (watch := begin(stream)) is None:
+            return original(stream)
+        with watch, Visit(watch.call):
+            _show(watch, item := original(stream))
+        return item
+
+    async def read_async(stream: Any) -> Any:
+        if (watch := begin(stream)) is None:
+            return await original(stream)
+        with watch, Visit(watch.call):
+            _show(watch, item := await original(stream))
+        return item
+
+    return read_async if original.__name__ == "__anext__" else read
 
 
 def redirected(original: Function, choose: Callable[..., Function | None]) -> Function:

@@ -1,11 +1,13 @@
 """One library call as one integration sees it. Where two see the same call, they share its step."""
 
+import copy
 import json
 import re
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from types import TracebackType
 from typing import Any
 
@@ -19,13 +21,14 @@ from agents_sdk._session.steps import lower_shield
 from agents_sdk.integrations._calls.answers import (
     STALLED,
     Answers,
+    ToolStalled,
     note_repeat,
     turns_of,
     with_nudge,
 )
 from agents_sdk.integrations._calls.background import Job
 from agents_sdk.integrations._calls.blind_spots import Excused, report
-from agents_sdk.integrations._calls.calls import Call, Place, Request, await_human
+from agents_sdk.integrations._calls.calls import Call, HumanWait, Place, Request, await_human
 from agents_sdk.integrations._calls.content import characters
 from agents_sdk.integrations._calls.output import Output
 from agents_sdk.integrations._calls.prices import cost_of
@@ -65,6 +68,9 @@ class Watch:
     def can_recover(self) -> bool:
         """Whether the session could go on, were the call stopped now. The keeper asks too."""
         return False
+
+    def tell_of_stall(self, stalled: StepStalled) -> Any:
+        """To the library's own observers. For an async call it may return something to await."""
 
     def after_stall(self, stalled: StepStalled, is_own: bool) -> Any:
         """The call's result, or `AGAIN`. Unless it `is_own`, a step inside the call has stalled."""
@@ -112,6 +118,11 @@ class AfterWatch(Watch):
 def watch_for_human(place: Place, is_needed: Callable[[Any], object]) -> Watch:
     """For a call whose result may say that a person must answer before the work goes on."""
     return AfterWatch(place, lambda result: await_human(place) if is_needed(result) else None)
+
+
+def asking_human(place: Place, /, *_: Any, **__: Any) -> Watch:
+    """For a call that does nothing but wait for a person's answer."""
+    return Watch(place, HumanWait(place))
 
 
 class ToolCall(Call):
@@ -178,6 +189,20 @@ class ToolWatch(Watch):
             record(self.place, self._tool, self._arguments, outcome)
 
 
+class RaisingToolWatch(ToolWatch):
+    """For a library that tells the model of any exception, and whose tools programs call too."""
+
+    def after_stall(self, stalled: StepStalled, is_own: bool) -> Any:
+        self.has_stalled = True
+        raise ToolStalled(*stalled.args) from stalled
+
+
+def is_in_tool(place: Place, tool: str) -> bool:
+    """Whether the integration has seen this call already, in a subclass or a wrapper."""
+    outer = place.scope
+    return isinstance(outer, ToolCall) and (outer.seen_by, outer.tool) == (place.integration, tool)
+
+
 def saw_tool(place: Place, /, *_: Any, **__: Any) -> None:
     """A framework runs the tools, and knows best which of their calls to record."""
     run = place.scope.run
@@ -206,15 +231,34 @@ def _letters(name: str) -> str:
 class ModelCall(Request):
     payers = 0
     """How many watches have taken the paying on. The innermost knows best, and does so first."""
+    is_by_hand = False
+    """The program called a client, with no framework between them."""
     is_between_parts = False
     """As its client sees it: the model may be thinking, running a tool or writing an argument."""
     is_in_tool_call = False
     """As its framework sees it. A provider may hold an argument back until it is whole."""
+    innermost: Callable[[], "ModelWatch | None"] = staticmethod(lambda: None)
+    """Of its watches, held weakly."""
     has_known_format = False
     """Its reply's events are OpenAI's or Anthropic's, so it is known which of them are content."""
     has_spoken = False
     may_repeat = True
     """Not if the provider would go on with the first request, as with a background response."""
+    lacks_retries = False
+    """By default its client would not try again after a timeout."""
+    has_fallbacks = False
+    """After a timeout, something around its client would turn to another model."""
+
+    @cached_property
+    def _called_back(self) -> Output:
+        return Output()
+
+    def hear_callback(self, delta: object, is_tool_call: bool) -> None:
+        """A model may stream inside a plain call, and then only its framework's callbacks tell."""
+        size, new = self._called_back.hear(delta, self)
+        if is_tool_call or size:
+            self.is_in_tool_call = is_tool_call
+        self.heard(new)
 
     def heard(self, size: int) -> None:
         gap, first = self.terms.token_gap, self.terms.first_token
@@ -258,6 +302,7 @@ class ModelWatch(Watch):
         """The model has taken the prompt, even if it has said nothing."""
         self._prompt = prompt
         self._payers_before = call.payers
+        call.innermost = weakref.ref(self)
 
     def heard(self, delta: object, is_tool_call: bool | None = None) -> None:
         """`is_tool_call` is None if it does not say."""
@@ -279,6 +324,12 @@ class ModelWatch(Watch):
         if self.call.payers == self._payers_before:
             self.call.payers += 1
             self.pay(error)
+
+    def pay_for_lost_try(self, usage: Usage, error: BaseException) -> None:
+        """The model took the prompt, in a request whose reply this watch will never see."""
+        lost = copy.copy(self)
+        lost.usage, lost.said, lost.has_begun = usage, 0, True
+        lost.pay(error)
 
     def pay(self, error: BaseException | None) -> None:
         terms, prompt, completion = self.place.terms, self.usage.prompt, self.usage.completion
