@@ -85,6 +85,13 @@ def _tool_limits(
     type=click.IntRange(2),
     help="With --instrument: abort at this turn of a cycle of identical tool calls.",
 )
+@click.option(
+    "--recover",
+    metavar="N",
+    type=click.IntRange(0),
+    default=0,
+    help="With --instrument: carry on after up to N stalls.",
+)
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 @with_settings
 def run(
@@ -100,6 +107,7 @@ def run(
     token_gap: float | None,
     tools: dict[str, float],
     max_repeats: int | None,
+    recover: int,
     command: tuple[str, ...],
 ) -> None:
     """Supervise any program as one session.
@@ -108,12 +116,13 @@ def run(
     The exit status is the command's, or 124 once it had to be stopped, 125 if the supervisor
     failed, 126 if it cannot be executed and 127 if it was not found.
     """
-    if not instrument and (first_token or token_gap or tools or max_repeats):
+    if not instrument and (first_token or token_gap or tools or max_repeats or recover):
         raise click.UsageError(
-            "--first-token, --token-gap, --tool and --max-repeats need --instrument. Add it."
+            "--first-token, --token-gap, --tool, --max-repeats and --recover need --instrument."
+            " Add it."
         )
     terms = {"first_token": first_token, "token_gap": token_gap, "tool": tools.pop("", None)}
-    limits = {"terms": {**terms, "tools": tools}, "max_repeats": max_repeats}
+    limits = {"terms": {**terms, "tools": tools}, "max_repeats": max_repeats, "recover": recover}
     _fill_closed_streams()
     program = os.path.basename(command[0]).encode(errors="replace").decode()[:64]
     plan = Plan(
