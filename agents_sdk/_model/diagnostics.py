@@ -27,6 +27,8 @@ class Diagnostics:
     unmet: tuple[str, ...] = ()
     """The pre-flight checks that keep it in the phase `BLOCKED_WAITING`."""
     trace_id: str | None = None
+    last_output: Callable[[], list[str]] | None = None
+    """Under `session-watchdog run`: the program's last lines, masked."""
     _end_trace: Callable[[], None] | None = None
 
     def __init__(self) -> None:
@@ -52,6 +54,9 @@ class Diagnostics:
         if (end := self._end_trace) is not None:
             self._end_trace = None
             end()
+
+    def show_output(self, last_output: Callable[[], list[str]]) -> None:
+        self.last_output = last_output
 
     def remove_note(self, name: str) -> None:
         self.notes.pop(name, None)

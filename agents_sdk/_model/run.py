@@ -93,7 +93,7 @@ class Scope:
         "parent", "run", "timeout", "warned",
     )  # fmt: skip
 
-    kind: Literal["session", "step", "wait"] = "step"
+    kind: Literal["session", "step", "wait", "exit"] = "step"
     run: Run
     name: str | None
     parent: Scope

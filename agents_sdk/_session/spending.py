@@ -101,7 +101,10 @@ def _warning_reason(gauge: Gauge) -> str:
 
 
 def _spender(scope: Scope) -> Worker:
-    frames = stack(frame_at(1))
+    # Whoever reads the bill of another process is not where the money was spent.
+    frames = (
+        [] if scope.run.root.strand is None and scope.run.session is None else stack(frame_at(1))
+    )
     strand = running_strand()
     if not isinstance(strand, int):
         # Below the task's own frames are those of the loop that runs it.

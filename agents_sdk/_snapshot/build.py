@@ -20,7 +20,7 @@ from agents_sdk._model.strands import Task
 from agents_sdk._model.work import Child, Job, Started, Work, work_of
 from agents_sdk._runtime import frames, processes
 from agents_sdk._runtime.tasks import failure_of
-from agents_sdk._snapshot.extras import budget_part, guards_part
+from agents_sdk._snapshot.extras import budget_part, guards_part, output_part
 from agents_sdk._snapshot.masking import shown, shown_name
 from agents_sdk._snapshot.place import place_fields
 from agents_sdk._snapshot.trimming import encoded_within_limit, fold_frames
@@ -88,8 +88,23 @@ def snapshot_body(
         "python": _PYTHON,
         "ageMs": _ms(now - run.root.began),
         **place_fields(place),
+        **steps_part(run, scopes, scope, now),
+        **stacks,
+        "deadTasks": _dead_tasks(run, census.tasks_of(run)),
+        "children": [_child(each, each.pid in own) for each in children[:_CHILDREN_MAX]],
+        "notes": dict(run.diagnostics.notes),
+        **budget_part(run),
+        **output_part(run),
+        **guards_part(family, cuts),
+        "cuts": {part: count for part, count in cuts.items() if count},
+    }
+    return body, place
+
+
+def steps_part(run: Run, scopes: list[Scope], stalled: Scope, now: float) -> Json:
+    return {
         "openSteps": [
-            _open_step(each, now) | {"stalled": each is scope} for each in scopes[:_ITEMS_MAX]
+            _open_step(each, now) | {"stalled": each is stalled} for each in scopes[:_ITEMS_MAX]
         ],
         "recentSteps": [
             {
@@ -100,15 +115,7 @@ def snapshot_body(
             }
             for name, began, ended, failed in run.finished_steps()
         ],
-        **stacks,
-        "deadTasks": _dead_tasks(run, census.tasks_of(run)),
-        "children": [_child(each, each.pid in own) for each in children[:_CHILDREN_MAX]],
-        "notes": dict(run.diagnostics.notes),
-        **budget_part(run),
-        **guards_part(family, cuts),
-        "cuts": {part: count for part, count in cuts.items() if count},
     }
-    return body, place
 
 
 def _ms(seconds: float) -> int:
@@ -129,7 +136,7 @@ def _open_step(scope: Scope, now: float) -> Json:
         depth, above = depth + 1, above.parent
     return {
         "name": scope_name(scope),
-        "kind": scope.kind,
+        "kind": "step" if scope.kind == "exit" else scope.kind,
         "depth": depth,
         "ageMs": _ms(now - scope.began),
         "inactiveMs": _ms(now - scope.last),

@@ -1,4 +1,4 @@
-"""The optional parts of a snapshot: the budget, and the guarded calls."""
+"""The optional parts of a snapshot: the budget, the guarded calls and the last output."""
 
 from agents_sdk._model.budget import Amounts, gauges
 from agents_sdk._model.run import Run
@@ -34,6 +34,11 @@ def budget_part(run: Run) -> Json:
             "limits": limits,
         }
     }
+
+
+def output_part(run: Run) -> Json:
+    last_output = run.diagnostics.last_output
+    return {"lastOutput": last_output()} if last_output else {}
 
 
 def guards_part(family: list[Run], cuts: dict[str, int]) -> Json:

@@ -11,12 +11,14 @@ from agents_sdk.integrations._clients.anthropic import ANTHROPIC
 from agents_sdk.integrations._clients.bodies import RESPONSES
 from agents_sdk.integrations._clients.mcp import MCP
 from agents_sdk.integrations._clients.openai import OPENAI
+from agents_sdk.integrations._frameworks.claude_agent_sdk import CLAUDE_AGENT_SDK
 from agents_sdk.integrations._frameworks.langchain import LANGCHAIN
 from agents_sdk.integrations._frameworks.openai_agents import OPENAI_AGENTS
 from agents_sdk.integrations._frameworks.pydantic_ai import PYDANTIC_AI
 
 INTEGRATIONS = {
-    each.name: each for each in (LANGCHAIN, OPENAI_AGENTS, PYDANTIC_AI, OPENAI, ANTHROPIC, MCP)
+    each.name: each
+    for each in (LANGCHAIN, OPENAI_AGENTS, PYDANTIC_AI, OPENAI, ANTHROPIC, MCP, CLAUDE_AGENT_SDK)
 }
 
 _users: dict[int, dict[str, CallOptions]] = {}

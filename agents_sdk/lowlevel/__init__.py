@@ -9,11 +9,12 @@ from agents_sdk._keeper.measuring.pauses import PAUSE_SECONDS_MIN
 from agents_sdk._runtime.frames import Place, origin
 from agents_sdk._runtime.processes import read_proc
 from agents_sdk._session.session import IDLE_DEFAULT
-from agents_sdk._snapshot.masking import shown, shown_name
+from agents_sdk._snapshot.masking import masked, shown, shown_name
 from agents_sdk._snapshot.place import place_fields
 from agents_sdk._snapshot.trimming import encoded_within_limit, fold_frames
 from agents_sdk._util.callback_threads import THREAD_PREFIX
 from agents_sdk.lowlevel._external import GRACE_SECONDS, ExternalSession, Subject, View
+from agents_sdk.lowlevel._stalls import Stall
 
 __all__ = [
     "GRACE_SECONDS",
@@ -22,11 +23,13 @@ __all__ = [
     "THREAD_PREFIX",
     "ExternalSession",
     "Place",
+    "Stall",
     "Subject",
     "View",
     "encoded_within_limit",
     "fold_frames",
     "make_client",
+    "masked",
     "origin",
     "place_fields",
     "read_proc",

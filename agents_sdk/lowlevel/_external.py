@@ -2,21 +2,32 @@
 
 import math
 import time
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Protocol, cast
+from typing import Literal, Protocol, cast
 
-from agents_sdk._errors import SessionAborted
+from agents_sdk._errors import Abort, SessionAborted
 from agents_sdk._keeper.beating.health import Presence
 from agents_sdk._keeper.keeper import Keeper
 from agents_sdk._keeper.measuring import limits
 from agents_sdk._keeper.measuring.leases import Lease, Leases
-from agents_sdk._keeper.obeying.incidents import Incidents, _Incident
+from agents_sdk._keeper.obeying.incidents import Incidents, _Case, _Incident
 from agents_sdk._keeper.runner import Runner
 from agents_sdk._keeper.settings import Settings
-from agents_sdk._model.run import Holder, Options, Run, Scope
+from agents_sdk._model.abort import Stop
+from agents_sdk._model.run import Holder, Run, Scope
 from agents_sdk._session.entry import close_run
+from agents_sdk._session.session import WAIT_TIMEOUT_DEFAULT
+from agents_sdk._snapshot.build import steps_part
+from agents_sdk._snapshot.extras import budget_part
 from agents_sdk._snapshot.place import place_fields
 from agents_sdk._util.callback_threads import CallbackThreads
+from agents_sdk.integrations._calls.calls import Call, Place
+from agents_sdk.integrations._calls.options import CallOptions
+from agents_sdk.integrations._coding.agent import Wait
+from agents_sdk.integrations._coding.reader import Reader
+from agents_sdk.lowlevel._plan import options_of
+from agents_sdk.lowlevel._stalls import RECOVERABLE, Stall
 from agents_sdk.wire import Json
 from agents_sdk.wire.address import RedisAddress
 from agents_sdk.wire.keys import Keys
@@ -44,6 +55,9 @@ class Subject(Protocol):
     def view(self) -> View:
         """Called on the keeper's thread, when the subject has stalled."""
 
+    def can_resume(self) -> bool:
+        """Whether it could be stopped and then carry on. Also on the keeper's thread."""
+
 
 class _Views:
     def __init__(self, subject: Subject) -> None:
@@ -60,6 +74,7 @@ class _Views:
 @dataclass(frozen=True)
 class _Settings(Settings):
     views: _Views
+    recover: int = 0
 
     @property
     def hello(self) -> Json:
@@ -74,11 +89,45 @@ class _Leases(Leases):
 
 
 class _Incidents(Incidents):
+    stall: Stall | None = None
+    _stalls = 0
+
+    def _mark(
+        self, lease: Lease, case: _Case, incident: _Incident, now: float, told: Stop | None
+    ) -> None:
+        """Leaves a stall to the session's owner, while it has recoveries left."""
+        run, cause, settings = lease.run, incident.cause, cast(_Settings, self._settings)
+        is_stall = cause["reason"] in RECOVERABLE and run.stop is None
+        if is_stall and self.stall is not None:
+            return
+        if is_stall and self._stalls < settings.recover and settings.views.subject.can_resume():
+            self._stalls += 1
+            incident.condition, incident.is_put_off = None, False  # It outlasts the stalled step.
+            about = incident.id, cause["reason"], cause.get("step")
+            self.stall = Stall(*about, self._stalls, run.call_keeper)
+        else:
+            super()._mark(lease, case, incident, now, told)
+
+    def review(self, lease: Lease, now: float) -> float | None:
+        run, stall = lease.run, self.stall
+        if stall is not None and stall.is_settled:
+            case, self.stall = self._cases[run.number], None
+            if stall.is_saved:
+                left = cast(_Settings, self._settings).recover - stall.number
+                stopped = {"recoveries": stall.number, "recoveriesLeft": left, "leftRunning": []}
+                incident = case.incidents.pop(stall.incident_id)
+                self._remember(now, self._report("recovered", run, incident, stopped=stopped))
+            else:
+                super()._mark(lease, case, case.incidents[stall.incident_id], now, told=None)
+        return super().review(lease, now)
+
     def _snapshot(
         self, lease: Lease, incident: _Incident, now: float, standalone: bool = False
     ) -> None:
         run, cause, settings = lease.run, incident.cause, cast(_Settings, self._settings)
         view, about = settings.views.get(), settings.hello
+        scopes, limit = list(run.scopes), lease.overdue.get(incident.condition or "")
+        stalled = limits.stalled_scope(limit.scope if limit else run.root, scopes)
         cause.setdefault("inactiveMs", max(limits.floor_ms(now - run.progress_at()), 0))
         if not cause.get("stuckAt"):
             cause |= place_fields(view.stuck_at)
@@ -92,6 +141,8 @@ class _Incidents(Incidents):
             "reason": cause["reason"],
             "stagnantStep": cause.get("step"),
             "ageMs": limits.floor_ms(now - run.root.began),
+            **steps_part(run, scopes, stalled, now),
+            **budget_part(run),
         }
         report = self._report_of("snapshot", run, incident, standalone=standalone)
         self._outbox.upload(report, incident.id, view.snapshot(heading))
@@ -118,6 +169,10 @@ class _Runner(Runner):
 
     def attach(self, report: Json, snapshot: str) -> None:
         self._post("attach", (report, report["incident"], snapshot))
+
+    @property
+    def stall(self) -> Stall | None:
+        return cast(_Incidents, self._keeper.incidents).stall
 
     def abandon(self) -> None:
         cast(_Keeper, self._keeper).leaves_open = True
@@ -146,14 +201,19 @@ class ExternalSession:
         id: str,
         idle: float,
         timeout: float,
+        plan: Json | None = None,
     ) -> None:
-        settings = _Settings(service, LEASE_SECONDS, GRACE_SECONDS, False, _Views(subject))
+        """`plan` may have `max_repeats`, `recover`, and a `budget` of `tokens` and `usd`."""
+        plan = plan or {}
+        views, recover = _Views(subject), plan.get("recover", 0)
+        settings = _Settings(service, LEASE_SECONDS, GRACE_SECONDS, False, views, recover)
         self._runner = _Runner(settings, address, keys)
-        self._run = run = Run(self._runner.holder, Options(id, idle=idle, timeout=timeout))
+        self._run = run = Run(self._runner.holder, options_of(id, plan, idle, timeout))
         self.holder_id, self.run_number = run.holder.id, run.number
         run.open(None)
         run.register()
         self._countdown: Scope | None = None
+        self._steps: dict[str, Call] = {}
 
     def start(self) -> None:
         self._runner.start()
@@ -162,6 +222,35 @@ class ExternalSession:
     def aborted(self) -> SessionAborted | None:
         stop = self._run.stop
         return None if stop is None else stop.error(self._run.options.id)
+
+    @property
+    def stall(self) -> Stall | None:
+        """With `recover`, it comes in place of an abort. Stop the subject, and then settle it."""
+        stall = self._runner.stall
+        return None if stall is None or stall.is_settled else stall
+
+    def follow(self, format: type[Reader], terms: Json) -> Reader:
+        """Makes steps of a coding agent's lines. `terms` are as for `instrument`."""
+        return format(Place(self._run.root, format.program, CallOptions.checked(**terms)))
+
+    def await_input(self, is_waiting: bool) -> None:
+        self._keep_open("the next prompt", "wait", WAIT_TIMEOUT_DEFAULT if is_waiting else None)
+
+    def await_resume(self, is_waiting: bool) -> None:
+        self._keep_open("resume", "wait", WAIT_TIMEOUT_DEFAULT if is_waiting else None)
+
+    def await_exit(self, seconds: float | None) -> None:
+        """The subject has finished its work. If it stays this long, that is an `exit_timeout`."""
+        self._keep_open("exit", "exit", seconds)
+
+    def _keep_open(self, name: str, kind: Literal["wait", "exit"], cap: float | None) -> None:
+        if cap is None and name in self._steps:
+            self._steps.pop(name).close()
+        elif cap is not None and name not in self._steps and self._run.stop is None:
+            with suppress(Abort):
+                self._steps[name] = step = Wait(Place(self._run.root, "", CallOptions()), name, cap)
+                step.kind = kind
+                self._run.mark_urgent()
 
     def progress(self, at: float | None = None) -> None:
         """From any thread."""

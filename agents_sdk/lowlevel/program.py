@@ -6,7 +6,6 @@ body has no idle limit, since the supervisor judges that and also sees the progr
 
 import atexit
 import json
-import math
 import os
 import sys
 import threading
@@ -15,7 +14,7 @@ from pathlib import Path
 
 from agents_sdk._abort.release import add_release
 from agents_sdk._model.abort import Release
-from agents_sdk._model.run import NOWHERE, Options, Run, Scope, current
+from agents_sdk._model.run import NOWHERE, Run, Scope, current
 from agents_sdk._runtime.tasks import running_loop
 from agents_sdk._session.entry import close_run
 from agents_sdk._session.session import IDLE_DEFAULT
@@ -24,6 +23,7 @@ from agents_sdk._watchdog import Watchdog
 from agents_sdk.integrations._calls.calls import Call, Program
 from agents_sdk.integrations._calls.options import CallOptions
 from agents_sdk.integrations._switch import refresh
+from agents_sdk.lowlevel._plan import options_of
 from agents_sdk.wire.supervision import DEFAULT_IDLE_VARIABLE
 
 
@@ -50,12 +50,18 @@ class _Session:
         if self._run is None:
             self._watchdog = self._watchdog or Watchdog(service=self.plan["service"])
             name = f"{self.plan['session'] or self.plan['service'][:48]}:{os.getpid()}"
-            options = Options(name, max_repeats=self.plan["max_repeats"] or math.inf)
+            options = options_of(name, self.plan)
             session = self._watchdog.session(name)
             self._run = run = Run(self._watchdog._holder(), options, "program", session)
             session._run, run.root.outer = run, NOWHERE
             run.block.enter(threading.main_thread().ident or 0, None)
+            run.diagnostics.show_output(self._last_output)
         return self._run
+
+    def _last_output(self) -> list[str]:
+        with suppress(OSError):
+            return (self._folder / "output").read_text(errors="replace").split("\n")[:-1]
+        return []
 
     def root(self) -> Scope:
         with self._lock:

@@ -17,7 +17,7 @@ from agents_sdk._snapshot.place import place_fields
 from agents_sdk.wire import Json, encode
 
 OVERDUE_LIMITS_MAX = 8
-_KIND_ORDER = ("session", "step", "wait", "idle", "repeats")
+_KIND_ORDER = ("session", "step", "wait", "exit", "idle", "repeats")
 # While a loop is paused a deadline keeps receding, so it is renewed in strides.
 _PAUSED_STRIDE_SECONDS = 0.1
 

@@ -10,6 +10,7 @@ _REASONS = {
     "session": "session_timeout",
     "step": "step_timeout",
     "wait": "wait_timeout",
+    "exit": "exit_timeout",
     "idle": "no_progress",
     "repeats": "repetition",
 }
@@ -89,6 +90,8 @@ def _summary(run: Run, limit: Limit, inactive_ms: int | None) -> str:
         what = f"Step {limit.step!r} passed its timeout of {allowed}"
     elif limit.kind == "wait":
         what = f"The wait for {limit.step!r} passed its timeout of {allowed}"
+    elif limit.kind == "exit":
+        what = f"The agent gave its result, but had not exited {allowed} later"
     elif limit.kind == "repeats":
         calls = " → ".join(limit.calls)
         what = f"The same calls ({calls}) gave the same results {limit.turns} times"

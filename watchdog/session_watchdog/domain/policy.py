@@ -14,6 +14,7 @@ VERDICT_REASONS = (
     "session_timeout",
     "step_timeout",
     "wait_timeout",
+    "exit_timeout",
     "no_progress",
     "repetition",
 )

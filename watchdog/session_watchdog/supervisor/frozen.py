@@ -17,11 +17,11 @@ from agents_sdk.wire import Json, supervision
 from agents_sdk.wire.supervision import Pulse
 from session_watchdog.domain.records import BadRecord
 from session_watchdog.store.client import REDIS_ERRORS
+from session_watchdog.supervisor.command import Command
 from session_watchdog.supervisor.descendant import Descendant
 from session_watchdog.supervisor.snapshot import View
 from session_watchdog.supervisor.stacks import read_stacks
 from session_watchdog.supervisor.store import Store
-from session_watchdog.supervisor.tree import Tree
 
 _ROUND_SECONDS = 0.05
 _RETRY_SECONDS = 1.0
@@ -44,12 +44,12 @@ class _Freeze:
 class FrozenProcesses:
     def __init__(
         self,
-        tree: Tree,
+        command: Command,
         store: Store,
         session: ExternalSession,
         descendants: Callable[[], Collection[Descendant]],
     ) -> None:
-        self._tree = tree
+        self._command = command
         self._store = store
         self._session = session
         self._descendants = descendants
@@ -118,7 +118,7 @@ class FrozenProcesses:
             freeze.incidents.add(incident)
             freeze.is_judged = True
             if base:
-                view = view or View(self._tree, descendant.process)
+                view = view or self._command.view(descendant.process)
                 self._attach(incident, base, view)
 
     def _attach(self, incident: str, base: Json, view: View) -> None:
@@ -145,7 +145,7 @@ class FrozenProcesses:
         process, state = descendant.process, descendant.state()
         if state == psutil.STATUS_STOPPED:
             return False
-        for thread in read_stacks(self._tree, [process]).threads:
+        for thread in read_stacks(self._command.tree, [process]).threads:
             if thread["owns_gil"]:
                 return bool(
                     thread["os_thread_id"] == process.pid or thread["thread_name"] == "MainThread"

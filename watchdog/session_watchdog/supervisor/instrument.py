@@ -4,12 +4,15 @@ import json
 import os
 import shutil
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from pathlib import Path
 
 import redis
 
 import agents_sdk
 from agents_sdk.wire import Json
+
+_SHARE_SECONDS = 0.5
 
 
 class Instrumented:
@@ -18,6 +21,7 @@ class Instrumented:
         self._say = say
         self.aborted: set[int] = set()
         """The processes whose own session was aborted."""
+        self._has_new_output, self._share_at = False, 0.0
         (folder / "aborted").mkdir(parents=True)
         (folder / "holders").mkdir()
         (folder / "plan.json").write_text(json.dumps(plan))
@@ -35,6 +39,18 @@ class Instrumented:
             if (pid := int(path.name)) not in self.aborted:
                 self.aborted.add(pid)
                 self._say(f"The program's {path.read_text(errors='replace')}.")
+
+    def share_output(self, last_lines: Callable[[], list[str]], now: float) -> None:
+        """A program takes its own snapshots, and cannot see what it has printed."""
+        if self._has_new_output and now >= self._share_at and any(self._folder.glob("holders/*")):
+            self._has_new_output, self._share_at = False, now + _SHARE_SECONDS
+            draft = self._folder / "output-draft"
+            with suppress(OSError):
+                draft.write_text("".join(f"{each}\n" for each in last_lines()))
+                draft.rename(self._folder / "output")
+
+    def note_output(self) -> None:
+        self._has_new_output = True
 
     def has_opened(self, holder: str) -> bool:
         """Whether this holder's session was opened by `--instrument`, and not by the program."""

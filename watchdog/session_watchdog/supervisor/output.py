@@ -1,11 +1,13 @@
-"""Passes the command's output on, and counts it as progress."""
+"""Passes the command's output on, and shows it to whoever follows it."""
 
 import fcntl
+import math
 import os
 import select
 import subprocess
 import termios
 import threading
+import time
 import tty
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,6 +17,8 @@ _READ_BYTES = 1 << 16
 _DRAIN_BYTES_MAX = 1 << 20
 _POLL_SECONDS = 0.05
 _OUTPUT_FLAGS = 1
+
+_OnOutput = Callable[[bytes], None]
 
 
 class Channel:
@@ -28,7 +32,8 @@ class Channel:
         self._lock = threading.Lock()
         self._drain_bytes: int | None = None
         self._is_open = True
-        self.is_writing = False
+        self.busy_since = math.inf
+        """While it is passing output on, and so reads no more."""
         self.is_done = False
         if as_terminal and os.isatty(target):
             self._original_modes = termios.tcgetattr(target)
@@ -38,9 +43,12 @@ class Channel:
         elif as_terminal:
             tty.setraw(self.inlet)
 
-    def start(self, on_output: Callable[[], None], on_failure: Callable[[OSError], None]) -> None:
-        os.close(self.inlet)
+    def start(self, on_output: _OnOutput, on_failure: Callable[[OSError], None]) -> None:
         threading.Thread(target=self._pump, args=(on_output, on_failure), daemon=True).start()
+
+    def close_inlet(self) -> None:
+        """No more commands will be started."""
+        os.close(self.inlet)
 
     def resize(self) -> bool:
         """Returns whether there was a size to pass on."""
@@ -69,7 +77,7 @@ class Channel:
             with suppress(termios.error):
                 termios.tcsetattr(self._target, termios.TCSANOW, self._original_modes)
 
-    def _pump(self, on_output: Callable[[], None], on_failure: Callable[[OSError], None]) -> None:
+    def _pump(self, on_output: _OnOutput, on_failure: Callable[[OSError], None]) -> None:
         try:
             while self._drain_bytes is None or self._drain_bytes > 0:
                 was_draining = self._drain_bytes is not None
@@ -83,18 +91,17 @@ class Channel:
                 if not (data := self._read()):
                     self._close()
                     break
-                self.is_writing = True
-                on_output()
+                self.busy_since = time.monotonic()
                 self._write(data.replace(b"\r\n", b"\n") if doubles_returns else data)
-                on_output()
-                self.is_writing = False
+                on_output(data)
+                self.busy_since = math.inf
                 if self._drain_bytes is not None:
                     self._drain_bytes -= len(data)
         except OSError as error:
             on_failure(error)
             self._close()
         finally:
-            self.is_writing, self.is_done = False, True
+            self.busy_since, self.is_done = math.inf, True
 
     def _read(self) -> bytes:
         try:

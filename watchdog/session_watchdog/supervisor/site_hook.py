@@ -10,7 +10,15 @@ from importlib.machinery import PathFinder
 from typing import Any
 
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
-_LIBRARIES = "agents", "anthropic", "langchain_core", "mcp", "openai", "pydantic_ai"
+_LIBRARIES = (
+    "agents",
+    "anthropic",
+    "claude_agent_sdk",
+    "langchain_core",
+    "mcp",
+    "openai",
+    "pydantic_ai",
+)
 
 
 class _Trigger:

@@ -3,6 +3,7 @@
 import linecache
 import os
 import re
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -31,15 +32,21 @@ _NOT_USERS = re.compile(r"/lib(?:64)?/python3\.\d+t?/|/agents_sdk/")
 _DELEGATING = {"join", "_wait_for_tstate_lock", "_try_wait", "_communicate", "result"}
 _STATES = {"running": "R", "disk-sleep": "D", "stopped": "T", "tracing-stop": "t", "zombie": "Z"}
 
+_Words = Callable[[list[str]], Sequence[str]]
+
 
 class View:
     """The processes and stacks of the whole tree, or of one process and its descendants."""
 
-    def __init__(self, tree: Tree, process: psutil.Process | None = None) -> None:
+    def __init__(
+        self, tree: Tree, process: psutil.Process | None, output: list[str], words: _Words
+    ) -> None:
+        """`words` picks what may be shown of a command line."""
+        self._output = output
         processes = tree.members() if process is None else [process]
         with suppress(psutil.Error):
             processes += process.children(recursive=True) if process else []
-        self._processes = [_process(each) for each in processes[:_PROCESSES_MAX]]
+        self._processes = [_process(each, words) for each in processes[:_PROCESSES_MAX]]
         self._cuts = {"children": len(processes) - len(self._processes)}
         self.stacks = read_stacks(tree, [p for p in processes if p is process or runs_python(p)])
         threads = _likeliest_first(self.stacks, process.pid if process else None)
@@ -53,13 +60,14 @@ class View:
         snapshot = {
             "schemaVersion": SNAPSHOT_VERSION,
             "ageMs": None,
+            "openSteps": [],
+            "recentSteps": [],
             **heading,
             "time": datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z"),
             "takenBy": "supervisor",
             "python": None,
             **place_fields(self.stuck_at),
-            "openSteps": [],
-            "recentSteps": [],
+            "lastOutput": self._output,
             "tasks": [],
             "threads": [{**each, "stuck": not n} for n, each in enumerate(self._threads)],
             "deadTasks": [],
@@ -115,7 +123,7 @@ def _place(thread: Json) -> str | None:
     return Place.of(frame["file"], frame["line"], function)
 
 
-def _process(process: psutil.Process) -> Json | None:
+def _process(process: psutil.Process, words: _Words) -> Json | None:
     waits_in = read_proc(f"{process.pid}/wchan")
     with suppress(psutil.Error):
         return {
@@ -123,6 +131,6 @@ def _process(process: psutil.Process) -> Json | None:
             "parentPid": process.ppid(),
             "state": _STATES.get(process.status(), "S"),
             "waitsIn": waits_in if waits_in not in ("", "0") else None,
-            "command": shown(" ".join(process.cmdline()), 512),
+            "command": shown(" ".join(words(process.cmdline())), 512),
         }
     return None

@@ -7,14 +7,16 @@ import queue
 import selectors
 import signal
 import socket
+import subprocess
 import tempfile
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from agents_sdk import wire
+from agents_sdk import SessionAborted, wire
 from agents_sdk.lowlevel import GRACE_SECONDS, IDLE_DEFAULT, PAUSE_SECONDS_MIN, ExternalSession
 from agents_sdk.wire import Json
 from agents_sdk.wire.address import RedisAddress
@@ -22,6 +24,8 @@ from agents_sdk.wire.keys import Keys
 from agents_sdk.wire.supervision import DEFAULT_IDLE_VARIABLE, SOCKET_VARIABLE
 from session_watchdog.store.client import REDIS_ERRORS
 from session_watchdog.supervisor import sdk_processes, signals
+from session_watchdog.supervisor.coding.resuming import Resuming
+from session_watchdog.supervisor.coding.supervision import CodingAgent, advise
 from session_watchdog.supervisor.command import Command
 from session_watchdog.supervisor.frozen import FrozenProcesses
 from session_watchdog.supervisor.instrument import Instrumented
@@ -33,6 +37,9 @@ from session_watchdog.supervisor.tree import Tree, send
 
 STOPPED = 124
 _TURN_SECONDS = 0.04
+# Passing on a heartbeat takes a moment too, and that is no progress.
+_HELD_UP_SECONDS = 0.05
+_NAMES_STEP = "no_progress", "wait_timeout"
 # When `--kill-after` has run out before the TERM, the KILL does not wait that long again.
 _TERM_SECONDS_MAX = 3.0
 # The path of a Unix socket has room for little more than this.
@@ -51,7 +58,7 @@ class Plan:
     kill_after: float
     pty: bool
     instrument: Json | None = None
-    """For `--instrument`: the limits by kind, and `max_repeats`."""
+    """For `--instrument`: the limits by kind, `max_repeats`, `budget` and `recover`."""
 
 
 class CannotStart(Exception):
@@ -63,6 +70,7 @@ class CannotStart(Exception):
 def supervise(plan: Plan, say: Callable[[str], None]) -> int:
     """Returns the status to end with. A negative one is a signal."""
     mask = signals.block()
+    advise(plan.command, plan.instrument, say)
     is_short = len(os.fsencode(tempfile.gettempdir())) <= _FOLDER_BYTES_MAX
     with tempfile.TemporaryDirectory(
         prefix="session-watchdog-", dir=None if is_short else "/tmp", ignore_cleanup_errors=True
@@ -118,19 +126,26 @@ class _Supervisor:
 
         keys = Keys(plan.namespace)
         name = plan.session or f"{plan.service[:48]}-{tree.pid}"
+        self._agent = CodingAgent(plan.command, tree, say)
+        command = Command(tree, self._agent)
         self._session = ExternalSession(
-            Command(tree),
+            command,
             plan.redis,
             keys,
             service=plan.service,
             id=name,
             idle=plan.idle,
             timeout=plan.timeout,
+            plan=plan.instrument,
         )
+        if plan.instrument is not None:
+            self._agent.instrument(self._session, plan.instrument)
         self._selector = selector = selectors.DefaultSelector()
         self._sdk_processes = sdk_processes.SdkProcesses(tree, listener, selector)
         self._store = Store(plan.redis, keys, say)
-        self._frozen = FrozenProcesses(tree, self._store, self._session, self._sdk_processes.living)
+        self._frozen = FrozenProcesses(
+            command, self._store, self._session, self._sdk_processes.living
+        )
         self._signals: queue.SimpleQueue[tuple[int, bool]] = queue.SimpleQueue()
         self._wakeup_reader, self._wakeup_writer = socket.socketpair()
         self._wakeup_writer.setblocking(False)
@@ -139,6 +154,8 @@ class _Supervisor:
         )
         selector.register(self._notifications.socket, selectors.EVENT_READ, self._notified)
         self._stopping: Stopping | None = None
+        self._resuming: Resuming | None = None
+        self._stopped_status = STOPPED
         self._passed_on: set[int] = {signal.SIGPIPE}
         self._wants_to_suspend = False
         self._turned_at = time.monotonic()
@@ -147,17 +164,21 @@ class _Supervisor:
         tree, session = self._tree, self._session
         signals.listen(self._deliver)
         for channel in self._channels:
-            channel.start(session.progress, self._output_failed)
+            channel.start(
+                partial(self._saw, self._agent.follower.new_stream()), self._output_failed
+            )
         session.start()
         self._frozen.start()
         while not self._has_ended(self._turn()):
             pass
         assert tree.status is not None
         for channel in self._channels:
+            channel.close_inlet()
             channel.drain()
         self._turn(wait=0)
         while self._sdk_processes.awaits_deaths:
             self._turn(wait=_TURN_SECONDS / 4)
+        self._read_last_lines()
         self._end_session(tree.status)
         self._passed_on.clear()
         while not all(channel.is_done for channel in self._channels):
@@ -170,7 +191,26 @@ class _Supervisor:
             if self._stopping or tree.status < 0:
                 channel.restore_terminal()
         was_aborted = tree.status != 0 and self._instrumented and self._instrumented.aborted
-        return STOPPED if self._stopping or was_aborted else tree.status
+        is_over_budget = session.aborted and session.aborted.reason == "budget_exhausted"
+        if is_over_budget and not self._stopping:
+            self._say("The command ended, but had spent past its budget.")
+        is_stopped = self._stopping or was_aborted or is_over_budget
+        return self._stopped_status if is_stopped else tree.status
+
+    def _saw(self, follow: Callable[[bytes], None], data: bytes) -> None:
+        follow(data)
+        if self._instrumented:
+            self._instrumented.note_output()
+        if not self._agent.follower.is_agent_at_work:
+            self._session.progress()
+
+    def _read_last_lines(self) -> None:
+        """An agent's bill comes last. A slow reader must not keep the session open for long."""
+        give_up_at = time.monotonic() + GRACE_SECONDS
+        while self._agent.follower.program and time.monotonic() < give_up_at:
+            if all(channel.is_done for channel in self._channels):
+                break
+            self._turn(wait=_TURN_SECONDS / 4)
 
     def _turn(self, wait: float = _TURN_SECONDS) -> float:
         ready = self._selector.select(wait)
@@ -191,10 +231,11 @@ class _Supervisor:
         self._notifications.ping(now)
         if self._instrumented:
             self._instrumented.review()
+            self._instrumented.share_output(self._agent.follower.last_lines, now)
         self._sdk_processes.review(now, elapsed, self._died)
         # While our own output is blocked, the command cannot write either, so count that as
         # progress.
-        is_held_up = any(channel.is_writing for channel in self._channels)
+        is_held_up = any(each.busy_since < now - _HELD_UP_SECONDS for each in self._channels)
         self._session.progress(now if is_held_up else self._sdk_processes.progress_at(now))
         return now
 
@@ -205,10 +246,18 @@ class _Supervisor:
     def _has_ended(self, now: float) -> bool:
         if self._stopping is not None:
             return self._stopping.advance(now)
+        seconds, stop = self._plan.kill_after, self._session.aborted
+        if self._resuming is not None:
+            return self._resume(self._resuming, now)
         if self._tree.status is not None:
             return True
-        seconds, stop = self._plan.kill_after, self._session.aborted
+        if stop is None and (stall := self._session.stall):
+            self._session.await_resume(True)
+            command = self._agent.prepare_resume(stall)
+            self._resuming = Resuming(stall, command, self._tree, now, seconds)
+            return False
         if stop is None:
+            self._agent.review(self._session)
             living = [each.process.pid for each in self._sdk_processes.living()]
             if trouble := self._instrumented and self._instrumented.trouble(living):
                 self._session.count_down(trouble, min(seconds, GRACE_SECONDS))
@@ -217,11 +266,40 @@ class _Supervisor:
             return False
         if stop.reason == "step_timeout":
             seconds = min(seconds, _TERM_SECONDS_MAX)
+        if stop.reason == "exit_timeout" and (status := self._agent.result_status) is not None:
+            self._stopped_status = status
         self._stopping = Stopping(self._tree, now, seconds)
-        why = stop.step if stop.reason == "step_timeout" else stop.reason
-        place = f" at {stop.stuck_at}" if stop.stuck_at else ""
-        self._say(f"Stopping the command: {why}{place} (incident {stop.incident_id}).")
+        self._announce(stop)
         return self._stopping.advance(now)
+
+    def _announce(self, stop: SessionAborted) -> None:
+        why = stop.step if stop.reason == "step_timeout" else stop.reason
+        step = f" in {stop.step}" if stop.step and stop.reason in _NAMES_STEP else ""
+        place = f" at {stop.stuck_at}" if stop.stuck_at else ""
+        self._say(f"Stopping the command: {why}{step}{place} (incident {stop.incident_id}).")
+
+    def _resume(self, resuming: Resuming, now: float) -> bool:
+        """Returns whether the command has ended, which it has not."""
+        if stop := self._session.aborted:
+            self._stopping = resuming.stopping
+            self._announce(stop)
+        elif self._passed_on & signals.ENDING:
+            resuming.stall.give_up()
+        elif resuming.is_due(now):
+            self._agent.follower.stop_following()
+            if self._agent.follower.is_mid_line:
+                os.write(self._channels[0].inlet, b"\n")
+            try:
+                # The prompt may have come on stdin.
+                self._tree.start(resuming.command, stdin=subprocess.DEVNULL)
+            except OSError as error:
+                self._say(f"Cannot resume the agent: {error.strerror}.")
+                resuming.stall.give_up()
+            else:
+                self._resuming = None
+                self._session.await_resume(False)
+                resuming.stall.save()
+        return False
 
     def _end_session(self, status: int) -> None:
         self._frozen.finish()

@@ -23,33 +23,40 @@ class Tree:
         stderr: int,
         signal_mask: Iterable[int],
     ) -> None:
-        """Starts the command. There must be no other thread yet."""
-        supervisor = os.getpid()
-
-        def prepare() -> None:
-            allow_tracer(supervisor)
-            prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
-            signal.pthread_sigmask(signal.SIG_SETMASK, signal_mask)
-
+        self._environment, self._signal_mask = environment, signal_mask
+        self._stdout, self._stderr = stdout, stderr
         self._root = psutil.Process()
         # After `exec`, a shell's background jobs are our children without being the command's.
         self._unrelated = set(self._root.children())
         self.helpers: set[int] = set()
         """Our own children that are no part of the command."""
         prctl(_PR_SET_CHILD_SUBREAPER, 1)
+        self.ends: dict[int, int | None] = {}
+        """How the processes of interest ended, as `Popen.returncode` would have it."""
+        self.start(command, stdin=None)
+
+    def start(self, command: Sequence[str], stdin: int | None) -> None:
+        """From the main thread. It may be called again once the whole tree has ended."""
+        supervisor = os.getpid()
+
+        # It runs after a fork, so it must take no lock that another thread may have held.
+        def prepare() -> None:
+            allow_tracer(supervisor)
+            prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+            signal.pthread_sigmask(signal.SIG_SETMASK, self._signal_mask)
+
         # It stays in our process group, so the terminal and job control treat it as they treat us.
         self._command = subprocess.Popen(
             command,
-            env=environment,
-            stdout=stdout,
-            stderr=stderr,
+            env=self._environment,
+            stdin=stdin,
+            stdout=self._stdout,
+            stderr=self._stderr,
             close_fds=False,
             preexec_fn=prepare,
         )
         self.pid = self._command.pid
         self.is_stopped = False
-        self.ends: dict[int, int | None] = {}
-        """How the processes of interest ended, as `Popen.returncode` would have it."""
 
     @property
     def status(self) -> int | None:

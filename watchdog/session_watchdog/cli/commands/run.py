@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import click
 
-from agents_sdk import wire
+from agents_sdk import Budget, wire
 from agents_sdk.lowlevel import IDLE_DEFAULT
 from session_watchdog.cli.options import DURATION, with_settings
 from session_watchdog.config.settings import Settings
@@ -41,6 +41,14 @@ def _tool_limits(
     return {name: DURATION.convert(limit, option, context) for name, _, limit in pairs}
 
 
+def _dollars(_: click.Context, __: click.Parameter, value: str | None) -> str | None:
+    try:
+        Budget(usd=value)
+    except ValueError:
+        raise click.BadParameter(f"{value!r} is not an amount. Give one such as 2.50.") from None
+    return value
+
+
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--idle", type=DURATION, help="The longest time without progress.  [default: 5m]")
 @click.option("--timeout", type=DURATION, help="A cap that progress cannot extend.")
@@ -64,7 +72,8 @@ def _tool_limits(
 @click.option(
     "--instrument",
     is_flag=True,
-    help="Watch the model calls, tools and graph nodes of an unmodified Python program.",
+    help="Watch the model calls and tools of an unmodified Python program, or of Claude Code, Codex"
+    " or Gemini CLI.",
 )
 @click.option(
     "--first-token", type=DURATION, help="With --instrument: the longest wait for a reply to begin."
@@ -84,6 +93,18 @@ def _tool_limits(
     "--max-repeats",
     type=click.IntRange(2),
     help="With --instrument: abort at this turn of a cycle of identical tool calls.",
+)
+@click.option(
+    "--budget-tokens",
+    metavar="N",
+    type=click.IntRange(1, 10**15),
+    help="With --instrument: abort once the models have used more tokens than this.",
+)
+@click.option(
+    "--budget-usd",
+    metavar="DOLLARS",
+    callback=_dollars,
+    help="With --instrument: abort once the models have cost more than this.",
 )
 @click.option(
     "--recover",
@@ -107,6 +128,8 @@ def run(
     token_gap: float | None,
     tools: dict[str, float],
     max_repeats: int | None,
+    budget_tokens: int | None,
+    budget_usd: str | None,
     recover: int,
     command: tuple[str, ...],
 ) -> None:
@@ -116,13 +139,19 @@ def run(
     The exit status is the command's, or 124 once it had to be stopped, 125 if the supervisor
     failed, 126 if it cannot be executed and 127 if it was not found.
     """
-    if not instrument and (first_token or token_gap or tools or max_repeats or recover):
+    given = first_token, token_gap, tools, max_repeats, budget_tokens, budget_usd, recover
+    if not instrument and any(given):
         raise click.UsageError(
-            "--first-token, --token-gap, --tool, --max-repeats and --recover need --instrument."
-            " Add it."
+            "--first-token, --token-gap, --tool, --max-repeats, --budget-tokens, --budget-usd and"
+            " --recover need --instrument. Add it."
         )
     terms = {"first_token": first_token, "token_gap": token_gap, "tool": tools.pop("", None)}
-    limits = {"terms": {**terms, "tools": tools}, "max_repeats": max_repeats, "recover": recover}
+    limits: wire.Json = {
+        "terms": {**terms, "tools": tools},
+        "max_repeats": max_repeats,
+        "recover": recover,
+    }
+    limits["budget"] = {"tokens": budget_tokens, "usd": budget_usd}
     _fill_closed_streams()
     program = os.path.basename(command[0]).encode(errors="replace").decode()[:64]
     plan = Plan(

@@ -25,8 +25,8 @@ def render_snapshot(snapshot: Json, *, unfold: bool = False) -> Lines:
         version = shown(snapshot.get("schemaVersion"))
         lines.add((f"This snapshot is in format {version}. Upgrade to see all of it.", "yellow"))
     sections: tuple[Callable[[Lines, Json, bool], None], ...] = (
-        _stuck_line, _budget, _guards, _dead_tasks, _stacks, _open_steps, _recent_steps, _children,
-        _notes, _cuts,
+        _stuck_line, _last_output, _budget, _guards, _dead_tasks, _stacks, _open_steps,
+        _recent_steps, _children, _notes, _cuts,
     )  # fmt: skip
     for section in sections:
         section(lines, snapshot, unfold)
@@ -49,7 +49,17 @@ def _stuck_line(lines: Lines, snapshot: Json, unfold: bool) -> None:
     else:
         lines.heading(("No line of your own code is on its stacks.", "bold"))
     if snapshot.get("takenBy") == "supervisor":
-        lines.add(("Taken from outside the process, so it has no tasks or steps.", "dim"))
+        lines.add(("Taken from outside the process, so it has no tasks.", "dim"))
+
+
+def _last_output(lines: Lines, snapshot: Json, unfold: bool) -> None:
+    output = snapshot.get("lastOutput")
+    if output and isinstance(output, list):
+        lines.heading(("Last output", "bold"))
+        kept = output if unfold else output[-_ROWS_MAX:]
+        _left_out(lines, len(output) - len(kept), "earlier line")
+        for each in kept:
+            lines.add(str(each), lead="  ")
 
 
 def _left_out(lines: Lines, number: int, noun: str) -> None:

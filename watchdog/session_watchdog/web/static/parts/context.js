@@ -1,4 +1,4 @@
-// The rest of a snapshot: spending, guarded calls, child processes and notes.
+// The rest of a snapshot: last output, spending, guarded calls, child processes and notes.
 
 import { h, ltr } from "../dom.js";
 import { isObject, number, objects } from "../format.js";
@@ -6,13 +6,17 @@ import { badge, words } from "../words.js";
 import { facts, panel } from "./controls.js";
 
 export const context = (snapshot) =>
-  [budget, guards, children, notes].map((part) => part(snapshot));
+  [lastOutput, budget, guards, children, notes].map((part) => part(snapshot));
 
 /** Any JSON: an object as named rows, and the rest as it would be written. */
 export function value(given) {
   const leaf = (each) => (typeof each === "string" ? each : ltr(JSON.stringify(each, null, 2)));
   if (!isObject(given) || Object.keys(given).length === 0) return h("pre", {}, leaf(given));
   return facts(Object.entries(given).map(([name, each]) => [name, h("pre", {}, leaf(each))]));
+}
+
+function lastOutput({ lastOutput: lines }) {
+  return Array.isArray(lines) && lines.length > 0 && panel("Last output", value(lines.join("\n")));
 }
 
 function budget({ budget: spent, sessionId }) {

@@ -112,7 +112,7 @@ function caveats({ schemaVersion, takenBy, cuts }) {
   const notes = [
     schemaVersion !== SNAPSHOT_VERSION &&
       "This snapshot is in another format. Upgrade to see all of it.",
-    takenBy === "supervisor" && "Taken from outside the process, so it has no tasks or steps.",
+    takenBy === "supervisor" && "Taken from outside the process, so it has no tasks.",
     cut.length > 0 && `Cut to keep the snapshot within its limits: ${cut.join(", ")}.`,
   ];
   return notes.filter(Boolean).map((text) => h("p.note", {}, text));

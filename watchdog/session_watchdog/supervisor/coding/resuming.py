@@ -1,0 +1,44 @@
+"""Stops a stalled agent, waits, and starts it again in its own session."""
+
+import math
+
+from agents_sdk.lowlevel import GRACE_SECONDS, Stall
+from session_watchdog.supervisor.stopping import Stopping
+from session_watchdog.supervisor.tree import Tree
+
+BACKOFF_SECONDS, BACKOFF_SECONDS_MAX = 1.0, 300.0
+
+
+def backoff(number: int) -> float:
+    return min(BACKOFF_SECONDS * 2.0 ** min(number - 1, 30), BACKOFF_SECONDS_MAX)
+
+
+def message_for_model(tool: str | None) -> str:
+    if tool is None:
+        what = "Your last reply stalled, so this session was stopped and has been resumed."
+    else:
+        what = f"Your call of {tool!r} stalled, so this session was stopped and has been resumed."
+    return (
+        f"{what} The outcome of your last tool call is unknown unless you have its full result: it"
+        " may have done all, part or none of its work. Check before you repeat it. Background"
+        " processes were stopped too. Carry on with the task from where you were."
+    )
+
+
+class Resuming:
+    def __init__(
+        self, stall: Stall, command: list[str], tree: Tree, now: float, kill_after: float
+    ) -> None:
+        self.stall, self.command = stall, command
+        self.stopping = Stopping(tree, now, kill_after)
+        self._give_up_at = now + GRACE_SECONDS + (0 if kill_after == math.inf else kill_after)
+        self._start_at = math.inf
+
+    def is_due(self, now: float) -> bool:
+        """Never while anything is left of the attempt before."""
+        if self._start_at == math.inf:
+            if self.stopping.advance(now):
+                self._start_at = now + backoff(self.stall.number)
+            elif now >= self._give_up_at:
+                self.stall.give_up()
+        return now >= self._start_at and not self.stall.is_settled
