@@ -9,6 +9,7 @@ FAST := tests/test_structure.py tests/test_manual.py tests/runtime/test_canaries
 	tests/abort/test_blocked_threads.py tests/domain tests/daemon/test_incidents.py
 
 HEAVY := tests/integrations tests/faults tests/deployments
+CODING := tests/coding_agents
 
 PY := $(VENV)/bin/python
 INSTALL := $(PY) -m pip install --quiet --quiet --disable-pip-version-check
@@ -17,6 +18,7 @@ OLD_REDIS_PY := .tools/redis-py-5.0.1/redis/__init__.py
 OTEL_THREADING := .tools/opentelemetry/opentelemetry/instrumentation/threading/__init__.py
 FRAMEWORKS := .venv-frameworks/.has-frameworks
 OLD_FRAMEWORKS := .tools/oldest-frameworks/.has-frameworks
+CODING_AGENTS := .tools/coding-agents/.has-agents
 
 # Debian and Homebrew put mosquitto in sbin, which is often not on a user's PATH.
 export PATH := $(PATH):$(CURDIR)/.tools/bin:/usr/sbin:/usr/local/sbin:/opt/homebrew/sbin
@@ -24,10 +26,11 @@ export PATH := $(PATH):$(CURDIR)/.tools/bin:/usr/sbin:/usr/local/sbin:/opt/homeb
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help demo test test-fast test-heavy lint soak bench check-install clean
+.PHONY: test-coding-agents
 .NOTPARALLEL:
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-18s %s\n", $$1, $$2 }' Makefile
 	@echo
 	@echo "  PYTHON=python3.13   the Python that a new virtualenv is made from"
 	@echo "  OLDEST=1            test with the oldest frameworks that the docs name"
@@ -43,10 +46,14 @@ test: $(VENV)/.has-dev $(OLD_REDIS_PY) $(OTEL_THREADING) $(FRAMEWORKS) $(if $(OL
 		$(if $(filter Linux,$(shell uname -s)),systemd-analyze)
 	@sh scripts/install-promtool.sh
 	@sh scripts/run-tests.sh $(PY) -n $(WORKERS) --dist worksteal \
-		$(or $(ARGS),$(addprefix --ignore=,$(HEAVY)))
+		$(or $(ARGS),$(addprefix --ignore=,$(HEAVY) $(CODING)))
 
 test-heavy: ## The tests of the agent frameworks, of faults, and of Sentinel and Cluster
 	@$(MAKE) --no-print-directory test ARGS="$(HEAVY)"
+
+test-coding-agents: $(VENV)/.has-dev $(FRAMEWORKS) $(CODING_AGENTS) ## The real Claude Code, Codex and Gemini CLI, on a local model
+	@sh scripts/install-programs.sh redis-server mosquitto
+	@sh scripts/without-network.sh $(PY) -m pytest -n $(WORKERS) --dist worksteal $(CODING) $(ARGS)
 
 test-fast: $(VENV)/.has-dev ## The core's tests in under a minute, with no browser or frameworks
 	@sh scripts/install-programs.sh redis-server mosquitto
@@ -106,6 +113,13 @@ $(OLD_FRAMEWORKS): tests/integrations/oldest.txt | .venv-frameworks/bin/pip
 	@rm -rf $(@D)
 	@.venv-frameworks/bin/python -m pip install --quiet --quiet --disable-pip-version-check \
 		--no-deps --target $(@D)/site-packages --requirement $<
+	@touch $@
+
+$(CODING_AGENTS): $(CODING)/npm-packages.txt
+	@sh scripts/install-programs.sh node npm
+	@echo "Installing Claude Code, Codex and Gemini CLI into .tools/"
+	@mkdir -p $(@D)
+	@npm install --silent --prefix $(@D) --no-save --no-package-lock --no-audit --no-fund $$(cat $<)
 	@touch $@
 
 # The oldest client that the SDK supports, beside the newest in the virtualenv.

@@ -11,7 +11,8 @@ package_of() {
     apt:systemd-analyze) echo systemd ;;
     *:systemd-analyze) ;;
     *:mosquitto_[ps]ub) echo mosquitto ;;
-    apt:node | conda:node) echo nodejs ;;
+    apt:node | conda:node | conda:npm) echo nodejs ;;
+    brew:npm) echo node ;;
     brew:faketime | conda:faketime) echo libfaketime ;;
     conda:chromium) ;;
     brew:redis-server) echo redis ;;

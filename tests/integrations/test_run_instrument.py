@@ -48,6 +48,12 @@ def test_a_tool_loop_is_ended(stack, run):
     assert process.popen.returncode == 124
 
 
+def test_a_budget_ends_a_program(stack, run):
+    process = run("--budget-tokens 1", "unmodified/graph.py", "0.05")
+    assert process.popen.returncode == 124
+    stack.alerts.wait("session_aborted", reason="budget_exhausted")
+
+
 @pytest.mark.parametrize("quirk", ["quiet", "noisy"])
 def test_empty_deltas_are_found_whatever_the_program_prints(stack, run, quirk):
     process = run("--idle 3", "unmodified/client.py", f"play:empty:run.{quirk}", quirk)

@@ -53,6 +53,8 @@ class Claude(Reader):
         if kind in _HEARTBEATS:
             return True
         agent = self._agent_of(line)
+        if agent is None and self.main.reply:
+            self.main.reply.call.progress()
         match kind:
             case "stream_event" if agent:
                 self._read_event(agent, line["event"])
@@ -77,7 +79,7 @@ class Claude(Reader):
         return True
 
     def _agent_of(self, line: Json) -> Agent | None:
-        """None for a subagent whose end could not be told."""
+        """None for a subagent that has ended, or whose start was missed."""
         if not (id := word(line, "parent_tool_use_id")):
             return self.main
         if id not in self.subagents and line.get("type") in ("user", "assistant", "stream_event"):
@@ -164,16 +166,14 @@ class Claude(Reader):
             case "init":
                 agent.model = word(line, "model")
                 self._begin_turn(agent)
-            case "status" | "compact_boundary":
-                if not agent.tools and self._result is None:
-                    agent.ask()
-            case "thinking_tokens":
+            case "status" if line.get("status") == "requesting":
+                if not agent.tools:
+                    self._begin_turn(agent)
+            case "thinking_tokens" | "compact_boundary" | "status":
                 for each in self._replying():
                     each.ask()
             case "api_retry":
-                for each in self._replying() or [agent]:
-                    self._streams.pop(each, None)
-                    each.await_retry(number(line, "retry_delay_ms") / 1000)
+                self._await_retry(number(line, "retry_delay_ms") / 1000)
             case "session_state_changed":
                 self._asked = {"state"} if line.get("state") == "requires_action" else set()
             case "task_started":
@@ -192,7 +192,8 @@ class Claude(Reader):
                 if (word(line, "status") or word(line, "patch", "status")) in _ENDED:
                     self._end_task(task_id, tool_id)
             case "task_progress":
-                pass
+                if found := self.find_tool(tool_id):
+                    found[1].progress()
             case _:
                 return False
         return True
@@ -200,6 +201,16 @@ class Claude(Reader):
     def _replying(self) -> list[Agent]:
         """For a line that does not say whose it is."""
         return [each for each in self.agents() if each.reply]
+
+    def _await_retry(self, delay: float) -> None:
+        if not any(each.reply or each.tools or each.wait for each in self.agents()):
+            self.main.ask()
+        for agent in self.agents():
+            if agent.reply:
+                self._streams.pop(agent, None)
+                agent.await_retry(delay)
+            for tool in agent.tools.values():  # One may call a model of its own.
+                tool.set_limit(max(tool.idle, tool.limit + delay))
 
     def _note_background(self, id: str, tool_id: str, task: Json) -> None:
         if id in self._background or len(self._background) < OPEN_MAX:

@@ -41,6 +41,7 @@ class Codex(Reader):
             case "item.started" | "item.updated" | "item.completed" as event:
                 return self._read_item(event, line["item"])
             case "turn.completed" | "turn.failed" as event:
+                # The total includes the past of a resumed thread, so it is the second choice.
                 if line.get("usage") and not self.has_transcript:
                     self.bill.add_total(self.main.place, [(self._usage(line["usage"]), None)])
                 self.finish(failed=event == "turn.failed")

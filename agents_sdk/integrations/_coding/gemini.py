@@ -22,7 +22,7 @@ class Gemini(Reader):
 
     @classmethod
     def session_opened_by(cls, line: Json) -> str:
-        return word(line, "session_id") if line.get("type") == "init" else ""
+        return word(line, "session_id") if line.get("type") == "init" and "model" in line else ""
 
     def _read(self, line: Json) -> bool:
         agent, id = self.main, word(line, "tool_id")
@@ -46,9 +46,8 @@ class Gemini(Reader):
             case "result":
                 stats = line.get("stats") or {}
                 models = stats.get("models") or {agent.model: stats}
-                if stats and not self.has_transcript:
-                    parts = [(_total(model, each), None) for model, each in models.items()]
-                    self.bill.add_total(agent.place, parts)
+                parts = [(_total(model, each), None) for model, each in models.items()]
+                self.bill.add_total(agent.place, parts)
                 self.finish(failed=line.get("status") != "success")
             case _:
                 return False

@@ -42,7 +42,7 @@ class Reader:
         self.status: int | None = None
         """The exit status that its result calls for, once it has nothing more to do."""
         self.has_transcript = False
-        """Whether its usage comes from its transcript, which makes its totals redundant."""
+        """Whether its usage comes from its transcript."""
         self._is_parked = False
 
     @classmethod
@@ -76,7 +76,7 @@ class Reader:
 
     def read_transcript(self, entry: Json) -> None:
         with self._reading():
-            if found := self._usage_in(entry):
+            if self.status is None and (found := self._usage_in(entry)):
                 self.has_transcript = True
                 self.bill.add_reply(self.main.place, *found)
 
@@ -84,9 +84,10 @@ class Reader:
         """It may have begun or ended anything, so the longest limit holds until the next one."""
         with self._reading():
             for agent in self.agents():
-                agent.end_calls()
                 agent.record("unread", None, UNKNOWN)
-                if self.status is None:
+                for id in agent.tools.keys() - self.subagents.keys():
+                    agent.drop_tool(id)
+                if self.status is None and not (agent.tools or agent.wait):
                     call, terms = agent.ask().call, agent.place.terms
                     limits = terms.first_token, terms.tool, *terms.tools.values()
                     call.set_limit(max(call.idle, *map(call.seconds, limits)))

@@ -67,6 +67,8 @@ async def _follow(lines: AsyncIterator[Json], transport: Any) -> AsyncIterator[J
         async for line in lines:
             child = _children.get(transport)
             if child is None or child.reader.main.place.scope.run.closed:
+                if child:
+                    child.reader.close()
                 yield line
                 continue
             reader, before = child.reader, current.get()

@@ -288,7 +288,8 @@ class _Supervisor:
         elif resuming.is_due(now):
             self._agent.follower.stop_following()
             if self._agent.follower.is_mid_line:
-                os.write(self._channels[0].inlet, b"\n")
+                with suppress(OSError):
+                    os.write(self._channels[0].inlet, b"\n")
             try:
                 # The prompt may have come on stdin.
                 self._tree.start(resuming.command, stdin=subprocess.DEVNULL)

@@ -28,7 +28,7 @@ _SYNTAX = {
         " --strict-mcp-config",
         "--add-dir --allowedTools --allowed-tools --disallowedTools --disallowed-tools --betas"
         " --file --mcp-config --tools",
-        "-c --continue -r --resume --session-id --fork-session --from-pr -w --worktree",
+        "-c --continue -r --resume --session-id --fork-session --from-pr",
         "--no-session-persistence",
     ),
     "codex": _Syntax(
@@ -37,7 +37,7 @@ _SYNTAX = {
         " --dangerously-bypass-hook-trust --skip-git-repo-check --ephemeral --ignore-user-config"
         " --ignore-rules --uncommitted",
         "-i --image",
-        "-i --image --last --all --worktree --uncommitted --base --commit --title",
+        "-i --image --last --all --uncommitted --base --commit --title",
         "--ephemeral",
     ),
     "gemini": _Syntax(
@@ -45,7 +45,7 @@ _SYNTAX = {
         " --accept-raw-output-risk",
         "-e --extensions --policy --admin-policy --allowed-tools --allowed-mcp-server-names"
         " --include-directories",
-        "-p --prompt -r --resume --session-id --session-file -w --worktree",
+        "-p --prompt -r --resume --session-id --session-file",
     ),
 }
 
@@ -138,6 +138,8 @@ class CommandLine:
     def why_not_resumable(self) -> str | None:
         if self.value(self._syntax.unsaved) is not None:
             return f"it saves no session. Leave out `{self._syntax.unsaved}`"
+        if self.value("-w", "--worktree") is not None:
+            return "it would start in another folder. Make the worktree first, and start it there"
         if self.takes_more_prompts:
             return "it reads its prompts from another program, which must resume it"
         return None

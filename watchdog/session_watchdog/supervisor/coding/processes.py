@@ -13,6 +13,11 @@ _LAST_LINES_SECONDS = 0.5
 _LOOK_SECONDS = 0.5
 
 
+def _runs(words: list[str], program: str) -> bool:
+    """The program, or its interpreter and then the program."""
+    return program in map(program_of, [each for each in words if not each.startswith("-")][:2])
+
+
 class AgentProcesses:
     """Made at the agent's first line."""
 
@@ -21,8 +26,7 @@ class AgentProcesses:
         for each in tree.members():
             with suppress(psutil.Error):
                 commands[each] = each.cmdline()
-        # The program, or its interpreter and then the program.
-        named = [each for each, words in commands.items() if program in map(program_of, words[:2])]
+        named = [each for each, words in commands.items() if _runs(words, program)]
         # Under another name, or in a container, it may be any of them.
         self._processes = named[:1] or list(commands)
         self.is_known = bool(named)

@@ -63,13 +63,13 @@ class CodingAgent:
         follower, line = self.follower, self._line
         if follower.processes is None or follower.status is not None:
             return False
-        if line is not None and line.program == follower.program:
+        if line is not None and line.program == follower.program and follower.processes.is_known:
             return line.why_not_resumable is None
         if not self._has_explained:
             self._has_explained = True
             self._say(
-                "--recover cannot resume an agent that a script starts. Put `session-watchdog run`"
-                f" in the script, in front of `{follower.program}`."
+                "--recover cannot resume an agent that a script, a container or ssh starts. Put"
+                f" `session-watchdog run` in there, right in front of `{follower.program}`."
             )
         return False
 
