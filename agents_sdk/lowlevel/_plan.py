@@ -15,4 +15,5 @@ def options_of(id: str, plan: Json, idle: float = math.inf, timeout: float = mat
         timeout=timeout,
         max_repeats=plan.get("max_repeats") or math.inf,
         budget=Budget(**amounts) if amounts else None,
+        recover=plan.get("recover", 0),
     )

@@ -42,6 +42,15 @@ def test_a_hung_tool_is_named_and_the_program_cleans_up(stack, run):
     assert line in process.log
 
 
+@pytest.mark.parametrize(("recover", "status", "saved"), [(2, 0, 2), (1, 124, 1)])
+def test_a_program_goes_on_after_as_many_stalls_as_it_may(stack, run, recover, status, saved):
+    process = run(f"--tool 1 --recover {recover}", "unmodified/two_hangs.py")
+    assert process.popen.returncode == status, process.log
+    assert len(stack.alerts.of("step_recovered", stagnantStep="tool nap")) == saved
+    assert process.log.count("outcome is unknown") == saved
+    assert "woke" not in process.log
+
+
 def test_a_tool_loop_is_ended(stack, run):
     process = run("--max-repeats 5", "unmodified/graph.py", "0.05")
     assert the_verdict(stack)[0] == "repetition"
@@ -49,7 +58,7 @@ def test_a_tool_loop_is_ended(stack, run):
 
 
 def test_a_budget_ends_a_program(stack, run):
-    process = run("--budget-tokens 1", "unmodified/graph.py", "0.05")
+    process = run("--budget-tokens 1", "unmodified/client.py", "play:slow_text:run.budget")
     assert process.popen.returncode == 124
     stack.alerts.wait("session_aborted", reason="budget_exhausted")
 

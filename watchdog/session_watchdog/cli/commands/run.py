@@ -109,7 +109,7 @@ def _dollars(_: click.Context, __: click.Parameter, value: str | None) -> str | 
 @click.option(
     "--recover",
     metavar="N",
-    type=click.IntRange(0),
+    type=click.IntRange(0, 1000),
     default=0,
     help="With --instrument: carry on after up to N stalls.",
 )
