@@ -74,7 +74,6 @@ class _Views:
 @dataclass(frozen=True)
 class _Settings(Settings):
     views: _Views
-    recover: int = 0
 
     @property
     def hello(self) -> Json:
@@ -100,7 +99,7 @@ class _Incidents(Incidents):
         is_stall = cause["reason"] in RECOVERABLE and run.stop is None
         if is_stall and self.stall is not None:
             return
-        if is_stall and self._stalls < settings.recover and settings.views.subject.can_resume():
+        if is_stall and self._stalls < run.options.recover and settings.views.subject.can_resume():
             self._stalls += 1
             incident.condition, incident.is_put_off = None, False  # It outlasts the stalled step.
             about = incident.id, cause["reason"], cause.get("step")
@@ -113,7 +112,7 @@ class _Incidents(Incidents):
         if stall is not None and stall.is_settled:
             case, self.stall = self._cases[run.number], None
             if stall.is_saved:
-                left = cast(_Settings, self._settings).recover - stall.number
+                left = run.options.recover - stall.number
                 stopped = {"recoveries": stall.number, "recoveriesLeft": left, "leftRunning": []}
                 incident = case.incidents.pop(stall.incident_id)
                 self._remember(now, self._report("recovered", run, incident, stopped=stopped))
@@ -204,11 +203,9 @@ class ExternalSession:
         plan: Json | None = None,
     ) -> None:
         """`plan` may have `max_repeats`, `recover`, and a `budget` of `tokens` and `usd`."""
-        plan = plan or {}
-        views, recover = _Views(subject), plan.get("recover", 0)
-        settings = _Settings(service, LEASE_SECONDS, GRACE_SECONDS, False, views, recover)
+        settings = _Settings(service, LEASE_SECONDS, GRACE_SECONDS, False, _Views(subject))
         self._runner = _Runner(settings, address, keys)
-        self._run = run = Run(self._runner.holder, options_of(id, plan, idle, timeout))
+        self._run = run = Run(self._runner.holder, options_of(id, plan or {}, idle, timeout))
         self.holder_id, self.run_number = run.holder.id, run.number
         run.open(None)
         run.register()

@@ -1,6 +1,6 @@
 """Records the lines that `tests/supervisor/coding` replays. Run it after changing a version:
 
-    PYTHONPATH=tests sh scripts/without-network.sh .venv/bin/python -m coding_agents.record [NAME...]
+    PYTHONPATH=tests sh scripts/without-network.sh .venv/bin/python -m coding_agents.record [NAME]
 
 Each line is stored with its time. Only short values of the fields below are kept, so that no path
 and none of the programs' own texts get into the repository.

@@ -45,6 +45,31 @@ def test_healthy_work_is_paid_for_and_left_alone(stack, outcome):
     assert (spent[0], float(spent[1]), stack.alerts.events) == (2200, 0.009, [])
 
 
+def test_a_stalled_child_is_resumed_and_the_caller_sees_one_result(stack, outcome):
+    found, ran = outcome("recover", shell("mktemp ran.XXX; sleep 600"), DONE)
+    assert (found, len(list(ran.work.glob("ran.*")))) == (["All done. "], 1)
+    assert stack.alerts.types() == ["deadlock_detected", "step_recovered"]
+    history = json.dumps(ran.model.requests[-1])
+    assert (history.count("Tidy the shed."), "call is unknown" in history) == (1, True)
+
+
+def test_the_stall_after_the_last_recovery_aborts(outcome):
+    found, ran = outcome("recover", Reply("Well", stalls=True))
+    assert (found[1], len(ran.model.requests)) == ("no_progress", 2)
+
+
+def test_a_resumed_client_keeps_its_tools_and_takes_another_turn(outcome):
+    replies = shell("sleep 600"), Reply(calls=[("mcp__own__build", {})]), DONE
+    found, ran = outcome("recover_client", *replies)
+    assert (found, len(ran.model.requests)) == (None, 4)
+    assert '"built' in json.dumps(ran.model.requests[2]["messages"][-1])
+
+
+def test_a_child_that_cannot_be_resumed_ends_with_the_step_around_it(stack, outcome):
+    assert outcome("recover_own_step", shell("sleep 600"))[0] == "tool Bash"
+    assert stack.alerts.types() == ["deadlock_detected", "step_recovered"]
+
+
 def test_a_slow_reader_is_not_a_stalled_model(stack, outcome):
     many = Reply(" ".join(map(str, range(400))))
     assert (outcome("slow_reader", many)[0], stack.alerts.events) == (None, [])

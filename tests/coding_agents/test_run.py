@@ -3,6 +3,7 @@
 import json
 import shlex
 
+import genai_prices
 import pytest
 
 from coding_agents.model_server import DELEGATE, SLOW_WORDS, Reply, shell
@@ -11,7 +12,6 @@ from support.stack import COMMAND
 
 EACH = pytest.mark.parametrize("program", COMMANDS)
 SHELLS = {"claude": "Bash", "codex": "command_execution", "gemini": "run_shell_command"}
-SAVED = "session_recovered"
 DONE = Reply("All done.")
 
 
@@ -100,9 +100,11 @@ def test_a_budget_stops_an_agent_that_never_ends(stack, run, program):
 
 
 @pytest.mark.parametrize(
-    ("program", "cost"), [("claude", "0.009"), ("codex", "0.0045"), ("gemini", "0.0045")]
+    ("program", "model"), [("claude", None), ("codex", "gpt-5"), ("gemini", "gemini-2.5-pro")]
 )
-def test_each_reply_is_paid_for_once(stack, run, program, cost):
+def test_each_reply_is_paid_for_once(stack, run, program, model):
+    used = genai_prices.Usage(input_tokens=2000, output_tokens=200)
+    cost = genai_prices.calc_price(used, model).total_price if model else "0.009"  # As it says.
     ran = run("--budget-tokens 2199 --budget-usd 1", program, shell("echo a"), DONE)
     budget = stack.snapshot()["budget"]
     assert (ran.status, budget["tokens"], float(budget["usd"])) == (124, 2200, float(cost))
@@ -110,13 +112,20 @@ def test_each_reply_is_paid_for_once(stack, run, program, cost):
 
 @EACH
 def test_a_stalled_agent_is_resumed_in_its_own_session(stack, run, program):
-    ran = run("--tool 4s --recover 1", program, shell("echo once >> log; sleep 600"), DONE)
+    ran = run("--tool 4s --recover 1", program, shell("mktemp ran.XXX; sleep 600"), DONE)
     assert (ran.status, ran.left) == (0, []), ran.err
-    assert stack.alerts.types() == ["deadlock_detected", SAVED]
-    assert (ran.work / "log").read_text() == "once\n"
+    assert stack.alerts.types() == ["deadlock_detected", "step_recovered"]
+    assert len(list(ran.work.glob("ran.*"))) == 1
     history = json.dumps(ran.model.requests[-1])
     assert history.count(PROMPT) == 1
     assert history.index("sleep 600") < history.index("last tool call is unknown")
+
+
+@pytest.mark.parametrize("program", ["codex", "gemini"])
+def test_an_agent_whose_first_request_stalls_is_resumed_with_its_prompt(stack, run, program):
+    ran = run("--first-token 5s --recover 1", program, Reply(stalls=True), DONE)
+    assert (ran.status, stack.alerts.types()) == (0, ["deadlock_detected", "step_recovered"])
+    assert json.dumps(ran.model.requests[-1]).count(PROMPT) == 1
 
 
 def test_the_stall_after_the_last_recovery_aborts(stack, run):
@@ -124,7 +133,7 @@ def test_the_stall_after_the_last_recovery_aborts(stack, run):
     ran = run("--token-gap 2s --recover 1", on_stdin, Reply("Well", stalls=True), input=PROMPT)
     assert (ran.status, len(ran.model.requests)) == (124, 2), ran.err
     assert stack.alerts.types() == [
-        *("deadlock_detected", SAVED, "deadlock_detected", "session_aborted")
+        *("deadlock_detected", "step_recovered", "deadlock_detected", "session_aborted")
     ]
     assert json.dumps(ran.model.requests[-1]).count(PROMPT) == 1
 

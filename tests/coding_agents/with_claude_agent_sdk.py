@@ -6,7 +6,7 @@ import sys
 
 import claude_agent_sdk as sdk
 
-from agents_sdk import Budget, SessionAborted, Watchdog, current_session
+from agents_sdk import Budget, SessionAborted, StepStalled, Watchdog, current_session
 
 wd = Watchdog(service="tests")
 wd.instrument("claude-agent-sdk", tool=3, token_gap=3)
@@ -39,6 +39,33 @@ async def query():
 async def budget():
     async with wd.session("job", budget=Budget(tokens=3000)):
         await ask()
+
+
+async def recover():
+    async with wd.session("job", recover=1):
+        prompt = {"prompt": "Tidy the shed.", "options": options()}
+        return [e.result async for e in sdk.query(**prompt) if isinstance(e, sdk.ResultMessage)]
+
+
+async def recover_client():
+    @sdk.tool("build", "Builds.", {})
+    async def build(_):
+        return {"content": [{"type": "text", "text": "built"}]}
+
+    servers = {"own": sdk.create_sdk_mcp_server("own", tools=[build])}
+    own = options(allowed_tools=["Bash", "mcp__own__build"], mcp_servers=servers)
+    async with sdk.ClaudeSDKClient(own) as client, wd.session("job", recover=1):
+        await turn(client)
+        await turn(client)
+
+
+async def recover_own_step():
+    async with wd.session("job", recover=1) as s:
+        try:
+            async with s.step("ask"):
+                await ask(extra_args={"no-session-persistence": None})
+        except StepStalled as stalled:
+            return stalled.step
 
 
 async def slow_reader():

@@ -1,6 +1,7 @@
 """Charges a session for a coding agent's replies, and then for what its totals add to those."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from decimal import Decimal
 
 from agents_sdk._model.budget import Amounts
@@ -8,9 +9,10 @@ from agents_sdk._session.spending import spend
 from agents_sdk.integrations._calls.blind_spots import report
 from agents_sdk.integrations._calls.calls import Place
 from agents_sdk.integrations._calls.prices import cost_of
-from agents_sdk.integrations._calls.usage import Usage
+from agents_sdk.integrations._calls.usage import ROUNDS_MAX, Usage
 
 _REPLIES_KEPT_MAX = 1_000
+_SHORT_PROMPT_TOKENS = 100_000
 
 
 class Bill:
@@ -32,7 +34,7 @@ class Bill:
         """All that was used since the last total, for each model, with its cost if that is told."""
         total = Amounts()
         for usage, cost in parts:
-            total = total.plus(_priced(place, usage, cost))
+            total = total.plus(_priced(place, usage, cost, is_sum=True))
         paid, self._since_total = self._since_total, Amounts()
         _pay(place, _excess(total, paid))
 
@@ -41,12 +43,12 @@ class Bill:
         self._since_total = Amounts()
 
 
-def _priced(place: Place, usage: Usage, told: float | None) -> Amounts:
+def _priced(place: Place, usage: Usage, told: float | None, is_sum: bool = False) -> Amounts:
     model, cost = usage.model or "unknown", None
     if told is not None and place.terms.price_of(model) is None:
         cost = Decimal(f"{told:.9f}".rstrip("0"))  # Without the noise of a float's sums.
     elif place.terms.spend:
-        cost = cost_of(usage, model, None, place.terms)
+        cost = cost_of(_in_short_prompts(usage) if is_sum else usage, model, None, place.terms)
     budgets = (run.options.budget for run in place.scope.run.lineage())
     if cost is None and place.terms.spend and any(each and each.usd for each in budgets):
         report(
@@ -55,6 +57,14 @@ def _priced(place: Place, usage: Usage, told: float | None) -> Amounts:
             " only if the agent states their cost. Give a budget in tokens too.",
         )
     return Amounts.checked(None, usage.prompt, usage.completion, cost)
+
+
+def _in_short_prompts(usage: Usage) -> Usage:
+    """A long prompt costs more for each token, and a sum of short ones must not pass for one."""
+    count = min((usage.prompt or 0) // _SHORT_PROMPT_TOKENS + 1, ROUNDS_MAX)
+    parts = {name: each // count for name, each in usage.parts.items()}
+    share = Usage((usage.prompt or 0) // count, (usage.completion or 0) // count, parts)
+    return replace(usage, rounds=(share,) * count)
 
 
 def _excess(amounts: Amounts, paid: Amounts) -> Amounts:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import ClassVar
 
+from agents_sdk._model.owner import stoppable_runs
 from agents_sdk._session.steps import lower_shield
 from agents_sdk.integrations._calls.blind_spots import Excused
 from agents_sdk.integrations._calls.calls import Call, Place
@@ -36,7 +37,10 @@ class Reader:
     program: ClassVar[str]
 
     def __init__(self, place: Place) -> None:
+        self.place = place
         self.main = Agent(place)
+        self.turn: Call | None = None
+        """A step around all the others, for those who stop them as one."""
         self.subagents: dict[str, Agent] = {}
         self.bill = Bill()
         self.status: int | None = None
@@ -111,6 +115,19 @@ class Reader:
     def find_tool(self, id: str) -> tuple[Agent, Tool] | None:
         return next(((each, each.tools[id]) for each in self.agents() if id in each.tools), None)
 
+    def last_tool(self) -> str | None:
+        """The name of the innermost one that is being judged."""
+        oldest = (next(iter(each.tools.values())) for each in reversed(self.agents()) if each.tools)
+        return next((each.tool for each in oldest), None)
+
+    def enclose(self) -> None:
+        """Opens `turn`, which lasts until the agent has nothing more to do."""
+        if self.turn is None:
+            with self._reading():
+                self.turn = Call(self.place, self.program)
+                enter(self.turn, self.place.scope)
+                self.main.place = self.place._replace(scope=self.turn)
+
     def finish(self, failed: bool) -> None:
         self.close()
         self.status = int(failed)
@@ -120,7 +137,9 @@ class Reader:
         for agent in reversed(self.agents()):
             agent.close(failed)
         self.subagents.clear()
-        self.status = None
+        if self.turn:
+            self.turn.close(failed)
+        self.status, self.turn, self.main.place = None, None, self.place
 
     @contextmanager
     def parked(self) -> Iterator[None]:
@@ -135,21 +154,21 @@ class Reader:
             self._is_parked = was_parked
             for call in calls:
                 parent = call.open_ancestor()
-                enter(call, parent if parent in calls else self.main.place.scope)
+                enter(call, parent if parent in calls else self.place.scope)
 
     def move_to(self, place: Place) -> None:
         """Its steps and spending now belong to this scope."""
-        if place != self.main.place:
-            with self.parked():
-                self.main.place = place
+        with self.parked():
+            self.place, self.main.place = place, place._replace(scope=self.turn or place.scope)
 
     def _calls(self) -> list[Call]:
-        return [call for agent in self.agents() for call in agent.calls()]
+        calls = [call for agent in self.agents() for call in agent.calls()]
+        return [self.turn, *calls] if self.turn else calls
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
         """An abort must not land in whoever passes the lines on. The keeper delivers it."""
-        runs = list(self.main.place.scope.run.lineage())
+        runs = stoppable_runs(self.main.place.scope)
         for run in runs:
             run.abort.raise_shield(self)
         try:

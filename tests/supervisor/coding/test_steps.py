@@ -200,6 +200,15 @@ def test_a_resumed_session_is_not_charged_for_its_past():
     assert claude((1, result)).run.spending.spent[::3] == (15, Decimal("0.25"))
 
 
+def test_a_total_is_not_priced_as_one_long_prompt():
+    def cost(tokens):
+        result = {"type": "result", "stats": {"input_tokens": tokens}}
+        timeline = Timeline("gemini").play([recorded("gemini-work")[0], (1, result)])
+        return float(timeline.run.spending.spent.usd)
+
+    assert cost(5_000_000) == pytest.approx(5000 * cost(1000), rel=1e-4)
+
+
 def test_tools_that_never_end_take_bounded_memory():
     timeline = claude()
     for n in range(1100):

@@ -104,7 +104,7 @@ def test_a_bill_in_the_last_line_counts(stack, run):
 def test_a_stalled_agent_is_resumed_on_a_new_line(stack, run):
     scenes = "claude-hung-tool", "print('half a line', end='')", "hang"
     ran = run("--instrument --tool 0.5 --recover 2", *scenes, resumed=["claude-work"])
-    assert (ran.status, stack.alerts.types()) == (0, ["deadlock_detected", SAVED])
+    assert (ran.status, stack.alerts.types()) == (0, ["deadlock_detected", "step_recovered"])
     message, *rest = ran.calls[1]
     session = json.loads(ran.out.splitlines()[0])["session_id"]
     assert rest == ["-p", "--output-format", "stream-json", "--resume", session]
@@ -128,6 +128,3 @@ def test_a_loop_is_not_resumed(stack, run):
     ran = run("--instrument --max-repeats 5 --recover 1", loop, play, "hang")
     assert (ran.status, len(ran.calls)) == (124, 1)
     stack.alerts.wait("session_aborted", reason="repetition")
-
-
-SAVED = "session_recovered"

@@ -149,10 +149,10 @@ class Follower:
             reader, self.processes = self._reader, None
             if reader is None:
                 return None
-            tools = [tool.tool for agent in reader.agents() for tool in agent.tools.values()]
+            tool = reader.last_tool()
             reader.close(failed)
             reader.bill.forget_replies()
-            return tools[-1] if tools else None
+            return tool
 
 
 def _parsed(data: bytes) -> tuple[bytes, Json | None]:

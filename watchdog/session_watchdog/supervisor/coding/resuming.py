@@ -3,26 +3,9 @@
 import math
 
 from agents_sdk.lowlevel import GRACE_SECONDS, Stall
+from agents_sdk.lowlevel.coding import backoff
 from session_watchdog.supervisor.stopping import Stopping
 from session_watchdog.supervisor.tree import Tree
-
-BACKOFF_SECONDS, BACKOFF_SECONDS_MAX = 1.0, 300.0
-
-
-def backoff(number: int) -> float:
-    return min(BACKOFF_SECONDS * 2.0 ** min(number - 1, 30), BACKOFF_SECONDS_MAX)
-
-
-def message_for_model(tool: str | None) -> str:
-    if tool is None:
-        what = "Your last reply stalled, so this session was stopped and has been resumed."
-    else:
-        what = f"Your call of {tool!r} stalled, so this session was stopped and has been resumed."
-    return (
-        f"{what} The outcome of your last tool call is unknown unless you have its full result: it"
-        " may have done all, part or none of its work. Check before you repeat it. Background"
-        " processes were stopped too. Carry on with the task from where you were."
-    )
 
 
 class Resuming:

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from agents_sdk.lowlevel import ExternalSession, Stall
+from agents_sdk.lowlevel.coding import backoff, message_for_model
 from agents_sdk.wire import Json
 from session_watchdog.supervisor.coding.command_lines import CommandLine
 from session_watchdog.supervisor.coding.follower import Follower
-from session_watchdog.supervisor.coding.resuming import backoff, message_for_model
 from session_watchdog.supervisor.tree import Tree
 
 EXIT_GRACE_SECONDS = 10.0
