@@ -4,7 +4,7 @@ import atexit
 import os
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import PurePath
 from types import TracebackType
@@ -19,7 +19,7 @@ from agents_sdk._keeper.runner import Runner
 from agents_sdk._keeper.settings import Settings
 from agents_sdk._model.budget import Budget, Price
 from agents_sdk._model.run import Holder
-from agents_sdk._runtime.frames import calling_file
+from agents_sdk._runtime.frames import calling_file, frame_at, module_of
 from agents_sdk._session.session import Request, Session
 from agents_sdk._util import checks
 from agents_sdk.integrations._calls.blind_spots import blind_spots
@@ -40,8 +40,11 @@ class Watchdog:
     `lease` is how long after its last beat the process counts as silent. `abort_grace` is how long
     an abort may take before it has failed. `observe` alerts and takes snapshots but never aborts.
     `interrupt=False` forbids the signal and the injected exception that free blocking code.
-    `checkpoints` is the URL of the store behind `Session.once`.
+    `checkpoints` is the URL of the store behind `Session.once`. With `enforce_offline`, this
+    process judges its own sessions while Redis or the daemon is away.
     """
+
+    _make_runner: Callable[[Settings, RedisAddress, Keys], Runner] = staticmethod(Runner)
 
     def __init__(
         self,
@@ -54,6 +57,7 @@ class Watchdog:
         observe: bool = False,
         interrupt: bool = True,
         checkpoints: str | None = None,
+        enforce_offline: bool = False,
     ) -> None:
         if url is None:
             url = os.environ.get(wire.REDIS_URL_VARIABLE) or wire.DEFAULT_REDIS_URL
@@ -68,6 +72,11 @@ class Watchdog:
             bool(interrupt),
         )
         self._observe = bool(observe)
+        self._heard_policy = None
+        if enforce_offline:
+            from agents_sdk._keeper.offline.heard_policy import HeardPolicy
+
+            self._heard_policy = HeardPolicy()
         kind = ProgramCheckpoints if service is None else Checkpoints
         self._stages = Stages(
             kind(checkpoints, namespace=namespace, service=self._settings.service)
@@ -80,6 +89,9 @@ class Watchdog:
         self._runner: Runner | None = None
         self._is_closed = False
         self._instrumented: dict[str, Any] = {}
+        self._maker = calling_file(), module_of(frame_at(1)).partition(".")[0]
+        """The file and the package that stand for the user's code in sessions that we open."""
+        self._job_hosts: list[str] = []
         _open[self] = None
         switch.turn_on(self)
         self._running()
@@ -172,6 +184,23 @@ class Watchdog:
 
             _switch.turn_off(self._instrumented, names)
 
+    def watch_jobs(
+        self,
+        *hosts: str,
+        jobs: Mapping[str, float | Mapping[str, Any]] | None = None,
+        exclude: Iterable[str] = (),
+        **options: Any,
+    ) -> None:
+        """Gives each job of "celery", "rq", "dramatiq" or "arq" a session with the job's id.
+
+        `options` are those of `session`. By a job's name, `jobs` gives another idle limit or a dict
+        of other options, and `exclude` leaves it unwatched. A `*` in a name matches any text.
+        """
+        from agents_sdk._hosts.jobs import switch as job_hosts
+
+        job_hosts.turn_on(self, hosts, jobs, exclude, options)
+        self._job_hosts += (each for each in hosts if each not in self._job_hosts)
+
     def health(self) -> Health:
         """Whether Redis and a daemon were there at the latest beat. It never waits."""
         return replace(self._running().health(), blind_spots=blind_spots())
@@ -181,6 +210,10 @@ class Watchdog:
         self._is_closed = True
         _open.pop(self, None)
         self.uninstrument()
+        if self._job_hosts:
+            from agents_sdk._hosts.jobs import switch as job_hosts
+
+            job_hosts.turn_off(self)
         if self._runner is not None:
             self._runner.close()
         self.checkpoints.close()
@@ -202,10 +235,13 @@ class Watchdog:
     def _running(self) -> Runner:
         with self._start_lock:
             if self._runner is None:
-                self._runner = Runner(self._settings, self._address, self._keys)
+                self._runner = self._make_runner(self._settings, self._address, self._keys)
                 self._runner.holder.abort_grace = self._settings.abort_grace
                 self._runner.holder.may_interrupt = self._settings.interrupt
                 self._runner.holder.instrumented = self._instrumented
+                self._runner.holder.job_hosts = self._job_hosts
+                if self._heard_policy is not None:
+                    self._runner.enforce_offline(self._heard_policy)
                 if self._is_closed:
                     self._runner.holder.closed = True
                 else:

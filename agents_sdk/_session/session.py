@@ -37,6 +37,7 @@ _T = TypeVar("_T")
 _Callback = TypeVar("_Callback", bound=Callable[..., object])
 _INFINITY = math.inf
 _new = object.__new__
+_DEFAULTS = {observe: Options("", IDLE_DEFAULT, observe=observe) for observe in (False, True)}
 
 
 class StageOptions(TypedDict, total=False):
@@ -82,11 +83,11 @@ class Request:
     file: str = "<unknown>"
     """The one whose code asked."""
     recover: int | None = None
+    is_id_foreign = False
+    """A client chose the id, which therefore must not select stored stages."""
 
     def options(self, above: Scope | None) -> Options:
-        base = (
-            above.run.options if above else Options("", IDLE_DEFAULT, observe=self.observe_default)
-        )
+        base = above.run.options if above else _DEFAULTS[self.observe_default]
         return Options(
             self.id,
             idle=self.idle or base.idle,
@@ -96,7 +97,7 @@ class Request:
             max_task_age=self.max_task_age or base.max_task_age,
             max_repeats=self.max_repeats or base.max_repeats,
             observe=base.observe if self.observe is None else self.observe,
-            labels={**(base.labels or {}), **self.labels},
+            labels={**(base.labels or {}), **self.labels} if above else self.labels,
             budget=self.budget,
             recover=base.recover if self.recover is None else self.recover,
         )

@@ -1,7 +1,6 @@
 """What only the leading daemon may do. Each call is one script, which refuses a former leader."""
 
-import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ from agents_sdk.wire import Json, encode
 from agents_sdk.wire.scripts import Script
 from session_watchdog.domain import events
 from session_watchdog.domain.changes import Change, Command, Guarded
+from session_watchdog.domain.silences import Silence, Silences
 from session_watchdog.store.client import Namespace
 
 BATCH_MAX = 250
@@ -22,6 +22,7 @@ _LEAD = Script(__package__, "common.lua", "repair.lua", "lead.lua")
 _TICK = Script(__package__, "common.lua", "repair.lua", "tick.lua")
 _APPLY, _FORGET, _RELEASE = map(_script, ("apply", "forget", "release"))
 _LOST, _RESIGN, _SENT, _TRIM = map(_script, ("lost", "resign", "sent", "trim"))
+_CONFIRM, _MARK_SILENCED = map(_script, ("confirm", "mark_silenced"))
 
 
 class NotLeader(Exception):
@@ -42,6 +43,8 @@ class TickRequest(NamedTuple):
     most: int = BATCH_MAX
     with_reports: bool = True
     observe: bool = False
+    policy: str = ""
+    """As JSON, if Redis does not have it yet."""
 
 
 class TickResult(NamedTuple):
@@ -58,6 +61,7 @@ class TickResult(NamedTuple):
     broken: list[bytes]
     sent: bytes | None
     is_full: int
+    silences_version: bytes | None = None
 
 
 class Trimmed(NamedTuple):
@@ -68,11 +72,6 @@ class Trimmed(NamedTuple):
     events_lost: int
     sent: int
     seq: int
-
-
-def digest(raw: bytes | None) -> str:
-    """Lets a guard ask whether a record is unchanged, without sending it back."""
-    return hashlib.sha1(raw or b"", usedforsecurity=False).hexdigest()
 
 
 def name_of(raw: bytes) -> str:
@@ -90,6 +89,10 @@ def _final_heads() -> Json:
         type: encode(events.head(type, events.FINAL_SUMMARIES[type], **extra))
         for type, extra in extras.items()
     }
+
+
+def _silence(silence: Silence) -> Json:
+    return {"silence": {"id": silence.id, "note": encode(silence.note())}}
 
 
 def _history_lost() -> tuple[str, str]:
@@ -113,11 +116,14 @@ class Term:
     token: str
     epoch: str
 
-    async def _run(self, script: Script, *arguments: str | bytes | int) -> list[Any]:
+    async def run(self, script: Script, *arguments: str | bytes | int) -> list[Any]:
         reply = await self.namespace.run(script, self.token, *arguments)
         if reply[0] == b"not_leader":
             raise NotLeader
         return list(reply[1:])
+
+    async def confirm(self) -> None:
+        await self.run(_CONFIRM)
 
     async def tick(
         self, before_ms: int, clock_ms: int, round_trip_ms: int, wanted: TickRequest | None = None
@@ -125,36 +131,49 @@ class Term:
         wanted = wanted or TickRequest()
         most = wanted.most, wanted.most if wanted.with_reports else 0
         times = before_ms, clock_ms, round_trip_ms
-        return TickResult(*await self._run(_TICK, *times, *most, int(wanted.observe)))
+        policy = int(wanted.observe), wanted.policy
+        return TickResult(*await self.run(_TICK, *times, *most, *policy))
 
-    async def apply(self, changes: Sequence[Guarded]) -> list[bytes | int | list[bytes]]:
+    async def apply(
+        self, changes: Sequence[Guarded], silences: Silences | None = None
+    ) -> list[bytes | int | list[bytes]]:
         """For each change: its subject if it appended an event, 0 if not, or [an error]."""
-        documents = [{"guard": guard, **self._document(change)} for guard, change in changes]
-        return list((await self._run(_APPLY, _argument(documents), encode(_final_heads())))[0])
+        documents = [
+            {"guard": guard, **self._document(change, silences)} for guard, change in changes
+        ]
+        return list((await self.run(_APPLY, _argument(documents), encode(_final_heads())))[0])
+
+    async def mark_silenced(self, changes: Mapping[str, Silence | Json]) -> None:
+        """For each open incident: its new silence, or the head of its `silence_ended` event."""
+        documents = [
+            {"id": id, **(_silence(each) if isinstance(each, Silence) else {"head": encode(each)})}
+            for id, each in changes.items()
+        ]
+        await self.run(_MARK_SILENCED, _argument(documents))
 
     async def forget(self, holder_ids: Sequence[str]) -> list[str]:
         """Returns the type of each event that it appended."""
         request = _argument({"holders": holder_ids, **_final_heads()})
-        return [each.decode() for each in (await self._run(_FORGET, request, BATCH_MAX))[0]]
+        return [each.decode() for each in (await self.run(_FORGET, request, BATCH_MAX))[0]]
 
     async def release_aborts(self, most: int) -> int:
-        return int((await self._run(_RELEASE, most))[0])
+        return int((await self.run(_RELEASE, most))[0])
 
     async def trim(self, is_broker_stuck: bool) -> Trimmed:
-        return Trimmed(*await self._run(_TRIM, int(is_broker_stuck)))
+        return Trimmed(*await self.run(_TRIM, int(is_broker_stuck)))
 
     async def announce_loss(self) -> None:
-        await self._run(_LOST, *_history_lost())
+        await self.run(_LOST, *_history_lost())
 
     async def mark_sent(
         self, seq: int, refused: Iterable[int] = (), settled: Iterable[int] = (), lost: int = 0
     ) -> None:
-        await self._run(_SENT, seq, " ".join(map(str, refused)), " ".join(map(str, settled)), lost)
+        await self.run(_SENT, seq, " ".join(map(str, refused)), " ".join(map(str, settled)), lost)
 
     async def resign(self) -> None:
         await self.namespace.run(_RESIGN, self.token)
 
-    def _document(self, change: Change | None) -> Json:
+    def _document(self, change: Change | None, silences: Silences | None) -> Json:
         if change is None:
             return {}
         document: Json = {"subject": change.subject}
@@ -162,6 +181,10 @@ class Term:
             document.update(type=change.head["type"], head=encode(change.head))
         if change.base is not None:
             document["base"] = encode(change.base)
+            # A snapshot's base comes back from Redis unchecked. Its event follows the incident.
+            is_snapshot = document.get("type", "").startswith("snapshot_")
+            if silences and not is_snapshot and (silence := silences.covering(change.base)):
+                document |= _silence(silence)
         if opening := change.opening:
             document["opening"] = {
                 "holder": opening.holder_id,
