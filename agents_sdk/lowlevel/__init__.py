@@ -13,8 +13,9 @@ from agents_sdk._snapshot.masking import masked, shown, shown_name
 from agents_sdk._snapshot.place import place_fields
 from agents_sdk._snapshot.trimming import encoded_within_limit, fold_frames
 from agents_sdk._util.callback_threads import THREAD_PREFIX
-from agents_sdk.lowlevel._external import GRACE_SECONDS, ExternalSession, Subject, View
+from agents_sdk.lowlevel._external import GRACE_SECONDS, ExternalSession
 from agents_sdk.lowlevel._stalls import Stall
+from agents_sdk.lowlevel._subject import Subject, View
 
 __all__ = [
     "GRACE_SECONDS",

@@ -1,150 +1,37 @@
 """A session for something outside this process: the keeper, made to look at that in our place."""
 
 import math
-import time
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Literal, Protocol, cast
+from typing import Literal, cast
 
 from agents_sdk._errors import Abort, SessionAborted
 from agents_sdk._keeper.beating.health import Presence
 from agents_sdk._keeper.keeper import Keeper
-from agents_sdk._keeper.measuring import limits
-from agents_sdk._keeper.measuring.leases import Lease, Leases
-from agents_sdk._keeper.obeying.incidents import Incidents, _Case, _Incident
 from agents_sdk._keeper.runner import Runner
 from agents_sdk._keeper.settings import Settings
-from agents_sdk._model.abort import Stop
 from agents_sdk._model.run import Holder, Run, Scope
 from agents_sdk._session.entry import close_run
 from agents_sdk._session.session import WAIT_TIMEOUT_DEFAULT
-from agents_sdk._snapshot.build import steps_part
-from agents_sdk._snapshot.extras import budget_part
-from agents_sdk._snapshot.place import place_fields
 from agents_sdk._util.callback_threads import CallbackThreads
 from agents_sdk.integrations._calls.calls import Call, Place
 from agents_sdk.integrations._calls.options import CallOptions
 from agents_sdk.integrations._coding.agent import Wait
 from agents_sdk.integrations._coding.reader import Reader
 from agents_sdk.lowlevel._plan import options_of
-from agents_sdk.lowlevel._stalls import RECOVERABLE, Stall
+from agents_sdk.lowlevel._stalls import Stall
+from agents_sdk.lowlevel._subject import (
+    Subject,
+    SubjectIncidents,
+    SubjectLeases,
+    SubjectSettings,
+    SubjectViews,
+)
 from agents_sdk.wire import Json
 from agents_sdk.wire.address import RedisAddress
 from agents_sdk.wire.keys import Keys
 
 LEASE_SECONDS = 15.0
 GRACE_SECONDS = 5.0
-# A verdict's snapshot follows its `stuckAt` at once, and can share that reading.
-_VIEW_SECONDS = 0.5
-
-
-class View(Protocol):
-    """One reading of the subject."""
-
-    @property
-    def stuck_at(self) -> str | None: ...
-
-    def snapshot(self, heading: Json) -> str:
-        """As JSON text, with `heading`'s fields in it."""
-
-
-class Subject(Protocol):
-    @property
-    def pid(self) -> int: ...
-
-    def view(self) -> View:
-        """Called on the keeper's thread, when the subject has stalled."""
-
-    def can_resume(self) -> bool:
-        """Whether it could be stopped and then carry on. Also on the keeper's thread."""
-
-
-class _Views:
-    def __init__(self, subject: Subject) -> None:
-        self.subject = subject
-        self._latest: tuple[float, View] | None = None
-
-    def get(self) -> View:
-        if self._latest is None or time.monotonic() > self._latest[0] + _VIEW_SECONDS:
-            view = self.subject.view()
-            self._latest = time.monotonic(), view
-        return self._latest[1]
-
-
-@dataclass(frozen=True)
-class _Settings(Settings):
-    views: _Views
-
-    @property
-    def hello(self) -> Json:
-        return {**super().hello, "pid": self.views.subject.pid}
-
-
-class _Leases(Leases):
-    views: _Views
-
-    def _place_of(self, lease: Lease, limit: limits.Limit, scopes: list[Scope]) -> str | None:
-        return self.views.get().stuck_at
-
-
-class _Incidents(Incidents):
-    stall: Stall | None = None
-    _stalls = 0
-
-    def _mark(
-        self, lease: Lease, case: _Case, incident: _Incident, now: float, told: Stop | None
-    ) -> None:
-        """Leaves a stall to the session's owner, while it has recoveries left."""
-        run, cause, settings = lease.run, incident.cause, cast(_Settings, self._settings)
-        is_stall = cause["reason"] in RECOVERABLE and run.stop is None
-        if is_stall and self.stall is not None:
-            return
-        if is_stall and self._stalls < run.options.recover and settings.views.subject.can_resume():
-            self._stalls += 1
-            incident.condition, incident.is_put_off = None, False  # It outlasts the stalled step.
-            about = incident.id, cause["reason"], cause.get("step")
-            self.stall = Stall(*about, self._stalls, run.call_keeper)
-        else:
-            super()._mark(lease, case, incident, now, told)
-
-    def review(self, lease: Lease, now: float) -> float | None:
-        run, stall = lease.run, self.stall
-        if stall is not None and stall.is_settled:
-            case, self.stall = self._cases[run.number], None
-            if stall.is_saved:
-                left = run.options.recover - stall.number
-                stopped = {"recoveries": stall.number, "recoveriesLeft": left, "leftRunning": []}
-                incident = case.incidents.pop(stall.incident_id)
-                self._remember(now, self._report("recovered", run, incident, stopped=stopped))
-            else:
-                super()._mark(lease, case, case.incidents[stall.incident_id], now, told=None)
-        return super().review(lease, now)
-
-    def _snapshot(
-        self, lease: Lease, incident: _Incident, now: float, standalone: bool = False
-    ) -> None:
-        run, cause, settings = lease.run, incident.cause, cast(_Settings, self._settings)
-        view, about = settings.views.get(), settings.hello
-        scopes, limit = list(run.scopes), lease.overdue.get(incident.condition or "")
-        stalled = limits.stalled_scope(limit.scope if limit else run.root, scopes)
-        cause.setdefault("inactiveMs", max(limits.floor_ms(now - run.progress_at()), 0))
-        if not cause.get("stuckAt"):
-            cause |= place_fields(view.stuck_at)
-        heading = {
-            "id": incident.id,
-            "incidentId": None if standalone else incident.id,
-            "sessionId": run.options.id,
-            "runId": run.id,
-            **{name: about[name] for name in ("service", "host", "pid")},
-            "labels": {},
-            "reason": cause["reason"],
-            "stagnantStep": cause.get("step"),
-            "ageMs": limits.floor_ms(now - run.root.began),
-            **steps_part(run, scopes, stalled, now),
-            **budget_part(run),
-        }
-        report = self._report_of("snapshot", run, incident, standalone=standalone)
-        self._outbox.upload(report, incident.id, view.snapshot(heading))
 
 
 class _Keeper(Keeper):
@@ -154,9 +41,11 @@ class _Keeper(Keeper):
         self, holder: Holder, settings: Settings, callbacks: CallbackThreads, presence: Presence
     ) -> None:
         super().__init__(holder, settings, callbacks, presence)
-        self._leases = leases = _Leases(self.outbox, self.freezes, self._census)
-        leases.views = cast(_Settings, settings).views
-        self.incidents = _Incidents(settings, self._by_number, self.outbox, self._census, callbacks)
+        self._leases = leases = SubjectLeases(self.outbox, self.freezes, self._census)
+        leases.views = cast(SubjectSettings, settings).views
+        self.incidents = SubjectIncidents(
+            settings, self._by_number, self.outbox, self._census, callbacks
+        )
 
     def retire_all(self) -> None:
         if not self.leaves_open:
@@ -171,7 +60,7 @@ class _Runner(Runner):
 
     @property
     def stall(self) -> Stall | None:
-        return cast(_Incidents, self._keeper.incidents).stall
+        return cast(SubjectIncidents, self._keeper.incidents).stall
 
     def abandon(self) -> None:
         cast(_Keeper, self._keeper).leaves_open = True
@@ -203,7 +92,9 @@ class ExternalSession:
         plan: Json | None = None,
     ) -> None:
         """`plan` may have `max_repeats`, `recover`, and a `budget` of `tokens` and `usd`."""
-        settings = _Settings(service, LEASE_SECONDS, GRACE_SECONDS, False, _Views(subject))
+        settings = SubjectSettings(
+            service, LEASE_SECONDS, GRACE_SECONDS, False, SubjectViews(subject)
+        )
         self._runner = _Runner(settings, address, keys)
         self._run = run = Run(self._runner.holder, options_of(id, plan or {}, idle, timeout))
         self.holder_id, self.run_number = run.holder.id, run.number

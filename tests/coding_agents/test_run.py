@@ -1,13 +1,14 @@
 """The real programs under `session-watchdog run --instrument`."""
 
 import json
+import re
 import shlex
 
 import genai_prices
 import pytest
 
 from coding_agents.model_server import DELEGATE, SLOW_WORDS, Reply, shell
-from coding_agents.programs import COMMANDS, PROMPT, UNSTREAMED
+from coding_agents.programs import COMMANDS, PROMPT, ROOT, UNSTREAMED
 from support.stack import COMMAND
 
 EACH = pytest.mark.parametrize("program", COMMANDS)
@@ -122,10 +123,11 @@ def test_a_stalled_agent_is_resumed_in_its_own_session(stack, run, program):
 
 
 @pytest.mark.parametrize("program", ["codex", "gemini"])
-def test_an_agent_whose_first_request_stalls_is_resumed_with_its_prompt(stack, run, program):
-    ran = run("--first-token 5s --recover 1", program, Reply(stalls=True), DONE)
+def test_an_agent_whose_model_stalls_is_resumed_with_its_past(stack, run, program):
+    ran = run("--first-token 6s --recover 1", program, shell("seq 77 77"), Reply(stalls=True), DONE)
     assert (ran.status, stack.alerts.types()) == (0, ["deadlock_detected", "step_recovered"])
-    assert json.dumps(ran.model.requests[-1]).count(PROMPT) == 1
+    history = json.dumps(ran.model.requests[-1])
+    assert (history.count(PROMPT), "seq 77 77" in history) == (1, True)
 
 
 def test_the_stall_after_the_last_recovery_aborts(stack, run):
@@ -136,6 +138,18 @@ def test_the_stall_after_the_last_recovery_aborts(stack, run):
         *("deadlock_detected", "step_recovered", "deadlock_detected", "session_aborted")
     ]
     assert json.dumps(ran.model.requests[-1]).count(PROMPT) == 1
+
+
+def test_the_guides_ci_job_runs(launch, tmp_path):
+    guide = (ROOT / "docs/guides/coding-agents.md").read_text()
+    script = re.search(r"run: \|\n( +session-watchdog serve.*?)\n +- if", guide, re.S)[1]
+    command = f'#!/bin/sh\nexec {shlex.join(COMMAND)} "$@"\n'
+    (tmp_path / "session-watchdog").write_text(command)
+    (tmp_path / "session-watchdog").chmod(0o755)
+    own_daemon = "unset SESSION_WATCHDOG_REDIS_URL SESSION_WATCHDOG_MQTT_URL"
+    whole = f"PATH={tmp_path}:$PATH; {own_daemon}; trap 'kill $!; wait' EXIT\n{script}"
+    ran = launch(["bash", "-ec", whole], shell("sleep 0.3; echo same"))
+    assert (ran.status, "Stopping the command: repetition" in ran.err) == (124, True), ran.err
 
 
 def test_background_work_may_outlive_the_result_and_so_may_a_script(stack, run):

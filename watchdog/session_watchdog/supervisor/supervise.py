@@ -1,7 +1,6 @@
 """Starts the command, and stays with it to its end."""
 
 import errno
-import math
 import os
 import queue
 import selectors
@@ -12,16 +11,12 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from agents_sdk import SessionAborted, wire
-from agents_sdk.lowlevel import GRACE_SECONDS, IDLE_DEFAULT, PAUSE_SECONDS_MIN, ExternalSession
-from agents_sdk.wire import Json
-from agents_sdk.wire.address import RedisAddress
+from agents_sdk import SessionAborted
+from agents_sdk.lowlevel import GRACE_SECONDS, PAUSE_SECONDS_MIN, ExternalSession
 from agents_sdk.wire.keys import Keys
-from agents_sdk.wire.supervision import DEFAULT_IDLE_VARIABLE, SOCKET_VARIABLE
 from session_watchdog.store.client import REDIS_ERRORS
 from session_watchdog.supervisor import sdk_processes, signals
 from session_watchdog.supervisor.coding.resuming import Resuming
@@ -31,6 +26,7 @@ from session_watchdog.supervisor.frozen import FrozenProcesses
 from session_watchdog.supervisor.instrument import Instrumented
 from session_watchdog.supervisor.notify_socket import Notifications
 from session_watchdog.supervisor.output import open_channels
+from session_watchdog.supervisor.plan import Plan, environment_for
 from session_watchdog.supervisor.stopping import Stopping
 from session_watchdog.supervisor.store import Store
 from session_watchdog.supervisor.tree import Tree, send
@@ -44,21 +40,6 @@ _NAMES_STEP = "no_progress", "wait_timeout"
 _TERM_SECONDS_MAX = 3.0
 # The path of a Unix socket has room for little more than this.
 _FOLDER_BYTES_MAX = 60
-
-
-@dataclass(frozen=True)
-class Plan:
-    command: tuple[str, ...]
-    redis: RedisAddress
-    namespace: str
-    service: str
-    session: str | None
-    idle: float
-    timeout: float
-    kill_after: float
-    pty: bool
-    instrument: Json | None = None
-    """For `--instrument`: the limits by kind, `max_repeats`, `budget` and `recover`."""
 
 
 class CannotStart(Exception):
@@ -78,26 +59,6 @@ def supervise(plan: Plan, say: Callable[[str], None]) -> int:
         return _Supervisor(plan, Path(folder), mask, say).run()
 
 
-def _environment(plan: Plan, folder: Path) -> dict[str, str]:
-    environment = {
-        "PYTHONUNBUFFERED": "1",
-        **{k: v for k, v in os.environ.items() if k not in ("WATCHDOG_PID", "WATCHDOG_USEC")},
-        wire.REDIS_URL_VARIABLE: plan.redis.url,
-        wire.NAMESPACE_VARIABLE: plan.namespace,
-        SOCKET_VARIABLE: str(folder / "sdk"),
-        "NOTIFY_SOCKET": str(folder / "notify"),
-    }
-    if plan.pty and not os.isatty(1):
-        # The command will see a terminal where there is none, and a pager would wait for ever.
-        environment |= {"NO_COLOR": "1", "PAGER": "cat", "GIT_PAGER": "cat"}
-    environment.pop(DEFAULT_IDLE_VARIABLE, None)
-    if plan.idle is IDLE_DEFAULT:
-        environment[DEFAULT_IDLE_VARIABLE] = "1"
-    if plan.idle != math.inf:
-        environment["WATCHDOG_USEC"] = str(math.ceil(plan.idle * 1e6))
-    return environment
-
-
 class _Supervisor:
     def __init__(
         self, plan: Plan, folder: Path, mask: set[int], say: Callable[[str], None]
@@ -108,7 +69,7 @@ class _Supervisor:
         self._notifications = Notifications(folder / "notify")
         listener = sdk_processes.listen(folder / "sdk")
         self._channels = channels = open_channels(plan.pty)
-        environment, self._instrumented = _environment(plan, folder), None
+        environment, self._instrumented = environment_for(plan, folder), None
         if plan.instrument is not None:
             about = {"service": plan.service, "session": plan.session, "idle": plan.idle}
             self._instrumented = Instrumented(folder / "python", about | plan.instrument, say)

@@ -14,8 +14,9 @@ from agents_sdk import Budget, wire
 from agents_sdk.lowlevel import IDLE_DEFAULT
 from session_watchdog.cli.options import DURATION, with_settings
 from session_watchdog.config.settings import Settings
+from session_watchdog.supervisor.plan import Plan
 from session_watchdog.supervisor.signals import exit_like
-from session_watchdog.supervisor.supervise import CannotStart, Plan, supervise
+from session_watchdog.supervisor.supervise import CannotStart, supervise
 from session_watchdog.util.text import printable
 
 FAILED, NOT_EXECUTABLE, NOT_FOUND = 125, 126, 127

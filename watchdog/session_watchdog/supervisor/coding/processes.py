@@ -29,6 +29,8 @@ class AgentProcesses:
         named = [each for each, words in commands.items() if _runs(words, program)]
         # Under another name, or in a container, it may be any of them.
         self._processes = named[:1] or list(commands)
+        self.own = named
+        """A launcher comes first."""
         self.is_known = bool(named)
         self.is_in_script = bool(named) and named[0].pid != tree.pid
         line = CommandLine.find(commands[named[0]]) if named else None

@@ -1,5 +1,6 @@
 """What `run` does about a coding agent: advises, ends one that lingers, resumes one that stalls."""
 
+import signal
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -8,7 +9,7 @@ from agents_sdk.lowlevel.coding import backoff, message_for_model
 from agents_sdk.wire import Json
 from session_watchdog.supervisor.coding.command_lines import CommandLine
 from session_watchdog.supervisor.coding.follower import Follower
-from session_watchdog.supervisor.tree import Tree
+from session_watchdog.supervisor.tree import Tree, send
 
 EXIT_GRACE_SECONDS = 10.0
 
@@ -76,7 +77,11 @@ class CodingAgent:
     def prepare_resume(self, stall: Stall) -> list[str]:
         """Returns the command that resumes it."""
         assert self._line is not None
+        processes = self.follower.processes
         tool = self.follower.stop_following(failed=True)
+        if processes and self._line.program == "gemini":
+            # On TERM it would erase the whole turn, the prompt too, from its saved session.
+            send(reversed(processes.own), signal.SIGKILL)
         self._say(
             f"Stopping the agent: {stall.reason} in {stall.step} (incident {stall.incident_id})."
             f" Its session {self.follower.session} resumes {backoff(stall.number):g} s later."
