@@ -216,7 +216,10 @@ def _child(child: processes.Process, is_own: bool) -> Json:
 
 
 def _command(pid: int) -> str:
-    return shown(" ".join(processes.command_of(pid)), 512)
+    words = processes.command_of(pid)
+    if os.path.basename(words[0]) == "claude":  # Its arguments hold prompts.
+        words[1:] = ["…"]
+    return shown(" ".join(words), 512)
 
 
 def brief(worker: Worker, package: str) -> Json:

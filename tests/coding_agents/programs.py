@@ -20,6 +20,9 @@ COMMANDS = {
     ],
 }
 UNSTREAMED = [each for each in COMMANDS["claude"] if each != "--include-partial-messages"]
+ASKING = [*UNSTREAMED[:2], *UNSTREAMED[3:-1], "--permission-prompt-tool", "stdio"]
+ASKING += "--input-format", "stream-json"
+PROMPT_LINE = json.dumps({"type": "user", "message": {"role": "user", "content": PROMPT}})
 
 _CODEX_CONFIG = """\
 model_provider = "local"

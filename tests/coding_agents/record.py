@@ -18,7 +18,7 @@ from pathlib import Path
 import psutil
 
 from coding_agents.model_server import DELEGATE, DELEGATE_AND_GO_ON, ModelServer, Reply, shell
-from coding_agents.programs import COMMANDS, PROMPT, ROOT, UNSTREAMED, environment
+from coding_agents.programs import ASKING, COMMANDS, PROMPT_LINE, ROOT, UNSTREAMED, environment
 
 FOLDER = ROOT / "tests/supervisor/coding/recorded"
 _FIELDS = """
@@ -36,8 +36,6 @@ _DONE = Reply("All of it is done.", gap=0.4)
 _WORK = Reply("Let me look.", shell("sleep 2; echo a", "sleep 2; echo b").calls), _DONE
 _SUBTASK = shell("sleep 2; echo a"), shell("sleep 2; echo b"), Reply("It is done now.", gap=0.8)
 _BACKGROUND = Reply(calls=[("Bash", {"command": "sleep 5", "run_in_background": True})])
-_ASKS = [*UNSTREAMED[:2], *UNSTREAMED[3:-1], "--permission-prompt-tool", "stdio"]
-_ASKS += "--input-format", "stream-json"
 
 # The command, the model's replies, and how long after its first line it is stopped.
 _SCENES = {
@@ -50,7 +48,7 @@ _SCENES = {
     "claude-subagent": (COMMANDS["claude"], [DELEGATE, _DONE], 60),
     "claude-background-subagent": (UNSTREAMED, [DELEGATE_AND_GO_ON, Reply("Soon.")], 60),
     "claude-background-command": (UNSTREAMED, [_BACKGROUND, Reply("Soon.")], 60),
-    "claude-permission": (_ASKS, [shell("touch made")], 5),
+    "claude-permission": (ASKING, [shell("touch made")], 5),
 }
 
 
@@ -76,9 +74,8 @@ def _lines(command, replies, seconds):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         env = environment(Path(home), model.url)
         with subprocess.Popen(command, env=env, cwd=home, text=True, **pipes) as process:
-            if command is _ASKS:
-                prompt = {"type": "user", "message": {"role": "user", "content": PROMPT}}
-                print(json.dumps(prompt), file=process.stdin, flush=True)
+            if command is ASKING:
+                print(PROMPT_LINE, file=process.stdin, flush=True)
             else:
                 process.stdin.close()
             timer, began = threading.Timer(seconds, _stop, [process.pid]), None

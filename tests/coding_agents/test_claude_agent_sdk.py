@@ -38,6 +38,7 @@ def test_a_stall_aborts_the_session_and_ends_the_child(stack, outcome, way, repl
     assert (found_reason, step and found_step) == (reason, step)
     stack.alerts.wait("session_aborted", reason=reason)
     assert stack.alerts.of("abort_failed") == []
+    assert "Be tidy" not in json.dumps(stack.snapshot())
 
 
 def test_healthy_work_is_paid_for_and_left_alone(stack, outcome):

@@ -8,7 +8,8 @@ import genai_prices
 import pytest
 
 from coding_agents.model_server import DELEGATE, SLOW_WORDS, Reply, shell
-from coding_agents.programs import COMMANDS, PROMPT, ROOT, UNSTREAMED
+from coding_agents.programs import ASKING, COMMANDS, PROMPT, PROMPT_LINE, ROOT, UNSTREAMED
+from support.servers import free_port
 from support.stack import COMMAND
 
 EACH = pytest.mark.parametrize("program", COMMANDS)
@@ -75,6 +76,23 @@ def test_the_pause_before_a_retry_is_a_wait(stack, run, program):
     # Gemini CLI chooses its own pause, of about 5 s, which then doubles.
     refusals = [Reply(retry_after=8)] * (2 if program == "gemini" else 1)
     assert_left_alone(stack, run("--first-token 5s", program, *refusals, DONE))
+
+
+def test_a_permission_is_a_wait(stack, run):
+    # Nobody answers, and the agent takes the end of its input for a refusal.
+    person = f"echo {shlex.quote(PROMPT_LINE)}; until [ -s out ]; do sleep 0.1; done; sleep 8"
+    script = f"({person}) | {shlex.join(ASKING)} | tee out"
+    ran = run("--tool 3s", ["sh", "-c", script], shell("touch made"), DONE)
+    assert_left_alone(stack, ran)
+    assert "can_use_tool" in ran.out
+
+
+def test_an_agent_that_stays_after_its_result_is_stopped_with_that_status(stack, run):
+    hook = {"type": "command", "command": "sleep 600", "timeout": 600}
+    settings = json.dumps({"hooks": {"SessionEnd": [{"hooks": [hook]}]}})
+    patient = {"CLAUDE_CODE_SESSIONEND_HOOKS_TIMEOUT_MS": "600000"}
+    ran = run("", [*COMMANDS["claude"], "--settings", settings], DONE, env=patient)
+    assert (ran.status, verdict(stack)[0], ran.left) == (0, "exit_timeout", []), ran.err
 
 
 def test_a_server_that_codex_leaves_running_is_no_hung_tool(stack, run):
@@ -146,9 +164,13 @@ def test_the_guides_ci_job_runs(launch, tmp_path):
     command = f'#!/bin/sh\nexec {shlex.join(COMMAND)} "$@"\n'
     (tmp_path / "session-watchdog").write_text(command)
     (tmp_path / "session-watchdog").chmod(0o755)
-    own_daemon = "unset SESSION_WATCHDOG_REDIS_URL SESSION_WATCHDOG_MQTT_URL"
-    whole = f"PATH={tmp_path}:$PATH; {own_daemon}; trap 'kill $!; wait' EXIT\n{script}"
-    ran = launch(["bash", "-ec", whole], shell("sleep 0.3; echo same"))
+    ports = {
+        "SESSION_WATCHDOG_REDIS_URL": f"redis://127.0.0.1:{free_port()}",
+        "SESSION_WATCHDOG_MQTT_URL": f"mqtt://127.0.0.1:{free_port()}",
+    }
+    script = script.replace("--embedded", f"--embedded --http {free_port()}")
+    whole = f"PATH={tmp_path}:$PATH; trap 'kill $!; wait' EXIT\n{script}"
+    ran = launch(["bash", "-ec", whole], shell("sleep 0.3; echo same"), env=ports)
     assert (ran.status, "Stopping the command: repetition" in ran.err) == (124, True), ran.err
 
 

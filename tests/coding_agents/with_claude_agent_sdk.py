@@ -13,7 +13,7 @@ wd.instrument("claude-agent-sdk", tool=3, token_gap=3)
 
 
 def options(**more):
-    usual = {"model": "claude-sonnet-4-5", "allowed_tools": ["Bash"]}
+    usual = {"model": "claude-sonnet-4-5", "allowed_tools": ["Bash"], "system_prompt": "Be tidy."}
     return sdk.ClaudeAgentOptions(include_partial_messages=True, **usual | more)
 
 

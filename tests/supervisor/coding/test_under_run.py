@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
+from support.schemas import strict
 from support.stack import COMMAND
 from support.waiting import PATIENCE, wait_for
 
@@ -59,6 +60,7 @@ def test_heartbeats_do_not_hide_a_hung_tool_and_the_snapshot_has_no_prompt(stack
     snapshot = stack.snapshot(stagnantStep="tool Bash")
     assert [(e["name"], e["stalled"]) for e in snapshot["openSteps"]] == [("tool Bash", True)]
     assert {"[assistant tool_use Bash]", "[keep_alive]"} <= set(snapshot["lastOutput"])
+    strict("snapshot").validate(snapshot)
     assert "shed" not in json.dumps(snapshot)
     assert "sleep 600" not in json.dumps(snapshot)
 
@@ -68,6 +70,8 @@ def test_an_agent_that_stays_after_its_result_is_stopped(stack, run, is_error, s
     result = f"print(json.dumps({{'type': 'result', 'is_error': {is_error}}}))"
     assert run("--instrument", "claude-stalled-reply", result, "hang").status == status
     assert stack.alerts.types(reason="exit_timeout") == ["deadlock_detected", "session_aborted"]
+    strict("event").validate(stack.alerts.wait("deadlock_detected"))
+    strict("snapshot").validate(stack.snapshot())
 
 
 @pytest.mark.parametrize(
