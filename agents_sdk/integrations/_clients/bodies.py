@@ -5,10 +5,12 @@ So every helper above them is covered, and an event counts even if the client th
 
 import asyncio
 import inspect
+import re
 import time
 import weakref
 from collections.abc import Callable
 from functools import partial
+from threading import get_ident
 from typing import Any
 
 from agents_sdk._abort.release import add_release
@@ -27,9 +29,11 @@ from agents_sdk.integrations._calls.wrappers import (
     watched_anywhere,
 )
 from agents_sdk.integrations._clients.events import EVENT_BYTES_MAX, Events
+from agents_sdk.integrations._clients.quick_reads import QuickReads
 from agents_sdk.integrations._clients.replies import ReplyWatch
 
 _POLL_SECONDS = 0.005
+_BLANK_LINE = re.compile(rb"\n\r?\n")
 
 RESPONSES = Integration("the HTTP client", [])
 """Wraps the responses' class. Anything put on a response itself would be pickled with it."""
@@ -47,11 +51,12 @@ class Body(Watch):
         self._request = request
         self._response = weakref.ref(response)
         self._reader: Callable[[], object] = lambda: None
-        self._is_over = False
+        self._is_over = self._is_between = False
         kind = response.headers.get("content-type", "text/")
         is_events = "event-stream" in kind or (wants_events and "json" not in kind)
         self._events = Events() if is_events else None
         self._json = bytearray() if "json" in kind else None
+        self.quick = QuickReads(request.call, asyncio.current_task if is_async else get_ident)
         request.has_begun = is_events
         request.call.payers += is_events or self._json is not None
         _tap(response, self)
@@ -83,20 +88,42 @@ class Body(Watch):
     def saw(self, item: bytes) -> None:
         request = self._request
         if self._events is not None:
-            for data in self._events.feed(item):
-                request.read_event(data)
-            if request.reply.is_complete:
-                self.ended(None)
+            self._read_quick_texts()
+            at = request.read_alike(item, 0) if self._is_between else 0
+            if at < len(item):
+                self._read_events(self._events, item, at)
+            elif at and request.shape is not None:
+                self.quick.begin(request.shape.fullmatch)
             return
         request.call.heard(len(item.strip()))
         if self._json is not None and len(self._json) < EVENT_BYTES_MAX:
             self._json += item
+
+    def _read_quick_texts(self) -> None:
+        quick = self.quick
+        quick.end()
+        if quick.texts:
+            texts, quick.texts = quick.texts, []
+            self._request.read_texts(texts, is_news=False)
+
+    def _read_events(self, events: Events, chunk: bytes, at: int) -> None:
+        """One at a time, since each may have a shape that those after it share."""
+        request = self._request
+        while at < len(chunk):
+            end = found.end() if (found := _BLANK_LINE.search(chunk, at)) else len(chunk)
+            for data in events.feed(chunk[at:end]):
+                request.read_event(data)
+            self._is_between = events.is_between
+            at = request.read_alike(chunk, end) if self._is_between else end
+        if request.reply.is_complete:
+            self.ended(None)
 
     def ended(self, error: BaseException | None) -> None:
         if self._is_over:
             return
         self._is_over, request = True, self._request
         try:
+            self._read_quick_texts()
             if self._json:
                 request.read_json(self._json)
                 self._json.clear()

@@ -19,6 +19,11 @@ class Events:
     def __init__(self) -> None:
         self._format: _ServerSent | _AwsFrames | None = None
 
+    @property
+    def is_between(self) -> bool:
+        """Whether the bytes so far are whole server-sent events."""
+        return isinstance(self._format, _ServerSent) and self._format.is_between
+
     def feed(self, chunk: bytes) -> Iterator[bytes]:
         if not chunk:
             return iter(())
@@ -31,6 +36,10 @@ class _ServerSent:
     def __init__(self) -> None:
         self._line = bytearray()
         self._data = bytearray()
+
+    @property
+    def is_between(self) -> bool:
+        return not (self._line or self._data)
 
     def feed(self, chunk: bytes) -> Iterator[bytes]:
         for piece in chunk.splitlines(keepends=True):

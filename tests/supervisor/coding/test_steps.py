@@ -107,6 +107,13 @@ def test_a_reply_that_stops_is_judged_by_the_gap():
     assert timeline.next_stall == (round(timeline.now + 4, 2), CLAUDES_MODEL)
 
 
+def test_a_phrase_without_end_is_no_progress():
+    delta = {"type": "text_delta", "text": " Let me check again."}
+    event = {"type": "content_block_delta", "index": 0, "delta": delta}
+    lines = ((n / 100, {"type": "stream_event", "event": event}) for n in range(3000))
+    assert set(claude(*lines, token_gap=3).stalls) == {CLAUDES_MODEL}
+
+
 def test_a_permission_is_a_wait_until_the_tool_runs():
     timeline = replay("claude-permission", tool=2)
     assert timeline.next_stall == (round(timeline.now + 3600, 2), "permission")
