@@ -9,6 +9,7 @@ import pytest
 
 from agents_sdk._keeper.measuring import limits
 from agents_sdk._model.run import Holder, Options, Run
+from agents_sdk.integrations._calls.blind_spots import blind_spots, forget_all
 from agents_sdk.integrations._calls.calls import Place
 from agents_sdk.integrations._calls.options import CallOptions
 from agents_sdk.lowlevel import IDLE_DEFAULT
@@ -17,6 +18,13 @@ from agents_sdk.lowlevel.coding import FORMATS
 RECORDED = Path(__file__).with_name("recorded")
 NAMES = sorted(each.stem for each in RECORDED.iterdir())
 CLAUDES_MODEL = "model claude-sonnet-4-5"
+
+
+@pytest.fixture(autouse=True)
+def _no_blind_spots_from_other_tests():
+    forget_all()
+    yield
+    forget_all()
 
 
 def recorded(name):
@@ -85,7 +93,7 @@ def test_healthy_work_ends_with_no_stall_and_is_paid_for_once(name, requests, wa
     first_token = 3.9 if "retry" in name else 6
     timeline = replay(name, idle=6, tool=4.5, token_gap=1.5, first_token=first_token)
     assert (timeline.stalls, timeline.waits) == ([], waits)
-    assert (timeline.reader.status, timeline.run.scopes) == (0, {})
+    assert (timeline.reader.status, timeline.run.scopes, blind_spots()) == (0, {}, ())
     assert timeline.run.spending.spent.tokens == requests * 1100
     if name.startswith("claude"):
         assert timeline.run.spending.spent.usd == requests * Decimal("0.0045")
