@@ -8,7 +8,7 @@ FAST := tests/test_structure.py tests/test_manual.py tests/runtime/test_canaries
 	tests/sdk/test_verdicts.py tests/sdk/test_snapshot.py tests/abort/test_abort.py \
 	tests/abort/test_blocked_threads.py tests/domain tests/daemon/test_incidents.py
 
-HEAVY := tests/integrations tests/faults tests/deployments tests/web/on_call tests/oncall tests/hosts
+HEAVY := tests/integrations tests/faults tests/deployments tests/web/on_call tests/oncall tests/hosts tests/pod
 CODING := tests/coding_agents
 
 PY := $(VENV)/bin/python
@@ -26,7 +26,7 @@ export PATH := $(PATH):$(CURDIR)/.tools/bin:/usr/sbin:/usr/local/sbin:/opt/homeb
 # The tests start thousands of processes, and each would compile the whole source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test test-fast test-heavy lint soak bench check-install clean
+.PHONY: help demo test test-fast test-heavy test-containers lint soak bench check-install clean
 .PHONY: test-coding-agents
 .NOTPARALLEL:
 
@@ -47,7 +47,7 @@ test: $(VENV)/.has-dev $(OLD_REDIS_PY) $(ARQ) $(OTEL_THREADING) $(FRAMEWORKS) $(
 		$(if $(filter Linux,$(shell uname -s)),systemd-analyze)
 	@sh scripts/install-promtool.sh
 	@sh scripts/run-tests.sh $(PY) -n $(WORKERS) --dist worksteal \
-		$(or $(ARGS),$(addprefix --ignore=,$(HEAVY) $(CODING)))
+		$(or $(ARGS),$(addprefix --ignore=,$(HEAVY) $(CODING) tests/containers))
 
 test-heavy: ## The tests of the agent frameworks, of web servers and job queues, of faults, and of Sentinel and Cluster
 	@$(MAKE) --no-print-directory test ARGS="$(HEAVY)"
@@ -55,6 +55,10 @@ test-heavy: ## The tests of the agent frameworks, of web servers and job queues,
 test-coding-agents: $(VENV)/.has-dev $(FRAMEWORKS) $(CODING_AGENTS) ## The real Claude Code, Codex and Gemini CLI, on a local model
 	@sh scripts/install-programs.sh redis-server mosquitto
 	@sh scripts/without-network.sh $(PY) -m pytest -n $(WORKERS) --dist worksteal $(CODING) $(ARGS)
+
+test-containers: $(VENV)/.has-dev ## Build the image and run it, with the Compose file and the chart. Needs root
+	@sh scripts/install-container-tools.sh $(PY)
+	$(PY) -m pytest -q tests/containers $(ARGS)
 
 test-fast: $(VENV)/.has-dev ## The core's tests in under a minute, with no browser or frameworks
 	@sh scripts/install-programs.sh redis-server mosquitto

@@ -93,7 +93,7 @@ def close_run(run: Run, error: BaseException | None = None) -> Stop | None:
     root = run.root
     if run.block.has_left:
         return None
-    run.block.end(failed=error is not None)
+    run.block.end(error)
     if error is not None and run.abort.recoveries:
         abort_if_unhandled(run, error)
     if error is not None and run.owned and not run.closed:
