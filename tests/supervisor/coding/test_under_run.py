@@ -100,8 +100,14 @@ def test_strange_lines_pass_unchanged_in_bounded_memory_and_abort_nothing(stack,
     assert (process.returncode, stack.alerts.events) == (0, [])
 
 
-def test_a_bill_in_the_last_line_counts(stack, run):
-    assert run("--instrument --budget-tokens 2000", "codex-work").status == 124
+def test_a_bill_counts_even_if_it_is_read_after_the_agent_has_ended(stack, begin, tmp_path):
+    # More than our pipe holds, so the agent's lines wait behind it.
+    filler = "print('x' * 70_000); time.sleep(0.2)"
+    process = begin("--instrument --no-pty --budget-tokens 2000", filler, "codex-work")
+    children = psutil.Process(process.pid).children
+    wait_for(lambda: (tmp_path / "calls").exists() and not children())
+    process.communicate(timeout=PATIENCE)
+    assert process.returncode == 124
     assert stack.snapshot(reason="budget_exhausted")["budget"]["tokens"] == 2200
 
 

@@ -168,8 +168,10 @@ class _Supervisor:
     def _read_last_lines(self) -> None:
         """An agent's bill comes last. A slow reader must not keep the session open for long."""
         give_up_at = time.monotonic() + GRACE_SECONDS
-        while self._agent.follower.program and time.monotonic() < give_up_at:
-            if all(channel.is_done for channel in self._channels):
+        while self._instrumented and not all(channel.is_done for channel in self._channels):
+            if self._agent.follower.is_reading:
+                give_up_at = time.monotonic() + GRACE_SECONDS
+            elif time.monotonic() >= give_up_at:
                 break
             self._turn(wait=_TURN_SECONDS / 4)
 

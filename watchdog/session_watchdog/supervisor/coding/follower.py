@@ -55,6 +55,13 @@ class Follower:
         return bool(self._streams[0].unfinished)
 
     @property
+    def is_reading(self) -> bool:
+        """On another thread. The first bill takes a while, since it loads the price list."""
+        if is_free := self._lock.acquire(blocking=False):
+            self._lock.release()
+        return not is_free
+
+    @property
     def status(self) -> int | None:
         """What the agent's result calls for, once it has nothing more to do."""
         return self._reader.status if self._reader and self.processes else None
