@@ -9,7 +9,7 @@ from agents_sdk._keeper.beating.health import Presence
 from agents_sdk._keeper.keeper import Keeper
 from agents_sdk._keeper.runner import Runner
 from agents_sdk._keeper.settings import Settings
-from agents_sdk._model.run import Holder, Run, Scope
+from agents_sdk._model.run import NOWHERE, Holder, Run, Scope
 from agents_sdk._session.entry import close_run
 from agents_sdk._session.session import WAIT_TIMEOUT_DEFAULT
 from agents_sdk._util.callback_threads import CallbackThreads
@@ -99,6 +99,7 @@ class ExternalSession:
         self._runner = _Runner(settings, address, keys)
         self._run = run = Run(self._runner.holder, options_of(id, plan or {}, idle, timeout))
         self.holder_id, self.run_number = run.holder.id, run.number
+        run.root.outer = NOWHERE
         run.open(None)
         run.register()
         self._countdown: Scope | None = None

@@ -111,6 +111,17 @@ def test_a_bill_counts_even_if_it_is_read_after_the_agent_has_ended(stack, begin
     assert stack.snapshot(reason="budget_exhausted")["budget"]["tokens"] == 2200
 
 
+def test_lines_that_a_slow_reader_gets_after_the_session_has_ended_pass_on(stack, begin, tmp_path):
+    filler = "print('x' * 70_000); input()"
+    process = begin("--instrument --no-pty", filler, "codex-work")
+    wait_for(stack.live_sessions)
+    process.stdin.write(b"\n")
+    process.stdin.flush()
+    wait_for(lambda: not stack.live_sessions())
+    out, _ = process.communicate(timeout=PATIENCE)
+    assert (process.returncode, b"turn.completed" in out) == (0, True)
+
+
 def test_a_stalled_agent_is_resumed_on_a_new_line(stack, run):
     scenes = "claude-hung-tool", "print('half a line', end='')", "hang"
     ran = run("--instrument --tool 0.5 --recover 2", *scenes, resumed=["claude-work"])
