@@ -6,9 +6,10 @@ from typing import Protocol, cast
 
 from agents_sdk._keeper.measuring import limits
 from agents_sdk._keeper.measuring.leases import Lease, Leases
-from agents_sdk._keeper.obeying.incidents import Incidents, _Case, _Incident
+from agents_sdk._keeper.obeying.cases import Case, Incident
+from agents_sdk._keeper.obeying.incidents import Incidents
+from agents_sdk._keeper.obeying.reports import Reports
 from agents_sdk._keeper.settings import Settings
-from agents_sdk._model.abort import Stop
 from agents_sdk._model.run import Scope
 from agents_sdk._snapshot.build import steps_part
 from agents_sdk._snapshot.extras import budget_part
@@ -69,41 +70,9 @@ class SubjectLeases(Leases):
         return self.views.get().stuck_at
 
 
-class SubjectIncidents(Incidents):
-    stall: Stall | None = None
-    _stalls = 0
-
-    def _mark(
-        self, lease: Lease, case: _Case, incident: _Incident, now: float, told: Stop | None
-    ) -> None:
-        """Leaves a stall to the session's owner, while it has recoveries left."""
-        run, cause, settings = lease.run, incident.cause, cast(SubjectSettings, self._settings)
-        is_stall = cause["reason"] in RECOVERABLE and run.stop is None
-        if is_stall and self.stall is not None:
-            return
-        if is_stall and self._stalls < run.options.recover and settings.views.subject.can_resume():
-            self._stalls += 1
-            incident.condition, incident.is_put_off = None, False  # It outlasts the stalled step.
-            about = incident.id, cause["reason"], cause.get("step")
-            self.stall = Stall(*about, self._stalls, run.call_keeper)
-        else:
-            super()._mark(lease, case, incident, now, told)
-
-    def review(self, lease: Lease, now: float) -> float | None:
-        run, stall = lease.run, self.stall
-        if stall is not None and stall.is_settled:
-            case, self.stall = self._cases[run.number], None
-            if stall.is_saved:
-                left = run.options.recover - stall.number
-                stopped = {"recoveries": stall.number, "recoveriesLeft": left, "leftRunning": []}
-                incident = case.incidents.pop(stall.incident_id)
-                self._remember(now, self._report("recovered", run, incident, stopped=stopped))
-            else:
-                super()._mark(lease, case, case.incidents[stall.incident_id], now, told=None)
-        return super().review(lease, now)
-
-    def _snapshot(
-        self, lease: Lease, incident: _Incident, now: float, standalone: bool = False
+class SubjectReports(Reports):
+    def snapshot(
+        self, lease: Lease, incident: Incident, now: float, standalone: bool = False
     ) -> None:
         run, cause, settings = lease.run, incident.cause, cast(SubjectSettings, self._settings)
         view, about = settings.views.get(), settings.hello
@@ -127,3 +96,36 @@ class SubjectIncidents(Incidents):
         }
         report = self._report_of("snapshot", run, incident, standalone=standalone)
         self._outbox.upload(report, incident.id, view.snapshot(heading))
+
+
+class SubjectIncidents(Incidents):
+    reports_type = SubjectReports
+    stall: Stall | None = None
+    _stalls = 0
+
+    def _abort(self, lease: Lease, case: Case, incident: Incident, now: float) -> None:
+        """Leaves a stall to the session's owner, while it has recoveries left."""
+        run, cause, settings = lease.run, incident.cause, cast(SubjectSettings, self._settings)
+        is_stall = cause["reason"] in RECOVERABLE and run.stop is None
+        if is_stall and self.stall is not None:
+            return
+        if is_stall and self._stalls < run.options.recover and settings.views.subject.can_resume():
+            self._stalls += 1
+            incident.condition, incident.is_put_off = None, False  # It outlasts the stalled step.
+            about = incident.id, cause["reason"], cause.get("step")
+            self.stall = Stall(*about, self._stalls, run.call_keeper)
+        else:
+            super()._abort(lease, case, incident, now)
+
+    def review(self, lease: Lease, now: float) -> float | None:
+        run, stall = lease.run, self.stall
+        if stall is not None and stall.is_settled:
+            case, self.stall = self._cases[run.number], None
+            if stall.is_saved:
+                left = run.options.recover - stall.number
+                stopped = {"recoveries": stall.number, "recoveriesLeft": left, "leftRunning": []}
+                incident = case.incidents.pop(stall.incident_id)
+                self._reports.conclude(now, "recovered", run, incident, stopped=stopped)
+            else:
+                super()._abort(lease, case, case.incidents[stall.incident_id], now)
+        return super().review(lease, now)

@@ -34,6 +34,7 @@ TOOLS = {
     "slow_arguments": ["lookup"],
     "loop_arguments": ["lookup"],
     "held_argument": ["lookup"],
+    "held_call": ["lookup"],
     "lookup_and_charge": ["lookup", "charge"],
     "human": ["approve"],
     "always_hangs": ["hang_sync"],
@@ -69,6 +70,7 @@ class Chat:
         return {**self.head, "object": "chat.completion.chunk", "choices": [choice]}
 
     def call(self, tool, arguments):
+        arguments = '{"answer": "done"}' if tool == "final_answer" else arguments
         function = {"name": tool, "arguments": arguments}
         return {"id": new_id("call"), "type": "function", "function": function}
 
@@ -217,8 +219,8 @@ class Messages:
         yield {"type": "message_stop"}
 
 
-def aws_frame(data):
-    names = {":event-type": "chunk", ":content-type": "application/json", ":message-type": "event"}
+def aws_frame(data, kind="chunk"):
+    names = {":event-type": kind, ":content-type": "application/json", ":message-type": "event"}
     headers = b"".join(
         struct.pack(">B", len(name))
         + name.encode()
@@ -226,7 +228,8 @@ def aws_frame(data):
         + value.encode()
         for name, value in names.items()
     )
-    payload = json.dumps({"bytes": base64.b64encode(data.encode()).decode(), "p": "abc"}).encode()
+    chunk = {"bytes": base64.b64encode(data.encode()).decode(), "p": "abc"}
+    payload = (json.dumps(chunk) if kind == "chunk" else data).encode()
     prelude = struct.pack(">II", 16 + len(headers) + len(payload), len(headers))
     frame = prelude + struct.pack(">I", zlib.crc32(prelude)) + headers + payload
     return frame + struct.pack(">I", zlib.crc32(frame))
@@ -235,11 +238,14 @@ def aws_frame(data):
 class Bedrock(Messages):
     """The same events, in AWS's binary frames."""
 
+    def frame(self, data):
+        return aws_frame(data)
+
 
 def encoded(format, event):
     data = event if isinstance(event, str) else json.dumps(event)
     name = f"event: {event['type']}\n" if "type" in event else ""
-    return aws_frame(data) if isinstance(format, Bedrock) else f"{name}data: {data}\n\n".encode()
+    return format.frame(data) if isinstance(format, Bedrock) else f"{name}data: {data}\n\n".encode()
 
 
 FORMATS = {"chat/completions": Chat, "responses": Responses, "messages": Messages}
@@ -249,9 +255,10 @@ FORMATS["invoke-with-response-stream"] = Bedrock
 def calls_and_results(body):
     """The ids of the tool calls in a request's history, and the result that each has."""
     calls, results = set(), {}
-    history = body.get("messages") or body.get("input")
+    history = body.get("messages") or body.get("input") or body.get("contents")
     for message in history if isinstance(history, list) else ():
         blocks = message.get("content") if isinstance(message.get("content"), list) else []
+        blocks = message.get("parts", blocks)
         calls |= {each["id"] for each in message.get("tool_calls") or ()}
         for each in (message, *blocks):
             kind = each.get("type", "")
@@ -259,6 +266,10 @@ def calls_and_results(body):
                 calls.add(each.get("call_id") or each["id"])
             elif id := each.get("tool_call_id") or each.get("tool_use_id") or each.get("call_id"):
                 results[id] = each.get("output") or each.get("content")
+            elif result := each.get("toolResult") or each.get("functionResponse"):
+                results[len(results)] = result.get("content") or result["response"]
+            elif "Observation:\n" in each.get("text", ""):  # As smolagents gives them.
+                results[len(results)] = each["text"]
     return calls, results
 
 
@@ -270,7 +281,7 @@ class ModelServer:
     async def answer(self, request):
         text = await request.text()
         body = {"model": "stored-model"} | json.loads(text)
-        if FORMATS[request.match_info["api"]] is Bedrock:
+        if "stream" in request.match_info["api"]:
             body["stream"] = True
         script = f"{request.path} {text} {request.headers.get('x-play')}"
         case, id = re.search(r"play:(\w+):([\w.-]+)", script).groups()
@@ -292,9 +303,11 @@ class ModelServer:
         heard = (calls_and_results(each["body"])[1].values() for each in log)
         is_stuck = case == "until_it_changes" and len({str(e) for each in heard for e in each}) <= 1
         tools = tools if turn == 1 or is_stuck or case in ("tool_loop", "always_hangs") else []
+        if case == "search_and_answer":
+            tools = ["search" if turn == 1 else "final_answer"]
         if turn == 1:
             case = {"first_unanswered": "no_answer", "first_opens": "opens"}.get(case, case)
-        if case == "retry" and turn == 1:
+        if (case == "retry" and turn == 1) or (case == "busy_4_times" and turn <= 4):
             headers = {"retry-after": str(SLOW_PIECES * PACE)}
             return web.json_response({"error": {"message": "later"}}, status=429, headers=headers)
         if case in ("late", "late_twice"):
@@ -304,12 +317,13 @@ class ModelServer:
         if case == "no_answer" or (case in ("silent", "opens") and not body.get("stream")):
             await asyncio.Event().wait()
         if not body.get("stream") and case != "pings":
-            return web.json_response(format.whole("done", tools))
+            headers = getattr(format, "headers", None)
+            return web.json_response(format.whole("done", tools), headers=headers)
 
         kind = "text/event-stream" if body.get("stream") else "application/json"
         ping = format.ping.encode()
-        if isinstance(format, Bedrock):
-            kind, ping = "application/vnd.amazon.eventstream", aws_frame('{"type": "ping"}')
+        if isinstance(format, Bedrock) and body.get("stream"):
+            kind, ping = "application/vnd.amazon.eventstream", format.frame('{"type": "ping"}')
         response = web.StreamResponse(headers={"content-type": kind})
         if case == "gzip":
             response.enable_compression(web.ContentCoding.gzip)
@@ -334,6 +348,7 @@ class ModelServer:
             "silent": ["first", "never"],
             "pings": ["first", "never"],
             "held_argument": ["Let me see."],
+            "held_call": ["Let me see."],
             "slow_text": ["word "] * SLOW_PIECES,
             "loop_text": looping(200, 900),
             "loop_fast": looping(2, 8),
@@ -360,6 +375,8 @@ class ModelServer:
                 )
                 return
             if case == "held_argument" and json.dumps(pieces[0]) in data:
+                await asyncio.sleep(SLOW_PIECES * PACE)
+            if case == "held_call" and "Let me see." in data:
                 await asyncio.sleep(SLOW_PIECES * PACE)
             if case in ("silent", "pings") and '"first"' in data:
                 return
@@ -411,10 +428,11 @@ def running():
     server, loop = ModelServer(), asyncio.new_event_loop()
     app = web.Application()
     app.router.add_post("/v1/conversations/{id}/items", server.add_items)
-    app.router.add_post("/model/{model}/{api}", server.answer)
+    app.router.add_post("/{script:.*}model/{model}/{api}", server.answer)
+    app.router.add_post("/{script:.*}v1{beta:(?:beta)?}/models/{model}:{api}", server.answer)
     app.router.add_get("/v1/responses", server.socket)
     app.router.add_get("/bytes", server.download)
-    app.router.add_post("/{script:.*}v1/{api:.+}", server.answer)
+    app.router.add_post("/{script:.*}v1{beta:(?:beta)?}/{api:.+}", server.answer)
     app.router.add_get("/v1/sessions/{id}/events/stream", server.hosted_agent)
     app.router.add_get("/hang", server.hang)
     runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1, access_log=None)

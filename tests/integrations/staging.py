@@ -87,10 +87,10 @@ SYNC_TOOL_LINE = place("harness.py", "The sync tool hangs here", "hang_sync")
 SLOW_TEXT = "word " * SLOW_PIECES
 
 
-def stage(stack, model, program):
+def stage(stack, model, program, folder=PROGRAMS, start=start):
     """Returns plain data, which is taken while the program still runs."""
     name, _, recovery = program.partition("+")
-    path, env = PROGRAMS / f"with_{name}.py", {"RECOVERY": recovery}
+    path, env = folder / f"with_{name}.py", {"RECOVERY": recovery}
     process = start(stack, model, path, env=env, stdin=subprocess.PIPE)
     wait_until_said(process, "done")
     outcomes = {each["id"]: each for each in said(process, "outcome")}

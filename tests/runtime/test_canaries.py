@@ -18,7 +18,7 @@ import subprocess
 import sys
 import threading
 import warnings
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
@@ -29,6 +29,7 @@ import greenlet
 import pytest
 
 import agents_sdk
+from agents_sdk._abort.inject import gated_method
 from agents_sdk._runtime import (
     bytecode,
     descriptors,
@@ -105,6 +106,22 @@ async def test_an_await_chain_leads_through_coroutines_and_async_generators():
     task = await parked(anext(items(), None))
     assert [each.f_code.co_name for each in frames.await_chain(task)] == ["wait", "items", "wait"]
     task.cancel()
+
+
+async def test_an_await_chain_leads_through_an_awaitable_that_sends_by_hand():
+    class ByHand:
+        def __await__(self):
+            inner = asyncio.Event().wait().__await__()
+            yield inner.send(None)
+
+    async def outer():
+        await ByHand()
+
+    task = asyncio.create_task(outer())
+    await asyncio.sleep(0)
+    names = [each.f_code.co_name for each in frames.await_chain(task)]
+    task.cancel()
+    assert names == ["outer", "__await__", "wait"]
 
 
 async def test_bytecode_tells_a_generator_at_a_yield_from_one_that_awaits():
@@ -260,6 +277,22 @@ def test_a_generator_is_found_from_its_frame_and_from_its_reader():
     next(outer := (each for each in inner))
     assert generators.generator_of(inner.gi_frame) is inner
     assert generators.is_read_by(outer, inner)
+
+
+async def test_a_coroutine_shows_its_async_with_blocks_in_order():
+    class Gated(nullcontext):
+        __exit__ = gated_method(nullcontext.__exit__)
+
+    unused, outer, plain, inner = Gated(), nullcontext(), Gated(), nullcontext()
+    async with outer:
+        with plain:
+            async with inner:
+                found, frame = asyncio.Future(), sys._getframe()
+                asked = None, plain, unused
+                asyncio.get_running_loop().call_soon(
+                    lambda: found.set_result([generators.entered_async(frame, e) for e in asked])
+                )
+                assert await found == [[outer, inner], [inner], []]
 
 
 def test_a_generator_counts_as_running_while_its_return_is_profiled():

@@ -31,14 +31,22 @@ class Hook(NamedTuple):
     in_subclasses: bool = False
     in_importers: bool = False
     """Also in the library's other modules, which have imported the function by its name."""
+    is_optional: bool = False
+    """Only some subclasses have the method, and their base does not."""
+    replaced_by: str = ""
+    """The module that does this work in later versions, which then lack the target."""
 
 
 class Library(NamedTuple):
     distribution: str
     oldest: str
-    """The oldest version that is tested. The newest has the same major number."""
+    """The oldest version that is tested."""
     hooks: Mapping[str, Sequence[Hook]]
     """By the public module whose import makes them due. Every user imports the first."""
+    later_majors: int = 0
+    """How many major versions after that of `oldest` are tested too."""
+    has_other_uses: bool = False
+    """Most of its users call no model, so its version is of interest only once they do."""
 
 
 def version_of(distribution: str) -> str | None:
@@ -82,6 +90,8 @@ class Integration:
         found = inspect.getattr_static(owner, name)
         if isinstance(found, classmethod):
             self._replace(owner, name, wrap, classmethod(wrap(found.__func__)))
+        elif isinstance(found, staticmethod):
+            self._replace(owner, name, wrap, staticmethod(wrap(found.__func__)))
         elif inspect.isfunction(found) or isinstance(found, ModuleType):
             self._replace(owner, name, wrap, wrap(found))
         else:
@@ -89,6 +99,7 @@ class Integration:
 
     def _install(self, library: Library, module: str) -> None:
         hooks = library.hooks[module]
+        hooks = [e for e in hooks if not (e.replaced_by and imports.exists(e.replaced_by))]
         missing = [each for each in hooks if not self._hook(each)]
         version = version_of(library.distribution)
         # That is some other module of the same name, such as the user's `agents`.
@@ -98,7 +109,8 @@ class Integration:
             # The hooks of a module that has moved would wait for its import for ever.
             for other, awaited in library.hooks.items():
                 missing += () if imports.exists(other) else awaited
-            _report_if_untested(library, version)
+            if not library.has_other_uses:
+                report_if_untested(library, version)
         due = (each for each in missing if not version or _numbers(version) >= _numbers(each.since))
         if what := ", ".join(dict.fromkeys(each.sees for each in due)):
             _report_unseen(f"{library.distribution} {version or 'of an unknown version'}", what)
@@ -111,10 +123,12 @@ class Integration:
             owner: Any = reduce(
                 getattr, owners, sys.modules.get(module) or importlib.import_module(module)
             )
-            original = getattr(owner, name)
             if hook.in_subclasses:
+                if not hook.is_optional:
+                    getattr(owner, name)
                 self._patch_subclasses(owner, name, hook)
             else:
+                original = getattr(owner, name)
                 for each in _importers(module, name, original) if hook.in_importers else [owner]:
                     self.patch(each, name, hook.wrap)
         except Exception:
@@ -132,8 +146,8 @@ class Integration:
 
         def patch(subclass: Any) -> None:
             # Also a method from a mixin, which is no subclass and so has not been wrapped.
-            source = next(each for each in subclass.__mro__ if name in vars(each))
-            if self.is_on and (source is subclass or base not in source.__mro__):
+            source = next((each for each in subclass.__mro__ if name in vars(each)), None)
+            if self.is_on and source and (source is subclass or base not in source.__mro__):
                 try:
                     self.patch(subclass, name, hook.wrap)
                 except Exception:
@@ -162,13 +176,14 @@ def _report_unseen(where: str, what: str) -> None:
     report((where, what), f"In {where}, instrument() cannot see {what}. {_MEND}")
 
 
-def _report_if_untested(library: Library, version: str | None) -> None:
+def report_if_untested(library: Library, version: str | None) -> None:
     oldest = _numbers(library.oldest)
-    if version is not None and not oldest <= _numbers(version) < (oldest[0] + 1,):
+    newest = oldest[0] + library.later_majors
+    if version is not None and not oldest <= _numbers(version) < (newest + 1,):
         named = f"{library.distribution} {version}"
         report(
             named,
-            f"instrument() is for {library.oldest} and later {oldest[0]}.x, and may miss calls in"
+            f"instrument() is for {library.oldest} to {newest}.x, and may miss calls in"
             f" {named}. {_MEND}",
         )
 

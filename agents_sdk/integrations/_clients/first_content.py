@@ -2,11 +2,13 @@
 
 A stall before then is raised as httpx's own read timeout. So the client tries again on its own
 budget, or fails in the way that the program's fallbacks expect, and no event is delivered twice.
+Where that would only fail the call, the stall is left to the step, which makes the call again.
 """
 
 import sys
 import zlib
 from collections.abc import AsyncIterator, Iterator
+from contextlib import nullcontext
 from functools import cache, partial
 from types import ModuleType
 from typing import Any
@@ -15,6 +17,7 @@ from agents_sdk._abort.attempt_exit import Stoppable
 from agents_sdk._errors import StepStalled
 from agents_sdk._model.attempts import has_recoveries_left
 from agents_sdk._model.owner import calling_scope, is_outside
+from agents_sdk.integrations._calls.blind_spots import Excused
 from agents_sdk.integrations._calls.calls import Call
 from agents_sdk.integrations._calls.content import characters
 from agents_sdk.integrations._calls.hooks import Hook, Integration, Library
@@ -32,7 +35,8 @@ _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 class _Opening:
     """Takes the place of a response's stream, and gives back what was read ahead."""
 
-    def __init__(self, response: Any, is_known: bool) -> None:
+    def __init__(self, response: Any, call: ModelCall) -> None:
+        self._watch = call.innermost
         self._stream = response.stream
         self._source: Any = None
         self._held: list[bytes] = []
@@ -42,7 +46,7 @@ class _Opening:
         self._inflater = zlib.decompressobj(_GZIP_OR_ZLIB) if encoding == "gzip" else None
         self._is_readable = encoding in ("gzip", "identity")
         is_events = "event-stream" in response.headers.get("content-type", "")
-        self._events, self._reply = Events() if is_events else None, Reply(is_known)
+        self._events, self._reply = Events() if is_events else None, Reply(call.has_known_format)
 
     def read_ahead(self) -> None:
         self._source = iter(self._stream)
@@ -60,6 +64,12 @@ class _Opening:
         except Exception as error:
             self._error = error
 
+    def give_up(self, error: BaseException) -> None:
+        """Nobody will read it, but the model has taken the prompt."""
+        if self._events is not None and (watch := self._watch()) is not None:
+            with Excused(_NAME):
+                watch.pay_for_lost_try(self._reply.meter.usage, error)
+
     def _has_content(self, chunk: bytes | None) -> bool:
         """Also if it has ended or failed, or if we cannot tell."""
         if chunk is None:
@@ -72,14 +82,9 @@ class _Opening:
             chunk = self._inflater.decompress(chunk, HELD_BYTES_MAX) if self._inflater else chunk
             if self._events is None:
                 return bool(chunk.strip())
-            return any(map(self._is_content, self._events.feed(chunk)))
+            return any(is_content(self._reply, each) for each in self._events.feed(chunk))
         except Exception:
             return True
-
-    def _is_content(self, data: bytes) -> bool:
-        reply = self._reply
-        has_text = characters(reply.read_event(data)) > 0
-        return has_text or reply.is_complete or reply.is_between_parts or _is_error(data)
 
     def _replayed(self) -> Iterator[bytes]:
         held, self._held = self._held, []
@@ -104,6 +109,25 @@ class _Opening:
         await self._stream.aclose()
 
 
+def is_content(reply: Reply, data: bytes) -> bool:
+    has_text = characters(reply.read_event(data)) > 0
+    return has_text or reply.is_complete or reply.is_between_parts or _is_error(data)
+
+
+def recoverable_call() -> ModelCall | None:
+    """The caller's model call, if its request may be made again."""
+    call = None if is_outside() and not Call.program else calling_scope()
+    if isinstance(call, ModelCall) and call.may_repeat and has_recoveries_left(call.run):
+        return call
+    return None
+
+
+def _try_at(call: ModelCall) -> Stoppable | nullcontext[None]:
+    if call.lacks_retries and not call.has_fallbacks and call.attempt is not None:
+        return nullcontext()
+    return Stoppable(call, lambda: call.may_repeat)
+
+
 def _is_error(data: bytes) -> bool:
     return data.replace(b" ", b"").startswith((b'{"error"', b'{"type":"error"'))
 
@@ -117,19 +141,21 @@ def _stream_type(base: type) -> type[_Opening]:
 def _opening(response: Any, base: type, call: ModelCall) -> _Opening | None:
     if response.is_closed or not response.is_success:
         return None
-    response.stream = opening = _stream_type(base)(response, call.has_known_format)
+    response.stream = opening = _stream_type(base)(response, call)
     return opening
 
 
 def _send(http: ModuleType, call: ModelCall, request: Any, send: Function) -> Any:
-    response = None
+    response = opening = None
     try:
-        with Stoppable(call, lambda: call.may_repeat):
+        with _try_at(call):
             response = send()
             if opening := _opening(response, http.SyncByteStream, call):
                 opening.read_ahead()
         return response
     except BaseException as error:
+        if opening is not None:
+            opening.give_up(error)
         if response is not None:
             response.close()
         if isinstance(error, StepStalled):
@@ -138,14 +164,16 @@ def _send(http: ModuleType, call: ModelCall, request: Any, send: Function) -> An
 
 
 async def _send_async(http: ModuleType, call: ModelCall, request: Any, send: Function) -> Any:
-    response = None
+    response = opening = None
     try:
-        async with Stoppable(call, lambda: call.may_repeat):
+        async with _try_at(call):
             response = await send()
             if opening := _opening(response, http.AsyncByteStream, call):
                 await opening.aread_ahead()
         return response
     except BaseException as error:
+        if opening is not None:
+            opening.give_up(error)
         if response is not None:
             await response.aclose()
         if isinstance(error, StepStalled):
@@ -156,8 +184,7 @@ async def _send_async(http: ModuleType, call: ModelCall, request: Any, send: Fun
 def _choose(
     package: str, send: Function, original: Function, client: Any, request: Any, *a: Any, **k: Any
 ) -> Function | None:
-    call = None if is_outside() and not Call.program else calling_scope()
-    if not (isinstance(call, ModelCall) and call.may_repeat and has_recoveries_left(call.run)):
+    if (call := recoverable_call()) is None:
         return None
     whole = partial(original, client, request, *a, **k)
     return partial(send, sys.modules[package], call, request, whole)

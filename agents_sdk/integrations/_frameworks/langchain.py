@@ -12,22 +12,21 @@ from weakref import WeakKeyDictionary
 
 from agents_sdk._model.run import Run
 from agents_sdk.integrations._calls.answers import Answers, with_text
-from agents_sdk.integrations._calls.calls import Call, Pause, Place, await_human
+from agents_sdk.integrations._calls.calls import Call, Place, await_human
 from agents_sdk.integrations._calls.content import characters, delta_of, field, held, items
 from agents_sdk.integrations._calls.hooks import Hook, Integration, Library
-from agents_sdk.integrations._calls.output import Output
-from agents_sdk.integrations._calls.pauses import sleep_hook, tenacity_hook
+from agents_sdk.integrations._calls.pauses import rate_limited, sleep_hook, tenacity_hook
 from agents_sdk.integrations._calls.usage import Usage
 from agents_sdk.integrations._calls.watches import (
     UNRECORDED,
     ModelCall,
     ModelWatch,
-    ToolWatch,
     Watch,
     watch_for_human,
 )
 from agents_sdk.integrations._calls.wrappers import Start, watched
 from agents_sdk.integrations._frameworks import langgraph_history as history
+from agents_sdk.integrations._frameworks.langchain_callbacks import ReportedTool, tool_hooks
 
 _NAME = "langchain"
 _GRAPHS_MAX = 64
@@ -35,7 +34,6 @@ _TIMEOUTS = "timeout", "request_timeout", "default_request_timeout"
 _ID_VALUES_MAX = 300
 
 _interrupted: WeakKeyDictionary[Run, deque[object]] = WeakKeyDictionary()
-_called_back: WeakKeyDictionary[Call, Output] = WeakKeyDictionary()
 
 
 def _signals() -> tuple[type[BaseException], ...]:
@@ -76,18 +74,10 @@ class _Model(ModelWatch):
 
 
 def _token(place: Place, manager: Any, token: Any = None, *_: Any, **details: Any) -> None:
-    """A model may stream inside a plain call, and then only its callbacks tell."""
     if isinstance(place.scope, ModelCall):
-        output = _called_back.get(place.scope) or _called_back.setdefault(place.scope, Output())
         chunk = details.get("chunk")
-        size, new = output.hear({"token": token, "chunk": chunk}, place.scope)
-        if (is_tool_call := bool(field(chunk, "message", "tool_call_chunks"))) or size:
-            place.scope.is_in_tool_call = is_tool_call
-        place.scope.heard(new)
-
-
-def _rate_limit(place: Place, *_: Any, **__: Any) -> Watch:
-    return Watch(place, Pause(place, "rate limit"))
+        is_tool_call = bool(field(chunk, "message", "tool_call_chunks"))
+        place.scope.hear_callback({"token": token, "chunk": chunk}, is_tool_call)
 
 
 def _tool(place: Place, tool: Any, /, tool_input: Any, *_: Any, **options: Any) -> Watch:
@@ -97,7 +87,9 @@ def _tool(place: Place, tool: Any, /, tool_input: Any, *_: Any, **options: Any) 
     id = options.get("tool_call_id")
     message = partial(_tool_message(), tool_call_id=id, name=tool.name, status="error")
     answers = Answers(None if id is None else message, partial(_noted, id))
-    return ToolWatch(place, tool.name, arguments, _outcome, _signals(), answers=answers)
+    watch = ReportedTool(place, tool.name, arguments, _outcome, _signals(), answers=answers)
+    watch.id = id
+    return watch
 
 
 def _tool_message() -> Any:
@@ -206,13 +198,14 @@ _CORE = {
         for kind in ("sync", "async")
     ],
     _CALLBACKS: [
+        *tool_hooks(_NAME),
         *_hooks(f"{_CALLBACKS}:CallbackManagerForLLMRun.", _token, "tokens", "on_llm_new_token"),
         *_hooks(
             f"{_CALLBACKS}:AsyncCallbackManagerForLLMRun.", _token, "tokens", "on_llm_new_token"
         ),
     ],
     _LIMITERS: _hooks(
-        f"{_LIMITERS}:InMemoryRateLimiter.", _rate_limit, "rate limiters", "acquire", "aacquire"
+        f"{_LIMITERS}:InMemoryRateLimiter.", rate_limited, "rate limiters", "acquire", "aacquire"
     ),
     _TOOLS: _hooks(f"{_TOOLS}:BaseTool.", _tool, "tools", "run", "arun"),
 }
