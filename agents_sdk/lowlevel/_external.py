@@ -34,10 +34,6 @@ LEASE_SECONDS = 15.0
 GRACE_SECONDS = 5.0
 
 
-class _Incidents(Incidents):
-    reports_type = _Reports
-
-
 class _Keeper(Keeper):
     leaves_open = False
 
