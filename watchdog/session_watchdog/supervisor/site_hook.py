@@ -11,14 +11,9 @@ from typing import Any
 
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
 _LIBRARIES = (
-    "agents",
-    "anthropic",
-    "claude_agent_sdk",
-    "langchain_core",
-    "mcp",
-    "openai",
-    "pydantic_ai",
-)
+    "agents", "anthropic", "botocore", "claude_agent_sdk", "crewai", "google.adk", "google.genai",
+    "langchain_core", "litellm", "mcp", "openai", "pydantic_ai", "smolagents",
+)  # fmt: skip
 
 
 class _Trigger:
