@@ -9,6 +9,7 @@ FAST := tests/test_structure.py tests/test_manual.py tests/runtime/test_canaries
 	tests/abort/test_blocked_threads.py tests/domain tests/daemon/test_incidents.py
 
 HEAVY := tests/integrations tests/faults tests/deployments tests/web/on_call tests/oncall tests/hosts tests/pod
+CODING := tests/coding_agents
 MORE := tests/more_frameworks
 
 PY := $(VENV)/bin/python
@@ -19,6 +20,7 @@ ARQ := .tools/arq/arq/__init__.py
 OTEL_THREADING := .tools/opentelemetry/opentelemetry/instrumentation/threading/__init__.py
 FRAMEWORKS := .venv-frameworks/.has-frameworks
 OLD_FRAMEWORKS := .tools/oldest-frameworks/.has-frameworks
+CODING_AGENTS := .tools/coding-agents/.has-agents
 MORE_FRAMEWORKS := .venv-more-frameworks/.has-frameworks
 OLD_MORE_FRAMEWORKS := .tools/oldest-more-frameworks/.has-frameworks
 
@@ -27,7 +29,7 @@ export PATH := $(PATH):$(CURDIR)/.tools/bin:/usr/sbin:/usr/local/sbin:/opt/homeb
 # The tests start thousands of processes, and each would compile the whole source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test test-fast test-heavy test-more-frameworks test-containers lint soak bench check-install clean
+.PHONY: help demo test test-fast test-heavy test-more-frameworks test-coding-agents test-containers lint soak bench check-install clean
 .NOTPARALLEL:
 
 help: ## List these targets
@@ -47,10 +49,14 @@ test: $(VENV)/.has-dev $(OLD_REDIS_PY) $(ARQ) $(OTEL_THREADING) $(FRAMEWORKS) $(
 		$(if $(filter Linux,$(shell uname -s)),systemd-analyze)
 	@sh scripts/install-promtool.sh
 	@sh scripts/run-tests.sh $(PY) -n $(WORKERS) --dist worksteal \
-		--ignore=$(MORE) $(or $(ARGS),$(addprefix --ignore=,$(HEAVY) tests/containers))
+		--ignore=$(MORE) $(or $(ARGS),$(addprefix --ignore=,$(HEAVY) $(CODING) tests/containers))
 
 test-heavy: ## The tests of the agent frameworks, of web servers and job queues, of faults, and of Sentinel and Cluster
 	@$(MAKE) --no-print-directory test ARGS="$(HEAVY)"
+
+test-coding-agents: $(VENV)/.has-dev $(FRAMEWORKS) $(CODING_AGENTS) ## The real Claude Code, Codex and Gemini CLI, on a local model
+	@sh scripts/install-programs.sh redis-server mosquitto
+	@sh scripts/without-network.sh $(PY) -m pytest -n $(WORKERS) --dist worksteal $(CODING) $(ARGS)
 
 test-more-frameworks: $(VENV)/.has-dev $(MORE_FRAMEWORKS) $(if $(OLDEST),$(OLD_MORE_FRAMEWORKS)) ## The tests of LiteLLM, google-genai, Bedrock, CrewAI, Google ADK and smolagents
 	@sh scripts/install-programs.sh redis-server mosquitto mosquitto_sub
@@ -126,6 +132,13 @@ $(OLD_FRAMEWORKS) $(OLD_MORE_FRAMEWORKS): | .venv-frameworks/bin/pip
 	@rm -rf $(@D)
 	@.venv-frameworks/bin/python -m pip install --quiet --quiet --disable-pip-version-check \
 		--no-deps --target $(@D)/site-packages --requirement $^
+	@touch $@
+
+$(CODING_AGENTS): $(CODING)/npm-packages.txt
+	@sh scripts/install-programs.sh node npm
+	@echo "Installing Claude Code, Codex and Gemini CLI into .tools/"
+	@mkdir -p $(@D)
+	@npm install --silent --prefix $(@D) --no-save --no-package-lock --no-audit --no-fund $$(cat $<)
 	@touch $@
 
 # The oldest client that the SDK supports, beside the newest in the virtualenv.

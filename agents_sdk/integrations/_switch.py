@@ -16,6 +16,7 @@ from agents_sdk.integrations._clients.litellm import LITELLM
 from agents_sdk.integrations._clients.mcp import MCP
 from agents_sdk.integrations._clients.openai import OPENAI
 from agents_sdk.integrations._clients.unwatched import unwatched_clients
+from agents_sdk.integrations._frameworks.claude_agent_sdk import CLAUDE_AGENT_SDK
 from agents_sdk.integrations._frameworks.crewai import CREWAI
 from agents_sdk.integrations._frameworks.google_adk import GOOGLE_ADK
 from agents_sdk.integrations._frameworks.langchain import LANGCHAIN
@@ -23,7 +24,15 @@ from agents_sdk.integrations._frameworks.openai_agents import OPENAI_AGENTS
 from agents_sdk.integrations._frameworks.pydantic_ai import PYDANTIC_AI
 from agents_sdk.integrations._frameworks.smolagents import SMOLAGENTS
 
-_FRAMEWORKS = LANGCHAIN, OPENAI_AGENTS, PYDANTIC_AI, CREWAI, GOOGLE_ADK, SMOLAGENTS
+_FRAMEWORKS = (
+    LANGCHAIN,
+    OPENAI_AGENTS,
+    PYDANTIC_AI,
+    CREWAI,
+    GOOGLE_ADK,
+    SMOLAGENTS,
+    CLAUDE_AGENT_SDK,
+)
 _CLIENTS = OPENAI, ANTHROPIC, GOOGLE_GENAI, BEDROCK, LITELLM, MCP
 INTEGRATIONS = {each.name: each for each in (*_FRAMEWORKS, *_CLIENTS)}
 
