@@ -138,7 +138,7 @@ $(CODING_AGENTS): $(CODING)/npm-packages.txt
 	@sh scripts/install-programs.sh node npm
 	@echo "Installing Claude Code, Codex and Gemini CLI into .tools/"
 	@mkdir -p $(@D)
-	@npm install --silent --prefix $(@D) --no-save --no-package-lock --no-audit --no-fund $$(cat $<)
+	@npm install --loglevel=error --prefix $(@D) --no-save --no-package-lock --no-audit --no-fund $$(cat $<)
 	@touch $@
 
 # The oldest client that the SDK supports, beside the newest in the virtualenv.
