@@ -20,6 +20,7 @@ from agents_sdk._model.strands import Task
 from agents_sdk._model.work import Child, Job, Started, Work, work_of
 from agents_sdk._runtime import frames, processes
 from agents_sdk._runtime.tasks import failure_of
+from agents_sdk._snapshot.commands import agent_index, without_prompts
 from agents_sdk._snapshot.extras import budget_part, guards_part, output_part
 from agents_sdk._snapshot.masking import shown, shown_name
 from agents_sdk._snapshot.place import place_fields
@@ -91,7 +92,7 @@ def snapshot_body(
         **steps_part(run, scopes, scope, now),
         **stacks,
         "deadTasks": _dead_tasks(run, census.tasks_of(run)),
-        "children": [_child(each, each.pid in own) for each in children[:_CHILDREN_MAX]],
+        "children": _children(children[:_CHILDREN_MAX], own),
         "notes": dict(run.diagnostics.notes),
         **budget_part(run),
         **output_part(run),
@@ -203,7 +204,15 @@ def _dead_tasks(run: Run, own_tasks: Sequence[Task]) -> list[Json]:
     return found
 
 
-def _child(child: processes.Process, is_own: bool) -> Json:
+def _children(children: list[processes.Process], own: set[int]) -> list[Json]:
+    commands = {each.pid: processes.command_of(each.pid) for each in children}
+    agents = [pid for pid, words in commands.items() if agent_index(words) is not None]
+    for pid in {*agents, *(each.pid for each in processes.below(agents, children))}:
+        commands[pid] = list(without_prompts(commands[pid]))
+    return [_child(each, each.pid in own, commands[each.pid]) for each in children]
+
+
+def _child(child: processes.Process, is_own: bool, command: list[str]) -> Json:
     waits_in = processes.read_proc(f"{child.pid}/wchan")
     return {
         "pid": child.pid,
@@ -211,15 +220,8 @@ def _child(child: processes.Process, is_own: bool) -> Json:
         "own": is_own,
         "state": child.state,
         "waitsIn": waits_in if waits_in not in ("", "0") else None,
-        "command": _command(child.pid),
+        "command": shown(" ".join(command), 512),
     }
-
-
-def _command(pid: int) -> str:
-    words = processes.command_of(pid)
-    if os.path.basename(words[0]) == "claude":  # Its arguments hold prompts.
-        words[1:] = ["…"]
-    return shown(" ".join(words), 512)
 
 
 def brief(worker: Worker, package: str) -> Json:

@@ -39,6 +39,7 @@ def test_a_stall_aborts_the_session_and_ends_the_child(stack, outcome, way, repl
     stack.alerts.wait("session_aborted", reason=reason)
     assert stack.alerts.of("abort_failed") == []
     assert "Be tidy" not in json.dumps(stack.snapshot())
+    assert "eval" not in json.dumps(stack.snapshot()["children"])  # The shell's whole script.
 
 
 def test_healthy_work_is_paid_for_and_left_alone(stack, outcome):

@@ -131,7 +131,8 @@ def test_each_reply_is_paid_for_once(stack, run, program, model):
 
 @EACH
 def test_a_stalled_agent_is_resumed_in_its_own_session(stack, run, program):
-    ran = run("--tool 4s --recover 1", program, shell("mktemp ran.XXX; sleep 600"), DONE)
+    command = ["env", *COMMANDS[program]]
+    ran = run("--tool 4s --recover 1", command, shell("mktemp ran.XXX; sleep 600"), DONE)
     assert (ran.status, ran.left) == (0, []), ran.err
     assert stack.alerts.types() == ["deadlock_detected", "step_recovered"]
     assert len(list(ran.work.glob("ran.*"))) == 1

@@ -36,6 +36,13 @@ def test_a_long_line_is_cut():
     assert line.startswith("word word") and len(line) < 340
 
 
+def test_a_progress_bar_that_has_run_for_hours_shows_its_latest_state():
+    lines = Lines(None)
+    for done in range(200):
+        lines.add(b"\r%d done" % done * 10_000)
+    assert Tail().shown([bytes(lines.unfinished)]) == ["199 done"]
+
+
 @pytest.mark.parametrize("size", [1, 2, 3, 100])
 def test_lines_are_the_same_however_the_reads_cut_them(size):
     class Listener(list):

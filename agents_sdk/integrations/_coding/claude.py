@@ -14,6 +14,10 @@ from agents_sdk.wire import Json
 _HEARTBEATS = "keep_alive", "tool_progress", "rate_limit_event"
 # After one of these, the program stays to be woken.
 _ALARMS = "ScheduleWakeup", "CronCreate"
+# These end by themselves after their `timeout`, in milliseconds.
+_TIMED = "Bash", "PowerShell", "TaskOutput"
+# Another program's log may have a line of the type `result` too.
+_RESULT_FIELDS = "is_error", "total_cost_usd", "subtype"
 _ENDED = "completed", "failed", "stopped", "killed"
 _BACKGROUND, _PERMISSION = "background tasks", "permission"
 
@@ -67,7 +71,7 @@ class Claude(Reader):
                     return False
             case "control_request" if word(line, "request", "subtype") == "can_use_tool":
                 self._asked.add(word(line, "request", "tool_use_id"))
-            case "result" if agent is self.main:
+            case "result" if agent is self.main and any(each in line for each in _RESULT_FIELDS):
                 self.bill.add_total(agent.place, totals_in(line, agent.model, self._cost))
                 self._cost = number(line, "total_cost_usd")
                 self._result = bool(line.get("is_error"))
@@ -133,10 +137,9 @@ class Claude(Reader):
                 self._await_more(agent)
         for call in calls:
             name, arguments = word(call, "name"), call.get("input")
-            timeout = 0.0
+            timeout = number(arguments, "timeout") / 1000 if name in _TIMED else 0.0
             if name == "Bash" and isinstance(arguments, dict):
-                # The model words its `description` anew each time.
-                arguments, timeout = arguments.get("command"), number(arguments, "timeout") / 1000
+                arguments = arguments.get("command")  # Its `description` is worded anew each time.
             agent.begin_tool(word(call, "id"), name, arguments, timeout)
             self._has_alarm |= name in _ALARMS
 

@@ -43,7 +43,7 @@ class Gemini(Reader):
                 result = line.get("output"), line.get("error")
                 is_shown = result != (None, None)
                 agent.end_tool(id, result if is_shown else UNKNOWN, line.get("status") == "error")
-            case "result":
+            case "result" if "stats" in line or line.get("status") in ("success", "error"):
                 stats = line.get("stats") or {}
                 models = stats.get("models") or {agent.model: stats}
                 parts = [(_total(model, each), None) for model, each in models.items()]

@@ -66,7 +66,8 @@ class Reader:
         """A reply's id and usage, if this entry of the transcript has them."""
         return None
 
-    def read(self, line: Json) -> None:
+    def read(self, line: Json) -> bool:
+        """Returns whether the line was understood."""
         is_known = None
         with self._reading():
             is_known = self._read(line)
@@ -74,6 +75,7 @@ class Reader:
             self.miss_line()
         elif not is_known:
             self._count_output()
+        return bool(is_known)
 
     def read_text(self, text: str) -> None:
         self._count_output()

@@ -2,7 +2,7 @@ import shlex
 
 import pytest
 
-from session_watchdog.supervisor.coding import summaries
+from agents_sdk.lowlevel.coding import without_prompts
 from session_watchdog.supervisor.coding.command_lines import CommandLine
 
 
@@ -29,6 +29,10 @@ def find(command):
             "env A=1 bin/codex -a never exec --json -c a=1 resume ID NOTE",
         ),
         ("gemini -y -p fix -o stream-json", "gemini -y -o stream-json --resume ID --prompt NOTE"),
+        ("gemini -yp fix", "gemini -y --resume ID --prompt NOTE"),
+        ("claude -cp fix", "claude NOTE -p --resume ID"),
+        ("codex exec -mgpt-5 fix", "codex exec -m gpt-5 resume ID NOTE"),
+        ("codex --no-daemon exec fix", "codex --no-daemon exec resume ID NOTE"),
         ("gemini fix -r latest -e a b", "gemini -e a b --resume ID --prompt NOTE"),
     ],
 )
@@ -39,6 +43,7 @@ def test_the_resuming_command_keeps_the_options_and_not_the_prompt(first, again)
 @pytest.mark.parametrize(
     ("command", "mend"),
     [
+        ("claude -cp fix", "--output-format stream-json --verbose"),
         ("claude -p fix", "--output-format stream-json --verbose"),
         ("claude --print --output-format=json", "--output-format stream-json --verbose"),
         ("claude -p --output-format stream-json", "--include-partial-messages"),
@@ -80,7 +85,8 @@ def test_a_models_name_is_no_program():
         ("node /opt/gemini -p word", "node /opt/gemini …"),
         ("bash -c 'echo the content > file'", "bash -c …"),
         ("sleep 600", "sleep 600"),
+        ("'npm exec @openai/codex exec tidy the shed' '' ''", "npm exec …"),
     ],
 )
 def test_a_snapshot_shows_no_prompt_in_a_command_line(command, shown):
-    assert " ".join(summaries.of_command(shlex.split(command))) == shown
+    assert " ".join(without_prompts(shlex.split(command))) == shown

@@ -153,6 +153,17 @@ def test_only_the_default_limit_yields_to_a_commands_own_timeout(terms, limit):
     assert claude((0, call), **terms).next_stall == (limit, "tool Bash")
 
 
+def test_a_wait_for_a_background_task_has_the_timeout_that_it_names():
+    call = uses("a", "TaskOutput", task_id="b1", timeout=600_000)
+    assert claude((0, call)).next_stall == (605, "tool TaskOutput")
+
+
+@pytest.mark.parametrize("program", ["claude", "gemini"])
+def test_another_programs_result_is_not_the_agents(program):
+    lines = recorded(f"{program}-work")[0], (1, {"type": "result", "accuracy": 0.9})
+    assert Timeline(program).play(lines).reader.status is None
+
+
 def test_subagents_that_each_make_the_same_call_are_no_loop():
     timeline = claude(*((0, uses(f"agent{n}", "Agent", prompt=n)) for n in range(6)))
     for n in range(6):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import signal
 import sys
 from pathlib import Path
@@ -149,3 +150,74 @@ def test_a_loop_is_not_resumed(stack, run):
     ran = run("--instrument --max-repeats 5 --recover 1", loop, play, "hang")
     assert (ran.status, len(ran.calls)) == (124, 1)
     stack.alerts.wait("session_aborted", reason="repetition")
+
+
+def harness(*lines):
+    """A script whose own command line has the agent's name, as `make claude` does."""
+    start = f"import socket, subprocess, sys, time; agent = {[*CLAUDE]}"
+    return sys.executable, "-c", "\n".join([start, *lines]), "claude"
+
+
+PRINT_LOG = "import json; sys.argv = ['x']; __file__ = 'claude'; exec(open('claude').read())"
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        (
+            "subprocess.run([sys.executable, '-c', 'sum(range(10**7))'])",  # A real one's cost.
+            "print(subprocess.run(agent, capture_output=True, text=True).stdout, end='')",
+        ),
+        ("connection = socket.socketpair()", PRINT_LOG),
+        (PRINT_LOG, 'print(\'{"level": "info"}\')'),
+    ],
+    ids=["it ran the agent", "it relays", "it logs"],
+)
+def test_a_program_that_only_passed_the_lines_on_may_go_on(stack, run, lines):
+    command = harness(*lines, "time.sleep(2); sys.exit(3)")[:-1]
+    ran = run("--instrument", "claude-work", command=command)
+    assert (ran.status, stack.alerts.events) == (3, [])
+
+
+def test_an_agent_under_another_name_that_stays_is_stopped_too(stack, run):
+    ran = run("--instrument", "claude-work", "hang", command=harness(PRINT_LOG)[:-1])
+    assert (ran.status, "exit_timeout" in ran.err) == (0, True)
+
+
+def test_a_target_with_the_agents_name_is_not_the_agent(stack, run, tmp_path):
+    (make := tmp_path / "make").symlink_to("/bin/sh")
+    (tmp_path / "target").mkdir()
+    (tmp_path / "target/claude").write_text(f"{shlex.join(CLAUDE)}; sleep 1.5; exit 3")
+    ran = run("--instrument", "claude-work", command=(make, "target/claude"))
+    assert (ran.status, stack.alerts.events) == (3, [])
+
+
+def test_a_script_that_is_told_the_agents_name_is_not_run_again(run):
+    command = harness("subprocess.run(agent)")
+    ran = run("--instrument --tool 0.5 --recover 1", "claude-hung-tool", "hang", command=command)
+    assert (ran.status, len(ran.calls)) == (124, 1)
+    assert "cannot resume an agent that a script" in ran.err
+
+
+def test_json_on_the_other_stream_neither_ends_a_step_nor_hides_its_stall(stack, run):
+    logs = '{"type": "result", "is_error": false}\n{"type": "user"}\n{"level": info}'
+    noise = f"while True: print({logs!r}, file=sys.stderr); time.sleep(0.1)"
+    ran = run("--instrument --tool 1", "claude-hung-tool", "time.sleep(0.2)", noise)
+    assert (ran.status, "no_progress in tool Bash" in ran.err) == (124, True)
+
+
+def test_an_agent_that_stalls_before_its_first_line_has_no_prompt_in_the_snapshot(stack, run):
+    script = f"{shlex.join(CLAUDE)}; true"
+    assert run("--idle 1", "hang", command=("sh", "-c", script)).status == 124
+    assert "shed" not in json.dumps(stack.snapshot())
+
+
+def test_an_agent_whose_reader_has_gone_is_not_resumed(stack, begin, tmp_path):
+    deaf = "input(); print(); time.sleep(600)"
+    process = begin("--instrument --idle 2 --recover 1", "claude-hung-tool", deaf)
+    wait_for(lambda: b"tool_progress" in process.stdout.readline())
+    process.stdout.close()
+    process.stdin.write(b"\n")
+    process.stdin.flush()
+    assert process.wait(PATIENCE) == 124
+    assert len((tmp_path / "calls").read_text().splitlines()) == 1

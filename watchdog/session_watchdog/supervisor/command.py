@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import psutil
 
-from session_watchdog.supervisor.coding import summaries
 from session_watchdog.supervisor.coding.supervision import CodingAgent
 from session_watchdog.supervisor.snapshot import View
 from session_watchdog.supervisor.tree import Tree
@@ -20,9 +19,7 @@ class Command:
         return self.tree.pid
 
     def view(self, process: psutil.Process | None = None) -> View:
-        follower = self.agent.follower
-        words = summaries.of_command if follower.program else list
-        return View(self.tree, process, follower.last_lines(), words)
+        return View(self.tree, process, self.agent.follower.last_lines(), self.agent.is_there)
 
     def can_resume(self) -> bool:
         return self.agent.can_resume()

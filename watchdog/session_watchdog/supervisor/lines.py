@@ -25,6 +25,9 @@ class Lines:
         if not self._is_overlong:
             self.unfinished += end
         if len(self.unfinished) > LINE_BYTES_MAX:
+            # A progress bar is drawn again and again on one line, and only the latest counts.
+            del self.unfinished[: self.unfinished.rfind(b"\r", 0, -1) + 1]
+        if len(self.unfinished) > LINE_BYTES_MAX:
             self.unfinished, self._is_overlong = self.unfinished[:_HEAD_BYTES], True
         if not newline:
             return

@@ -3,7 +3,7 @@
 import linecache
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -19,6 +19,7 @@ from agents_sdk.lowlevel import (
     shown,
     shown_name,
 )
+from agents_sdk.lowlevel.coding import agent_index, without_prompts
 from agents_sdk.wire import SNAPSHOT_VERSION, Json
 from session_watchdog.supervisor.stacks import Stacks, read_stacks, runs_python
 from session_watchdog.supervisor.tree import Tree
@@ -32,22 +33,23 @@ _NOT_USERS = re.compile(r"/lib(?:64)?/python3\.\d+t?/|/agents_sdk/")
 _DELEGATING = {"join", "_wait_for_tstate_lock", "_try_wait", "_communicate", "result"}
 _STATES = {"running": "R", "disk-sleep": "D", "stopped": "T", "tracing-stop": "t", "zombie": "Z"}
 
-_Words = Callable[[list[str]], Sequence[str]]
-
 
 class View:
     """The processes and stacks of the whole tree, or of one process and its descendants."""
 
     def __init__(
-        self, tree: Tree, process: psutil.Process | None, output: list[str], words: _Words
+        self, tree: Tree, process: psutil.Process | None, output: list[str], has_agent: bool
     ) -> None:
-        """`words` picks what may be shown of a command line."""
+        """`has_agent` says that a coding agent is there, whatever its process is called."""
         self._output = output
         processes = tree.members() if process is None else [process]
         with suppress(psutil.Error):
             processes += process.children(recursive=True) if process else []
-        self._processes = [_process(each, words) for each in processes[:_PROCESSES_MAX]]
-        self._cuts = {"children": len(processes) - len(self._processes)}
+        commands = {each: _command_of(each) for each in processes[:_PROCESSES_MAX]}
+        if has_agent or any(agent_index(each) is not None for each in commands.values()):
+            commands = {each: without_prompts(words) for each, words in commands.items()}
+        self._processes = [_process(*each) for each in commands.items()]
+        self._cuts = {"children": max(len(processes) - _PROCESSES_MAX, 0)}
         self.stacks = read_stacks(tree, [p for p in processes if p is process or runs_python(p)])
         threads = _likeliest_first(self.stacks, process.pid if process else None)
         self._threads = threads[:_THREADS_MAX]
@@ -123,7 +125,13 @@ def _place(thread: Json) -> str | None:
     return Place.of(frame["file"], frame["line"], function)
 
 
-def _process(process: psutil.Process, words: _Words) -> Json | None:
+def _command_of(process: psutil.Process) -> Sequence[str]:
+    with suppress(psutil.Error):
+        return process.cmdline()
+    return ()
+
+
+def _process(process: psutil.Process, command: Sequence[str]) -> Json | None:
     waits_in = read_proc(f"{process.pid}/wchan")
     with suppress(psutil.Error):
         return {
@@ -131,6 +139,6 @@ def _process(process: psutil.Process, words: _Words) -> Json | None:
             "parentPid": process.ppid(),
             "state": _STATES.get(process.status(), "S"),
             "waitsIn": waits_in if waits_in not in ("", "0") else None,
-            "command": shown(" ".join(words(process.cmdline())), 512),
+            "command": shown(" ".join(command), 512),
         }
     return None

@@ -126,7 +126,8 @@ class _Supervisor:
         signals.listen(self._deliver)
         for channel in self._channels:
             channel.start(
-                partial(self._saw, self._agent.follower.new_stream()), self._output_failed
+                partial(self._saw, self._agent.follower.new_stream()),
+                partial(self._output_failed, channel is self._channels[0]),
             )
         session.start()
         self._frozen.start()
@@ -300,7 +301,9 @@ class _Supervisor:
         if not is_typed and not (number == signal.SIGWINCH and any(resized)):
             self._tree.forward(number)
 
-    def _output_failed(self, error: OSError) -> None:
+    def _output_failed(self, is_stdout: bool, error: OSError) -> None:
+        if is_stdout:  # No line will end an agent's open steps now.
+            self._agent.follower.stop_following()
         if error.errno != errno.EPIPE:
             self._say(f"The command's output cannot be written ({error.strerror}).")
         elif self._tree.status is None:

@@ -1,11 +1,10 @@
 """What a coding agent's command line says, and the one that resumes it."""
 
-import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-_PROGRAM = re.compile(r"(claude|codex|gemini)(-code|-cli)?(@[\w.-]+|\.js|\.exe)?")
+from agents_sdk.lowlevel.coding import program_of
 
 
 @dataclass(frozen=True)
@@ -25,17 +24,17 @@ _SYNTAX = {
         " --dangerously-skip-permissions --allow-dangerously-skip-permissions"
         " --allow-account-switch --disable-slash-commands --exclude-dynamic-system-prompt-sections"
         " --forward-subagent-text --no-session-persistence --replay-user-messages"
-        " --strict-mcp-config",
+        " --strict-mcp-config --ax-screen-reader --tmux",
         "--add-dir --allowedTools --allowed-tools --disallowedTools --disallowed-tools --betas"
         " --file --mcp-config --tools",
-        "-c --continue -r --resume --session-id --fork-session --from-pr",
+        "-c --continue -r --resume --session-id --fork-session --from-pr --teleport",
         "--no-session-persistence",
     ),
     "codex": _Syntax(
         "--json --experimental-json --oss --full-auto --yolo --search --strict-config --trust"
         " --approve-for-me --dangerously-bypass-approvals-and-sandbox --worktree --last --all"
         " --dangerously-bypass-hook-trust --skip-git-repo-check --ephemeral --ignore-user-config"
-        " --ignore-rules --uncommitted",
+        " --ignore-rules --uncommitted --cloud --no-alt-screen --no-daemon",
         "-i --image",
         "-i --image --last --all --uncommitted --base --commit --title",
         "--ephemeral",
@@ -50,15 +49,12 @@ _SYNTAX = {
 }
 
 
-def program_of(word: str) -> str | None:
-    found = _PROGRAM.fullmatch(os.path.basename(word))
-    return found[1] if found else None
-
-
 class CommandLine:
     def __init__(self, program: str, start: Sequence[str], arguments: Sequence[str]) -> None:
         """`start` ends with the program, and may have `npx`, `env` or the like before it."""
         self.program = program
+        self.arguments = list(arguments)
+        self.is_first = len(start) == 1
         self._start = start
         self._syntax = _SYNTAX[program]
         self._plain: list[str] = []
@@ -85,6 +81,14 @@ class CommandLine:
                 self._plain.append(word)
                 continue
             name, has_value, _ = word.partition("=")
+            if word[1] != "-" and len(name) > 2:  # Letters run together, or one and its value.
+                name, more = word[:2], word[2:]
+                if name in self._syntax.switches.split():
+                    rest.insert(0, f"-{more}")
+                    yield name, [name]
+                else:
+                    yield name, [name, more]
+                continue
             words = [word]
             while rest and not (has_value or _is_option(rest[0])):
                 if name in self._syntax.switches.split():
@@ -106,6 +110,11 @@ class CommandLine:
         return self.value("-m", "--model") or ""
 
     @property
+    def asks_for_lines(self) -> bool:
+        is_json = self.value("--json", "--experimental-json") is not None
+        return is_json or self.value("-o", "--output-format") == "stream-json"
+
+    @property
     def takes_more_prompts(self) -> bool:
         return self.value("--input-format") == "stream-json"
 
@@ -114,8 +123,7 @@ class CommandLine:
         silent = "{} prints nothing until it ends, which looks like a stall. Give it `{}`."
         unread = "--instrument cannot see the steps of {} in this format. Give it `{}`."
         if self.program == "codex":
-            is_unread = self.value("--json", "--experimental-json") is None
-            if is_instrumented and is_unread and self._plain[:1] in (["exec"], ["e"]):
+            if is_instrumented and not self.asks_for_lines and self._plain[:1] in (["exec"], ["e"]):
                 return unread.format("Codex", "--json")
             return None
         form = self.value("-o", "--output-format")
@@ -159,7 +167,7 @@ class CommandLine:
         """Codex takes a few options only before `exec`, and the rest only after it."""
         before, after = [], []
         for name, words in self._options:
-            if name in ("-a", "--ask-for-approval", "--search"):
+            if name in ("-a", "--ask-for-approval", "--search", "--no-alt-screen", "--no-daemon"):
                 before += words
             elif name not in dropped:
                 after += words

@@ -22,6 +22,20 @@ _SESSION_ID = re.compile(r"\w[\w.-]*")
 _TEXT_BYTES_MAX = 4096
 
 
+class _Stream:
+    """Tells the follower which of stdout and stderr a line is from."""
+
+    def __init__(self, follower: "Follower") -> None:
+        self.lines = Lines(self)
+        self._follower = follower
+
+    def take_lines(self, lines: bytes) -> None:
+        self._follower.take_lines(lines, self)
+
+    def take_overlong(self, head: bytes) -> None:
+        self._follower.take_overlong(head, self)
+
+
 class Follower:
     """Any thread may call it."""
 
@@ -32,6 +46,7 @@ class Follower:
         self._lock = threading.RLock()
         self._tail = Tail()
         self._streams: list[Lines] = []
+        self._agents_stream: _Stream | None = None
         self._follow: Callable[[type[Reader]], Reader] | None = None
         self._reads_transcripts = False
         self._transcript: Transcript | None = None
@@ -47,7 +62,7 @@ class Follower:
         self._follow, self._reads_transcripts = follow, has_budget
 
     def new_stream(self) -> Callable[[bytes], None]:
-        self._streams.append(lines := Lines(self))
+        self._streams.append(lines := _Stream(self).lines)
         return lines.add
 
     @property
@@ -75,49 +90,53 @@ class Follower:
         unfinished = [bytes(each.unfinished) for each in self._streams]
         return self._tail.shown(map(summaries.of_text, unfinished) if self.program else unfinished)
 
-    def take_lines(self, lines: bytes) -> None:
+    def take_lines(self, lines: bytes, stream: _Stream) -> None:
         if self.program is None and not any(each in lines for each in _MARKS):
             self._tail.add(lines)
             return
         with self._lock:
             for line in lines.split(b"\n"):
-                self._take(line)
+                self._take(line, stream)
 
-    def take_overlong(self, head: bytes) -> None:
+    def take_overlong(self, head: bytes, stream: _Stream) -> None:
         with self._lock:
             self._tail.add_once(summaries.UNREAD)
-            if self._reader and self.processes and b'{"' in head:
+            if self._reader and self.processes and stream is self._agents_stream and b'{"' in head:
                 self._reader.miss_line()
 
-    def _take(self, data: bytes) -> None:
+    def _take(self, data: bytes, stream: _Stream) -> None:
         text, line = _parsed(data)
         if line is not None:
-            self._notice_start(line)
-        if self.program is None and not (line and "session_id" in line and "subtype" in line):
+            self._notice_start(line, stream)
+        if self.program is None and not (line and _is_claudes(line)):
             self._tail.add(data)
             return
-        reader = self._reader if self.processes else None
         if text.strip():
             self._tail.add(summaries.of_text(text))
-            if reader and text.startswith(b'{"'):
-                reader.miss_line()
-            elif self.processes and self.status is not None and not self.processes.is_known:
-                self.stop_following()  # Whatever printed the agent's lines has more to do.
-            elif reader:
-                reader.read_text(text[:_TEXT_BYTES_MAX].decode(errors="replace"))
         if line is not None:
             self._tail.add_once(summaries.of_line(line))
-            if reader and self.processes:
-                if self._transcript and ("usage" in line or "stats" in line):
-                    self._transcript.read(is_urgent=True)
-                reader.read(line)
+        if not (self._reader and self.processes and data.strip()):
+            return
+        reader, is_agents = self._reader, stream is self._agents_stream
+        had_ended = self.status is not None
+        is_read = False
+        if is_agents and text.startswith(b'{"'):
+            reader.miss_line()
+        elif text.strip() or not is_agents:
+            reader.read_text((text or data)[:_TEXT_BYTES_MAX].decode(errors="replace"))
+        if is_agents and line is not None:
+            if self._transcript and ("usage" in line or "stats" in line):
+                self._transcript.read(is_urgent=True)
+            is_read = reader.read(line)
+        if had_ended and not (is_read or self.processes.is_known or self.processes.is_as_typed):
+            self.stop_following()  # Whatever printed the agent's lines has more to do.
 
-    def _notice_start(self, line: Json) -> None:
+    def _notice_start(self, line: Json, stream: _Stream) -> None:
         for format in FORMATS:
             if _SESSION_ID.fullmatch(session := format.session_opened_by(line)):
                 if self._follow is not None:
                     self._start(self._follow, format, session)
-                self.program, self.session = format.program, session
+                self.program, self.session, self._agents_stream = format.program, session, stream
 
     def _start(
         self, follow: Callable[[type[Reader]], Reader], format: type[Reader], session: str
@@ -137,7 +156,9 @@ class Follower:
             reader.main.model = self._command_line.model if self._command_line else ""
             self._transcript = Transcript(reader, session) if self._reads_transcripts else None
         if not (self.processes and self.processes.are_there()):
-            self.processes = AgentProcesses(self._tree, format.program)
+            if self.processes and self.processes.is_known:
+                self.stop_following()  # A script has resumed it, and the old steps are over.
+            self.processes = AgentProcesses(self._tree, format.program, self._command_line)
 
     def review(self) -> None:
         # Whoever has the lock may be waiting for the price list to load.
@@ -160,6 +181,11 @@ class Follower:
             reader.close(failed)
             reader.bill.forget_replies()
             return tool
+
+
+def _is_claudes(line: Json) -> bool:
+    """Some come before the one that starts its format."""
+    return "session_id" in line and ("subtype" in line or "parent_tool_use_id" in line)
 
 
 def _parsed(data: bytes) -> tuple[bytes, Json | None]:

@@ -36,6 +36,10 @@ class CodingAgent:
         self.follower = Follower(tree, self._line, say)
         self._has_explained = False
 
+    @property
+    def is_there(self) -> bool:
+        return bool(self._line or self.follower.program)
+
     def instrument(self, session: ExternalSession, options: Json) -> None:
         has_budget = any(each is not None for each in options["budget"].values())
         self.follower.make_steps(partial(session.follow, terms=options["terms"]), has_budget)
@@ -56,15 +60,15 @@ class CodingAgent:
     def result_status(self) -> int | None:
         """For an agent that lingered. None if a script around it may have had more to do."""
         processes = self.follower.processes
-        is_cut_short = processes and processes.is_in_script and self._line is None
+        is_cut_short = processes and processes.is_in_script and not processes.is_as_typed
         return None if is_cut_short else self.follower.status
 
     def can_resume(self) -> bool:
         """From the keeper, at a stall."""
-        follower, line = self.follower, self._line
-        if follower.processes is None or follower.status is not None:
+        follower, line, processes = self.follower, self._line, self.follower.processes
+        if processes is None or follower.status is not None:
             return False
-        if line is not None and line.program == follower.program and follower.processes.is_known:
+        if line is not None and processes.is_known and processes.is_as_typed:
             return line.why_not_resumable is None
         if not self._has_explained:
             self._has_explained = True
