@@ -4,7 +4,7 @@ import asyncio
 import sys
 from typing import NoReturn
 
-from agents_sdk._errors import Abort
+from agents_sdk._errors import Abort, SessionAborted, StepStalled
 from agents_sdk._model.abort import Stop
 from agents_sdk._model.attempts import Attempt
 from agents_sdk._model.owner import is_called_by
@@ -51,15 +51,15 @@ def raise_abort(run: Run, stop: Stop, cause: BaseException | None = None) -> NoR
     strand = running_strand()
     stop.told[strand] = run.clock()
     if not isinstance(strand, int) and strand is not run.block.task:
-        strand.add_done_callback(_take_abort)
+        strand.add_done_callback(take_abort)
     if cause is None:
         raise Abort
     raise Abort from cause
 
 
-def _take_abort(task: Task) -> None:
+def take_abort(task: Task) -> None:
     """Or asyncio would log it as never retrieved, if nobody awaits the task."""
-    if isinstance(failure_of(task), Abort):
+    if isinstance(failure_of(task), Abort | SessionAborted | StepStalled):
         task.exception()
 
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import cast
 
 from agents_sdk._abort import main_thread, process_jobs
+from agents_sdk._abort.at_progress import take_abort
 from agents_sdk._abort.cancel import Canceller
 from agents_sdk._abort.children import ProcessTree
 from agents_sdk._abort.parked import ParkedGenerator
@@ -61,7 +62,8 @@ class Ladder:
         self._quiet_since = math.inf
         self._first_seen: dict[Started, float] = {}
         """For work that the clean-up started, which has its time."""
-        stop.older_tasks = {id(run.block.task), *map(id, tasks_of(run))}
+        self._older_tasks = tasks_of(run)
+        stop.older_tasks = {id(run.block.task), *map(id, self._older_tasks)}
         self._phase: object = False, None
         self._has_complained = False
         self._tokens: set[str] = set()
@@ -141,6 +143,8 @@ class Ladder:
         if resume := self._resume():
             resume()
         main_thread.withdraw(stop)
+        for task in self._older_tasks:
+            take_abort(task)
         for token in self._tokens:
             process_jobs.withdraw(token)
         stop.threads = stop.own = ()

@@ -62,6 +62,25 @@ async def test_an_error_in_the_clean_up_is_kept_as_the_cause(wd, operator):
     assert [type(each) for each in caught.value.__cause__.exceptions] == [KeyError]
 
 
+async def test_a_task_that_dies_of_its_stopped_job_is_not_logged(wd, operator):
+    async def waits_on(job):
+        with contextlib.suppress(asyncio.CancelledError):
+            await forever()
+        await asyncio.wrap_future(job)
+
+    with ThreadPoolExecutor(1) as pool, pytest.raises(SessionAborted):
+        async with wd.session() as s:
+            began = threading.Event()
+            job = pool.submit(lambda: began.set() or threading.Event().wait())
+            tasks = [asyncio.create_task(waits_on(job))]
+            await until(began.is_set)
+            incident = operator.abort(s)
+            await asyncio.wait(tasks)
+    await until(lambda: operator.reports("aborted", incident=incident))
+    assert isinstance(tasks[0]._exception, SessionAborted)
+    assert not tasks[0]._log_traceback
+
+
 async def test_clean_up_may_touch_and_step(wd, operator):
     cleaned = []
 
