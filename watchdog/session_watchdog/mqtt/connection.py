@@ -7,8 +7,7 @@ when the broker hangs up, and takes a task for each message. So this overrides i
 import asyncio
 import random
 import socket
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 import aiomqtt
@@ -17,6 +16,7 @@ from paho.mqtt.properties import Properties
 
 from session_watchdog.domain import events
 from session_watchdog.mqtt.address import BrokerAddress
+from session_watchdog.mqtt.batching import Batching
 from session_watchdog.mqtt.problems import BrokerError, HungUp, explain, is_old_broker
 
 TIMEOUT_SECONDS = 4.0
@@ -61,6 +61,7 @@ class Connection(aiomqtt.Client):
         self._client.disable_logger()
         self._client.connect_timeout = TIMEOUT_SECONDS
         self._disconnected.add_done_callback(self._on_failure)
+        self._batching = Batching(self._client, is_old, self._answer)
         self._address = address
         self.is_old = is_old
         """The broker speaks only MQTT 3.1.1, in which it cannot say that it refused a message."""
@@ -74,7 +75,10 @@ class Connection(aiomqtt.Client):
 
     def send(self, topic: str, payload: bytes | str, retain: bool = False) -> int:
         """Queues a message at QoS 1, and returns its number."""
-        return self._client.publish(topic, payload, 1, retain).mid
+        if not self._batching.has_unsent:
+            self._loop.call_soon(self.flush)
+        content = payload.encode() if isinstance(payload, str) else payload
+        return self._batching.publish(topic, content, retain)
 
     async def listen(self, topic: str) -> bool:
         """Returns whether the broker allows the subscription."""
@@ -88,8 +92,7 @@ class Connection(aiomqtt.Client):
         if self.lost is not None:
             self._client._sock_close()  # It may have opened only after we gave up on it.
             return
-        with _corked(self._client.socket()):
-            self._client.loop_write()
+        self._batching.write()
         if self._client.want_write() and (sock := self._client.socket()):
             self._loop.add_writer(sock.fileno(), self.flush)
 
@@ -97,6 +100,7 @@ class Connection(aiomqtt.Client):
         """Disconnects cleanly, so that the broker discards the will."""
         self.on_lost = _ignore
         if self.lost is None and self._client.is_connected():
+            self.flush()
             self._client.disconnect()
             self.flush()
         self.drop("it was closed")
@@ -144,10 +148,8 @@ class Connection(aiomqtt.Client):
     def _on_failure(self, disconnected: asyncio.Future[None]) -> None:
         self.drop(f"its answer could not be read ({disconnected.exception()})")
 
-    def _on_publish(
-        self, client: Any, userdata: Any, mid: int, reason_code: Any, properties: Any
-    ) -> None:
-        self.on_answer(mid, reason_code)
+    def _answer(self, number: int, reason: Any) -> None:
+        self.on_answer(number, reason)
 
     def _on_message(self, client: Any, userdata: Any, message: Any) -> None:
         self.on_message(message.topic, message.payload)
@@ -203,18 +205,3 @@ class Backoff:
             self._seconds = _BACKOFF_SECONDS_MIN
         await asyncio.sleep(random.SystemRandom().uniform(self._seconds / 2, self._seconds))
         self._seconds = min(self._seconds * 2, _BACKOFF_SECONDS_MAX)
-
-
-@contextmanager
-def _corked(connection: Any) -> Iterator[None]:
-    """Merges paho's writes into fewer TCP packets, which is far cheaper for both ends."""
-
-    def cork(is_on: bool) -> None:
-        with suppress(AttributeError, OSError):  # Not Linux, or no longer connected.
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, is_on)
-
-    cork(True)
-    try:
-        yield
-    finally:
-        cork(False)
