@@ -3,9 +3,8 @@
 import asyncio
 from contextlib import suppress
 
-from agents_sdk.wire import encode
 from session_watchdog.daemon.scanner import Scanner
-from session_watchdog.domain import events, records, reports
+from session_watchdog.domain import events, fast_json, records, reports
 from session_watchdog.domain.changes import Change, Guarded
 from session_watchdog.domain.records import BadRecord
 from session_watchdog.store.client import REDIS_ERRORS
@@ -13,7 +12,7 @@ from session_watchdog.store.leader import NotLeader, name_of
 from session_watchdog.store.snapshot_folder import SnapshotFolder
 from session_watchdog.store.snapshots import Export, new_pace, pending_exports
 
-_BATCH_MAX = 32
+_BATCH_MAX = 90
 _RETRY_SECONDS = 0.2
 
 
@@ -51,16 +50,15 @@ class Exporter:
     def _export(self, export: Export) -> Guarded:
         guard = "export", name_of(export.subject)
         try:
-            subject, base = records.token(export.subject, "snapshot"), records.decode(export.base)
-            encode(base).encode()  # It goes back to Redis, so it may hold no NaN or lone surrogate.
-        except ValueError as error:
-            self._scanner.skip_record("export", BadRecord(error))
+            subject, base = records.token(export.subject, "snapshot"), fast_json.decode(export.base)
+        except BadRecord as error:
+            self._scanner.skip_record("export", error)
             return guard, None
         if export.snapshot is None:
             problem = "Redis dropped it for newer ones before it was exported"
             return guard, reports.snapshot_failed(subject, base, problem)
         try:
-            path = _as_text(str(self._folder.write(subject, export.snapshot)))
+            path = _as_text(self._folder.write(subject, export.snapshot))
         except OSError as error:
             problem = (
                 f"{self._folder.folder} cannot be written ({error.strerror}). Mend that or pass"

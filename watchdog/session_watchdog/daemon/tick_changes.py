@@ -28,6 +28,7 @@ class TickChanges:
         self._policy = policy
         self._watch_clock_ms = watch_clock_ms
         self._skip_record = skip_record
+        self._senders: dict[tuple[bytes | None, ...], Holder] = {}
         self.gone: list[str] = []
         """Silent holders that can now be removed from Redis. Iterating `verdicts` fills it."""
 
@@ -114,12 +115,20 @@ class TickChanges:
     def _report(self, entry_id: bytes, flat: list[bytes]) -> Change | None:
         fields = dict(zip(flat[::2], flat[1::2], strict=True))
         try:
-            holder_id, about = fields.get(b"holder", b""), fields.get(b"about")
-            holder = Holder.parse(holder_id, about, version=fields.get(b"v"))
+            holder = self._sender(
+                fields.get(b"holder", b""), fields.get(b"about"), fields.get(b"v")
+            )
             return reports.change_for(holder, records.decode(fields.get(b"report")))
         except BadRecord as error:
             self._skip_record(f"report {name_of(entry_id)}", error)
             return None
+
+    def _sender(self, id: bytes, about: bytes | None, version: bytes | None) -> Holder:
+        """Each report describes its holder, and most of a batch are from the same few."""
+        key = id, about, version
+        if key not in self._senders:
+            self._senders[key] = Holder.parse(id, about, version=version)
+        return self._senders[key]
 
 
 def _losses(dropped: list[bytes | None]) -> str:

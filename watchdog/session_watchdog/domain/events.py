@@ -11,7 +11,7 @@ from functools import lru_cache
 from urllib.parse import quote, unquote
 
 from agents_sdk.wire import Json
-from session_watchdog.domain import records
+from session_watchdog.domain import fast_json, records
 from session_watchdog.domain.records import BadRecord, Cause, Run
 
 SCHEMA_VERSION = 1
@@ -89,10 +89,7 @@ def base(
 
 def decode_event(payload: bytes, seq: int | None = None) -> Json:
     """Checks only what ordering and routing need. `seq` is its place in the log, if known."""
-    try:
-        event = records.decode(payload.decode())
-    except UnicodeDecodeError:
-        raise BadRecord("it is not UTF-8") from None
+    event = fast_json.decode(payload)
     for name in ("id", "epoch", "type"):
         records.required(event, name, str)
     for name in ("service", "sessionId"):
@@ -109,7 +106,7 @@ def level(value: str | None) -> str:
 
 
 def topic(namespace: str, event: Json) -> str:
-    levels = namespace, event["type"], event["service"], event["sessionId"]
+    levels = namespace, event["type"], event.get("service"), event.get("sessionId")
     return "/".join(("watchdog", *map(level, levels)))
 
 

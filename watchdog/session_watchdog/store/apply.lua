@@ -1,9 +1,10 @@
 -- Applies changes: opens incidents, appends events, and sends commands. A change takes effect only
 -- if its guard still holds, and an incident gets each type of event once.
 --
--- ARGV[2]  JSON list of {guard, subject?, type?, head?, base?, opening?, final?, export?, command?, later?,
+-- ARGV[2]  JSON list of {subject?, type?, head?, base?, opening?, final?, export?, command?, later?,
 --          silence?}
 -- ARGV[3]  JSON: {session_lost, session_ended, session_aborted}, the heads of those events
+-- ARGV[4]  JSON list of each change's guard: its name, then its arguments
 --
 -- Returns {'not_leader'}, or {'ok', {for each change: its subject if it appended an event, 0 if not,
 -- or {the text of an error}}}
@@ -110,8 +111,8 @@ local function renamed(value, old, new)
   return value
 end
 
-local function apply(change)
-  local guard, id = change.guard, change.subject
+local function apply(change, guard)
+  local id = change.subject
   if not guards[guard[1]](guard[2], guard[3], guard[4]) or not id then return 0 end
   local incident, field = prefix .. 'incident:' .. id, 'event:' .. (change.type or '')
   local stored_base, outcome, repeated = unpack(redis.call('HMGET', incident, 'base', 'outcome', field))
@@ -146,10 +147,10 @@ local function apply(change)
   return change.head and id or 0
 end
 
-local appended = {}
+local appended, guard_of = {}, cjson.decode(ARGV[4])
 for i, change in ipairs(cjson.decode(ARGV[2])) do
   -- One change that meets a broken key must not hold up the rest.
-  local ok, result = pcall(apply, change)
+  local ok, result = pcall(apply, change, guard_of[i])
   appended[i] = ok and result or {type(result) == 'table' and result.err or result}
 end
 return {'ok', appended}

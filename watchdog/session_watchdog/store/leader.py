@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 from agents_sdk.wire import Json, encode
 from agents_sdk.wire.scripts import Script
-from session_watchdog.domain import events
+from session_watchdog.domain import events, fast_json
 from session_watchdog.domain.changes import Change, Command, Guarded
+from session_watchdog.domain.fast_json import as_text
 from session_watchdog.domain.silences import Silence, Silences
 from session_watchdog.store.client import Namespace
 
@@ -86,7 +87,7 @@ def _argument(document: object) -> bytes:
 def _final_heads() -> Json:
     extras: Json = {"session_lost": {}, "session_ended": {}, "session_aborted": {"strayTasks": []}}
     return {
-        type: encode(events.head(type, events.FINAL_SUMMARIES[type], **extra))
+        type: as_text(events.head(type, events.FINAL_SUMMARIES[type], **extra))
         for type, extra in extras.items()
     }
 
@@ -138,10 +139,10 @@ class Term:
         self, changes: Sequence[Guarded], silences: Silences | None = None
     ) -> list[bytes | int | list[bytes]]:
         """For each change: its subject if it appended an event, 0 if not, or [an error]."""
-        documents = [
-            {"guard": guard, **self._document(change, silences)} for guard, change in changes
-        ]
-        return list((await self.run(_APPLY, _argument(documents), encode(_final_heads())))[0])
+        documents = fast_json.encode([self._document(change, silences) for _, change in changes])
+        # Apart, since a guard may name a corrupt record by bytes that are not UTF-8.
+        guards = _argument([guard for guard, _ in changes])
+        return list((await self.run(_APPLY, documents, as_text(_final_heads()), guards))[0])
 
     async def mark_silenced(self, changes: Mapping[str, Silence | Json]) -> None:
         """For each open incident: its new silence, or the head of its `silence_ended` event."""
@@ -178,9 +179,9 @@ class Term:
             return {}
         document: Json = {"subject": change.subject}
         if change.head is not None:
-            document.update(type=change.head["type"], head=encode(change.head))
+            document.update(type=change.head["type"], head=as_text(change.head))
         if change.base is not None:
-            document["base"] = encode(change.base)
+            document["base"] = as_text(change.base)
             # A snapshot's base comes back from Redis unchecked. Its event follows the incident.
             is_snapshot = document.get("type", "").startswith("snapshot_")
             if silences and not is_snapshot and (silence := silences.covering(change.base)):
@@ -206,5 +207,5 @@ class Term:
         # With the epoch in its id, a command resent after Redis lost data is not dropped as a
         # duplicate.
         id = f"{subject}.{command.body['action']}.{self.epoch}"
-        body = encode({"id": id, "incident": subject, **command.body})
+        body = as_text({"id": id, "incident": subject, **command.body})
         return {"holder": command.holder_id, "id": id, "incident": subject, "body": body}

@@ -1,8 +1,8 @@
 """The folder of exported snapshots. All of this blocks, so the daemon calls it on a thread."""
 
 import os
+import random
 import re
-import tempfile
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
@@ -15,12 +15,14 @@ from session_watchdog.domain import records
 FILES_MAX = 20_000
 BYTES_MAX = 1 << 30
 
+_NAME = "snapshot-{}.json"
 _OURS = re.compile(r"snapshot-[0-9A-Za-z]{1,64}\.json|\.snapshot-\w+\.tmp")
+_random = random.Random()
 
 
 def path_of(folder: Path, snapshot_id: str) -> Path:
     """The id is letters and digits, so nothing that an agent chose can steer the name."""
-    return folder / f"snapshot-{snapshot_id}.json"
+    return folder / _NAME.format(snapshot_id)
 
 
 def file_ids(folder: Path, prefix: str, warn: Callable[[str], object]) -> set[str]:
@@ -52,20 +54,27 @@ class SnapshotFolder:
         self.folder = folder.absolute()
         # Each namespace's exporter writes from a thread of its own.
         self._lock = threading.Lock()
-        self._sizes: OrderedDict[Path, int] = OrderedDict()
+        self._sizes: OrderedDict[str, int] = OrderedDict()
         self._bytes = 0
 
-    def write(self, snapshot_id: str, snapshot: bytes) -> Path:
-        path = path_of(self.folder, snapshot_id)
+    def write(self, snapshot_id: str, snapshot: bytes) -> str:
+        """Returns the file's path."""
+        path = os.path.join(self.folder, _NAME.format(snapshot_id))
         with self._lock:
-            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._make_room(path, len(snapshot))
-            _write_whole(path, snapshot)
-            self._sizes[path] = len(snapshot)
-            self._bytes += len(snapshot)
+            try:
+                self._store(path, snapshot)
+            except FileNotFoundError:
+                self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                self._store(path, snapshot)
         return path
 
-    def _make_room(self, path: Path, size: int) -> None:
+    def _store(self, path: str, snapshot: bytes) -> None:
+        self._make_room(path, len(snapshot))
+        _write_whole(path, snapshot)
+        self._sizes[path] = len(snapshot)
+        self._bytes += len(snapshot)
+
+    def _make_room(self, path: str, size: int) -> None:
         if not self._sizes:
             self._sizes.update((path, size) for _, path, size in sorted(self._existing()))
             self._bytes = sum(self._sizes.values())
@@ -74,22 +83,27 @@ class SnapshotFolder:
             oldest, freed = self._sizes.popitem(last=False)
             self._bytes -= freed
             with suppress(OSError):
-                oldest.unlink()
+                os.unlink(oldest)
 
-    def _existing(self) -> list[tuple[float, Path, int]]:
+    def _existing(self) -> list[tuple[float, str, int]]:
         found = []
         for entry in os.scandir(self.folder):
             with suppress(OSError):
                 if _OURS.fullmatch(entry.name):
-                    found.append((entry.stat().st_mtime, Path(entry.path), entry.stat().st_size))
+                    found.append((entry.stat().st_mtime, entry.path, entry.stat().st_size))
         return found
 
 
-def _write_whole(path: Path, content: bytes) -> None:
-    descriptor, temporary = tempfile.mkstemp(".tmp", ".snapshot-", path.parent)  # Mode 0600.
+def _write_whole(path: str, content: bytes) -> None:
+    """Makes only four system calls, since after each the thread waits for a busy loop's GIL."""
+    temporary = f"{os.path.dirname(path)}/.snapshot-{_random.getrandbits(64):x}.tmp"
+    descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     try:
-        with open(descriptor, "wb") as file:
-            file.write(content)
+        try:
+            while content:
+                content = content[os.write(descriptor, content) :]
+        finally:
+            os.close(descriptor)
         os.replace(temporary, path)
     except OSError:
         with suppress(OSError):

@@ -7,10 +7,9 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from agents_sdk.wire import encode
 from session_watchdog.daemon.relay.refused import Refused
 from session_watchdog.daemon.scanner import Scanner
-from session_watchdog.domain import events
+from session_watchdog.domain import events, fast_json
 from session_watchdog.domain.events import decode_event
 from session_watchdog.domain.records import BadRecord
 from session_watchdog.store.batch import Batch
@@ -69,9 +68,7 @@ class Message:
                 event[name] = type(value)()
             elif isinstance(value, str) and name not in _KEPT_WHOLE:
                 event[name] = value[:_SHORT_TEXT_MAX]
-            elif isinstance(value, float):
-                event[name] = None  # No field is one, and NaN cannot be written back.
-        payload = encode({**event, "cut": True}).encode(errors="replace")
+        payload = fast_json.encode({**event, "cut": True})
         self.payload, self.is_cut = min(self.payload, payload, key=len), True
 
 
@@ -230,8 +227,7 @@ class Backlog:
     def _message(self, seq: int, payload: bytes) -> Message:
         message = Message(seq, "", payload)
         try:
-            event = {"service": None, "sessionId": None, **decode_event(payload, seq)}
-            message.topic = events.topic(self.term.namespace.name, event)
+            message.topic = events.topic(self.term.namespace.name, decode_event(payload, seq))
             if len(message.topic) > _TOPIC_BYTES_MAX:
                 raise BadRecord("its topic is longer than MQTT allows")
         except BadRecord as error:
