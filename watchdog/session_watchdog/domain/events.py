@@ -6,13 +6,14 @@ number, and the `base` that all events of one incident share.
 
 import hashlib
 import re
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import lru_cache
 from urllib.parse import quote, unquote
 
 from agents_sdk.wire import Json
 from session_watchdog.domain import fast_json, records
 from session_watchdog.domain.records import BadRecord, Cause, Run
+from session_watchdog.util.wall_clock import now_as_text
 
 SCHEMA_VERSION = 1
 SHORT_TOPIC_BYTES = 256
@@ -43,7 +44,9 @@ FINAL_SUMMARIES = {
 
 def timestamp(moment: datetime | None = None) -> str:
     """The wall clock only labels events. No verdict depends on it."""
-    return (moment or datetime.now(UTC)).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    if moment is None:
+        return now_as_text()
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def head(type: str, summary: str, **extra: object) -> Json:

@@ -78,7 +78,7 @@ end
 
 local function open_incident(id, base, opening)
   -- Only a client that never reports its outcomes reaches this limit.
-  if redis.call('HLEN', prefix .. 'open:' .. opening.holder) >= OPEN_A_HOLDER_MAX then
+  if is_hash_full(prefix .. 'open:' .. opening.holder, OPEN_A_HOLDER_MAX) then
     local other = redis.call('HRANDFIELD', prefix .. 'open:' .. opening.holder, 1, 'WITHVALUES')
     give_up(opening.holder, other[1], other[2], cjson.decode(ARGV[3]))
   end

@@ -55,6 +55,14 @@ end
 local meta_field = once(function(name) return redis.call('HGET', meta, name) end)
 local has_holder = once(function(id) return redis.call('EXISTS', prefix .. 'holder:' .. id) == 1 end)
 
+-- Call it before each field is added to a hash. It asks Redis again only when the room may be used up.
+local room_in = {}
+local function is_hash_full(key, most)
+  if (room_in[key] or 0) <= 0 then room_in[key] = most - redis.call('HLEN', key) end
+  room_in[key] = room_in[key] - 1
+  return room_in[key] < 0
+end
+
 -- When an operator's silence ends. See `silences.lua`.
 local function silence_end(record)
   return type(record) == 'string' and tonumber(string.match(record, '^(%d+) %d+ ') or 0) or 0
@@ -133,7 +141,7 @@ end
 local function send_command(holder, id, command)
   if not has_holder(holder) then return end
   local inbox = prefix .. 'inbox:' .. holder
-  if redis.call('HLEN', inbox) >= INBOX_MAX then redis.call('HDEL', inbox, redis.call('HRANDFIELD', inbox)) end
+  if is_hash_full(inbox, INBOX_MAX) then redis.call('HDEL', inbox, redis.call('HRANDFIELD', inbox)) end
   redis.call('HSET', inbox, id, command)
   if redis.call('RPUSH', prefix .. 'bell:' .. holder, command) > BELL_MAX then
     redis.call('LPOP', prefix .. 'bell:' .. holder)

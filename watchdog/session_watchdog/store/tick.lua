@@ -69,11 +69,9 @@ local function overdue_of(id, count)
   if facts[1] and tonumber(facts[1]) ~= VERSION then return {id, facts, {}, {}} end
   local until_ms = facts[3] and assert(tonumber(facts[3])) or '-inf'
   local leases = redis.call('ZRANGEBYSCORE', prefix .. 'leases:' .. id, '-inf', until_ms, 'WITHSCORES', 'LIMIT', 0, count)
-  local records = {}
-  for i = 1, #leases, 2 do
-    records[#records + 1] = redis.call('HGET', prefix .. 'runs:' .. id, leases[i])
-  end
-  return {id, facts, leases, records}
+  local runs = {}
+  for i = 1, #leases, 2 do runs[#runs + 1] = leases[i] end
+  return {id, facts, leases, runs[1] and redis.call('HMGET', prefix .. 'runs:' .. id, unpack(runs)) or {}}
 end
 
 local function silence_of(id, deadline, count)

@@ -9,7 +9,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 import structlog
@@ -17,6 +17,7 @@ from structlog.typing import EventDict
 
 from agents_sdk.wire.address import without_password
 from session_watchdog.util.text import printable
+from session_watchdog.util.wall_clock import now_as_text
 
 BACKLOG_LINES_MAX = 50_000
 _LINES_A_WRITE_MAX = 500
@@ -62,9 +63,11 @@ def _safe(value: Any) -> Any:
 
 
 def _entry(level: str, facts: EventDict) -> EventDict:
-    now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-    head = {"time": now, "level": "error" if level == "exception" else level, "event": None}
-    return head | {key: _safe(value) for key, value in facts.items()}
+    level = "error" if level == "exception" else level
+    entry: EventDict = {"time": now_as_text(), "level": level, "event": None}
+    for key, value in facts.items():
+        entry[key] = value if type(value) is str and "://" not in value else _safe(value)
+    return entry
 
 
 class Writer:
