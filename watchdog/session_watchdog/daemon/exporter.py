@@ -14,6 +14,8 @@ from session_watchdog.store.snapshots import Export, new_pace, pending_exports
 
 _BATCH_MAX = 90
 _RETRY_SECONDS = 0.2
+# A batch of one costs nearly as much as one of ten, so a stream of snapshots is left to gather.
+_GATHER_SECONDS = 0.05
 
 
 class Exporter:
@@ -21,6 +23,7 @@ class Exporter:
         self._scanner = scanner
         self._folder = folder
         self._pace = new_pace()
+        self._is_behind = False
 
     async def run(self) -> None:
         queued = self._scanner.exports_queued
@@ -30,7 +33,8 @@ class Exporter:
             try:
                 with suppress(NotLeader):
                     while await self.step():
-                        pass
+                        if not self._is_behind:
+                            await asyncio.sleep(_GATHER_SECONDS)
             except REDIS_ERRORS:
                 await asyncio.sleep(_RETRY_SECONDS)
                 queued.set()
@@ -40,7 +44,8 @@ class Exporter:
         term = self._scanner.leadership.term
         if term is None:
             return False
-        if not (batch := await pending_exports(term.namespace, _BATCH_MAX, self._pace)):
+        batch, self._is_behind = await pending_exports(term.namespace, _BATCH_MAX, self._pace)
+        if not batch:
             return False
         # Write the file before the event: a crash then repeats the write, and loses nothing.
         changes = await asyncio.to_thread(lambda: [self._export(each) for each in batch])

@@ -27,6 +27,9 @@ from session_watchdog.util.tasks import wait_at_most
 
 TICK_SECONDS = 0.05
 _RETRY_SECONDS = 0.1
+# A round costs as much as several changes do. So after one with this many, the next few beats are
+# left to gather. A lone stall is still judged at once.
+_BUSY_CHANGES_MIN, _GATHER_SECONDS = 5, 0.015
 # Redis serves nobody else while a script runs.
 _CHANGES_A_SCRIPT_MAX = 90
 _COMPLAINTS_A_MINUTE_MAX = 20
@@ -57,6 +60,7 @@ class Scanner:
         self._skips_logged = 0, 0.0
         self._causes: set[str | None] = set()
         self._tick_sent_at = 0.0
+        self._is_busy = False
         self._unlogged: list[tuple[Json, str, Json]] = []
         self.counters = Counters()
         self.silences = KnownSilences(clock, self.skip_record)
@@ -87,7 +91,9 @@ class Scanner:
         self.scanned_at = self._clock()
         on_round()
         if pause:
-            await wait_at_most(pause, self._wake)
+            gather = _GATHER_SECONDS if self._is_busy else 0
+            await asyncio.sleep(gather)
+            await wait_at_most(pause - gather, self._wake)
 
     async def _step_or_log_outage(self) -> float:
         try:
@@ -113,6 +119,7 @@ class Scanner:
                 if self.leadership.term is not None:
                     if await namespace.client.blpop([namespace.keys("wake")], TIMEOUT_SECONDS // 2):
                         self._wake.set()
+                        await asyncio.sleep(_GATHER_SECONDS if self._is_busy else 0)
                     continue
             await asyncio.sleep(_RETRY_SECONDS)
 
@@ -149,6 +156,7 @@ class Scanner:
             self.exports_queued.set()
         await self.silences.refresh(term, due.silences_version)
         changes = TickChanges(due, self.policy(), self.leadership.watch_clock_ms, self.skip_record)
+        self._is_busy = changes.overdue_count + len(due.reports) >= _BUSY_CHANGES_MIN
         await self.apply(term, list(changes.verdicts()))
         if due.held_back:
             await self._release_aborts(term)

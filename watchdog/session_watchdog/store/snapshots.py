@@ -25,15 +25,17 @@ def new_pace() -> Pace:
     return Pace(_PIECE_SECONDS)
 
 
-async def pending_exports(namespace: Namespace, most: int, pace: Pace) -> list[Export]:
+async def pending_exports(namespace: Namespace, most: int, pace: Pace) -> tuple[list[Export], bool]:
+    """The oldest few, and whether more may be waiting."""
     client, keys = namespace.client, namespace.keys
     subjects = await client.zrange(keys("export-order"), 0, most - 1)
     if not subjects:
         pace.rest()
-        return []
+        return [], False
     snapshots = await _read_some(namespace, subjects, pace)
-    subjects = subjects[: len(snapshots)]
-    return list(map(Export, subjects, await client.hmget(keys("exports"), subjects), snapshots))
+    bases = await client.hmget(keys("exports"), subjects[: len(snapshots)])
+    has_more = len(snapshots) < len(subjects) or len(subjects) == most
+    return list(map(Export, subjects, bases, snapshots)), has_more
 
 
 async def read_snapshot(namespace: Namespace, id: str) -> Json | None:
