@@ -67,3 +67,12 @@ def test_namespaces_that_share_a_folder_share_its_bound(tmp_path, monkeypatch):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda number: folder.write(str(number), b"{}"), range(200)))
     assert len(os.listdir(tmp_path)) == 5
+
+
+def test_a_folder_that_is_removed_is_made_again_for_its_owner_alone(tmp_path):
+    folder = SnapshotFolder(tmp_path / "snapshots")
+    os.unlink(folder.write("a", b"{}"))
+    folder.folder.rmdir()
+    path = folder.write("b", b"{}")
+    assert os.listdir(folder.folder) == ["snapshot-b.json"]
+    assert [os.stat(each).st_mode & 0o777 for each in (folder.folder, path)] == [0o700, 0o600]
