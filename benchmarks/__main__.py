@@ -32,6 +32,8 @@ MEASURES = {
     "loop": "measures.loop:measure",
     "idle": "measures.idle:measure",
     "scale": "measures.scale:measure",
+    "churn": "measures.churn:measure",
+    "cluster": "measures.cluster:measure",
 }
 PEERS = {
     "etcd_lateness": "peers.etcd:measure_lateness",

@@ -9,10 +9,10 @@ import redis
 from agents_sdk._keeper.beating.outbox import Outbox
 from agents_sdk._keeper.measuring.limits import floor_ms
 from agents_sdk._keeper.settings import Settings
-from agents_sdk.wire import REDIS_URL_VARIABLE, encode
+from agents_sdk.wire import NAMESPACE_VARIABLE, REDIS_URL_VARIABLE, encode
+from agents_sdk.wire.keys import Keys
 from agents_sdk.wire.scripts import BEAT
 from benchmarks.options import LIMIT_SECONDS
-from benchmarks.stack import KEYS
 
 # A keeper renews a lease as it comes due, to the limit after a touch of up to a second before.
 _RENEWAL_MS = (LIMIT_SECONDS - 1) * 1000
@@ -44,6 +44,7 @@ class Wires:
 
     def __init__(self, count):
         client = redis.Redis.from_url(os.environ[REDIS_URL_VARIABLE], protocol=2)
+        self._meta = Keys(os.environ[NAMESPACE_VARIABLE]).meta
         client.script_load(BEAT.source)
         self._connections = [client.connection_pool.make_connection() for _ in range(count)]
         for connection in self._connections:
@@ -53,7 +54,7 @@ class Wires:
         pairs = list(zip(holders, self._connections[: len(holders)], strict=True))
         for holder, connection in pairs:
             text = holder.outbox.chunks.popleft().text
-            connection.send_command("EVALSHA", BEAT.sha, 1, KEYS.meta, text)
+            connection.send_command("EVALSHA", BEAT.sha, 1, self._meta, text)
         for _, connection in pairs:
             if (answer := connection.read_response()[0]) != b"ok":
                 raise RuntimeError(f"Redis has forgotten a live holder: it answered {answer!r}.")

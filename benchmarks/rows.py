@@ -49,7 +49,7 @@ def server_cores(figures):
 
 
 def rows(figures):
-    parts = _lateness, _burst, _cost, _agent, _daemon, _scale, _untargeted
+    parts = _lateness, _burst, _cost, _agent, _daemon, _scale, _churn, _cluster, _untargeted
     return [row for part in parts for row in part(figures)]
 
 
@@ -85,7 +85,8 @@ def _burst(figures):
     title = f"{_at(figures, 'burst', 'stalls') or 10_000:,} stalls at once, to the last verdict"
     etcd, floor = _at(figures, "etcd_burst", "last_verdict"), _at(figures, "burst", "floor")
     yield _row(title, duration, ours, etcd, "etcd", share=1 / 3)
-    yield _row("The same, beside as many bare messages", duration, ours, floor, "aiomqtt", share=2)
+    title = "The same, beside as many bare messages"
+    yield _row(title, duration, ours, floor, "aiomqtt", share=1.5)
 
 
 def _cost(figures):
@@ -153,6 +154,25 @@ def _scale(figures):
             yield _row(f"{title}: {words}", unit, ours, other, "a tenth", share=share)
         yield _row(f"{title}: to the subscriber, p99", duration, _at(full, "lateness", "p99"))
         yield _row(f"{title}: the simulator's worst delay", duration, _at(full, "latest_beat"))
+
+
+def _churn(figures):
+    churn = figures.get("churn")
+    title = f"{_at(churn, 'per_second') or 2_000:,.0f} short sessions a second"
+    for key, words in (("redis", "Redis's"), ("daemon", "the daemon's"), ("agent", "the agent's")):
+        yield _row(f"{title}: {words} CPU", cores, _at(churn, "cores", key))
+
+
+def _cluster(figures):
+    three, one = (_at(figures, "cluster", key) for key in ("three", "one"))
+    for words, unit, read in (
+        ("the busiest node's CPU", cores, lambda run: max(run["node_cores"])),
+        ("the fullest node's memory", size, lambda run: max(run["node_bytes"])),
+        ("the daemon's CPU", cores, lambda run: run["daemon_cores"]),
+        ("to the subscriber, p99", duration, lambda run: max(n["p99"] for n in run["lateness"])),
+    ):
+        title = f"Three namespaces on a Cluster: {words}"
+        yield _row(title, unit, three and read(three), one and read(one), "one")
 
 
 def _untargeted(figures):

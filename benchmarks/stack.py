@@ -40,13 +40,13 @@ def _script_names():
 
 
 @contextmanager
-def running_stack():
+def running_stack(*serve_options):
     with ExitStack() as exits:
-        yield Stack(exits)
+        yield Stack(exits, serve_options)
 
 
 class Stack:
-    def __init__(self, exits):
+    def __init__(self, exits, serve_options):
         self._exits = exits
         self.folder = Path(exits.enter_context(tempfile.TemporaryDirectory(prefix="bench-")))
         servers = exits.enter_context(private_servers(self.folder / "servers"))
@@ -55,14 +55,14 @@ class Stack:
         self.redis.config_set("save", "")
         self.redis.config_set("slowlog-log-slower-than", round(SLOWLOG_SECONDS_MIN * 1e6))
         self.redis.config_set("slowlog-max-len", 100_000)
-        self._env = {
+        self.env = {
             "SESSION_WATCHDOG_REDIS_URL": self.redis_url,
             "SESSION_WATCHDOG_MQTT_URL": servers.mqtt_url,
             "SESSION_WATCHDOG_NAMESPACE": NAMESPACE,
             "SESSION_WATCHDOG_SNAPSHOT_DIR": str(self.folder / "snapshots"),
         }
-        serve = [sys.executable, "-m", "session_watchdog", "serve"]
-        self.daemon = exits.enter_context(Child("daemon", serve, self.folder, self._env))
+        serve = [sys.executable, "-m", "session_watchdog", "serve", *serve_options]
+        self.daemon = exits.enter_context(Child("daemon", serve, self.folder, self.env))
         self._subscriber = exits.enter_context(self._subscribe())
         self._arrivals, self._lines_read = defaultdict(dict), 0
         self.pids = {
@@ -86,7 +86,7 @@ class Stack:
         return Child("subscriber", command, self.folder, env, listen=True)
 
     def start(self, function, **arguments):
-        return self._exits.enter_context(Worker(function, self.folder, self._env, **arguments))
+        return self._exits.enter_context(Worker(function, self.folder, self.env, **arguments))
 
     def call(self, function, **arguments):
         with self.start(function, **arguments) as worker:
