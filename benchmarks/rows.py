@@ -108,6 +108,9 @@ def _agent(figures):
         for where, share in (("inside", 1.5), ("outside", 1.1)):
             ours = _at(figures, "touch", f"{key}_{where}")
             yield _row(f"{title}, {where} a session", duration, ours, floor, "no SDK", share=share)
+    for key, title in (("chunked", "A stream of 4,000 deltas"), ("whole", "The same, in one body")):
+        ours, floor = (_at(figures, "stream", key, each) for each in ("watched", "floor"))
+        yield _row(f"{title}: the reader's CPU", duration, ours, floor, "bare", share=1.05)
     for kind in ("asgi", "wsgi"):
         added = _at(figures, "middleware", kind)
         yield _row(

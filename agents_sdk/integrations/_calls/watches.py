@@ -27,6 +27,7 @@ from agents_sdk.integrations._calls.background import Job
 from agents_sdk.integrations._calls.blind_spots import Excused, report
 from agents_sdk.integrations._calls.calls import Call, Place, Request, await_human
 from agents_sdk.integrations._calls.content import characters
+from agents_sdk.integrations._calls.output import Output
 from agents_sdk.integrations._calls.prices import cost_of
 from agents_sdk.integrations._calls.usage import Usage
 
@@ -44,6 +45,8 @@ class Watch:
 
     result: Any = None
     has_stalled = False
+    quick: Any = None
+    """A stream's `QuickReads`, if it has any."""
 
     def __init__(
         self, place: Place, call: Call | None, signals: tuple[type[BaseException], ...] = ()
@@ -216,10 +219,11 @@ class ModelCall(Request):
     def heard(self, size: int) -> None:
         gap, first = self.terms.token_gap, self.terms.first_token
         may_pause = self.is_between_parts or self.is_in_tool_call
-        limit = max(gap, first, key=self.seconds) if may_pause else gap
+        limit = max(gap, first, key=self.seconds) if may_pause and gap != first else gap
         if size:
             self.has_spoken = True
-            self.set_limit(limit)
+            if limit != self._limit:
+                self.set_limit(limit)
             self.progress()
         elif may_pause:
             self.change_limit(limit)
@@ -247,6 +251,7 @@ class ModelWatch(Watch):
             call.name, call.model = f"model {model}", model
         super().__init__(place, call)
         self.usage = Usage()
+        self.output = Output()
         self.said = 0
         """The size of the reply so far."""
         self.has_begun = False
@@ -256,11 +261,11 @@ class ModelWatch(Watch):
 
     def heard(self, delta: object, is_tool_call: bool | None = None) -> None:
         """`is_tool_call` is None if it does not say."""
-        size = characters(delta)
+        size, new = self.output.hear(delta, self.call)
         if is_tool_call is not None and (size or is_tool_call):
             self.call.is_in_tool_call = is_tool_call
         self.said += size
-        self.call.heard(size)
+        self.call.heard(new)
 
     def can_recover(self) -> bool:
         return self.owns_call and self.call.may_repeat and not self.call.has_spoken
