@@ -11,6 +11,7 @@ from types import FrameType
 from typing import Any
 
 from agents_sdk._runtime.frames import locals_of
+from agents_sdk._runtime.injection import object_behind
 
 _LINKS_MAX = 256
 _DRIVERS = types.CoroutineType, types.GeneratorType, types.AsyncGeneratorType
@@ -64,6 +65,25 @@ def looped_over(frame: FrameType) -> list[Any]:
         if inspect.isasyncgen(value) and value in held:
             held.remove(value)
     return held
+
+
+def entered_async(frame: FrameType, after: object = None) -> list[Any]:
+    """What the `async with` blocks that a coroutine's frame is in have entered.
+
+    With `after`, only those within the block of that context manager, whose exit is gated.
+    """
+    found: list[Any] = []
+    is_within, before = after is None, None
+    # The stack of values holds each block's exit method, from Python 3.14 apart from its object.
+    for value in gc.get_referents(generator_of(frame)):
+        is_bound = type(value) is types.MethodType
+        method, manager = (value.__func__, value.__self__) if is_bound else (before, value)
+        if not is_within:
+            is_within = object_behind(value) is after
+        elif is_within and type(method) is types.FunctionType and method.__name__ == "__aexit__":
+            found.append(manager)
+        before = value
+    return found
 
 
 @types.coroutine

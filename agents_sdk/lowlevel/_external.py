@@ -10,7 +10,9 @@ from agents_sdk._keeper.beating.health import Presence
 from agents_sdk._keeper.keeper import Keeper
 from agents_sdk._keeper.measuring import limits
 from agents_sdk._keeper.measuring.leases import Lease, Leases
-from agents_sdk._keeper.obeying.incidents import Incidents, _Incident
+from agents_sdk._keeper.obeying.cases import Incident
+from agents_sdk._keeper.obeying.incidents import Incidents
+from agents_sdk._keeper.obeying.reports import Reports
 from agents_sdk._keeper.runner import Runner
 from agents_sdk._keeper.settings import Settings
 from agents_sdk._model.run import Holder, Options, Run, Scope
@@ -73,9 +75,9 @@ class _Leases(Leases):
         return self.views.get().stuck_at
 
 
-class _Incidents(Incidents):
-    def _snapshot(
-        self, lease: Lease, incident: _Incident, now: float, standalone: bool = False
+class _Reports(Reports):
+    def snapshot(
+        self, lease: Lease, incident: Incident, now: float, standalone: bool = False
     ) -> None:
         run, cause, settings = lease.run, incident.cause, cast(_Settings, self._settings)
         view, about = settings.views.get(), settings.hello
@@ -97,6 +99,10 @@ class _Incidents(Incidents):
         self._outbox.upload(report, incident.id, view.snapshot(heading))
 
 
+class _Incidents(Incidents):
+    reports_type = _Reports
+
+
 class _Keeper(Keeper):
     leaves_open = False
 
@@ -115,6 +121,7 @@ class _Keeper(Keeper):
 
 class _Runner(Runner):
     keeper_type = _Keeper
+    watches_own_process = False
 
     def attach(self, report: Json, snapshot: str) -> None:
         self._post("attach", (report, report["incident"], snapshot))
@@ -195,8 +202,11 @@ class ExternalSession:
         """Uploads a snapshot for another holder's incident. From any thread."""
         self._runner.attach(report, snapshot)
 
-    def end(self, failed: bool) -> None:
-        close_run(self._run, ChildProcessError() if failed else None)
+    def end(self, failed: bool, was_told_to_stop: bool = False) -> None:
+        """A subject that failed after it was told to stop is reported as `process_stopped`."""
+        self._runner.holder.is_told_to_stop = was_told_to_stop
+        failure = SystemExit() if was_told_to_stop else ChildProcessError()
+        close_run(self._run, failure if failed else None)
         self._runner.close()
 
     def abandon(self) -> None:

@@ -17,7 +17,7 @@ from agents_sdk._runtime import frames
 from agents_sdk._snapshot.masking import shown_name
 from agents_sdk._snapshot.place import place_fields
 from agents_sdk._util.callback_threads import CallbackThreads
-from agents_sdk.wire import derived_id
+from agents_sdk.wire import STOPPED_REASON, STOPPED_SUMMARY, derived_id
 
 CALLBACK_SECONDS_MAX = 5.0
 # A session that leaks tasks by the thousand has one problem, not thousands.
@@ -62,7 +62,7 @@ class Warnings:
         for scope in scopes:
             if scope.kind != "step" or scope.warned or scope.closed:
                 continue
-            due = self._leases.credited(lease, scope.began, after)
+            due = self._leases.credited(lease, scope, scope.began, after)
             leaves = (
                 [each for each in limits.leaves_of(run, scopes) if limits.is_under(each, scope)]
                 if due <= now
@@ -91,7 +91,7 @@ class Warnings:
             if task is run.block.task or task.done():
                 continue
             seen = self._first_seen.setdefault(task, now)
-            if seen + most > now or self._leases.credited(lease, seen, most) > now:
+            if seen + most > now or self._leases.credited(lease, lease.run.root, seen, most) > now:
                 continue
             worker = self._census.task_worker(task)
             if worker.scope.in_wait or self._is_main_task(run, task):
@@ -143,3 +143,16 @@ class Warnings:
             }
         )
         self.tell(run, StallWarning(reason, step, where["stuckAt"], summary))
+
+
+def report_stop(outbox: Outbox, run: Run) -> None:
+    """As a warning, since that pages nobody under a daemon that does not know the reason."""
+    outbox.report(
+        {
+            "kind": "warning",
+            "id": derived_id(run.id, STOPPED_REASON),
+            "run": run.number,
+            "session": identity(run),
+            "cause": {"reason": STOPPED_REASON, "summary": STOPPED_SUMMARY},
+        }
+    )

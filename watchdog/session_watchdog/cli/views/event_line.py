@@ -20,6 +20,7 @@ _STYLES = {
     "step_recovered": "bold green",
     "session_recovered": "green",
     "snapshot_exported": "dim",
+    "session_stopped": "dim",
 }
 _TYPE_WIDTH = max(map(len, _STYLES))
 
