@@ -3,9 +3,8 @@
 import asyncio
 from contextlib import suppress
 
-from agents_sdk.wire import encode
 from session_watchdog.daemon.scanner import Scanner
-from session_watchdog.domain import events, records, reports
+from session_watchdog.domain import events, fast_json, records, reports
 from session_watchdog.domain.changes import Change, Guarded
 from session_watchdog.domain.records import BadRecord
 from session_watchdog.store.client import REDIS_ERRORS
@@ -13,8 +12,10 @@ from session_watchdog.store.leader import NotLeader, name_of
 from session_watchdog.store.snapshot_folder import SnapshotFolder
 from session_watchdog.store.snapshots import Export, new_pace, pending_exports
 
-_BATCH_MAX = 32
+_BATCH_MAX = 90
 _RETRY_SECONDS = 0.2
+# A batch of one costs nearly as much as one of ten, so a stream of snapshots is left to gather.
+_GATHER_SECONDS = 0.05
 
 
 class Exporter:
@@ -22,6 +23,7 @@ class Exporter:
         self._scanner = scanner
         self._folder = folder
         self._pace = new_pace()
+        self._is_behind = False
 
     async def run(self) -> None:
         queued = self._scanner.exports_queued
@@ -31,7 +33,8 @@ class Exporter:
             try:
                 with suppress(NotLeader):
                     while await self.step():
-                        pass
+                        if not self._is_behind:
+                            await asyncio.sleep(_GATHER_SECONDS)
             except REDIS_ERRORS:
                 await asyncio.sleep(_RETRY_SECONDS)
                 queued.set()
@@ -41,7 +44,8 @@ class Exporter:
         term = self._scanner.leadership.term
         if term is None:
             return False
-        if not (batch := await pending_exports(term.namespace, _BATCH_MAX, self._pace)):
+        batch, self._is_behind = await pending_exports(term.namespace, _BATCH_MAX, self._pace)
+        if not batch:
             return False
         # Write the file before the event: a crash then repeats the write, and loses nothing.
         changes = await asyncio.to_thread(lambda: [self._export(each) for each in batch])
@@ -51,16 +55,15 @@ class Exporter:
     def _export(self, export: Export) -> Guarded:
         guard = "export", name_of(export.subject)
         try:
-            subject, base = records.token(export.subject, "snapshot"), records.decode(export.base)
-            encode(base).encode()  # It goes back to Redis, so it may hold no NaN or lone surrogate.
-        except ValueError as error:
-            self._scanner.skip_record("export", BadRecord(error))
+            subject, base = records.token(export.subject, "snapshot"), fast_json.decode(export.base)
+        except BadRecord as error:
+            self._scanner.skip_record("export", error)
             return guard, None
         if export.snapshot is None:
             problem = "Redis dropped it for newer ones before it was exported"
             return guard, reports.snapshot_failed(subject, base, problem)
         try:
-            path = _as_text(str(self._folder.write(subject, export.snapshot)))
+            path = _as_text(self._folder.write(subject, export.snapshot))
         except OSError as error:
             problem = (
                 f"{self._folder.folder} cannot be written ({error.strerror}). Mend that or pass"
