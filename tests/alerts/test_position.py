@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agents_sdk.wire.judging.records import BadRecord
 from session_watchdog.cli.views.event_line import event_line
 from session_watchdog.domain.events import decode_event
-from session_watchdog.domain.records import BadRecord
 from session_watchdog.mqtt.status import Status, decode_status
 from session_watchdog.subscriber import position as limits
 from session_watchdog.subscriber.event import typed

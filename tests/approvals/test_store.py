@@ -5,7 +5,7 @@ import asyncio
 import pytest
 import redis
 
-from session_watchdog.domain.records import BadRecord
+from agents_sdk.wire.judging.records import BadRecord
 from session_watchdog.store.pages import PAGE_MAX
 from session_watchdog.store.questions import (
     answer_question,

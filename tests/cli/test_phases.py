@@ -1,6 +1,6 @@
 """A run's phase, unmet checks and trace, from the agent to everything that shows them."""
 
-from session_watchdog.domain.records import NAME_MAX, UNMET_MAX
+from agents_sdk.wire.judging.records import NAME_MAX, UNMET_MAX
 from session_watchdog.subscriber.event import typed
 from support.schemas import strict
 

@@ -12,12 +12,12 @@ from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agents_sdk.wire.judging.policy import Policy, Rule
 from session_watchdog.cli import main
 from session_watchdog.cli.options import DURATION, with_settings
 from session_watchdog.config.file import BYTES_MAX, RULES_MAX
 from session_watchdog.config.settings import Sources
 from session_watchdog.config.values import SettingsError
-from session_watchdog.domain.policy import Policy, Rule
 from support.servers import program
 
 FULL = """\

@@ -10,7 +10,7 @@ import pytest
 
 from agents_sdk._keeper.beating import outbox, uploads
 from agents_sdk._model.run import OPEN_STEPS_MAX, Run
-from session_watchdog.domain.policy import Policy
+from agents_sdk.wire.judging.policy import Policy
 from support.world import finish
 from support.world_agents import Work, connected, cut_off, report, run
 

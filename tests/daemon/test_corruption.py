@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import pytest
 
-from session_watchdog.domain import records
+from agents_sdk.wire.judging import records
 from support.world_agents import report, run
 
 SHARED_KEYS = [

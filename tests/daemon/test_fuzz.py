@@ -9,11 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agents_sdk.wire import encode
+from agents_sdk.wire.judging import records
 from agents_sdk.wire.judging.deadlocks import Entry
 from agents_sdk.wire.judging.judge import judge, judge_silence
-from session_watchdog.domain import records, reports, verdicts
-from session_watchdog.domain.policy import Policy
-from session_watchdog.domain.records import BadRecord, Holder, Run
+from agents_sdk.wire.judging.policy import Policy
+from agents_sdk.wire.judging.records import BadRecord, Holder, Run
+from session_watchdog.domain import reports, verdicts
 from support.world import World
 
 HOLDER = Holder("web1")

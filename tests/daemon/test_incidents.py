@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from session_watchdog.domain.policy import Policy, Rule
+from agents_sdk.wire.judging.policy import Policy, Rule
 from support.world_agents import connected, cut_off, lose_reply, run
 
 ABORTED = ["deadlock_detected", "session_aborted"]

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from agents_sdk.wire.judging.policy import Policy
 from session_watchdog.daemon.relay.relay import Relay
-from session_watchdog.domain.policy import Policy
 from session_watchdog.mqtt.address import BrokerAddress
 from support.world import World, finish
 from support.world_agents import connected, cut_off, report, run

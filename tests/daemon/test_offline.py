@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from agents_sdk import StepStalled
 from agents_sdk._abort.at_progress import check_aborts
 from agents_sdk._keeper.measuring import leases
-from session_watchdog.domain.policy import VERDICT_REASONS, Policy, Rule
+from agents_sdk.wire.judging.policy import VERDICT_REASONS, Policy, Rule
 from support.schemas import strict
 from support.waiting import wait_for
 from support.world_agents import connected, cut_off, lose_reply, report

@@ -21,9 +21,9 @@ from agents_sdk.integrations._calls.calls import Place, Visit
 from agents_sdk.integrations._calls.options import CallOptions
 from agents_sdk.integrations._calls.watches import ModelCall, ToolCall
 from agents_sdk.wire.buckets import bucket_of, upper_seconds
+from agents_sdk.wire.judging.policy import Policy
 from session_watchdog.cli.views.suggestions import code_for
 from session_watchdog.control.suggestions import suggest_limits
-from session_watchdog.domain.policy import Policy
 from session_watchdog.domain.suggestions import Histogram, suggested_seconds
 from session_watchdog.store.histograms import read_histograms
 from support.world import finish

@@ -1,8 +1,8 @@
 import pytest
 
 from agents_sdk.wire import encode
+from agents_sdk.wire.judging.records import BadRecord
 from session_watchdog.domain import fast_json
-from session_watchdog.domain.records import BadRecord
 
 
 def test_it_writes_the_bytes_that_the_standard_library_does_and_reads_them_back():

@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from agents_sdk.wire.judging.judge import judge, judge_silence
-from session_watchdog.domain.records import Holder, Limit, Run
+from agents_sdk.wire.judging.records import Holder, Limit, Run
 from session_watchdog.domain.verdicts import offline_change
 
 HOLDER = Holder("web1", "web", "web-1", 7, lease_ms=15_000, clock_ms=10_000)

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from session_watchdog.domain.policy import AbortAllowance, Policy, Rule
-from session_watchdog.domain.records import Holder, Run
+from agents_sdk.wire.judging.policy import AbortAllowance, Policy, Rule
+from agents_sdk.wire.judging.records import Holder, Run
 
 
 def run(service="support", observe=False, **labels):

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from agents_sdk.wire.judging.policy import Policy
 from session_watchdog.cli import main
 from session_watchdog.config.settings import Sources
-from session_watchdog.domain.policy import Policy
 from session_watchdog.util.sd_notify import Notifier
 from support.servers import Broker, program
 

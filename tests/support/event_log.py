@@ -5,13 +5,13 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from agents_sdk.wire import encode
 from agents_sdk.wire.address import RedisAddress
+from agents_sdk.wire.judging.policy import Policy
 from agents_sdk.wire.keys import Keys
 from agents_sdk.wire.scripts import Script
 from session_watchdog import subscribe
 from session_watchdog.daemon.relay.relay import Relay
 from session_watchdog.daemon.scanner import Scanner
 from session_watchdog.domain import events
-from session_watchdog.domain.policy import Policy
 from session_watchdog.mqtt.address import BrokerAddress
 from session_watchdog.store.client import Namespace, close_client, make_client
 from support.waiting import PATIENCE, until

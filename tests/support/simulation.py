@@ -9,7 +9,7 @@ import redis
 from agents_sdk._keeper.measuring.leases import Lease
 from agents_sdk._keeper.obeying import recovery
 from agents_sdk._runtime import processes
-from session_watchdog.domain.policy import Policy
+from agents_sdk.wire.judging.policy import Policy
 from support.simulation_actors import Actor, Knot, Retrier
 from support.simulation_promises import Promises
 from support.world_agents import Process

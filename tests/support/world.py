@@ -8,12 +8,12 @@ from contextlib import suppress
 import redis
 
 from agents_sdk._keeper.offline.heard_policy import HeardPolicy
+from agents_sdk.wire.judging.policy import Policy
 from agents_sdk.wire.keys import Keys
 from session_watchdog.daemon.deadlocks import DeadlockFinder
 from session_watchdog.daemon.exporter import Exporter
 from session_watchdog.daemon.scanner import Scanner
 from session_watchdog.daemon.silencer import Silencer
-from session_watchdog.domain.policy import Policy
 from session_watchdog.store.client import Namespace
 from session_watchdog.store.leader import NotLeader
 from session_watchdog.store.snapshot_folder import SnapshotFolder

@@ -89,8 +89,6 @@ async def backends():
 async def serve(stack, model, folder, app):
     env = {
         "CHAT_IDLE": str(IDLE),
-        # 200 chats saturate the process, and on a loaded machine an abort then takes over 5 s.
-        "CHAT_GRACE": "20",
         "CHAT_STOCK_URL": f"{model.url}/stock",
         "CHAT_REPORT_COMMAND": "sh -c 'sleep 600' | cat",
     }

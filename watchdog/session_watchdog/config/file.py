@@ -7,10 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from agents_sdk.wire.judging.policy import VERDICT_REASONS, Policy, Rule
 from session_watchdog.config import notify, values
 from session_watchdog.config.keys import NOTIFY_KEYS, POLICY_KEYS, RULE_KEYS, SETTINGS
 from session_watchdog.config.values import SettingsError, shown
-from session_watchdog.domain.policy import VERDICT_REASONS, Policy, Rule
 from session_watchdog.util.text import printable
 
 VERSION = 1

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from agents_sdk import wire
-from session_watchdog.domain.policy import VERDICT_REASONS
+from agents_sdk.wire.judging.policy import VERDICT_REASONS
 from session_watchdog.mqtt.address import DEFAULT_MQTT_URL, MQTT_URL_VARIABLE
 
 

@@ -10,12 +10,12 @@ import platformdirs
 
 from agents_sdk import wire
 from agents_sdk.wire.address import RedisAddress
+from agents_sdk.wire.judging.policy import Policy
 from session_watchdog.config import values
 from session_watchdog.config.file import read_file
 from session_watchdog.config.keys import SETTINGS, flag_of
 from session_watchdog.config.notify import Notify
 from session_watchdog.config.values import HttpAddress
-from session_watchdog.domain.policy import Policy
 from session_watchdog.mqtt.address import DEFAULT_MQTT_URL, NO_BROKER, BrokerAddress
 
 _LOOPBACK_NETWORKS = "127.0.0.0/8", "::1/128"

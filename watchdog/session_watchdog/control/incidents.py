@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agents_sdk.wire import Json
+from agents_sdk.wire.judging import records
+from agents_sdk.wire.judging.records import BadRecord
 from session_watchdog.config.settings import Settings
 from session_watchdog.control.problems import NotFound, Warn, ignore
-from session_watchdog.domain import records
-from session_watchdog.domain.records import BadRecord
 from session_watchdog.store.client import REDIS_ERRORS, Namespace, explain
 from session_watchdog.store.incidents import Incident, incident_ids, read_incident
 from session_watchdog.store.snapshot_folder import file_ids, read_file

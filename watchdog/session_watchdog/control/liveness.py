@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agents_sdk.wire import derived_id
+from agents_sdk.wire.judging import records
 from agents_sdk.wire.vitals import Address, Vitals
-from session_watchdog.domain import records
 
 _REPLY_BYTES_MAX = 65_536
 

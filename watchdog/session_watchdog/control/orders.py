@@ -5,9 +5,9 @@ import os
 from collections.abc import Collection
 
 from agents_sdk.wire import Json, derived_id
+from agents_sdk.wire.judging.records import BadRecord, Holder, Run
 from session_watchdog.control.outcomes import Outcome, carry_out
 from session_watchdog.control.problems import NotFound, OutcomeUnknown, Warn, ignore, warn_skipped
-from session_watchdog.domain.records import BadRecord, Holder, Run
 from session_watchdog.store.client import REDIS_ERRORS, Namespace
 from session_watchdog.store.incidents import Incident, read_incidents
 from session_watchdog.store.orders import Action, Order

@@ -8,8 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from agents_sdk.wire import Json
-from session_watchdog.domain import records, reports
-from session_watchdog.domain.records import BadRecord, Holder
+from agents_sdk.wire.judging import records
+from agents_sdk.wire.judging.records import BadRecord, Holder
+from session_watchdog.domain import reports
 from session_watchdog.store import orders
 from session_watchdog.store.client import Namespace
 from session_watchdog.store.incidents import read_incidents

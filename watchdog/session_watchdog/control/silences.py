@@ -4,8 +4,8 @@ import math
 import os
 
 from agents_sdk.wire import Json, checked_name, encode
+from agents_sdk.wire.judging import records
 from session_watchdog.control.problems import NotFound, Warn, ignore, warn_skipped
-from session_watchdog.domain import records
 from session_watchdog.domain.silences import Matchers
 from session_watchdog.store.client import Namespace
 from session_watchdog.store.silences import (

@@ -2,8 +2,8 @@
 
 from bisect import bisect_left
 
+from agents_sdk.wire.judging.policy import VERDICT_REASONS
 from session_watchdog.domain.changes import Change
-from session_watchdog.domain.policy import VERDICT_REASONS
 
 OTHER = "other"
 WARNING_REASONS = (

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 
 from agents_sdk.wire import derived_id
 from agents_sdk.wire.judging.deadlocks import CONFIRM_MS, Entry, deadlocks_among, judge_deadlock
+from agents_sdk.wire.judging.records import BadRecord, Cause, Run
 from agents_sdk.wire.judging.wait_graph import Deadlock, Edge
 from session_watchdog.daemon.scanner import Scanner
 from session_watchdog.domain import events, verdicts
 from session_watchdog.domain.changes import Change, Command, Guarded
-from session_watchdog.domain.records import BadRecord, Cause, Run
 from session_watchdog.store import waits as store
 from session_watchdog.store.client import REDIS_ERRORS
 from session_watchdog.store.leader import BATCH_MAX, NotLeader, Term

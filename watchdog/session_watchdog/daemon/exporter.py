@@ -3,10 +3,11 @@
 import asyncio
 from contextlib import suppress
 
+from agents_sdk.wire.judging import records
+from agents_sdk.wire.judging.records import BadRecord
 from session_watchdog.daemon.scanner import Scanner
-from session_watchdog.domain import events, fast_json, records, reports
+from session_watchdog.domain import events, fast_json, reports
 from session_watchdog.domain.changes import Change, Guarded
-from session_watchdog.domain.records import BadRecord
 from session_watchdog.store.client import REDIS_ERRORS
 from session_watchdog.store.leader import NotLeader, name_of
 from session_watchdog.store.snapshot_folder import SnapshotFolder

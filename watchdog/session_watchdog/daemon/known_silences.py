@@ -4,7 +4,7 @@ import asyncio
 import math
 from collections.abc import Callable
 
-from session_watchdog.domain.records import BadRecord
+from agents_sdk.wire.judging.records import BadRecord
 from session_watchdog.domain.silences import Silences
 from session_watchdog.store.leader import Term
 from session_watchdog.store.silences import read_silences

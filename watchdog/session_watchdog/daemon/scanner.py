@@ -11,6 +11,8 @@ from redis.exceptions import OutOfMemoryError
 
 from agents_sdk.wire import Json
 from agents_sdk.wire.connecting import CAUSES_AN_OUTAGE_MAX, cause_of
+from agents_sdk.wire.judging.policy import AbortAllowance, Policy
+from agents_sdk.wire.judging.records import BadRecord
 from session_watchdog.daemon.burst import Burst
 from session_watchdog.daemon.counters import Counters
 from session_watchdog.daemon.known_silences import KnownSilences
@@ -18,8 +20,6 @@ from session_watchdog.daemon.leadership import Leadership
 from session_watchdog.daemon.tick_changes import TickChanges
 from session_watchdog.domain import events
 from session_watchdog.domain.changes import Guarded
-from session_watchdog.domain.policy import AbortAllowance, Policy
-from session_watchdog.domain.records import BadRecord
 from session_watchdog.store.batch import Batch
 from session_watchdog.store.client import REDIS_ERRORS, TIMEOUT_SECONDS, Namespace
 from session_watchdog.store.leader import BATCH_MAX, NotLeader, Term, TickRequest, TickResult

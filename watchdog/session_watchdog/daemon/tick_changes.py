@@ -4,11 +4,12 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from agents_sdk.wire.judging import records
 from agents_sdk.wire.judging.judge import judge, judge_silence, latest_reading_ms
-from session_watchdog.domain import events, records, reports, verdicts
+from agents_sdk.wire.judging.policy import Policy
+from agents_sdk.wire.judging.records import BadRecord, Holder, Run
+from session_watchdog.domain import events, reports, verdicts
 from session_watchdog.domain.changes import Change, Guarded
-from session_watchdog.domain.policy import Policy
-from session_watchdog.domain.records import BadRecord, Holder, Run
 from session_watchdog.store.leader import TickResult, name_of
 
 LOST_AFTER_LEASES = 10

@@ -11,8 +11,9 @@ from functools import lru_cache
 from urllib.parse import quote, unquote
 
 from agents_sdk.wire import Json
-from session_watchdog.domain import fast_json, records
-from session_watchdog.domain.records import BadRecord, Cause, Run
+from agents_sdk.wire.judging import records
+from agents_sdk.wire.judging.records import BadRecord, Cause, Run
+from session_watchdog.domain import fast_json
 from session_watchdog.util.wall_clock import now_as_text
 
 SCHEMA_VERSION = 1

@@ -7,7 +7,7 @@ refuses. The checks in `records` replace those, and let no float into an event.
 import msgspec
 
 from agents_sdk.wire import Json
-from session_watchdog.domain.records import RECORD_BYTES_MAX, BadRecord
+from agents_sdk.wire.judging.records import RECORD_BYTES_MAX, BadRecord
 
 encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode

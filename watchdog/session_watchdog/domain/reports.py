@@ -1,9 +1,10 @@
 """Turns what a holder reports (an outcome, a warning, a snapshot, a request) into a change."""
 
 from agents_sdk.wire import STOPPED_REASON, STOPPED_SUMMARY, Json, derived_id
-from session_watchdog.domain import events, records, verdicts
+from agents_sdk.wire.judging import records
+from agents_sdk.wire.judging.records import BadRecord, Cause, Holder, Run
+from session_watchdog.domain import events, verdicts
 from session_watchdog.domain.changes import Change, Opening
-from session_watchdog.domain.records import BadRecord, Cause, Holder, Run
 from session_watchdog.util.text import count
 
 _FINAL_TYPES = {

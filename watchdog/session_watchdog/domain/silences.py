@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from agents_sdk.wire import Json
-from session_watchdog.domain import records
+from agents_sdk.wire.judging import records
+from agents_sdk.wire.judging.policy import is_like
 from session_watchdog.domain.places import place_of
-from session_watchdog.domain.policy import is_like
 
 _ANSWERS_KEPT = 4_096
 

@@ -3,11 +3,12 @@
 from datetime import UTC, datetime
 
 from agents_sdk.wire import Json
+from agents_sdk.wire.judging import records
 from agents_sdk.wire.judging.judge import Verdict
-from session_watchdog.domain import events, records
+from agents_sdk.wire.judging.policy import Policy
+from agents_sdk.wire.judging.records import Cause, Run
+from session_watchdog.domain import events
 from session_watchdog.domain.changes import Change, Command, Opening
-from session_watchdog.domain.policy import Policy
-from session_watchdog.domain.records import Cause, Run
 
 _TIME_MS_MAX = 253_402_300_799_000  # The end of the year 9999.
 

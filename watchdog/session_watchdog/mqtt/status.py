@@ -5,8 +5,9 @@ import socket
 from typing import NamedTuple
 
 from agents_sdk.wire import encode
-from session_watchdog.domain import events, records
-from session_watchdog.domain.records import BadRecord
+from agents_sdk.wire.judging import records
+from agents_sdk.wire.judging.records import BadRecord
+from session_watchdog.domain import events
 
 STATUS_VERSION = 1
 _SUMMARY_MAX = 500

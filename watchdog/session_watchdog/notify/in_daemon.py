@@ -15,7 +15,7 @@ from typing import Protocol
 import structlog
 
 from agents_sdk.wire.address import RedisAddress
-from session_watchdog.domain.records import BadRecord
+from agents_sdk.wire.judging.records import BadRecord
 from session_watchdog.mqtt.status import Status
 from session_watchdog.notify.digest import LOSS, Notice
 from session_watchdog.notify.forwarder import Forwarder, Plan

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import lru_cache
 
-from session_watchdog.domain import records
+from agents_sdk.wire.judging import records
+from agents_sdk.wire.judging.records import BadRecord
 from session_watchdog.domain.events import FINAL_SUMMARIES, RESTART, WARNING_TYPES
 from session_watchdog.domain.places import Place, folder_of, short_names
-from session_watchdog.domain.records import BadRecord
 from session_watchdog.mqtt.status import Status
 from session_watchdog.notify.digest import HUNG, LOSS, OVER_BUDGET, WARNED, News, Notice, Request
 from session_watchdog.notify.text import inert

@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass, field, fields, is_dataclass
 from typing import Any, get_args, get_origin
 
 from agents_sdk.wire import Json
-from session_watchdog.domain.records import BadRecord, checked, each, required
+from agents_sdk.wire.judging.records import BadRecord, checked, each, required
 from session_watchdog.notify.digest import Digest, News, Notice, Request
 from session_watchdog.notify.pending import Pending
 

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Self
 
-from session_watchdog.domain.records import BadRecord
+from agents_sdk.wire.judging.records import BadRecord
 from session_watchdog.notify.state import State
 
 _BYTES_MAX = 64 << 20

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from agents_sdk.wire.judging import records
 from agents_sdk.wire.scripts import Script
-from session_watchdog.domain import records
 from session_watchdog.store.client import Namespace
 
 SET_ASIDE_MAX = 100

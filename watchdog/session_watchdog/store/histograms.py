@@ -4,9 +4,9 @@ import json
 
 from agents_sdk.wire import PROTOCOL_VERSION
 from agents_sdk.wire.buckets import BUCKET_MAX
+from agents_sdk.wire.judging import records
+from agents_sdk.wire.judging.records import BadRecord
 from agents_sdk.wire.scripts import Script
-from session_watchdog.domain import records
-from session_watchdog.domain.records import BadRecord
 from session_watchdog.domain.suggestions import Histogram
 from session_watchdog.store.client import Namespace
 from session_watchdog.store.pages import Skipped

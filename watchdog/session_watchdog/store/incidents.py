@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from agents_sdk.wire import PROTOCOL_VERSION, Json
-from session_watchdog.domain import events, records
-from session_watchdog.domain.records import BadRecord
+from agents_sdk.wire.judging import records
+from agents_sdk.wire.judging.records import BadRecord
+from session_watchdog.domain import events
 from session_watchdog.store.client import Namespace
 from session_watchdog.store.pages import (
     NO_TOKEN,

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from agents_sdk.wire import Json, encode
+from agents_sdk.wire.judging.records import Run
 from agents_sdk.wire.scripts import Script
-from session_watchdog.domain.records import Run
 from session_watchdog.store.client import Namespace
 from session_watchdog.store.pages import NO_TOKEN, PAGE_MAX, operator_script
 

@@ -6,8 +6,9 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from agents_sdk.wire import PROTOCOL_VERSION, Json, checked_name
-from session_watchdog.domain import events, records
-from session_watchdog.domain.records import BadRecord, Holder, Run
+from agents_sdk.wire.judging import records
+from agents_sdk.wire.judging.records import BadRecord, Holder, Run
+from session_watchdog.domain import events
 from session_watchdog.store.client import Namespace
 from session_watchdog.store.pages import (
     NO_TOKEN,

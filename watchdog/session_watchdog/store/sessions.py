@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from agents_sdk.wire import Json
-from session_watchdog.domain import records
-from session_watchdog.domain.records import BadRecord, Holder, Run
+from agents_sdk.wire.judging import records
+from agents_sdk.wire.judging.records import BadRecord, Holder, Run
 from session_watchdog.store.client import Namespace
 from session_watchdog.store.pages import (
     NO_TOKEN,

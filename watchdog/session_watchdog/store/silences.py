@@ -3,8 +3,9 @@
 from datetime import UTC, datetime
 
 from agents_sdk.wire import Json, encode
-from session_watchdog.domain import events, records
-from session_watchdog.domain.records import BadRecord
+from agents_sdk.wire.judging import records
+from agents_sdk.wire.judging.records import BadRecord
+from session_watchdog.domain import events
 from session_watchdog.domain.silences import Matchers, Silence
 from session_watchdog.store.client import Namespace
 from session_watchdog.store.pages import NO_TOKEN, Page, Skipped, operator_script

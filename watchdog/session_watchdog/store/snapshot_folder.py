@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from agents_sdk.wire import Json
-from session_watchdog.domain import records
+from agents_sdk.wire.judging import records
 
 FILES_MAX = 20_000
 BYTES_MAX = 1 << 30

@@ -4,9 +4,9 @@ import time
 from typing import NamedTuple
 
 from agents_sdk.wire import Json
+from agents_sdk.wire.judging import records
 from agents_sdk.wire.pace import Pace
 from agents_sdk.wire.scripts import Script
-from session_watchdog.domain import records
 from session_watchdog.store.client import REDIS_ERRORS, Namespace
 from session_watchdog.store.pages import PAGE_MAX
 

@@ -6,9 +6,9 @@ from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
 from agents_sdk.wire import encode
+from agents_sdk.wire.judging import records
+from agents_sdk.wire.judging.records import BadRecord, Holder, Run
 from agents_sdk.wire.scripts import Script
-from session_watchdog.domain import records
-from session_watchdog.domain.records import BadRecord, Holder, Run
 from session_watchdog.store.client import Namespace
 from session_watchdog.store.leader import BATCH_MAX
 

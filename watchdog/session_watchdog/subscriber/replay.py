@@ -7,8 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from agents_sdk.wire.address import RedisAddress
+from agents_sdk.wire.judging.records import BadRecord
 from session_watchdog.domain.events import decode_event
-from session_watchdog.domain.records import BadRecord
 from session_watchdog.store.client import (
     REDIS_ERRORS,
     Namespace,

@@ -10,8 +10,8 @@ from typing import Literal, Self
 from agents_sdk import wire
 from agents_sdk.wire import Json
 from agents_sdk.wire.address import RedisAddress
+from agents_sdk.wire.judging.records import BadRecord
 from session_watchdog.domain.events import decode_event
-from session_watchdog.domain.records import BadRecord
 from session_watchdog.mqtt.address import (
     DEFAULT_MQTT_URL,
     MQTT_URL_VARIABLE,

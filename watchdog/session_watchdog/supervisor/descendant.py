@@ -13,9 +13,9 @@ import psutil
 
 from agents_sdk.lowlevel import read_proc
 from agents_sdk.wire import supervision
+from agents_sdk.wire.judging import records
+from agents_sdk.wire.judging.records import BadRecord
 from agents_sdk.wire.supervision import Pulse
-from session_watchdog.domain import records
-from session_watchdog.domain.records import BadRecord
 from session_watchdog.supervisor.tree import Tree, send
 
 _LINE_BYTES_MAX = 1 << 14

@@ -14,8 +14,8 @@ import psutil
 
 from agents_sdk.lowlevel import ExternalSession
 from agents_sdk.wire import Json, supervision
+from agents_sdk.wire.judging.records import BadRecord
 from agents_sdk.wire.supervision import Pulse
-from session_watchdog.domain.records import BadRecord
 from session_watchdog.store.client import REDIS_ERRORS
 from session_watchdog.supervisor.command import Command
 from session_watchdog.supervisor.descendant import Descendant

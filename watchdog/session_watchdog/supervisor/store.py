@@ -8,9 +8,9 @@ from redis.exceptions import NoPermissionError
 from agents_sdk.lowlevel import make_client
 from agents_sdk.wire import PROTOCOL_VERSION, Json, encode
 from agents_sdk.wire.address import RedisAddress
+from agents_sdk.wire.judging import records
 from agents_sdk.wire.keys import Keys
 from agents_sdk.wire.scripts import BEAT, Script
-from session_watchdog.domain import records
 from session_watchdog.supervisor.signals import name_of
 
 INCIDENTS_MAX = 1_000

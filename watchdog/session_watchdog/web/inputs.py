@@ -8,9 +8,9 @@ from typing import NamedTuple
 from aiohttp import web
 
 from agents_sdk.wire import Json, checked_name
+from agents_sdk.wire.judging import records
 from session_watchdog.control.filters import Filter
 from session_watchdog.control.search import Search
-from session_watchdog.domain import records
 from session_watchdog.domain.periods import Period
 from session_watchdog.notify.text import restored
 from session_watchdog.store.sessions import STATUSES

@@ -7,8 +7,8 @@ import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
+from agents_sdk.wire.judging.records import BadRecord
 from session_watchdog.control.problems import NotFound, OutcomeUnknown
-from session_watchdog.domain.records import BadRecord
 from session_watchdog.store.client import REDIS_ERRORS, explain
 from session_watchdog.web.access import Access, Role, TooManyGuesses
 from session_watchdog.web.inputs import BODY_BYTES_MAX, Refusal

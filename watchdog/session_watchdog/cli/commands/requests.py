@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import click
 
+from agents_sdk.wire.judging.records import BadRecord
 from session_watchdog.cli import common
 from session_watchdog.cli.filters import with_filter
 from session_watchdog.cli.options import with_settings
@@ -14,7 +15,6 @@ from session_watchdog.config.settings import Settings
 from session_watchdog.control.filters import Filter
 from session_watchdog.control.lists import list_requests
 from session_watchdog.control.requests import answer_request, read_request
-from session_watchdog.domain.records import BadRecord
 from session_watchdog.store.client import Namespace
 from session_watchdog.util.text import printable
 

@@ -5,6 +5,7 @@ from importlib.resources import files
 
 import click
 
+from agents_sdk.wire.judging.policy import is_like
 from session_watchdog.cli import common
 from session_watchdog.cli.filters import Labels, Names, any_of, label_option
 from session_watchdog.cli.options import DURATION, with_settings
@@ -13,7 +14,6 @@ from session_watchdog.cli.views.tables import matched, print_silences
 from session_watchdog.config.settings import Settings
 from session_watchdog.config.values import shown, suggestion
 from session_watchdog.control.silences import Matchers, add_silence, list_silences, remove_silence
-from session_watchdog.domain.policy import is_like
 from session_watchdog.notify.text import restored
 from session_watchdog.util.text import printable
 

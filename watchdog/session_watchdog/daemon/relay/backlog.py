@@ -7,11 +7,11 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from agents_sdk.wire.judging.records import BadRecord
 from session_watchdog.daemon.relay.refused import Refused
 from session_watchdog.daemon.scanner import Scanner
 from session_watchdog.domain import events, fast_json
 from session_watchdog.domain.events import decode_event
-from session_watchdog.domain.records import BadRecord
 from session_watchdog.store.batch import Batch
 from session_watchdog.store.client import REDIS_ERRORS
 from session_watchdog.store.event_log import (

@@ -6,8 +6,8 @@ Otherwise the whole log would look like a backlog, which is never trimmed and ra
 import asyncio
 from contextlib import suppress
 
+from agents_sdk.wire.judging.records import BadRecord
 from session_watchdog.daemon.scanner import Scanner
-from session_watchdog.domain.records import BadRecord
 from session_watchdog.store.client import REDIS_ERRORS
 from session_watchdog.store.event_log import log_position, refused_events
 from session_watchdog.store.leader import NotLeader

@@ -6,9 +6,9 @@ from typing import Any
 
 import structlog
 
+from agents_sdk.wire.judging.records import BadRecord
 from session_watchdog.daemon.relay.backlog import STRIKES_MAX, Backlog, Message
 from session_watchdog.domain import events
-from session_watchdog.domain.records import BadRecord
 from session_watchdog.mqtt.connection import Connection
 from session_watchdog.mqtt.problems import NOT_AUTHORIZED
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 from aiohttp import web
 
 from agents_sdk.wire import Json
-from session_watchdog.domain import records
-from session_watchdog.domain.records import BadRecord
+from agents_sdk.wire.judging import records
+from agents_sdk.wire.judging.records import BadRecord
 from session_watchdog.store.questions import read_question
 from session_watchdog.web import inputs
 from session_watchdog.web.routes.replies import reply

@@ -2,8 +2,8 @@
 
 from aiohttp import web
 
+from agents_sdk.wire.judging.records import BadRecord
 from session_watchdog.control.requests import answer_request, read_request
-from session_watchdog.domain.records import BadRecord
 from session_watchdog.store.questions import questions_page, read_question
 from session_watchdog.web import inputs
 from session_watchdog.web.routes.replies import reply

@@ -3,8 +3,8 @@
 from aiohttp import web
 
 from agents_sdk.wire import derived_id, encode
+from agents_sdk.wire.judging import records
 from session_watchdog.control.silences import Matchers, add_silence, list_silences, remove_silence
-from session_watchdog.domain import records
 from session_watchdog.util.durations import seconds_in
 from session_watchdog.web import inputs
 from session_watchdog.web.state import caller, namespace_of
