@@ -6,7 +6,7 @@ import { badge, words } from "../words.js";
 import { facts, panel } from "./controls.js";
 
 export const context = (snapshot) =>
-  [lastOutput, budget, guards, children, notes].map((part) => part(snapshot));
+  [budget, guards, children, notes].map((part) => part(snapshot));
 
 /** Any JSON: an object as named rows, and the rest as it would be written. */
 export function value(given) {
@@ -15,7 +15,7 @@ export function value(given) {
   return facts(Object.entries(given).map(([name, each]) => [name, h("pre", {}, leaf(each))]));
 }
 
-function lastOutput({ lastOutput: lines }) {
+export function lastOutput({ lastOutput: lines }) {
   return Array.isArray(lines) && lines.length > 0 && panel("Last output", value(lines.join("\n")));
 }
 

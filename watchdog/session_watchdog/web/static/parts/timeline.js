@@ -32,7 +32,7 @@ const TELLINGS = new Map(
         ? "The agent has moved on, but some of its work still runs. Restart the process to end it."
         : "It is still stuck. Restart the process to free it.",
     ],
-    session_aborted: () => ["Aborted", "The whole session was stopped, and the process runs on."],
+    session_aborted: () => ["Aborted", "The whole session was stopped."],
     step_recovered: ({ recoveriesLeft: left }) => [
       "Saved",
       [

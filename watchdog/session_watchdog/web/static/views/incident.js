@@ -4,7 +4,7 @@ import { download, runButtons } from "../actions.js";
 import { get } from "../api.js";
 import { h, ltr, textOf } from "../dom.js";
 import { ago, clock, isObject, span } from "../format.js";
-import { context } from "../parts/context.js";
+import { context, lastOutput } from "../parts/context.js";
 import { facts, labels, panel } from "../parts/controls.js";
 import { cycle } from "../parts/cycle.js";
 import { stacks } from "../parts/stacks.js";
@@ -56,6 +56,7 @@ export function render(data, { id }) {
         snapshot
           ? [
               steps(snapshot, isStuck ? data.stalledStep : null),
+              lastOutput(snapshot),
               stacks(snapshot),
               caveats(snapshot),
             ]
