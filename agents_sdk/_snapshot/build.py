@@ -204,7 +204,7 @@ def _dead_tasks(run: Run, own_tasks: Sequence[Task]) -> list[Json]:
     return found
 
 
-def _children(children: list[processes.Process], own: set[int]) -> list[Json]:
+def _children(children: list[processes.Process], own: set[int | None]) -> list[Json]:
     commands = {each.pid: processes.command_of(each.pid) for each in children}
     agents = [pid for pid, words in commands.items() if agent_index(words) is not None]
     for pid in {*agents, *(each.pid for each in processes.below(agents, children))}:

@@ -98,6 +98,12 @@ class Reader:
                     limits = terms.first_token, terms.tool, *terms.tools.values()
                     call.set_limit(max(call.idle, *map(call.seconds, limits)))
 
+    def hold_waits(self, seconds: float) -> None:
+        """Its lines were held up this long, and the one that ends a wait may be among them."""
+        for call in self._calls():
+            call.timeout += seconds
+        self.place.scope.run.mark_changed()
+
     def _count_output(self) -> None:
         """As under a plain `run`, but not against a limit that was set for a model or a tool."""
         terms, scope = self.main.place.terms, self.main.place.scope

@@ -123,6 +123,18 @@ def test_lines_that_a_slow_reader_gets_after_the_session_has_ended_pass_on(stack
     assert (process.returncode, b"turn.completed" in out) == (0, True)
 
 
+def test_a_slow_reader_does_not_use_up_the_wait_before_a_retry(stack, begin):
+    retry = "print(json.dumps({'type': 'system', 'subtype': 'api_retry'})); input()"
+    scenes = "claude-stalled-reply", retry, "print('x' * 500_000)", "claude-work"
+    process = begin("--instrument --first-token 1.5", *scenes)
+    wait_for(lambda: b"api_retry" in process.stdout.readline())
+    process.stdin.write(b"\n")
+    process.stdin.flush()
+    stack.watched_for(2.5)
+    process.communicate(timeout=PATIENCE)
+    assert (process.returncode, stack.alerts.events) == (0, [])
+
+
 def test_a_stalled_agent_is_resumed_on_a_new_line(stack, run):
     scenes = "claude-hung-tool", "print('half a line', end='')", "hang"
     ran = run("--instrument --tool 0.5 --recover 2", *scenes, resumed=["claude-work"])
@@ -204,6 +216,28 @@ def test_json_on_the_other_stream_neither_ends_a_step_nor_hides_its_stall(stack,
     noise = f"while True: print({logs!r}, file=sys.stderr); time.sleep(0.1)"
     ran = run("--instrument --tool 1", "claude-hung-tool", "time.sleep(0.2)", noise)
     assert (ran.status, "no_progress in tool Bash" in ran.err) == (124, True)
+
+
+def test_a_log_with_a_line_like_an_agents_first_is_progress(stack, start):
+    first = json.dumps({"type": "init", "session_id": "s1", "model": "resnet"})
+    script = f"echo '{first}'; for n in $(seq 20); do echo '{{\"loss\": 1}}'; sleep 0.1; done"
+    process = start("sh", "-c", script, flags=("--instrument", "--first-token", "1"))
+    assert (process.wait(PATIENCE), stack.alerts.events) == (0, [])
+
+
+def test_broken_json_of_another_program_does_not_hide_a_stall(run):
+    noise = "while True: print('{\"level\": info}'); time.sleep(0.1)"
+    ran = run("--instrument --tool 0.5", "claude-hung-tool", noise)
+    assert (ran.status, "no_progress in tool Bash" in ran.err) == (124, True)
+
+
+def test_an_agent_that_a_script_resumes_at_once_has_no_old_tool_open(stack, run):
+    log = "path.with_name('claude-hung-tool.jsonl').read_text()"
+    resumed = f"print(json.dumps(json.loads({log}.splitlines()[0])[1]))", "time.sleep(2.5)"
+    command = harness("subprocess.run(agent); subprocess.run([*agent, '--resume'])")
+    scenes = "claude-hung-tool", "time.sleep(0.2)"
+    ran = run("--instrument --tool 2", *scenes, resumed=resumed, command=command)
+    assert (ran.status, stack.alerts.events) == (0, [])
 
 
 def test_an_agent_that_stalls_before_its_first_line_has_no_prompt_in_the_snapshot(stack, run):

@@ -119,7 +119,7 @@ class _Supervisor:
         self._stopped_status = STOPPED
         self._passed_on: set[int] = {signal.SIGPIPE}
         self._wants_to_suspend = False
-        self._turned_at = time.monotonic()
+        self._turned_at, self._held_up = time.monotonic(), 0.0
 
     def run(self) -> int:
         tree, session = self._tree, self._session
@@ -200,6 +200,7 @@ class _Supervisor:
         # While our own output is blocked, the command cannot write either, so count that as
         # progress.
         is_held_up = any(each.busy_since < now - _HELD_UP_SECONDS for each in self._channels)
+        self._held_up = elapsed if is_held_up else 0.0
         self._session.progress(now if is_held_up else self._sdk_processes.progress_at(now))
         return now
 
@@ -221,7 +222,7 @@ class _Supervisor:
             self._resuming = Resuming(stall, command, self._tree, now, seconds)
             return False
         if stop is None:
-            self._agent.review(self._session)
+            self._agent.review(self._session, self._held_up)
             living = [each.process.pid for each in self._sdk_processes.living()]
             if trouble := self._instrumented and self._instrumented.trouble(living):
                 self._session.count_down(trouble, min(seconds, GRACE_SECONDS))

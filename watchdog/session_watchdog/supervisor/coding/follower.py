@@ -51,6 +51,7 @@ class Follower:
         self._reads_transcripts = False
         self._transcript: Transcript | None = None
         self._reader: Reader | None = None
+        self._lines_read = 0
         self.program: str | None = None
         """The agent whose lines have been seen."""
         self.session = ""
@@ -84,7 +85,10 @@ class Follower:
     @property
     def is_agent_at_work(self) -> bool:
         """Then its lines say what is progress, and mere output is none."""
-        return self.processes is not None and self.status is None
+        processes = self.processes
+        # Another program's log may have a line like an agent's first.
+        is_agent = processes is not None and (processes.is_known or self._lines_read > 1)
+        return is_agent and self.status is None
 
     def last_lines(self) -> list[str]:
         unfinished = [bytes(each.unfinished) for each in self._streams]
@@ -120,7 +124,7 @@ class Follower:
         reader, is_agents = self._reader, stream is self._agents_stream
         had_ended = self.status is not None
         is_read = False
-        if is_agents and text.startswith(b'{"'):
+        if is_agents and text.startswith(b'{"') and b'"type"' in text:
             reader.miss_line()
         elif text.strip() or not is_agents:
             reader.read_text((text or data)[:_TEXT_BYTES_MAX].decode(errors="replace"))
@@ -128,6 +132,7 @@ class Follower:
             if self._transcript and ("usage" in line or "stats" in line):
                 self._transcript.read(is_urgent=True)
             is_read = reader.read(line)
+            self._lines_read += is_read
         if had_ended and not (is_read or self.processes.is_known or self.processes.is_as_typed):
             self.stop_following()  # Whatever printed the agent's lines has more to do.
 
@@ -153,6 +158,7 @@ class Follower:
         if not is_same or self._reader is None:
             self.stop_following()
             self._reader = reader = follow(format)
+            self._lines_read = 0
             reader.main.model = self._command_line.model if self._command_line else ""
             self._transcript = Transcript(reader, session) if self._reads_transcripts else None
         if not (self.processes and self.processes.are_there()):
@@ -160,10 +166,13 @@ class Follower:
                 self.stop_following()  # A script has resumed it, and the old steps are over.
             self.processes = AgentProcesses(self._tree, format.program, self._command_line)
 
-    def review(self) -> None:
+    def review(self, held_up: float) -> None:
+        """`held_up` is how long a slow reader has kept its lines back since the last review."""
         # Whoever has the lock may be waiting for the price list to load.
         if self.processes and self._lock.acquire(blocking=False):
             try:
+                if self._reader and held_up:
+                    self._reader.hold_waits(held_up)
                 if self._transcript:
                     self._transcript.read()
                 if self.processes and self._tree.status is None and self.processes.has_left():

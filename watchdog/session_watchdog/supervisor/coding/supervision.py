@@ -44,9 +44,9 @@ class CodingAgent:
         has_budget = any(each is not None for each in options["budget"].values())
         self.follower.make_steps(partial(session.follow, terms=options["terms"]), has_budget)
 
-    def review(self, session: ExternalSession) -> None:
+    def review(self, session: ExternalSession, held_up: float) -> None:
         follower = self.follower
-        follower.review()
+        follower.review(held_up)
         processes = follower.processes
         if follower.status is None or processes is None:
             session.await_input(False)
@@ -54,7 +54,8 @@ class CodingAgent:
         elif self._takes_more_prompts or processes.takes_more_prompts:
             session.await_input(True)
         else:
-            session.await_exit(EXIT_GRACE_SECONDS if processes.lingers() else None)
+            lingers = not held_up and processes.lingers()
+            session.await_exit(EXIT_GRACE_SECONDS if lingers else None)
 
     @property
     def result_status(self) -> int | None:
