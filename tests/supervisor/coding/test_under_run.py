@@ -5,6 +5,7 @@ import os
 import shlex
 import signal
 import sys
+from itertools import takewhile
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -89,11 +90,11 @@ def test_strange_lines_pass_unchanged_in_bounded_memory_and_abort_nothing(stack,
         "write = sys.stdout.buffer.write\n"
         "write(b'\\xff no JSON\\n[1]\\n{\"type\": 7}\\n{\"a\":' + b'[' * 100000 + b'\\n')\n"
         'write(b\'{"type": "user", "x": "\')\n'
-        "for _ in range(100): write(b'x' * 2**20)\n"
+        "for _ in range(100): write(b'x' * 2**20); time.sleep(0.02)\n"
         "write(b'\"}\\nEND\\n'); time.sleep(2); input()"
     )
     process = begin("--instrument --tool 1.5", "claude-hung-tool", strange)
-    lines = list(iter(process.stdout.readline, b"END\n"))
+    lines = [*takewhile(b"END\n".__ne__, process.stdout)]
     assert lines[-5:-2] == [b"\xff no JSON\n", b"[1]\n", b'{"type": 7}\n']
     assert len(lines[-1]) == 100 * 2**20 + len('{"type": "user", "x": ""}\n')
     assert psutil.Process(process.pid).memory_info().rss < 150 * 2**20
@@ -196,11 +197,18 @@ def test_an_agent_under_another_name_that_stays_is_stopped_too(stack, run):
     assert (ran.status, "exit_timeout" in ran.err) == (0, True)
 
 
-def test_a_target_with_the_agents_name_is_not_the_agent(stack, run, tmp_path):
+@pytest.mark.parametrize("rest", ["", "> log; cat log"], ids=["agent", "its log"])
+def test_a_target_with_the_agents_name_is_not_the_agent(stack, run, tmp_path, rest):
     (make := tmp_path / "make").symlink_to("/bin/sh")
     (tmp_path / "target").mkdir()
-    (tmp_path / "target/claude").write_text(f"{shlex.join(CLAUDE)}; sleep 1.5; exit 3")
-    ran = run("--instrument", "claude-work", command=(make, "target/claude"))
+    (tmp_path / "target/claude").write_text(f"{shlex.join(CLAUDE)} {rest}; sleep 1.5; exit 3")
+    ran = run(
+        "--instrument",
+        "sum(range(10**7))",
+        "claude-work",
+        "time.sleep(0.2)",
+        command=(make, "target/claude"),
+    )
     assert (ran.status, stack.alerts.events) == (3, [])
 
 

@@ -4,6 +4,7 @@ from typing import Protocol
 
 LINE_BYTES_MAX = 8 << 20
 _HEAD_BYTES = 64
+_LONG_BYTES = 1 << 16
 
 
 class Listener(Protocol):
@@ -19,6 +20,10 @@ class Lines:
         self._listener = listener
         self.unfinished = bytearray()
         self._is_overlong = False
+
+    @property
+    def is_in_long_line(self) -> bool:
+        return self._is_overlong or len(self.unfinished) > _LONG_BYTES
 
     def add(self, data: bytes) -> None:
         end, newline, rest = data.partition(b"\n")

@@ -159,11 +159,11 @@ class _Supervisor:
         is_stopped = self._stopping or was_aborted or is_over_budget
         return self._stopped_status if is_stopped else tree.status
 
-    def _saw(self, follow: Callable[[bytes], None], data: bytes) -> None:
-        follow(data)
+    def _saw(self, follow: Callable[[bytes], bool], data: bytes) -> None:
+        is_progress = follow(data)
         if self._instrumented:
             self._instrumented.note_output()
-        if not self._agent.follower.is_agent_at_work:
+        if is_progress:
             self._session.progress()
 
     def _read_last_lines(self) -> None:

@@ -29,6 +29,12 @@ class _Stream:
         self.lines = Lines(self)
         self._follower = follower
 
+    def add(self, data: bytes) -> bool:
+        """Returns whether it is progress. A tool's huge result takes a while to arrive."""
+        self.lines.add(data)
+        is_arriving = self.lines.is_in_long_line and self.lines.unfinished.startswith(b'{"')
+        return is_arriving or not self._follower.is_agent_at_work
+
     def take_lines(self, lines: bytes) -> None:
         self._follower.take_lines(lines, self)
 
@@ -62,9 +68,10 @@ class Follower:
     def make_steps(self, follow: Callable[[type[Reader]], Reader], has_budget: bool) -> None:
         self._follow, self._reads_transcripts = follow, has_budget
 
-    def new_stream(self) -> Callable[[bytes], None]:
-        self._streams.append(lines := _Stream(self).lines)
-        return lines.add
+    def new_stream(self) -> Callable[[bytes], bool]:
+        stream = _Stream(self)
+        self._streams.append(stream.lines)
+        return stream.add
 
     @property
     def is_mid_line(self) -> bool:

@@ -47,8 +47,10 @@ class AgentProcesses:
     def __init__(self, tree: Tree, program: str, typed: CommandLine | None) -> None:
         self._tree, members = tree, tree.members()
         named = {each: line for each in members if (line := _line_of(each, program))}
-        # A script may bear the agent's name, but leaves the choice of the format to its own text.
-        lines = {each: line for each, line in named.items() if line.asks_for_lines} or named
+        # A script may bear the agent's name, but is seldom given the format as an argument.
+        lines = {each: line for each, line in named.items() if line.asks_for_lines} or {
+            each: line for each, line in named.items() if line.is_first or not _has_run_others(each)
+        }
         self.own = own = list(lines)
         """A launcher comes first."""
         # Under another name, or in a container, it may be any of them.
