@@ -1,6 +1,7 @@
 """From the sessions of a real keeper, through Redis, to the limits that are proposed."""
 
 import json
+import re
 from contextlib import suppress
 from contextvars import copy_context
 from types import SimpleNamespace
@@ -9,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agents_sdk._hosts.web.routes import regex_of
 from agents_sdk._keeper.measuring.histograms import (
     RUNS_FOLLOWED_MAX,
     SCOPES_A_RUN_MAX,
@@ -230,6 +232,29 @@ def test_routes_and_jobs_get_their_own_limits_and_a_default_that_covers_the_rare
         "watch_jobs": (("celery",), {"idle": 10, "jobs": {"tasks.report": 10}}),
         "session": ((), {"idle": 15}),
     }
+
+
+@pytest.mark.parametrize(
+    ("quick", "slow", "path"),
+    [
+        ("/<path:page>", "/chats/<id>", "/chats/7"),
+        ("/*", "/chats/{id}", "/chats/7"),
+        ("/chats/{id}", "/chats/export", "/chats/export"),
+        ("/chats/{id}", "/{kind}/export", "/chats/export"),
+        ("/files/{name:path}", "/files/{name}/scan", "/files/a/scan"),
+    ],
+)
+@pytest.mark.parametrize("samples", [1, 20])
+def test_a_slow_route_never_gets_the_limit_of_a_quick_one_that_matches_its_paths_too(
+    world, quick, slow, path, samples
+):
+    world.holder().beat(
+        ["samples", "route", quick, {"4": 20}], ["samples", "route", slow, {"32": samples}]
+    )
+    limits = pasted(suggested(world))["middleware"][1]
+    assert limits["routes"] == {quick: 5, slow: 90}
+    first = next(each for each in limits["routes"] if re.fullmatch(regex_of(each), path))
+    assert first == slow
 
 
 def test_what_a_request_does_after_its_response_does_not_count_for_its_route(world):

@@ -6,7 +6,7 @@ from rich.text import Text
 
 from agents_sdk.wire import Json
 from session_watchdog.cli.views.layout import Lines, display, shown, span, text
-from session_watchdog.domain.suggestions import SAMPLES_MIN
+from session_watchdog.domain.suggestions import SAMPLES_MIN, route_limits
 from session_watchdog.util.text import printable
 
 _HEADINGS = "OF", "SAMPLES", "P50", "P99", "LONGEST", "SUGGESTED"
@@ -61,8 +61,11 @@ def code_for(rows: list[Json]) -> list[str]:
         return [f"{name}={_seconds(overall[limit])}"] if limit in overall else []
 
     def by_name(limit: str) -> list[_Argument]:
-        named = [row for row in ready if row["limit"] == limit and row["name"] is not None]
-        items = [f"{_literal(row['name'])}: {_seconds(row)}" for row in named]
+        named = (row for row in rows if row["limit"] == limit and row["name"] is not None)
+        seconds = {row["name"]: _seconds(row) for row in named}
+        if limit == "routes":
+            seconds = route_limits(seconds, _seconds(overall[limit]))
+        items = [f"{_literal(name)}: {each}" for name, each in seconds.items() if each]
         return [(limit, items)] if items else []
 
     code = []
