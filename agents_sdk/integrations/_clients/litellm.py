@@ -35,7 +35,8 @@ _POSITIONAL = {
     "messages": ("max_tokens", "messages", "model"),
     "responses": ("input", "model"),
 }
-_PROMPT = "system", "instructions", "messages", "input", "tools"
+_PROMPT = "system", "instructions", "messages", "input", "prompt", "tools"
+_TEXT = "atext_completion"
 _RETURNS_COROUTINE = "acompletion", "aembedding", "aresponses", "is_async"
 _METADATA = "metadata", "litellm_metadata"
 _READ, _CLOSE = each_read(_NAME, streams.reading_one), watched_anywhere(_NAME, streams.closing)
@@ -46,6 +47,9 @@ _responses: weakref.WeakKeyDictionary[ModelCall, weakref.ref[Any]] = weakref.Wea
 
 
 class _Call(streams.ClientCall):
+    inner_stream: Any = None
+    """One that the call, or the stream that it returns, reads by itself."""
+
     def __init__(self, place: Place, request: dict[str, Any], is_async: bool) -> None:
         provider, _, model = request["model"].partition("/")
         if not (model and provider in sys.modules["litellm"].provider_list):
@@ -100,6 +104,7 @@ class _Call(streams.ClientCall):
 
     def stream_ended(self, stream: Any) -> None:
         """It keeps the usage from a caller who has not asked for it."""
+        stream = stream if hasattr(stream, "final_usage") else self.inner_stream
         if hasattr(stream, "final_usage") and (usage := stream.final_usage()):
             if not stream.sent_last_chunk:  # Until then, the count of output is a placeholder.
                 usage = {**dict(usage), "completion_tokens": 0, "total_tokens": 0}
@@ -125,7 +130,21 @@ def _is_generator(result: object) -> bool:
 def _call(
     is_async: bool, place: Place, dispatch: Any, args: Any, kwargs: Any, **_: Any
 ) -> Watch | None:
-    names = _POSITIONAL.get(dispatch.route.value)
+    return _call_of(is_async, _POSITIONAL.get(dispatch.route.value), place, args, kwargs)
+
+
+def _undispatched(target: str, is_async: bool, names: tuple[str, ...]) -> Hook:
+    """`text_completion`, the adapters and the `LiteLLM` class go past the dispatcher."""
+
+    def start(place: Place, /, *args: Any, **kwargs: Any) -> Watch | None:
+        return _call_of(is_async, names, place, args, kwargs)
+
+    return Hook(target, watched(_NAME, start), "model calls", in_importers=target.endswith(_TEXT))
+
+
+def _call_of(
+    is_async: bool, names: tuple[str, ...] | None, place: Place, args: Any, kwargs: Any
+) -> Watch | None:
     request = {**dict(zip(names or (), args, strict=False)), **kwargs}
     if names is None or not isinstance(request.get("model"), str):
         return None
@@ -153,7 +172,10 @@ def _inner_read(place: Place, stream: Any) -> Watch | None:
     if streams.reading(stream) or not isinstance(place.scope, ModelCall):
         return None
     call = (found := _under_way.get(place.scope)) and found()
-    return AfterWatch(place, call.read_item) if call and not call.is_left_to_inner_client else None
+    if not call:
+        return None
+    call.inner_stream = stream
+    return None if call.is_left_to_inner_client else AfterWatch(place, call.read_item)
 
 
 def _logging(original: Function, /, *args: Any, **kwargs: Any) -> Function:
@@ -175,6 +197,9 @@ _HOOKS = {
         Hook(f"{_DISPATCH}.arun", watched(_NAME, partial(_call, True)), "model calls"),
         Hook(f"{_DISPATCH}.run", diverted(_NAME, _amendable), "model calls"),
         Hook(f"{_DISPATCH}.arun", diverted(_NAME, _amendable), "model calls"),
+        _undispatched("litellm.main:completion", False, _POSITIONAL["chat_completions"]),
+        _undispatched("litellm.main:acompletion", True, _POSITIONAL["chat_completions"]),
+        _undispatched(f"litellm.main:{_TEXT}", True, ("model",)),
         *(
             Hook(f"litellm:{each}_with_retries", watched(_NAME, _retries), "pauses between retries")
             for each in ("completion", "acompletion", "responses", "aresponses")

@@ -65,7 +65,11 @@ class ClientCall(ReplyWatch):
             self.settle(None)
 
     def follow(self, stream: object, is_async: bool) -> None:
-        _open[stream] = OpenStream(self, stream, is_async)
+        if (inner := _open.get(stream)) is not None and inner.call is self.call:
+            # The client has called itself, as for a retry or a fallback, and hands that stream on.
+            inner.request.is_outermost |= self.is_outermost
+        else:
+            _open[stream] = OpenStream(self, stream, is_async)
         self.owns_call = False
 
     def after_stall(self, stalled: StepStalled, is_own: bool) -> Any:
@@ -81,7 +85,7 @@ class OpenStream(Watch):
     def __init__(self, request: ClientCall, stream: object, is_async: bool) -> None:
         super().__init__(request.place, request.call)
         self.owns_call = False
-        self._request = request
+        self.request = request
         self._stream = weakref.ref(stream, self.closed)
         self._is_over = self._is_exhausted = False
         self._is_left_to_inner_client = request.is_left_to_inner_client
@@ -94,7 +98,7 @@ class OpenStream(Watch):
         request.call.payers += 1
 
     def saw(self, item: Any) -> None:
-        request = self._request
+        request = self.request
         if self._is_left_to_inner_client:
             return
         request.has_begun = True
@@ -113,7 +117,7 @@ class OpenStream(Watch):
         self._is_exhausted |= error is None
         if self._is_over:
             return
-        self._is_over, request = True, self._request
+        self._is_over, request = True, self.request
         try:
             if not self._is_left_to_inner_client:
                 request.stream_ended(self._stream())
@@ -124,18 +128,18 @@ class OpenStream(Watch):
 
     def _disconnect(self, limit: float) -> None:
         """Closing a socket under a blocked read is unsafe, and the abort is ending that read."""
-        call, give_up_at = self._request.call, time.monotonic() + limit
+        call, give_up_at = self.request.call, time.monotonic() + limit
         while call.is_entered and time.monotonic() < give_up_at:
             rest(_POLL_SECONDS)
         if not call.is_entered and (stream := self._stream()) is not None:
-            self._request.disconnect(stream)
+            self.request.disconnect(stream)
 
     async def _disconnect_async(self, limit: float) -> None:
-        call, give_up_at = self._request.call, time.monotonic() + limit / 2
+        call, give_up_at = self.request.call, time.monotonic() + limit / 2
         while call.is_entered and time.monotonic() < give_up_at:
             await asyncio.sleep(_POLL_SECONDS)
         if (stream := self._stream()) is not None and not call.is_entered:
-            closing = self._request.disconnect(stream)
+            closing = self.request.disconnect(stream)
             if inspect.isawaitable(closing):
                 await closing
 

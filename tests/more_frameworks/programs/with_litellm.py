@@ -120,7 +120,23 @@ async def messages(options, prompt):
     return "".join(each.get("delta", {}).get("text", "") for each in events)
 
 
+async def text_async(prompt):
+    stream = await litellm.atext_completion(**CLAUDE, prompt=prompt, stream=True)
+    return "".join([each.choices[0].text or "" async for each in stream])
+
+
+def text(prompt):
+    stream = litellm.text_completion(**CLAUDE, prompt=prompt, stream=True)
+    return "".join(each.choices[0].text or "" for each in stream)
+
+
+# With these, it calls itself, and hands that call's stream on.
+WITH_SPARE = {**CLAUDE, "fallbacks": ["anthropic/test-spare"]}
 OTHER_STREAMS = {
+    "fallbacks": partial(loop, partial(completion, **WITH_SPARE), True),
+    "fallbacks-async": partial(aloop, partial(acompletion, **WITH_SPARE), True),
+    "text": text,
+    "text-async": text_async,
     "gemini": gemini,
     "whole-stream": whole_stream,
     "responses": partial(responses, {"model": "openai/test-model"}),
