@@ -3,9 +3,8 @@
 import asyncio
 import inspect
 import math
-from collections.abc import Awaitable, Callable, Generator, Iterable, MutableMapping
+from collections.abc import Awaitable, Callable, Iterable, MutableMapping
 from contextlib import suppress
-from types import FrameType
 from typing import Any
 
 from agents_sdk._errors import SessionAborted
@@ -14,7 +13,6 @@ from agents_sdk._hosts.web.bodies import Body
 from agents_sdk._hosts.web.exchange import Exchange, gateway_timeout
 from agents_sdk._hosts.web.requests import ID_HEADER, IdSource, Requests
 from agents_sdk._hosts.web.routes import RequestLabels, asgi_route
-from agents_sdk._runtime.frames import locals_of
 from agents_sdk._watchdog import Watchdog
 
 __all__ = ["WatchdogMiddleware"]
@@ -56,6 +54,7 @@ class WatchdogMiddleware:
             await self.app(scope, receive, send)
             return
         exchange.server_receive, exchange.server_send = receive, send
+        exchange.is_multiplexed = scope.get("http_version", "1.1") not in ("1.1", "1.0")
         try:
             async with exchange.session:
                 exchange.enter()
@@ -115,8 +114,12 @@ class _Http(Exchange):
         if (run.stop is not None or self.unhandled is not None) and self.is_aborted:
             await asyncio.sleep(0)  # Or an app that sends in a loop would block the event loop.
             return
+        if message["type"] == "http.response.start":
+            self._start(message)
+            await self.server_send(message)
+            return
         is_last = self._note(message)
-        sender, since = asyncio.current_task(run.block.loop), run.clock()
+        sender, since = asyncio.current_task(run.block.loop) or run.block.task, run.clock()
         self.senders[sender] = None  # type: ignore[index]
         try:
             await self.server_send(message)
@@ -126,15 +129,15 @@ class _Http(Exchange):
         if is_last:
             self.finish()
 
+    def _start(self, message: _Message) -> None:
+        self.progress()
+        self.has_begun, self._has_trailers = True, message.get("trailers", False)
+        if isinstance(headers := message.get("headers"), (list, tuple)):
+            self._headers = headers
+
     def _note(self, message: _Message) -> bool:
         """Returns whether the message ends the response."""
         kind = message["type"]
-        if kind == "http.response.start":
-            self.progress()
-            self.has_begun, self._has_trailers = True, message.get("trailers", False)
-            if isinstance(headers := message.get("headers"), (list, tuple)):
-                self._headers = headers
-            return False
         is_body = kind in ("http.response.body", "http.response.zerocopysend")
         if is_body and message.get("more_body"):
             body = self._body = self._body or Body(self._headers)
@@ -149,12 +152,12 @@ class _Http(Exchange):
     async def close_generators(self) -> None:
         """A response's generator, left at a `yield`, would hold its locks until it is collected."""
         for task, generator in self.generators:
-            if (task.done() or task is self.run.block.task) and not generator.ag_running:
-                plain = _plain_generator_in(generator.ag_frame)
-                with suppress(Exception):
-                    await generator.aclose()
-                    if plain is not None:
-                        await asyncio.to_thread(plain.close)
+            if task.done() or task is self.run.block.task:
+                with suppress(Exception):  # Its clean-up has failed, or it is running elsewhere.
+                    if inspect.isasyncgen(generator):
+                        await generator.aclose()
+                    else:
+                        generator.close()
 
     async def tell_of(self, error: SessionAborted, scope: _Message) -> bool:
         """Returns whether the client now knows. If not, the server must break the connection."""
@@ -209,13 +212,6 @@ class _WebSocket(_Http):
 
 
 _KINDS = {"http": _Http, "websocket": _WebSocket}
-
-
-def _plain_generator_in(frame: FrameType | None) -> Generator[Any, Any, Any] | None:
-    """Starlette reads a `def` generator through an async one, which does not close it."""
-    if frame is None or frame.f_code.co_name != "iterate_in_threadpool":
-        return None
-    return next(filter(inspect.isgenerator, list(locals_of(frame).values())), None)
 
 
 def _refusal(prefix: str, error: SessionAborted) -> tuple[_Message, _Message]:

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 FLUSH_SECONDS_MAX = 3.0
 # Uploads that still make progress get longer: enough for the largest snapshot at 1 Mbit/s.
 FLUSH_UPLOADS_SECONDS_MAX = 15.0
+_HASTY_SECONDS = 0.5
 _LAST_WORD_SECONDS = 1.0
 # An abort whose block has exited is usually this near to its end.
 _LAST_ABORTS_SECONDS = 0.5
@@ -111,11 +112,14 @@ class Runner:
     def vitals(self) -> Vitals:
         return self._keeper.liveness.vitals(self._keeper.incidents.leaked.copy())
 
-    def close(self) -> None:
+    def close(self, is_hasty: bool = False) -> None:
+        """In haste, it hardly waits for a Redis that does not answer."""
         self._post("close", None)
         until = time.monotonic() + FLUSH_SECONDS_MAX
+        if is_hasty:
+            self._stopped.wait(_HASTY_SECONDS)
         while (left := max(until, self._flush_until) + 2 * TURN_SECONDS - time.monotonic()) > 0:
-            if self._stopped.wait(left):
+            if (is_hasty and not self._presence.redis) or self._stopped.wait(left):
                 break
         termination.stop_listening(self._stopping)
 

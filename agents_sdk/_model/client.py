@@ -11,12 +11,14 @@ class Client:
 
     socket: Any = None
     """The connection, if the server tells which it is."""
+    is_multiplexed = False
+    """As under HTTP/2. The connection says nothing about this request, and must not be cut."""
     is_uploading = False
     """A thread is in the server's code, reading the request's body."""
     is_served = False
     """The whole response has been handed to the server."""
     generators: Sequence[tuple[Task, Any]] = ()
-    """Set by an abort: the async generators that the request's tasks were looping over."""
+    """Set by an abort: the generators that the request's tasks were looping over."""
 
     def __init__(self) -> None:
         self.senders: dict[Strand, None] = {}

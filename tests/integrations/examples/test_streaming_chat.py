@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import random
 import socket
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
@@ -52,7 +53,8 @@ async def backends():
         elif play.startswith("chat-"):
             words, tools, pieces = [], ["check_stock"], [json.dumps({"item": play})]
         elif play == "stops reading":
-            words = ["long " * 50_000] * 24
+            # Random, since text that repeats itself would be a stall of the model's.
+            words = [random.Random(n).randbytes(125_000).hex() for n in range(24)]
         elif play == "slow":
             words *= 5
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
@@ -87,6 +89,8 @@ async def backends():
 async def serve(stack, model, folder, app):
     env = {
         "CHAT_IDLE": str(IDLE),
+        # 200 chats saturate the process, and on a loaded machine an abort then takes over 5 s.
+        "CHAT_GRACE": "20",
         "CHAT_STOCK_URL": f"{model.url}/stock",
         "CHAT_REPORT_COMMAND": "sh -c 'sleep 600' | cat",
     }
