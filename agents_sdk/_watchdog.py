@@ -205,11 +205,9 @@ class Watchdog:
 
     def health(self) -> Health:
         """Whether Redis and a daemon were there at the latest beat. It never waits."""
-        found = blind_spots()
-        if self._instrumented:
-            from agents_sdk.integrations import _switch
+        from agents_sdk.integrations._clients.unwatched import unwatched_clients
 
-            found += _switch.unwatched(self._instrumented)
+        found = *blind_spots(), *unwatched_clients(list(self._instrumented))
         return replace(self._running().health(), blind_spots=found)
 
     def _vitals(self) -> Vitals:

@@ -11,6 +11,7 @@ from agents_sdk._errors import SessionAborted
 from agents_sdk._hosts.templates import ByName
 from agents_sdk._hosts.web.bodies import Body
 from agents_sdk._hosts.web.exchange import Exchange, gateway_timeout
+from agents_sdk._hosts.web.frameworks import abort_behind_500
 from agents_sdk._hosts.web.requests import ID_HEADER, IdSource, Requests
 from agents_sdk._hosts.web.routes import RequestLabels, asgi_route
 from agents_sdk._watchdog import Watchdog
@@ -115,6 +116,9 @@ class _Http(Exchange):
             await asyncio.sleep(0)  # Or an app that sends in a loop would block the event loop.
             return
         if message["type"] == "http.response.start":
+            if message.get("status") == 500 and (abort := abort_behind_500()):
+                self.unhandled = abort
+                return
             self._start(message)
             await self.server_send(message)
             return
@@ -180,13 +184,16 @@ class _WebSocket(_Http):
     _is_accepted = False
 
     async def receive(self) -> _Message:
-        """The session's `timeout` caps each turn, and not the user's time between turns."""
+        """The session's `timeout` and `max_repeats` are for each of the user's turns."""
         run = self.run
         root = run.root
         with self.session.waiting("the WebSocket's next message", timeout=math.inf):
             root.timeout = math.inf
             try:
-                return await self.server_receive()
+                message = await self.server_receive()
+                if len(run.scopes) == 1:  # Or else it has come amid work, as a heartbeat does.
+                    run.limits.start_turn()
+                return message
             finally:
                 if not self.is_served and run.options.timeout != math.inf:
                     root.timeout = run.clock() - root.began + run.options.timeout

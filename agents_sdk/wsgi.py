@@ -62,6 +62,8 @@ class WatchdogMiddleware:
         header = environ.get(self._key) if self._key else None
         request = requests.request(template, labels, header, environ)
         exchange = _Wsgi(request, labels, template.package, requests.background)
+        if "HTTP_UPGRADE" in environ and environ["HTTP_UPGRADE"].lower() == "websocket":
+            exchange.is_upgraded, request.timeout = True, None
         steps = exchange.respond(self.app, environ, start_response)
         whole = next(steps)
         return _Stream(exchange, steps) if whole is _STREAM else whole
@@ -96,6 +98,8 @@ class _Wsgi(Exchange):
                     if not (self.is_aborted or _is_whole(body, environ)):
                         is_streaming = True
                         yield from self._stream(body)
+                    elif not self.is_aborted and (self.run.owned or self.run.scopes):
+                        self.finish()
                 finally:
                     try:
                         if is_streaming or self.is_aborted:
@@ -163,6 +167,8 @@ class _Wsgi(Exchange):
             self.labels.look()
             self._write = self._start_response(status, headers, *more, **named)
             self._headers = headers
+            if self.is_upgraded:
+                self.is_upgraded = status.startswith("101")
             self.progress()
         return self._written
 

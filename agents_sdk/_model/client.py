@@ -15,6 +15,8 @@ class Client:
     """As under HTTP/2. The connection says nothing about this request, and must not be cut."""
     is_uploading = False
     """A thread is in the server's code, reading the request's body."""
+    is_upgraded = False
+    """The app may talk on the socket by itself, unseen, as for a WebSocket under WSGI."""
     is_served = False
     """The whole response has been handed to the server."""
     generators: Sequence[tuple[Task, Any]] = ()

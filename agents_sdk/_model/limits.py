@@ -45,6 +45,8 @@ class Limits:
     on_progress: Callable[[], None] | None = None
     client: Client | None = None
     """Whose request it serves. A wait for a slow client is not idleness."""
+    background_idle: float | None = None
+    """Once its request has been answered, the idle limit of the work that goes on."""
 
     def __init__(self) -> None:
         self.holds: dict[Hold, None] = {}
@@ -91,6 +93,15 @@ class Limits:
     def serve(self, client: Client | None) -> None:
         """From the block's thread, as it enters and leaves."""
         self.client = client
+
+    def go_to_background(self, idle: float) -> None:
+        """From the thread that has sent the response."""
+        self.background_idle = idle
+
+    def start_turn(self) -> None:
+        """From the session's threads. A user who asks the same again rightly gets the same."""
+        if self.repeats is not None:
+            self.repeats.forget()
 
     def join_graph(self) -> None:
         """From any thread."""

@@ -25,6 +25,10 @@ class Repeats:
         self.calls = self.turns = 0
         self.tools: tuple[str, ...] = ()
 
+    def forget(self) -> None:
+        self._recent.clear()
+        self._matched, self.turns = [0] * CYCLE_MAX, 0
+
     def add(self, tool: str, digest: object) -> None:
         earlier = [seen for seen, _ in reversed(tuple(self._recent))]
         self._recent.append((digest, tool))

@@ -85,13 +85,15 @@ class Request:
     recover: int | None = None
     is_id_foreign = False
     """A client chose the id, which therefore must not select stored stages."""
+    stored_as = ""
+    """Takes the place of the id in the store of stages and budgets."""
 
     def options(self, above: Scope | None) -> Options:
         base = above.run.options if above else _DEFAULTS[self.observe_default]
         # By position, since keywords would double the cost.
         return Options(
             self.id,
-            self.idle or base.idle,
+            self.idle or (above.run.limits.background_idle if above else None) or base.idle,
             # The parent's own timeout already bounds its children.
             self.timeout or _INFINITY,
             self.warn_after or base.warn_after,

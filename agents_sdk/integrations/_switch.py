@@ -1,10 +1,10 @@
 """Which integrations are on. The wrappers are the process's, and the terms each `Watchdog`'s."""
 
 import reprlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from agents_sdk.integrations._calls import blind_spots
-from agents_sdk.integrations._calls.calls import CLIENTS, Call
+from agents_sdk.integrations._calls.calls import Call
 from agents_sdk.integrations._calls.hooks import version_of
 from agents_sdk.integrations._calls.options import CallOptions
 from agents_sdk.integrations._clients.anthropic import ANTHROPIC
@@ -15,7 +15,7 @@ from agents_sdk.integrations._clients.google_genai import GOOGLE_GENAI
 from agents_sdk.integrations._clients.litellm import LITELLM
 from agents_sdk.integrations._clients.mcp import MCP
 from agents_sdk.integrations._clients.openai import OPENAI
-from agents_sdk.integrations._clients.unwatched import unwatched_clients
+from agents_sdk.integrations._clients.unwatched import with_clients
 from agents_sdk.integrations._frameworks.crewai import CREWAI
 from agents_sdk.integrations._frameworks.google_adk import GOOGLE_ADK
 from agents_sdk.integrations._frameworks.langchain import LANGCHAIN
@@ -52,7 +52,8 @@ def turn_off(instrumented: dict[str, CallOptions], names: Sequence[str]) -> None
 
 
 def refresh() -> None:
-    wanted = _covered(name for each in list(_users.values()) for name in list(each))
+    names = (name for each in list(_users.values()) for name in list(each))
+    wanted = with_clients(INTEGRATIONS if Call.program else names)
     for name, integration in INTEGRATIONS.items():
         if name in wanted:
             integration.turn_on()
@@ -64,20 +65,6 @@ def refresh() -> None:
         REQUESTS.turn_off()
         RESPONSES.turn_off()
         blind_spots.forget_all()
-
-
-def unwatched(instrumented: dict[str, CallOptions]) -> tuple[str, ...]:
-    return tuple(unwatched_clients(_covered(list(instrumented))))
-
-
-def _covered(names: Iterable[str]) -> set[str]:
-    """With the clients under them, since what sits on a client drops deltas, usage and pauses."""
-    covered = set(INTEGRATIONS if Call.program else names)
-    if not covered.issubset(CLIENTS):
-        covered.update(CLIENTS)
-    if LITELLM.name in covered:
-        covered.add(OPENAI.name)
-    return covered
 
 
 def _checked(names: Sequence[str]) -> Sequence[str]:

@@ -4,12 +4,14 @@ import json
 import re
 from contextlib import suppress
 from contextvars import copy_context
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agents_sdk._hosts.web.exchange import Exchange
 from agents_sdk._hosts.web.routes import regex_of
 from agents_sdk._keeper.measuring.histograms import (
     RUNS_FOLLOWED_MAX,
@@ -18,7 +20,7 @@ from agents_sdk._keeper.measuring.histograms import (
 )
 from agents_sdk._model.client import Client
 from agents_sdk._model.run import HISTORY_MAX
-from agents_sdk._session.session import IDLE_DEFAULT
+from agents_sdk._session.session import IDLE_DEFAULT, Session
 from agents_sdk.integrations._calls.calls import Place, Visit
 from agents_sdk.integrations._calls.options import CallOptions
 from agents_sdk.integrations._calls.watches import ModelCall, ToolCall
@@ -265,6 +267,22 @@ def test_what_a_request_does_after_its_response_does_not_count_for_its_route(wor
     world.watched(5)
     work.leave()
     assert errs_long(histograms(world)["route", "/signup"], 1)
+
+
+@pytest.mark.parametrize("is_answered_first", [False, True])
+def test_a_child_counts_for_its_route_until_the_response(world, is_answered_first):
+    work = world.process().open("request", idle=60, labels={"route": "/chat", "method": "POST"})
+    exchange = Exchange(work.session._request, None, "", None)
+    exchange.run = work.session._run
+    child = Session(replace(work.session._request, id="order", idle=None, parent=True))
+    work.do(lambda _: child.__enter__())
+    if is_answered_first:
+        exchange.finish()
+    world.watched(5)
+    work.do(lambda _: child.__exit__(None, None, None))
+    exchange.finish()
+    work.leave()
+    assert errs_long(histograms(world)["route", "/chat"], 5) != is_answered_first
 
 
 def test_any_name_is_pasted_as_the_same_text_and_the_slowest_model_sets_the_limit(world):

@@ -80,6 +80,32 @@ def test_an_eager_celery_task_is_a_child_and_a_direct_call_is_no_job(idle_stack)
         assert whose.apply(task_id="closed").get() == [""]
 
 
+def test_each_item_of_a_celery_batch_has_a_session_with_its_tasks_limits(idle_stack):
+    idle_stack.watchdog().watch_jobs("celery", idle=60, jobs={"item": 600})
+    with celery.Celery(set_as_current=False) as app:
+
+        @app.task(name="item", shared=False)
+        def item(*_):
+            lineage = current_session()._run.lineage()
+            return [(each.options.labels["job"], each.options.idle) for each in lineage]
+
+        item.apply()  # As a worker does at its start, this builds the task's tracer.
+        for name, batch in {"map": item.map([1, 2]), "starmap": item.starmap([[1], [2]])}.items():
+            found = app.tasks[batch.task].apply(kwargs=batch.kwargs).get()
+            assert found == [[("item", 600), (f"celery.{name}", 60)]] * 2
+
+
+def test_each_repeat_of_an_rq_job_has_its_own_stages_and_budget(start, queue):
+    with queue.client() as client:
+        rq.Queue("work", connection=client).enqueue(
+            "rq_app.recurs", job_id="recurs", repeat=rq.Repeat(times=2)
+        )
+        worker = start("-m", "rq.cli", "worker", "--url", queue.url, "--burst", "work")
+        wait_for(lambda: "done, quitting" in worker.log, lambda: worker.log, 2 * PATIENCE)
+    assert len(worker.said("charged")) == 3
+    assert [each["tokens"] for each in worker.said("done", id="recurs")] == [5] * 3
+
+
 def test_only_the_named_hosts_are_wrapped_and_only_until_close(idle_stack):
     def functions():
         return rq.job.Job.perform, dramatiq.Actor.__call__

@@ -183,7 +183,7 @@ def test_undoing_spares_another_tools_wrapper_and_stops_watching(wd, install):
     wd.uninstrument()
     with wd.session():
         assert (client.request, client().request(str, None)) == (theirs, "answer")
-    assert wd.health().blind_spots == ()
+    assert wd.health().blind_spots == ("openai is in use but not watched. Call instrument().",)
 
 
 @pytest.mark.parametrize("is_watched", [False, True], ids=["outside", "in_a_session"])
@@ -243,8 +243,11 @@ def test_a_client_with_no_integration_is_listed_once_it_is_imported(wd, imported
     imported(client)
     (said,) = wd.health().blind_spots
     assert said.startswith(f"{client} is in use, and instrument() cannot watch it.")
-    wd.uninstrument()
-    assert wd.health().blind_spots == ()
+
+
+def test_a_client_is_listed_if_instrument_was_never_called(wd, imported):
+    imported("openai")
+    assert "openai is in use but not watched. Call instrument()." in wd.health().blind_spots
 
 
 @pytest.mark.parametrize(

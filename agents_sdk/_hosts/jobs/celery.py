@@ -8,7 +8,11 @@ from celery import _state, signals
 from celery.app import trace
 
 from agents_sdk._hosts.jobs.sessions import Host, JobFacts
+from agents_sdk._model.owner import calling_scope
 from agents_sdk._runtime.patches import Function
+
+# Celery's own tasks, which call another once for each item. `chunks` uses them too.
+_BATCHES = "celery.map", "celery.starmap"
 
 
 def _hook() -> None:
@@ -50,7 +54,11 @@ def _watch(task: Any) -> bool:
     def watched(*args: Any, **kwargs: Any) -> Any:
         request = task.request
         if request.called_directly:
-            return run(*args, **kwargs)
+            labels = calling_scope().run.options.labels or {}
+            if labels.get("job") not in _BATCHES:
+                return run(*args, **kwargs)
+            # Each item has the task's own limits, and its end is the batch's progress.
+            return HOST.call(JobFacts(None, task.name, labels.get("queue")), run, args, kwargs)
         delivery = request.delivery_info or {}
         queue = delivery.get("routing_key") or delivery.get("exchange")
         return HOST.call(JobFacts(request.id, task.name, queue), run, args, kwargs)

@@ -26,7 +26,7 @@ def _hook() -> None:
 
 
 def _facts(job: Any) -> JobFacts:
-    return JobFacts(job.id, job.func_name, job.origin)
+    return JobFacts(job.id, job.func_name, job.origin, getattr(job, "repeats_left", None))
 
 
 def _in_session(perform: Function) -> Function:

@@ -16,6 +16,8 @@ class JobFacts(NamedTuple):
     id: object
     name: str
     queue: str | None
+    turn: object = None
+    """Tells apart the runs of a job that recurs under one id. A retry has the same."""
 
 
 class Jobs:
@@ -79,6 +81,8 @@ class Host:
                 return None, ""  # The job's function has called itself.
         request = template.request(id or os.urandom(8).hex(), labels)
         request.is_id_generated = not id
+        if job.turn is not None:
+            request.stored_as = fitted(f"{id}#{job.turn}")
         return Session(request), template.package
 
 

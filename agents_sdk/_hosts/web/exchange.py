@@ -46,7 +46,7 @@ class Exchange(Client):
         run.block.count_as_users(self._package)
 
     def leave(self) -> None:
-        """The last thing in the block. A job that outlives it has the request's own idle limit."""
+        """The last thing in the block. A job that it gave up on has the request's idle limit."""
         self.labels.settle()
         run = self.run
         if not run.owned.work:
@@ -86,10 +86,22 @@ class Exchange(Client):
         root = run.root
         self.is_served, root.last, root.timeout = True, run.clock(), math.inf
         if background is not None:
-            root.idle = background
+            _go_to_background(run, root.idle, background)
             run.mark_urgent()
         elif root.idle < IDLE_DEFAULT:
-            root.idle = IDLE_DEFAULT
+            _go_to_background(run, root.idle, IDLE_DEFAULT)
+
+
+def _go_to_background(run: Run, before: float, idle: float) -> None:
+    """With the open steps and child sessions that have inherited the request's limit."""
+    run.root.idle = idle
+    run.limits.go_to_background(idle)
+    for scope in list(run.scopes):
+        if scope.idle is before:
+            scope.idle = idle
+            if scope.run is not run:
+                _go_to_background(scope.run, before, idle)
+                scope.run.mark_urgent()
 
 
 def _credit(run: Run, since: float, now: float) -> None:

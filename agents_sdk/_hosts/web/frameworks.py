@@ -1,4 +1,4 @@
-"""What Django and Flask know of a request, and do not let out to a middleware around them."""
+"""What frameworks know of a request, and do not let out to a middleware around them."""
 
 import functools
 import re
@@ -9,6 +9,7 @@ from typing import Any
 from agents_sdk._errors import SessionAborted, StepStalled
 from agents_sdk._hosts.web.exchange import Exchange
 from agents_sdk._model.owner import calling_scope
+from agents_sdk._runtime.frames import module_of
 from agents_sdk._runtime.patches import Function, Patches
 
 _NAMED_GROUP = re.compile(r"\(\?P(<\w+>)(?:\\.|[^()\\]|\([^()]*\))*\)")
@@ -38,6 +39,14 @@ def _note_unhandled(sender: object, **_: object) -> None:
     error, exchange = sys.exception(), _exchange()
     if isinstance(error, SessionAborted | StepStalled) and exchange and not exchange.has_begun:
         exchange.unhandled = error
+
+
+def abort_behind_500() -> SessionAborted | StepStalled | None:
+    """While a 500 is being sent: the abort for which Starlette's last resort sends it."""
+    error = sys.exception()
+    if isinstance(error, SessionAborted | StepStalled) and (caught := error.__traceback__):
+        return error if module_of(caught.tb_frame) == "starlette.middleware.errors" else None
+    return None
 
 
 def _noting_route(resolve: Function) -> Function:

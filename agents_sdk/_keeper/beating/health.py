@@ -27,7 +27,7 @@ class Health:
     problem: str | None
     """Why sessions are not being watched, and what to do about it."""
     blind_spots: tuple[str, ...] = ()
-    """What `Watchdog.instrument` has found that it cannot see."""
+    """Model clients that are not watched, and what `Watchdog.instrument` cannot see in others."""
 
     @property
     def watched(self) -> bool:

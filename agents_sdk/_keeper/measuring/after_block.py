@@ -48,3 +48,4 @@ def _keep_limits(run: Run, watched: Sequence[Started]) -> None:
             root.idle = max(root.idle, min(scope.idle, left))
     if run.limits.has_handed_over:
         root.timeout = math.inf
+        root.idle = max(root.idle, run.limits.background_idle or 0)

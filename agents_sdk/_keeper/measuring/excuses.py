@@ -92,6 +92,9 @@ def excused_until(limit: Limit, census: Census, now: float) -> float:
 
 
 def _client_limit(limit: Limit, census: Census, now: float) -> float:
+    run = limit.scope.run
+    if limit.scope is run.root and (client := run.limits.client) and client.is_upgraded:
+        return now + limit.seconds
     for run in limit.scope.run.lineage():
         if (client := run.limits.client) and (client.senders or client.is_uploading):
             if (quiet := seconds_since_moved(client, census)) is not None:

@@ -99,9 +99,12 @@ class Histograms:
         measure = next((a for a, b in _HOST_LABELS if a in labels and b in labels), None)
         if measure is None or (measure == "route" and not labels["route"].startswith("/")):
             return []
-        above = (run.parent.options.labels or {}) if run.parent else {}
-        if above.get(measure) == labels[measure] and run.options.idle != run.root.parent.idle:
-            return []
+        above = run.parent.options if run.parent else None
+        if above and (above.labels or {}).get(measure) == labels[measure]:
+            # Not the limit that the parent has by now, which its response may have changed.
+            is_inherited = run.options.idle == above.idle and run.limits.background_idle is None
+            if not is_inherited:
+                return []
         series: Series = measure, shown_name(labels[measure])
         if len(self._hosted) < HOSTED_NAMES_MAX:
             self._hosted.add(series)

@@ -1,9 +1,10 @@
 """Finds the model clients that a process has imported, and that nothing watches."""
 
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator
 
 from agents_sdk._util.static import attributes_of
+from agents_sdk.integrations._calls.calls import CLIENTS, Call
 
 # By the module that is imported to call a model, the integration that watches it.
 _SUPPORTED = {
@@ -21,14 +22,26 @@ _UNSUPPORTED = (
 )  # fmt: skip
 
 
-def unwatched_clients(watched: Collection[str]) -> Iterator[str]:
-    """`watched` are the names of the integrations that are on."""
+def with_clients(names: Iterable[str]) -> set[str]:
+    """With the clients under them, since what sits on a client drops deltas, usage and pauses."""
+    covered = set(names)
+    if not covered.issubset(CLIENTS):
+        covered.update(CLIENTS)
+    if "litellm" in covered:
+        covered.add("openai")
+    return covered
+
+
+def unwatched_clients(names: Iterable[str]) -> Iterator[str]:
+    """`names` are those that were given to `instrument`."""
+    watched = with_clients(CLIENTS if Call.program else names)
     imported = [(each, name) for each, name in _SUPPORTED.items() if sys.modules.get(each)]
     if _has_bedrock_client("botocore.client", "BaseClient"):
         imported.append(("boto3's Bedrock client", "bedrock"))
     for client, name in imported:
         if name not in watched:
-            yield f"{client} is in use but not watched. Add {name!r} to the names in instrument()."
+            mend = f"Add {name!r} to the names in instrument()" if watched else "Call instrument()"
+            yield f"{client} is in use but not watched. {mend}."
     unsupported = [each.removesuffix("._client") for each in _UNSUPPORTED if sys.modules.get(each)]
     if _has_bedrock_client("aiobotocore.client", "AioBaseClient"):
         unsupported.append("aiobotocore's Bedrock client")

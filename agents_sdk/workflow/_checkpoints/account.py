@@ -98,7 +98,8 @@ class Account:
     def _open(self, sql: Transaction) -> None:
         request = self.run.session._request
         assert request is not None
-        self._session = [*map(escaped, self._service.locate(sql, request.id, request.file))]
+        stored_as = request.stored_as or request.id
+        self._session = [*map(escaped, self._service.locate(sql, stored_as, request.file))]
         # A parent may have no stages, and so no row yet.
         sql(
             f"INSERT INTO {SESSIONS} VALUES (?, ?, ?, '', 0, ?)"

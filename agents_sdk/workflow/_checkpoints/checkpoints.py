@@ -265,9 +265,10 @@ def rows_of(session: Session) -> StageRows:
     checkpoints, clock, began = request.stages.checkpoints, run.clock, run.root.began
     service, parents = checkpoints._service, [*map(ref, above)]
     assert service is not None
+    stored_as = run.id if request.is_id_foreign else request.stored_as or request.id
     claim = Claim(
         service,
-        (service.namespace, service.name, run.id if request.is_id_foreign else request.id),
+        (service.namespace, service.name, stored_as),
         request.file,
         run.id,
         lambda: clock() - began,
