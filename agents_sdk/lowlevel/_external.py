@@ -1,106 +1,37 @@
 """A session for something outside this process: the keeper, made to look at that in our place."""
 
 import math
-import time
-from dataclasses import dataclass
-from typing import Protocol, cast
+from contextlib import suppress
+from typing import Literal, cast
 
-from agents_sdk._errors import SessionAborted
+from agents_sdk._errors import Abort, SessionAborted
 from agents_sdk._keeper.beating.health import Presence
 from agents_sdk._keeper.keeper import Keeper
-from agents_sdk._keeper.measuring import limits
-from agents_sdk._keeper.measuring.leases import Lease, Leases
-from agents_sdk._keeper.obeying.cases import Incident
-from agents_sdk._keeper.obeying.incidents import Incidents
-from agents_sdk._keeper.obeying.reports import Reports
 from agents_sdk._keeper.runner import Runner
 from agents_sdk._keeper.settings import Settings
-from agents_sdk._model.run import Holder, Options, Run, Scope
+from agents_sdk._model.run import NOWHERE, Holder, Run, Scope
 from agents_sdk._session.entry import close_run
-from agents_sdk._snapshot.place import place_fields
+from agents_sdk._session.session import WAIT_TIMEOUT_DEFAULT
 from agents_sdk._util.callback_threads import CallbackThreads
+from agents_sdk.integrations._calls.calls import Call, Place
+from agents_sdk.integrations._calls.options import CallOptions
+from agents_sdk.integrations._coding.agent import Wait
+from agents_sdk.integrations._coding.reader import Reader
+from agents_sdk.lowlevel._plan import options_of
+from agents_sdk.lowlevel._stalls import Stall
+from agents_sdk.lowlevel._subject import (
+    Subject,
+    SubjectIncidents,
+    SubjectLeases,
+    SubjectSettings,
+    SubjectViews,
+)
 from agents_sdk.wire import Json
 from agents_sdk.wire.address import RedisAddress
 from agents_sdk.wire.keys import Keys
 
 LEASE_SECONDS = 15.0
 GRACE_SECONDS = 5.0
-# A verdict's snapshot follows its `stuckAt` at once, and can share that reading.
-_VIEW_SECONDS = 0.5
-
-
-class View(Protocol):
-    """One reading of the subject."""
-
-    @property
-    def stuck_at(self) -> str | None: ...
-
-    def snapshot(self, heading: Json) -> str:
-        """As JSON text, with `heading`'s fields in it."""
-
-
-class Subject(Protocol):
-    @property
-    def pid(self) -> int: ...
-
-    def view(self) -> View:
-        """Called on the keeper's thread, when the subject has stalled."""
-
-
-class _Views:
-    def __init__(self, subject: Subject) -> None:
-        self.subject = subject
-        self._latest: tuple[float, View] | None = None
-
-    def get(self) -> View:
-        if self._latest is None or time.monotonic() > self._latest[0] + _VIEW_SECONDS:
-            view = self.subject.view()
-            self._latest = time.monotonic(), view
-        return self._latest[1]
-
-
-@dataclass(frozen=True)
-class _Settings(Settings):
-    views: _Views
-
-    @property
-    def hello(self) -> Json:
-        return {**super().hello, "pid": self.views.subject.pid}
-
-
-class _Leases(Leases):
-    views: _Views
-
-    def _place_of(self, lease: Lease, limit: limits.Limit, scopes: list[Scope]) -> str | None:
-        return self.views.get().stuck_at
-
-
-class _Reports(Reports):
-    def snapshot(
-        self, lease: Lease, incident: Incident, now: float, standalone: bool = False
-    ) -> None:
-        run, cause, settings = lease.run, incident.cause, cast(_Settings, self._settings)
-        view, about = settings.views.get(), settings.hello
-        cause.setdefault("inactiveMs", max(limits.floor_ms(now - run.progress_at()), 0))
-        if not cause.get("stuckAt"):
-            cause |= place_fields(view.stuck_at)
-        heading = {
-            "id": incident.id,
-            "incidentId": None if standalone else incident.id,
-            "sessionId": run.options.id,
-            "runId": run.id,
-            **{name: about[name] for name in ("service", "host", "pid")},
-            "labels": {},
-            "reason": cause["reason"],
-            "stagnantStep": cause.get("step"),
-            "ageMs": limits.floor_ms(now - run.root.began),
-        }
-        report = self._report_of("snapshot", run, incident, standalone=standalone)
-        self._outbox.upload(report, incident.id, view.snapshot(heading))
-
-
-class _Incidents(Incidents):
-    reports_type = _Reports
 
 
 class _Keeper(Keeper):
@@ -110,9 +41,11 @@ class _Keeper(Keeper):
         self, holder: Holder, settings: Settings, callbacks: CallbackThreads, presence: Presence
     ) -> None:
         super().__init__(holder, settings, callbacks, presence)
-        self._leases = leases = _Leases(self.outbox, self.freezes, self._census)
-        leases.views = cast(_Settings, settings).views
-        self.incidents = _Incidents(settings, self._by_number, self.outbox, self._census, callbacks)
+        self._leases = leases = SubjectLeases(self.outbox, self.freezes, self._census)
+        leases.views = cast(SubjectSettings, settings).views
+        self.incidents = SubjectIncidents(
+            settings, self._by_number, self.outbox, self._census, callbacks
+        )
 
     def retire_all(self) -> None:
         if not self.leaves_open:
@@ -125,6 +58,10 @@ class _Runner(Runner):
 
     def attach(self, report: Json, snapshot: str) -> None:
         self._post("attach", (report, report["incident"], snapshot))
+
+    @property
+    def stall(self) -> Stall | None:
+        return cast(SubjectIncidents, self._keeper.incidents).stall
 
     def abandon(self) -> None:
         cast(_Keeper, self._keeper).leaves_open = True
@@ -153,14 +90,20 @@ class ExternalSession:
         id: str,
         idle: float,
         timeout: float,
+        plan: Json | None = None,
     ) -> None:
-        settings = _Settings(service, LEASE_SECONDS, GRACE_SECONDS, False, _Views(subject))
+        """`plan` may have `max_repeats`, `recover`, and a `budget` of `tokens` and `usd`."""
+        settings = SubjectSettings(
+            service, LEASE_SECONDS, GRACE_SECONDS, False, SubjectViews(subject)
+        )
         self._runner = _Runner(settings, address, keys)
-        self._run = run = Run(self._runner.holder, Options(id, idle=idle, timeout=timeout))
+        self._run = run = Run(self._runner.holder, options_of(id, plan or {}, idle, timeout))
         self.holder_id, self.run_number = run.holder.id, run.number
+        run.root.outer = NOWHERE
         run.open(None)
         run.register()
         self._countdown: Scope | None = None
+        self._steps: dict[str, Call] = {}
 
     def start(self) -> None:
         self._runner.start()
@@ -169,6 +112,35 @@ class ExternalSession:
     def aborted(self) -> SessionAborted | None:
         stop = self._run.stop
         return None if stop is None else stop.error(self._run.options.id)
+
+    @property
+    def stall(self) -> Stall | None:
+        """With `recover`, it comes in place of an abort. Stop the subject, and then settle it."""
+        stall = self._runner.stall
+        return None if stall is None or stall.is_settled else stall
+
+    def follow(self, format: type[Reader], terms: Json) -> Reader:
+        """Makes steps of a coding agent's lines. `terms` are as for `instrument`."""
+        return format(Place(self._run.root, format.program, CallOptions.checked(**terms)))
+
+    def await_input(self, is_waiting: bool) -> None:
+        self._keep_open("the next prompt", "wait", WAIT_TIMEOUT_DEFAULT if is_waiting else None)
+
+    def await_resume(self, is_waiting: bool) -> None:
+        self._keep_open("resume", "wait", WAIT_TIMEOUT_DEFAULT if is_waiting else None)
+
+    def await_exit(self, seconds: float | None) -> None:
+        """The subject has finished its work. If it stays this long, that is an `exit_timeout`."""
+        self._keep_open("exit", "exit", seconds)
+
+    def _keep_open(self, name: str, kind: Literal["wait", "exit"], cap: float | None) -> None:
+        if cap is None and name in self._steps:
+            self._steps.pop(name).close()
+        elif cap is not None and name not in self._steps and self._run.stop is None:
+            with suppress(Abort):
+                self._steps[name] = step = Wait(Place(self._run.root, "", CallOptions()), name, cap)
+                step.kind = kind
+                self._run.mark_urgent()
 
     def progress(self, at: float | None = None) -> None:
         """From any thread."""

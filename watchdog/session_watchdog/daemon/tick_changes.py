@@ -4,11 +4,12 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from agents_sdk.wire.judging import records
 from agents_sdk.wire.judging.judge import judge, judge_silence, latest_reading_ms
-from session_watchdog.domain import events, records, reports, verdicts
+from agents_sdk.wire.judging.policy import Policy
+from agents_sdk.wire.judging.records import BadRecord, Holder, Run
+from session_watchdog.domain import events, reports, verdicts
 from session_watchdog.domain.changes import Change, Guarded
-from session_watchdog.domain.policy import Policy
-from session_watchdog.domain.records import BadRecord, Holder, Run
 from session_watchdog.store.leader import TickResult, name_of
 
 LOST_AFTER_LEASES = 10
@@ -28,6 +29,7 @@ class TickChanges:
         self._policy = policy
         self._watch_clock_ms = watch_clock_ms
         self._skip_record = skip_record
+        self._senders: dict[tuple[bytes | None, ...], Holder] = {}
         self.gone: list[str] = []
         """Silent holders that can now be removed from Redis. Iterating `verdicts` fills it."""
 
@@ -117,12 +119,20 @@ class TickChanges:
     def _report(self, entry_id: bytes, flat: list[bytes]) -> Change | None:
         fields = dict(zip(flat[::2], flat[1::2], strict=True))
         try:
-            holder_id, about = fields.get(b"holder", b""), fields.get(b"about")
-            holder = Holder.parse(holder_id, about, version=fields.get(b"v"))
+            holder = self._sender(
+                fields.get(b"holder", b""), fields.get(b"about"), fields.get(b"v")
+            )
             return reports.change_for(holder, records.decode(fields.get(b"report")))
         except BadRecord as error:
             self._skip_record(f"report {name_of(entry_id)}", error)
             return None
+
+    def _sender(self, id: bytes, about: bytes | None, version: bytes | None) -> Holder:
+        """Each report describes its holder, and most of a batch are from the same few."""
+        key = id, about, version
+        if key not in self._senders:
+            self._senders[key] = Holder.parse(id, about, version=version)
+        return self._senders[key]
 
 
 def _losses(dropped: list[bytes | None]) -> str:

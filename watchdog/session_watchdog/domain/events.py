@@ -6,13 +6,15 @@ number, and the `base` that all events of one incident share.
 
 import hashlib
 import re
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import lru_cache
 from urllib.parse import quote, unquote
 
 from agents_sdk.wire import Json
-from session_watchdog.domain import records
-from session_watchdog.domain.records import BadRecord, Cause, Run
+from agents_sdk.wire.judging import records
+from agents_sdk.wire.judging.records import BadRecord, Cause, Run
+from session_watchdog.domain import fast_json
+from session_watchdog.util.wall_clock import now_as_text
 
 SCHEMA_VERSION = 1
 SHORT_TOPIC_BYTES = 256
@@ -45,7 +47,9 @@ FINAL_SUMMARIES = {
 
 def timestamp(moment: datetime | None = None) -> str:
     """The wall clock only labels events. No verdict depends on it."""
-    return (moment or datetime.now(UTC)).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    if moment is None:
+        return now_as_text()
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def head(type: str, summary: str, **extra: object) -> Json:
@@ -91,10 +95,7 @@ def base(
 
 def decode_event(payload: bytes, seq: int | None = None) -> Json:
     """Checks only what ordering and routing need. `seq` is its place in the log, if known."""
-    try:
-        event = records.decode(payload.decode())
-    except UnicodeDecodeError:
-        raise BadRecord("it is not UTF-8") from None
+    event = fast_json.decode(payload)
     for name in ("id", "epoch", "type"):
         records.required(event, name, str)
     for name in ("service", "sessionId"):
@@ -111,7 +112,7 @@ def level(value: str | None) -> str:
 
 
 def topic(namespace: str, event: Json) -> str:
-    levels = namespace, event["type"], event["service"], event["sessionId"]
+    levels = namespace, event["type"], event.get("service"), event.get("sessionId")
     return "/".join(("watchdog", *map(level, levels)))
 
 

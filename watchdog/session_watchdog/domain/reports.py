@@ -1,9 +1,10 @@
 """Turns what a holder reports (an outcome, a warning, a snapshot, a request) into a change."""
 
 from agents_sdk.wire import STOPPED_REASON, STOPPED_SUMMARY, Json, derived_id
-from session_watchdog.domain import events, records, verdicts
+from agents_sdk.wire.judging import records
+from agents_sdk.wire.judging.records import BadRecord, Cause, Holder, Run
+from session_watchdog.domain import events, verdicts
 from session_watchdog.domain.changes import Change, Opening
-from session_watchdog.domain.records import BadRecord, Cause, Holder, Run
 from session_watchdog.util.text import count
 
 _FINAL_TYPES = {
@@ -42,9 +43,9 @@ def change_for(holder: Holder, report: Json) -> Change:
 
     opening = Opening(holder.id, run.number, cause.summary)
     if kind == "opened":
-        verdict = records.optional(report, "verdict", dict)
-        head = None if verdict is None else verdicts.offline_head(run, cause, verdict)
-        return Change(subject, head, base, opening)
+        if (verdict := records.optional(report, "verdict", dict)) is not None:
+            return verdicts.offline_change(subject, run, cause, verdict)
+        return Change(subject, None, base, opening)
     if kind == "failed":
         return Change(subject, _failure_head(report), base, opening)
     if kind in _FINAL_TYPES:

@@ -10,7 +10,10 @@ from importlib.machinery import PathFinder
 from typing import Any
 
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
-_LIBRARIES = "agents", "anthropic", "langchain_core", "mcp", "openai", "pydantic_ai"
+_LIBRARIES = (
+    "agents", "anthropic", "botocore", "claude_agent_sdk", "crewai", "google.adk", "google.genai",
+    "langchain_core", "litellm", "mcp", "openai", "pydantic_ai", "smolagents",
+)  # fmt: skip
 
 
 class _Trigger:
