@@ -115,6 +115,10 @@ class _Wsgi(Exchange):
                 self._break_connection(environ)
                 raise
             yield refusal if is_streaming else [refusal]
+        except StopIteration:
+            # An app that has used the socket itself tells gunicorn so. Our end raises it again.
+            if is_streaming:
+                raise
         else:
             if not is_streaming:
                 yield body

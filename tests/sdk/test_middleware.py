@@ -188,6 +188,16 @@ def test_a_wsgi_response_that_is_never_closed_leaves_no_session(wd):
     assert wd.health().sessions == 0
 
 
+@pytest.mark.parametrize("error", [StopIteration, GeneratorExit, SystemExit, OSError])
+def test_a_wsgi_server_gets_the_error_that_the_app_raised(wd, error):
+    def app(environ, start_response):
+        raise error
+
+    with pytest.raises(error):
+        wsgi.WatchdogMiddleware(app, wd)(environ_of(), None)
+    assert wd.health().sessions == 0
+
+
 def test_a_list_or_a_file_reaches_the_wsgi_server_as_it_is(wd):
     with open(__file__, "rb") as file:
         for body in ([b"a"], FileWrapper(file)):
