@@ -7,9 +7,9 @@ from integrations.model_server import SLOW_PIECES
 from integrations.staging import ASYNC_TOOL_LINE, IS_OLDEST, MODEL, SLOW_TEXT, SYNC_TOOL_LINE
 
 LITELLM_STREAMS = "gemini", "whole-stream", "responses", "bridged-responses"
-LITELLM_STREAMS += "fallbacks", "fallbacks-async", "text", "text-async"
+LITELLM_STREAMS += "fallbacks-async", "text", "text-async"
 if not IS_OLDEST:
-    LITELLM_STREAMS += "messages", "bridged-messages"
+    LITELLM_STREAMS += "fallbacks", "messages", "bridged-messages"
 CODE = "tool python_interpreter"
 
 

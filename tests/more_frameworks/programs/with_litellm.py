@@ -133,7 +133,6 @@ def text(prompt):
 # With these, it calls itself, and hands that call's stream on.
 WITH_SPARE = {**CLAUDE, "fallbacks": ["anthropic/test-spare"]}
 OTHER_STREAMS = {
-    "fallbacks": partial(loop, partial(completion, **WITH_SPARE), True),
     "fallbacks-async": partial(aloop, partial(acompletion, **WITH_SPARE), True),
     "text": text,
     "text-async": text_async,
@@ -142,8 +141,9 @@ OTHER_STREAMS = {
     "responses": partial(responses, {"model": "openai/test-model"}),
     "bridged-responses": partial(responses, CLAUDE),
 }
-# The oldest version's Messages API needs its proxy's dependencies.
+# In the oldest version, sync fallbacks cannot stream, and Messages needs the proxy's dependencies.
 if not os.environ["OLDEST"]:
+    OTHER_STREAMS["fallbacks"] = partial(loop, partial(completion, **WITH_SPARE), True)
     OTHER_STREAMS["messages"] = partial(messages, CLAUDE)
     OTHER_STREAMS["bridged-messages"] = partial(messages, {**GEMINI, "max_tokens": 100})
 for name, function in OTHER_STREAMS.items():
