@@ -99,8 +99,11 @@ class _Call(streams.ClientCall):
             # A chunk's usage may be LiteLLM's own estimate.
             data = item.model_dump_json(exclude={"usage"}, exclude_none=True, warnings=False)
             self.read_event(data.encode())
-            if usage := field(item, "_hidden_params", "usage"):
-                self.reply.meter.read_whole({"usage": usage})
+            self.read_usage(item)
+
+    def read_usage(self, item: Any) -> None:
+        if usage := field(item, "_hidden_params", "usage"):
+            self.reply.meter.read_whole({"usage": usage})
 
     def stream_ended(self, stream: Any) -> None:
         """It keeps the usage from a caller who has not asked for it."""
@@ -175,7 +178,7 @@ def _inner_read(place: Place, stream: Any) -> Watch | None:
     if not call:
         return None
     call.inner_stream = stream
-    return None if call.is_left_to_inner_client else AfterWatch(place, call.read_item)
+    return AfterWatch(place, call.read_usage if call.is_left_to_inner_client else call.read_item)
 
 
 def _logging(original: Function, /, *args: Any, **kwargs: Any) -> Function:
