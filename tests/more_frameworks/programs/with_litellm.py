@@ -120,14 +120,30 @@ async def messages(options, prompt):
     return "".join(each.get("delta", {}).get("text", "") for each in events)
 
 
+async def text_async(prompt):
+    stream = await litellm.atext_completion(**CLAUDE, prompt=prompt, stream=True)
+    return "".join([each.choices[0].text or "" async for each in stream])
+
+
+def text(prompt):
+    stream = litellm.text_completion(**CLAUDE, prompt=prompt, stream=True)
+    return "".join(each.choices[0].text or "" for each in stream)
+
+
+# With these, it calls itself, and hands that call's stream on.
+WITH_SPARE = {**CLAUDE, "fallbacks": ["anthropic/test-spare"]}
 OTHER_STREAMS = {
+    "fallbacks-async": partial(aloop, partial(acompletion, **WITH_SPARE), True),
+    "text": text,
+    "text-async": text_async,
     "gemini": gemini,
     "whole-stream": whole_stream,
     "responses": partial(responses, {"model": "openai/test-model"}),
     "bridged-responses": partial(responses, CLAUDE),
 }
-# The oldest version's Messages API needs its proxy's dependencies.
+# In the oldest version, sync fallbacks cannot stream, and Messages needs the proxy's dependencies.
 if not os.environ["OLDEST"]:
+    OTHER_STREAMS["fallbacks"] = partial(loop, partial(completion, **WITH_SPARE), True)
     OTHER_STREAMS["messages"] = partial(messages, CLAUDE)
     OTHER_STREAMS["bridged-messages"] = partial(messages, {**GEMINI, "max_tokens": 100})
 for name, function in OTHER_STREAMS.items():
