@@ -8,7 +8,7 @@ FAST := tests/test_structure.py tests/test_manual.py tests/runtime/test_canaries
 	tests/sdk/test_verdicts.py tests/sdk/test_snapshot.py tests/abort/test_abort.py \
 	tests/abort/test_blocked_threads.py tests/domain tests/daemon/test_incidents.py
 
-HEAVY := tests/integrations tests/faults tests/deployments tests/web/on_call tests/oncall tests/hosts tests/pod
+HEAVY := tests/integrations tests/faults tests/deployments tests/web tests/supervisor tests/oncall tests/hosts tests/pod
 CODING := tests/coding_agents
 MORE := tests/more_frameworks
 
@@ -51,7 +51,7 @@ test: $(VENV)/.has-dev $(OLD_REDIS_PY) $(ARQ) $(OTEL_THREADING) $(FRAMEWORKS) $(
 	@sh scripts/run-tests.sh $(PY) -n $(WORKERS) --dist worksteal \
 		--ignore=$(MORE) $(or $(ARGS),$(addprefix --ignore=,$(HEAVY) $(CODING) tests/containers))
 
-test-heavy: ## The tests of the agent frameworks, of web servers and job queues, of faults, and of Sentinel and Cluster
+test-heavy: ## The tests of the frameworks, web servers, job queues, `run`, the dashboard, faults and Cluster
 	@$(MAKE) --no-print-directory test ARGS="$(HEAVY)"
 
 test-coding-agents: $(VENV)/.has-dev $(FRAMEWORKS) $(CODING_AGENTS) ## The real Claude Code, Codex and Gemini CLI, on a local model

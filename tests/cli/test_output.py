@@ -64,7 +64,7 @@ def test_a_closed_pipe_is_no_error_to_report(idle_stack, file_runs, start_cli, c
     assert started.communicate(timeout=PATIENCE)[1] == ""
 
 
-@pytest.mark.parametrize("command", [["serve"], []])
+@pytest.mark.parametrize("command", [["doctor"], []])
 def test_a_url_without_its_flag_is_repeated_without_its_password(command):
     url = f"redis://ann:hunter2@127.0.0.1:{free_port()}"
     done = subprocess.run([*COMMAND, *command, url], capture_output=True, text=True)

@@ -1,6 +1,7 @@
 """The SDK in the test's own process, judged by one real daemon for all of these tests."""
 
 import os
+from contextlib import ExitStack
 
 import pytest
 
@@ -18,9 +19,14 @@ def watched(tmp_path_factory, shared_redis, shared_broker):
 
 
 @pytest.fixture
-def wd(watched):
-    with watched.watchdog(abort_grace=20) as made:
-        yield made
+def make_watchdog(watched):
+    with ExitStack() as made:
+        yield lambda **options: made.enter_context(watched.watchdog(**options))
+
+
+@pytest.fixture
+def wd(make_watchdog):
+    return make_watchdog(abort_grace=20)
 
 
 @pytest.fixture

@@ -93,8 +93,8 @@ async def test_a_siblings_shield_only_delays_the_stop(wd, watched, story):
     assert story(s, 1) == [SAVED]
 
 
-def test_a_step_that_outlasts_the_grace_in_a_shield_aborts_the_session(watched, story):
-    s = watched.watchdog(abort_grace=0.2).session(recover=1)
+def test_a_step_that_outlasts_the_grace_in_a_shield_aborts_the_session(make_watchdog, story):
+    s = make_watchdog(abort_grace=0.2).session(recover=1)
     with pytest.raises(SessionAborted), s, s.shield(), s.step("commit", idle=IDLE):
         assert story(s, 1) == ["abort_failed"]
     assert story(s, 2)[1] == ABORTED

@@ -150,7 +150,9 @@ def test_siblings_that_stall_together_are_each_recovered(wd, pools, story):
 
 
 @pytest.mark.parametrize("interrupt", [True, False])
-def test_a_busy_step_past_its_timeout_is_stopped_and_its_sibling_is_not(watched, pools, interrupt):
+def test_a_busy_step_past_its_timeout_is_stopped_and_its_sibling_is_not(
+    make_watchdog, pools, interrupt
+):
     done = threading.Event()
 
     def sibling():
@@ -158,7 +160,7 @@ def test_a_busy_step_past_its_timeout_is_stopped_and_its_sibling_is_not(watched,
             with s.step("healthy"):
                 s.touch()
 
-    with watched.watchdog(interrupt=interrupt).session(recover=1) as s:
+    with make_watchdog(interrupt=interrupt).session(recover=1) as s:
         job = pools.threads.submit(sibling)
         try:
             with pytest.raises(StepStalled, match="step_timeout"), s.step("busy", timeout=IDLE):
@@ -272,8 +274,8 @@ async def test_a_guard_treats_it_as_a_timeout(wd, is_async):
     assert caught.value.limit == "timeout" and len(calls) == 4
 
 
-def test_a_stage_that_stalls_is_checked_before_it_runs_again(watched, tmp_path):
-    wd, order = watched.watchdog(checkpoints=f"sqlite:///{tmp_path}/stages.db"), []
+def test_a_stage_that_stalls_is_checked_before_it_runs_again(make_watchdog, tmp_path):
+    wd, order = make_watchdog(checkpoints=f"sqlite:///{tmp_path}/stages.db"), []
     with wd.session("order", recover=1) as s:
         with pytest.raises(StepStalled):
             s.once("pay", lambda: order.append("paid") or hang(), idle=IDLE)
@@ -311,8 +313,8 @@ def test_an_observed_session_is_only_reported(wd, watched, story):
 
 
 @pytest.mark.parametrize("how", ["with", "async with", "blocking"])
-async def test_a_step_that_cannot_be_stopped_aborts_the_session(watched, pools, story, how):
-    wd, lock, went_on = watched.watchdog(abort_grace=0.3), threading.Lock(), []
+async def test_a_step_that_cannot_be_stopped_aborts_the_session(make_watchdog, pools, story, how):
+    wd, lock, went_on = make_watchdog(abort_grace=0.3), threading.Lock(), []
 
     def blocking():
         with contextlib.suppress(StepStalled), s.step("stuck", idle=IDLE):

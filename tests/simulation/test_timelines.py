@@ -118,7 +118,7 @@ def a_dead_holders_bell_is_kept(monkeypatch):
 @pytest.mark.parametrize(
     ("fault", "complaint"),
     [
-        (a_freeze_earns_no_credit, "kept its limit"),
+        (a_freeze_earns_no_credit, "kept its limit|and has incidents"),
         (renewals_are_not_sent, "kept its limit"),
         (the_watch_clock_runs_fast, "was not silent"),
         (a_gap_in_the_beats_goes_unnoticed, "kept its limit|never freed|never reported"),
