@@ -56,7 +56,8 @@ def test_a_tool_that_always_hangs_runs_three_times(recovered, way):
     found = recovered(way, "always_hangs")
     assert (found.error, found.reason) == (None, "no_progress")
     assert found.types == [DETECTED, SAVED, DETECTED, SAVED, DETECTED, ABORTED]
-    assert found.steps.count("tool hang_sync") == len(found.requests) == 3
+    stalled = [each["stagnantStep"] for each in found.events if each["type"] == DETECTED]
+    assert (stalled, len(found.requests)) == (["tool hang_sync"] * 3, 3)
 
 
 @pytest.mark.parametrize("case", ["first_unanswered", "first_opens"])

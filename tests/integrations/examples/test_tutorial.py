@@ -13,8 +13,8 @@ def block(language):
 
 
 def words(listing):
-    """Without the incident's id and age, which differ in each run."""
-    return re.sub(r"[0-9a-f]{20} +\S+ ago", "", listing).split()
+    """Without the incident's id and age and the port, which differ in each run."""
+    return re.sub(r"[0-9a-f]{20} +\S+ ago|(?<=127\.0\.0\.1:)\d+", "", listing).split()
 
 
 def test_the_hung_tool_is_freed_and_the_commands_show_its_line(stack, model, tmp_path):
