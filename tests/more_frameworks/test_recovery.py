@@ -10,6 +10,7 @@ from more_frameworks.test_every_way import ALL, FRAMEWORKS
 WAYS = [".".join(each) for each in ALL]
 STREAMING = [each for each in WAYS if "stream" in each]
 WITH_TOOLS = [each for each in WAYS if each.startswith(tuple(FRAMEWORKS))]
+NOT_HTTPX = "bedrock.", "google_genai.async", "google_adk.async"
 STALLED = "stalled and was stopped, and its outcome is unknown"
 
 
@@ -47,7 +48,9 @@ def test_a_request_that_stalls_before_its_content_is_made_again(recovered, way, 
     assert_saved(found := recovered(way, case))
     first, second = found.requests
     assert first["body"] == second["body"] and not second["overlaps"]
-    assert found.tokens == [100, 10]
+    prompt, completion = found.tokens
+    is_charged = case == "first_opens" and "stream" in way and not way.startswith(NOT_HTTPX)
+    assert completion == 10 and (prompt > 100 if is_charged else prompt == 100)
 
 
 @pytest.mark.parametrize("way", WAYS)
