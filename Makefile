@@ -10,6 +10,8 @@ FAST := tests/test_structure.py tests/test_manual.py tests/runtime/test_canaries
 
 HEAVY := tests/integrations tests/faults tests/deployments tests/web tests/supervisor tests/oncall tests/hosts tests/pod
 CODING := tests/coding_agents
+# Each fills a core by itself. Beside other tests its own mock servers would stall, so it runs alone.
+CROWDED := tests/integrations/test_many_sessions.py tests/integrations/examples/test_streaming_chat.py
 MORE := tests/more_frameworks
 
 PY := $(VENV)/bin/python
@@ -52,7 +54,8 @@ test: $(VENV)/.has-dev $(OLD_REDIS_PY) $(ARQ) $(OTEL_THREADING) $(FRAMEWORKS) $(
 		--ignore=$(MORE) $(or $(ARGS),$(addprefix --ignore=,$(HEAVY) $(CODING) tests/containers))
 
 test-heavy: ## The tests of the frameworks, web servers, job queues, `run`, the dashboard, faults and Cluster
-	@$(MAKE) --no-print-directory test ARGS="$(HEAVY)"
+	@$(MAKE) --no-print-directory test ARGS="$(or $(ARGS),$(HEAVY)) $(addprefix --ignore=,$(CROWDED))"
+	@$(MAKE) --no-print-directory test ARGS="$(CROWDED)" WORKERS=0
 
 test-coding-agents: $(VENV)/.has-dev $(FRAMEWORKS) $(CODING_AGENTS) ## The real Claude Code, Codex and Gemini CLI, on a local model
 	@sh scripts/install-programs.sh redis-server mosquitto

@@ -21,6 +21,7 @@ from integrations.test_every_integration import streaming
 from support.schemas import strict
 
 PROSE = [f"{each} " for each in topics["specialnames"].split()]
+BLOCKED = "loop_blocked"
 ASKED = {"model": "test-model", "stream": True}
 every_format = pytest.mark.parametrize("kind", [Chat, Responses, Messages, Bedrock])
 
@@ -189,7 +190,11 @@ async def test_fast_deltas_are_judged_as_slow_ones_are_to_within_a_moment(monkey
 
 
 def assert_loop_freed(found, step=MODEL):
-    found.assert_freed(step)
+    # LangChain parses a tool's growing arguments anew at each delta, which may block its loop.
+    may_block = "langchain" in found.id and found.id.endswith("loop_arguments")
+    found.assert_freed(
+        step, found.reason if may_block and found.reason == BLOCKED else "no_progress"
+    )
     (alert,) = [each for each in found.events if each["type"] == "deadlock_detected"]
     strict("event").validate(alert)
     assert alert["repeatedOutput"]["period"] == len(LOOP)
