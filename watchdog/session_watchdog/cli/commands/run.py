@@ -57,7 +57,7 @@ def _dollars(_: click.Context, __: click.Parameter, value: str | None) -> str | 
     "--kill-after",
     type=DURATION,
     help="End the whole tree, with KILL if need be, this long after a silence or an abort that has"
-    " not worked. Without it, KILL is never sent.",
+    " not worked. Without it, KILL goes only to a Gemini CLI that is to be resumed.",
 )
 @click.option(
     "--session", metavar="ID", callback=_name, help="The session's id.  [default: SERVICE-PID]"
