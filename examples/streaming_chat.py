@@ -28,11 +28,10 @@ from agents_sdk import Watchdog
 from agents_sdk.asgi import WatchdogMiddleware
 
 IDLE = float(os.environ.get("CHAT_IDLE", 30))
-GRACE = float(os.environ.get("CHAT_GRACE", 5))
 STOCK_URL = os.environ.get("CHAT_STOCK_URL", "http://127.0.0.1:8001")
 REPORT_COMMAND = os.environ.get("CHAT_REPORT_COMMAND", "df -h | sort")
 
-wd = Watchdog(service="chat", abort_grace=GRACE)
+wd = Watchdog(service="chat")
 wd.instrument()
 app = FastAPI()
 app.add_middleware(

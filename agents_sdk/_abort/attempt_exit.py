@@ -56,7 +56,7 @@ def close_attempt(attempt: Attempt, error: BaseException | None) -> StepStop | N
 def leave(attempt: Attempt, stop: StepStop, error: BaseException | None) -> None:
     """Raises `StepStalled` in place of `error`, or lets what must win go on."""
     if not _gives_way(attempt, stop, error):
-        if attempt.exit_can_wait or _has_blocked_its_loop(stop, error):
+        if attempt.exit_can_wait or _has_blocked_its_loop(stop):
             _wait_until_settled(attempt, stop)
         elif _outwait_given_up_jobs(attempt, stop) and not _live(stop):
             attempt.save(stop)
@@ -109,11 +109,12 @@ def _outwait_given_up_jobs(attempt: Attempt, stop: StepStop) -> bool:
     return True
 
 
-def _has_blocked_its_loop(stop: StepStop, error: BaseException | None) -> bool:
+def _has_blocked_its_loop(stop: StepStop) -> bool:
     """Then the loop may as well wait a moment longer, unless it must run what is waited for."""
-    if not stop.cancelling_before and (live := _live(stop) or stop.ends_children):
-        return live is True or all(isinstance(each, Work) for each in live)
-    return False
+    if stop.cancelling_before:
+        return False
+    live = _live(stop)
+    return all(isinstance(each, Work) for each in live) if live else stop.ends_children
 
 
 def _raise(attempt: Attempt, stop: StepStop, error: BaseException | None) -> None:

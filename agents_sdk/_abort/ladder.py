@@ -258,8 +258,7 @@ class Ladder:
         blocker = asyncio.current_task(task.get_loop())
         if asked_at is None or blocker is None:
             return
-        scope = tasks.scope_of(blocker)
-        is_own = run.has_inside(scope) if run.role == "attempt" else scope.run is run
+        is_own = run.has_as_own(tasks.scope_of(blocker))
         if blocker is not task and (run.block.generator or not is_own):
             return
         self._blockers[ident] = blocker

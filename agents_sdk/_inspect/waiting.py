@@ -110,9 +110,7 @@ class Links:
         run = self._run
         if not isinstance(task, asyncio.Task) or id(task) in self._behind or task is run.block.task:
             return False
-        scope = scope_of(task)
-        is_inside = run.has_inside(scope) if run.role == "attempt" else scope.run is run
-        return run.block.generator is None and not task.done() and is_inside
+        return run.block.generator is None and not task.done() and run.has_as_own(scope_of(task))
 
     def children_feeding(self, child: Child) -> list[Child]:
         """Those before it in a pipeline."""

@@ -55,6 +55,10 @@ class Attempt(Run):
     def has_inside(self, scope: Scope) -> bool:
         return _encloses(self.scope, scope)
 
+    def has_as_own(self, scope: Scope) -> bool:
+        """No scope names an attempt as its run."""
+        return self.has_inside(scope)
+
     def may_be_in_shield(self) -> bool:
         """It began under one that is still up. Nothing tells whether that is only a sibling's."""
         shields = filter(None, list(self.scope.run.abort.shields.values()))

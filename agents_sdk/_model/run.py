@@ -378,6 +378,10 @@ class Run:
         """Whether code in this scope works for the run."""
         return scope.run.within(self)
 
+    def has_as_own(self, scope: Scope) -> bool:
+        """As `has_inside`, but a child session answers for its own code."""
+        return scope.run is self
+
     def progress_at(self) -> float:
         """The latest progress anywhere in the run, its child sessions included."""
         latest = self.outside.last

@@ -20,6 +20,15 @@ CLIENTS = "openai", "anthropic"
 ALL = [(program, way) for program, ways in WAYS.items() for way in ways]
 every_way = pytest.mark.parametrize(("program", "way"), ALL)
 streaming = pytest.mark.parametrize(("program", "way"), [e for e in ALL if "stream" in e[1]])
+hung_tools = pytest.mark.parametrize(
+    ("case", "tool", "line"),
+    [
+        ("hung_async_tool", "hang_async", ASYNC_TOOL_LINE),
+        ("hung_sync_tool", "hang_sync", SYNC_TOOL_LINE),
+        ("parallel_tools", "hang_sync", SYNC_TOOL_LINE),
+    ],
+    ids=["async", "sync", "beside_a_busy_one"],
+)
 
 
 @every_way
@@ -45,15 +54,7 @@ def test_a_slow_stream_outlasts_the_idle_limit(outcome, program, way, case):
 
 
 @every_way
-@pytest.mark.parametrize(
-    ("case", "tool", "line"),
-    [
-        ("hung_async_tool", "hang_async", ASYNC_TOOL_LINE),
-        ("hung_sync_tool", "hang_sync", SYNC_TOOL_LINE),
-        ("parallel_tools", "hang_sync", SYNC_TOOL_LINE),
-    ],
-    ids=["async", "sync", "beside_a_busy_one"],
-)
+@hung_tools
 def test_a_hung_tool_is_named_and_freed(outcome, program, way, case, tool, line):
     found = outcome(program, way, case)
     if program in CLIENTS:  # The loop is hand-written, so its tools are not steps.

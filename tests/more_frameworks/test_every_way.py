@@ -5,7 +5,8 @@ from decimal import Decimal
 import pytest
 
 from integrations import test_every_integration as common
-from integrations.staging import ASYNC_TOOL_LINE, MODEL, SYNC_TOOL_LINE
+from integrations.staging import MODEL
+from integrations.test_every_integration import hung_tools
 from integrations.test_output import assert_loop_freed
 
 CLIENTS = {
@@ -74,15 +75,7 @@ def test_unknown_usage_is_estimated(outcome, staged, program, way):
 
 
 @every_way
-@pytest.mark.parametrize(
-    ("case", "tool", "line"),
-    [
-        ("hung_async_tool", "hang_async", ASYNC_TOOL_LINE),
-        ("hung_sync_tool", "hang_sync", SYNC_TOOL_LINE),
-        ("parallel_tools", "hang_sync", SYNC_TOOL_LINE),
-    ],
-    ids=["async", "sync", "beside_a_busy_one"],
-)
+@hung_tools
 def test_a_hung_tool_is_named_and_freed(outcome, program, way, case, tool, line):
     found = outcome(program, way, case)
     if program in CLIENTS:

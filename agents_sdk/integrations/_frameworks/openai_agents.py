@@ -8,7 +8,7 @@ from typing import Any
 
 from agents_sdk._abort.release import add_release
 from agents_sdk._model.abort import Release
-from agents_sdk.integrations._calls.answers import Answers
+from agents_sdk.integrations._calls.answers import Answers, with_text
 from agents_sdk.integrations._calls.calls import Place, await_human
 from agents_sdk.integrations._calls.content import characters, delta_of, field
 from agents_sdk.integrations._calls.hooks import Hook, Integration, Library
@@ -62,7 +62,7 @@ def _function(place: Place, *, function_tool: Any, arguments: str, **_: Any) -> 
 
     def noted(result: Any, note: str) -> object:
         is_text = isinstance(result.output, str) and not field(function_tool, "output_json_schema")
-        return replace(result, output=f"{result.output}\n\n{note}") if is_text else None
+        return replace(result, output=with_text(result.output, note)) if is_text else None
 
     answers = Answers(functools.partial(kind, is_sdk_generated_error=True), noted)
     return ToolWatch(place, function_tool.name, arguments, lambda e: e.output, answers=answers)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn
 
-from agents_sdk.integrations._calls.answers import Answers
+from agents_sdk.integrations._calls.answers import Answers, with_text
 from agents_sdk.integrations._calls.calls import Place, place_of
 from agents_sdk.integrations._calls.content import characters, field
 from agents_sdk.integrations._calls.hooks import Hook, Integration, Library
@@ -115,7 +115,7 @@ def _noted(result: Any, note: str) -> object:
     if isinstance(result, sys.modules["pydantic_ai.messages"].ToolReturn):
         return replace(result, return_value=_noted(result.return_value, note))
     if isinstance(result, str):
-        return f"{result}\n\n{note}"
+        return with_text(result, note)
     return [*result, note] if isinstance(result, list) else [result, note]
 
 
