@@ -2,8 +2,10 @@
 
 import atexit
 import os
+import random
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import PurePath
@@ -33,6 +35,8 @@ SECONDS_MAX = 86_400
 RECOVER_MAX = 1_000
 
 _open: dict["Watchdog", None] = {}
+# Not the shared one, which a host may seed.
+_random = random.Random()
 
 
 class Watchdog:
@@ -90,7 +94,7 @@ class Watchdog:
         self._runner: Runner | None = None
         self._is_closed = False
         self._instrumented: dict[str, Any] = {}
-        self._maker = calling_file(), module_of(frame_at(1)).partition(".")[0]
+        self._maker = calling_file(frame_at(1)), module_of(frame_at(1)).partition(".")[0]
         """The file and the package that stand for the user's code in sessions that we open."""
         self._job_hosts: list[str] = []
         _open[self] = None
@@ -120,7 +124,7 @@ class Watchdog:
         only the stalled step is stopped. Opened inside another session it is that one's child,
         unless `parent=False`.
         """
-        if parent is not None and not isinstance(parent, Session | bool):
+        if parent is not True and not isinstance(parent, Session | bool | None):
             raise TypeError(f"parent={parent!r} is not a session. Pass a Session, or False.")
         if budget is not None and not isinstance(budget, Budget):
             raise TypeError(f"budget={budget!r} is not a Budget. Pass Budget(tokens=100_000).")
@@ -129,11 +133,11 @@ class Watchdog:
         return Session(
             Request(
                 self._holder,
-                os.urandom(8).hex() if id is None else wire.checked_name("session id", id),
-                _limit("idle", idle),
-                _limit("timeout", timeout),
-                _limit("warn_after", warn_after),
-                _limit("max_task_age", max_task_age),
+                _new_id() if id is None else wire.checked_name("session id", id),
+                None if idle is None else checks.seconds("idle", idle),
+                None if timeout is None else checks.seconds("timeout", timeout),
+                None if warn_after is None else checks.seconds("warn_after", warn_after),
+                None if max_task_age is None else checks.seconds("max_task_age", max_task_age),
                 None if max_repeats is None else checks.count("max_repeats", max_repeats, 2),
                 {} if labels is None else checks.labels(labels),
                 observe,
@@ -142,7 +146,7 @@ class Watchdog:
                 budget,
                 self._stages,
                 id is None,
-                calling_file(),
+                calling_file(frame_at(1)),
                 None if recover is None else _recoveries(recover),
             )
         )
@@ -268,8 +272,9 @@ class Watchdog:
         self._runner = None
 
 
-def _limit(name: str, value: float | None) -> float | None:
-    return None if value is None else checks.seconds(name, value)
+def _new_id() -> str:
+    """`os.urandom` would give up the GIL. The time tells apart the clones of a machine's image."""
+    return (_random.getrandbits(64) ^ time.monotonic_ns()).to_bytes(8).hex()
 
 
 def _recoveries(recover: int) -> int:
@@ -304,6 +309,7 @@ def _close_all() -> None:
 
 def _after_fork() -> None:
     inject.armed.clear()
+    _random.seed()
     for watchdog in list(_open):
         watchdog._forget_parent_process()
 

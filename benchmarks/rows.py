@@ -100,9 +100,13 @@ def _cost(figures):
 
 
 def _agent(figures):
-    for key, title, share in (("touch", "`touch()`", 2), ("step", "`with step()`", 3)):
+    for key, title, share in (("touch", "`touch()`", 2), ("step", "`with step()`", 2.5)):
         ours, floor = _at(figures, "touch", key), _at(figures, "touch", f"{key}_floor")
         yield _row(title, duration, ours, floor, "floor", share=share)
+    for key, how in (("session", "with"), ("async_session", "async with")):
+        ours, in_all = (_at(figures, "touch", each) for each in (key, f"{key}_in_all"))
+        yield _row(f"Opening and closing a session, `{how}`", duration, ours, most=15e-6)
+        yield _row(f"The whole process's CPU for that, `{how}`", duration, in_all)
     for key, title in (("submit", "A pool's job"), ("task", "A task")):
         floor = _at(figures, "touch", f"{key}_floor")
         for where, share in (("inside", 1.5), ("outside", 1.1)):
@@ -180,8 +184,6 @@ def _cluster(figures):
 
 def _untargeted(figures):
     calls = figures.get("touch")
-    yield _row("Opening and closing a session", duration, _at(calls, "session"))
-    yield _row("The same, with the keeper's share", duration, _at(calls, "session_in_all"))
     imports = _at(calls, "import"), _at(calls, "import_floor")
     yield _row("`import agents_sdk`", duration, *imports, "`import redis`")
     for key, words in (("subscriber", "the subscriber"), ("caught", "`SessionAborted`")):

@@ -1,7 +1,7 @@
 """Raises the abort in another thread, and keeps it from landing on the way out of a block."""
 
-import functools
 from collections.abc import Callable
+from types import MethodType
 from typing import Any, Generic, TypeVar
 
 from agents_sdk._errors import Abort
@@ -65,5 +65,5 @@ class gated_method(Generic[_F]):
     def __get__(self, instance: object, owner: type) -> Any:
         if instance is None:
             return self._method
-        method = functools.partial(self._method, instance)
+        method = MethodType(self._method, instance)
         return injection.behind_gate(method, InjectedAbort, _deliver_again)

@@ -206,7 +206,10 @@ class Keeper:
         return count > 0
 
     def _review_urgent(self, now: float) -> None:
-        urgent = self._holder.urgent
+        urgent, ended = self._holder.urgent, self._holder.ended
+        if ended:
+            self.outbox.end([ended.popleft() for _ in range(len(ended))])
+        self._holder.meet_new_runs()
         # A review may ask for a parent's or a child's, which should not have to wait a turn.
         for _ in range(3):
             for _ in range(len(urgent)):

@@ -24,8 +24,10 @@ class Block:
     has_left = False
     """It has ended, but its run stays open for work of its own that has not."""
 
-    def enter(self, thread: int, task: Task | None, generator: FrameType | None = None) -> None:
-        self.thread, self.generator = thread, generator
+    def enter(
+        self, thread: int, task: Task | None, generator: FrameType | None = None, package: str = ""
+    ) -> None:
+        self.thread, self.generator, self.package = thread, generator, package
         if task is not None:
             self.task, self.loop = task, task.get_loop()
             self.cancelling_at_entry = task.cancelling()
@@ -33,9 +35,8 @@ class Block:
     def count_as_users(self, package: str) -> None:
         self.package = package
 
-    def end(self, error: BaseException | None) -> None:
-        if error is not None:
-            self.failed, self.was_cut_short = True, not isinstance(error, Exception)
+    def fail(self, error: BaseException) -> None:
+        self.failed, self.was_cut_short = True, not isinstance(error, Exception)
 
     def leave(self, has_left: bool = True) -> None:
         self.has_left = has_left

@@ -1,12 +1,15 @@
 """The part of a run that only describes it, for events, snapshots and warnings."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
+from types import MappingProxyType
 from typing import Protocol
 
 from agents_sdk._errors import StallWarning
+from agents_sdk._model.parts import own_dict
 from agents_sdk.wire import Json
 
 DEAD_TASKS_MAX = 16
+_NO_NOTES: Mapping[str, object] = MappingProxyType({})
 
 
 class GuardedCall(Protocol):
@@ -34,10 +37,11 @@ class Diagnostics:
     dead_tasks: tuple[Json, ...] = ()
     warning_callbacks: tuple[Callable[[StallWarning], object], ...] = ()
     warnings_due: tuple[StallWarning, ...] = ()
+    guarded_calls: Collection[GuardedCall] = ()
+    notes: Mapping[str, object] = _NO_NOTES
 
-    def __init__(self) -> None:
-        self.notes: dict[str, object] = {}
-        self.guarded_calls: dict[GuardedCall, None] = {}
+    def notes_to_change(self) -> dict[str, object]:
+        return own_dict(self, "notes")
 
     def name_work(self, name: str, now: float) -> None:
         self.doing, self.doing_since = name, now
@@ -60,16 +64,16 @@ class Diagnostics:
         self.last_output = last_output
 
     def remove_note(self, name: str) -> None:
-        self.notes.pop(name, None)
+        self.notes_to_change().pop(name, None)
 
     def add_dead_task(self, facts: Json) -> None:
         self.dead_tasks = (*self.dead_tasks[1 - DEAD_TASKS_MAX :], facts)
 
     def list_call(self, call: GuardedCall) -> None:
-        self.guarded_calls[call] = None
+        own_dict(self, "guarded_calls")[call] = None
 
     def unlist_call(self, call: GuardedCall) -> None:
-        self.guarded_calls.pop(call, None)
+        own_dict(self, "guarded_calls").pop(call, None)
 
     def add_warning_callback(self, callback: Callable[[StallWarning], object]) -> None:
         self.warning_callbacks += (callback,)
@@ -83,4 +87,6 @@ class Diagnostics:
         return due[0] if due else None
 
     def let_go(self) -> None:
-        self.notes, self.dead_tasks, self.warning_callbacks = {}, (), ()
+        self.dead_tasks = self.warning_callbacks = ()
+        if self.notes:
+            self.notes_to_change().clear()

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from agents_sdk._model.client import Client
+from agents_sdk._model.parts import own_dict
 from agents_sdk._model.repeats import WARN_AT_TURN, Repeats, Repetition
 from agents_sdk._model.strands import Strand
 
@@ -32,6 +33,7 @@ class Hold:
 class Limits:
     """Each method says who calls it. The keeper reads all of it without a lock."""
 
+    holds: Collection[Hold] = ()
     repeats: Repeats | None = None
     repeat_warning: Repetition | None = None
     repeated: Repetition | None = None
@@ -47,9 +49,6 @@ class Limits:
     """Whose request it serves. A wait for a slow client is not idleness."""
     background_idle: float | None = None
     """Once its request has been answered, the idle limit of the work that goes on."""
-
-    def __init__(self) -> None:
-        self.holds: dict[Hold, None] = {}
 
     def add_call(
         self, tool: str, digest: object, most: float, where: Callable[[], tuple[float, str | None]]
@@ -85,10 +84,10 @@ class Limits:
 
     def hold(self, hold: Hold) -> None:
         """From the thread that has taken the lock."""
-        self.holds[hold] = None
+        own_dict(self, "holds")[hold] = None
 
     def release(self, hold: Hold) -> None:
-        self.holds.pop(hold, None)
+        own_dict(self, "holds").pop(hold, None)
 
     def serve(self, client: Client | None) -> None:
         """From the block's thread, as it enters and leaves."""

@@ -54,4 +54,6 @@ class OwnedWork:
         self.in_thread = thread
 
     def let_go(self) -> None:
-        self.tasks, self.work, self.waited_for, self.in_thread = {}, {}, (), None
+        self.waited_for, self.in_thread = (), None
+        if self.tasks or self.work:
+            self.tasks, self.work = {}, {}

@@ -41,6 +41,7 @@ attempt is a try at a step under `recover`, and a loop blocker stands for code o
 that blocks an event loop."""
 FinishedStep = tuple[str | None, float, float, bool]
 """Its name, when it began and ended, and whether it failed."""
+_new = object.__new__
 
 
 class Holder:
@@ -65,6 +66,10 @@ class Holder:
         self.closed = False
         self.numbers = itertools.count(1)
         self.runs: dict[int, Run] = {}
+        self.unmet: dict[int, Run] = {}
+        """New runs. Whoever takes one out retires it: the keeper, or its own exit before that."""
+        self.ended: deque[str] = deque()
+        """The session ids of the runs that retired themselves."""
         self.urgent: deque[Run] = deque()
         self.changed: deque[Run] = deque()
         self.instrumented: dict[str, Any] = {}
@@ -73,6 +78,12 @@ class Holder:
         """Each `work.Pool`, by the `id` of its executor."""
         self.spending = threading.RLock()
         """Held by a spender while it adds. The keeper reads what was spent without it."""
+
+    def meet_new_runs(self) -> None:
+        """From the keeper."""
+        for number in list(self.unmet):
+            if (run := self.unmet.pop(number, None)) is not None:
+                self.urgent.append(run)
 
     def take_urgent(self) -> Run:
         """From the keeper."""
@@ -236,8 +247,9 @@ class Run:
         self.stop: Stop | None = None
 
         self.root = Root(self, options.idle, options.timeout)
-        self.outside = Scope(self)
-        """Takes the touches from plain threads and jobs, which are in no particular step."""
+        self.outside = outside = _new(Scope)
+        """Takes the touches from plain threads and jobs. It has only these two fields."""
+        outside.run, outside.last = self, 0.0
         self.scopes: dict[Scope, None] = {}
         """Open steps, and the roots of open child sessions, in order. Each lists itself."""
         # The fields of each `FinishedStep`, laid flat: tuples that pile up would set off the
@@ -284,14 +296,35 @@ class Run:
             each.abort.raise_shield(self)
 
     def leave_parent(self) -> None:
-        if (parent := self.parent) is not None:
-            parent.scopes.pop(self.root, None)
-            parent.mark_urgent()
+        assert self.parent is not None
+        self.parent.scopes.pop(self.root, None)
+        self.parent.mark_urgent()
 
     def register(self) -> None:
-        if not self.holder.closed:
-            self.holder.runs[self.number] = self
-            self.mark_urgent()
+        holder = self.holder
+        if not holder.closed:
+            holder.runs[self.number] = self
+            if not self.is_urgent:
+                self.is_urgent = True
+                holder.unmet[self.number] = self
+
+    def retire_if_unmet(self) -> bool:
+        """From the block's thread, once it has closed. Returns whether the keeper is spared it.
+
+        Short runs that waited for the keeper's turn would outlive the garbage collector's first
+        passes, and its later ones would cost more than all the rest of a session.
+        """
+        holder = self.holder
+        if self.has_news or holder.is_told_to_stop or holder.unmet.pop(self.number, None) is None:
+            return False
+        holder.ended.append(self.options.id)
+        holder.runs.pop(self.number, None)
+        has_started_work = self.owned.tasks or self.owned.work
+        self.let_go()
+        if not (self.parent or self.scopes or has_started_work):
+            # With no cycle left it is freed at once. A context that keeps its root is in no run.
+            self.root.run, self.outside.run, self.root.parent = INERT, INERT, NOWHERE
+        return True
 
     def close(self) -> Stop | None:
         """From the block's thread, or the keeper if that has left. Returns an earlier abort."""
@@ -299,7 +332,7 @@ class Run:
         if stop is not None:
             # Whoever marked it may not have got this far, and the keeper must not miss it.
             self.stop = stop
-        self.close_unsettled()
+        self.root.closed = self.closed = True
         return stop
 
     def close_unsettled(self) -> None:
@@ -422,13 +455,14 @@ class Run:
         return frame is not None and is_at_yield(frame)
 
     def let_go(self) -> None:
-        """From the keeper. A thread that it started may keep the run, but none of its objects."""
+        """As it is retired. A thread that it started may keep the run, but none of its objects."""
         self.root.frame = self.session = None
         # The exit of an aborted block may still be under way.
         is_aborted = self.stop is not None
-        self.block.let_go(keeps_task=is_aborted)
-        for part in (self.limits, self.owned, self.diagnostics):
-            part.let_go()
+        self.block.let_go(is_aborted)
+        self.limits.let_go()
+        self.owned.let_go()
+        self.diagnostics.let_go()
         if not is_aborted:
             self.root.strand = None
             self.abort.let_go()
@@ -470,5 +504,5 @@ INERT = Run(_NOBODY, Options(id=""))
 NOWHERE: Scope = INERT.root
 
 current: ContextVar[Scope] = ContextVar("agents_sdk.scope", default=NOWHERE)
-current_scope = current.get
-"""Bound once, since the hot path calls it."""
+current_scope, enter_scope = current.get, current.set
+"""Bound once, since the hot paths call them."""

@@ -46,12 +46,13 @@ def origin(file: str) -> Literal["sdk", "stdlib", "library", "user"]:
     return "stdlib" if file.startswith((*_STDLIB_FOLDERS, "<frozen ")) else "user"
 
 
-def calling_file() -> str:
-    """The file of the nearest caller that is neither the SDK nor the standard library."""
-    frame: FrameType | None = frame_at(1)
-    while frame is not None and origin(frame.f_code.co_filename) in ("sdk", "stdlib"):
+def calling_file(frame: FrameType | None) -> str:
+    """The nearest file, from `frame` outwards, that is neither the SDK nor the standard library."""
+    while frame is not None:
+        if origin(file := frame.f_code.co_filename) not in ("sdk", "stdlib"):
+            return file
         frame = frame.f_back
-    return "<unknown>" if frame is None else frame.f_code.co_filename
+    return "<unknown>"
 
 
 def module_of(frame: FrameType) -> str:

@@ -5,8 +5,6 @@ function starts.
 """
 
 import ctypes
-import functools
-import gc
 import itertools
 import sys
 from collections.abc import Callable, Iterator
@@ -40,34 +38,34 @@ def leave_slow_path() -> None:
 
 
 class _Gate(itertools.chain):  # type: ignore[type-arg]
-    """Calling it resumes a generator and then calls what that yields, all from C."""
+    """Calling it runs a generator to its end and then calls the next item, all from C."""
 
+    __slots__ = ("function",)
     __call__ = property(next)
+    function: Callable[..., Any]
 
 
-def _absorbing(then: Any, kind: type[_E], absorbed: Callable[[_E], None]) -> Iterator[Any]:
-    while True:
-        try:
-            while True:
-                yield then
-        except kind as error:
-            absorbed(error)
+def _absorbing(kind: type[_E], absorbed: Callable[[_E], None]) -> Iterator[None]:
+    try:
+        yield
+    except kind as error:
+        absorbed(error)
 
 
 def object_behind(gate: object) -> object:
-    """If it is a gate before a method that `partial` has bound, that method's object."""
-    held = gc.get_referents(*gc.get_referents(gate)) if type(gate) is _Gate else ()
-    return next((each.args[0] for each in held if type(each) is functools.partial), None)
+    """If it is a gate before a bound method, that method's object."""
+    return getattr(gate.function, "__self__", None) if type(gate) is _Gate else None
 
 
 def behind_gate(
     function: Callable[..., Any], kind: type[_E], absorbed: Callable[[_E], None]
 ) -> Any:
-    """`function`, made safe to call while an injected exception of this kind is pending.
+    """`function`, made safe to call once while an injected exception of this kind is pending.
 
     When a blocked call fails, the next check is at the first instruction of `__exit__`, where no
     `try` can cover it and the block would never close. A suspended generator takes it inside one.
     """
-    gate = _Gate(_absorbing(function, kind, absorbed))
+    gate = _Gate(_absorbing(kind, absorbed), itertools.repeat(function))
+    gate.function = function
     next(gate)
     return gate

@@ -9,14 +9,15 @@ from agents_sdk._abort.attempt_exit import abort_if_unhandled
 from agents_sdk._inspect.waiting import awaited_when_raised, is_callers_leaving
 from agents_sdk._model import generators
 from agents_sdk._model.abort import Stop
-from agents_sdk._model.owner import attempts_of, calling_scope, is_outside
+from agents_sdk._model.owner import attempts_of, calling_scope
 from agents_sdk._model.run import (
     NOWHERE,
     OPEN_STEPS_MAX,
     Holder,
     Run,
     Scope,
-    current,
+    current_scope,
+    enter_scope,
     innermost_open,
 )
 from agents_sdk._model.strands import running_task
@@ -31,11 +32,9 @@ NESTING_MAX = 100
 
 
 def parent_scope(holder: Holder, parent: Run | bool) -> Scope | None:
-    if parent is True and is_outside():
-        return None
     generators.restore_scope()
     if isinstance(parent, Run):
-        scope = parent.scope_in(current.get()) or parent.root
+        scope = parent.scope_in(current_scope()) or parent.root
     else:
         scope = calling_scope() if parent else NOWHERE
     run = scope.run
@@ -51,11 +50,14 @@ def parent_scope(holder: Holder, parent: Run | bool) -> Scope | None:
     return scope
 
 
-def open_run(run: Run, above: Scope | None, caller: FrameType, is_parent_named: bool) -> None:
+def open_run(
+    run: Run, above: Scope | None, caller: FrameType, is_alone: bool, is_parent_named: bool
+) -> None:
+    """`is_alone`: it has no parent, and the caller works for no other session."""
     root, task, thread = run.root, running_task(), running_thread()
     root.frame = frame = with_statement(caller)
-    run.block.enter(thread, task, frame if frame.f_code.co_flags & generators.GENERATOR else None)
-    run.block.count_as_users(module_of(frame).partition(".")[0])
+    generator = frame if frame.f_code.co_flags & generators.GENERATOR else None
+    run.block.enter(thread, task, generator, module_of(frame).partition(".")[0])
     if task is not None:
         watch_loop(task.get_loop())
     if TRACE_MODULE in sys.modules:
@@ -63,15 +65,15 @@ def open_run(run: Run, above: Scope | None, caller: FrameType, is_parent_named: 
 
     root.outer = NOWHERE
     run.open(task or thread)
-    if above is not None or not is_outside():
+    if not is_alone:
         _nest(run, above)
-    if task is None and (work := running.get(thread)) is not None:
+    if running and task is None and (work := running.get(thread)) is not None:
         if not run.within(work.scope.run):
             work.other_session = run
         elif not (is_parent_named or isinstance(work, Job)) and run.parent in work.runs:
             run.owned.note_thread(work)
-    current.set(root)
-    if run.block.generator is not None:
+    enter_scope(root)
+    if generator is not None:
         generators.remember(root, frame)
     run.register()
 
@@ -80,7 +82,7 @@ def _nest(run: Run, above: Scope | None) -> None:
     root = run.root
     here = calling_scope()
     around = here.run
-    root.outer = innermost_open(current.get())
+    root.outer = innermost_open(current_scope())
     # An unrelated session on the same task or thread would be hit by that one's abort.
     family = list(above.run.lineage()) if above else []
     outer_runs = (each for each in around.lineage() if not each.closed and each not in family)
@@ -90,27 +92,31 @@ def _nest(run: Run, above: Scope | None) -> None:
 
 def close_run(run: Run, error: BaseException | None = None) -> Stop | None:
     """At the end of its block. Returns the abort, if one came before that."""
-    root = run.root
-    if run.block.has_left:
+    root, block, owned = run.root, run.block, run.owned
+    if block.has_left:
         return None
-    run.block.end(error)
-    if error is not None and run.abort.recoveries:
-        abort_if_unhandled(run, error)
-    if error is not None and run.owned and not run.closed:
-        run.owned.note_broken_wait(awaited_when_raised(run, error), is_callers_leaving(error))
+    if error is not None:
+        block.fail(error)
+        if run.abort.recoveries:
+            abort_if_unhandled(run, error)
+        if owned and not run.closed:
+            owned.note_broken_wait(awaited_when_raised(run, error), is_callers_leaving(error))
     if run.parent is not None:  # It has its progress before it becomes a leaf again.
         root.open_ancestor().last = run.clock()
-    has_work = run.owned.work or run.owned.waited_for
-    stop = None if has_work and _stays_open(run) else run.close()
-    run.leave_parent()
+    stop = None if (owned.work or owned.waited_for) and _stays_open(run) else run.close()
+    if run.parent is not None:
+        run.leave_parent()
     if root.in_generator is not None:
         generators.forget(root, root.in_generator)
-    if run.block.loop is not None:
-        leave_loop(run.block.loop)
+    if block.loop is not None:
+        leave_loop(block.loop)
     if run.shielded:
         lower_shield(run, run.shielded)
-    if current.get().run is run:
-        current.set(innermost_open(root.outer))
+    if current_scope().run is run:
+        enter_scope(NOWHERE if root.outer is NOWHERE else innermost_open(root.outer))
+    if run.closed and run.retire_if_unmet():
+        run.diagnostics.end_trace()
+        return None
     run.mark_urgent()
     # A process may be ended right after a session, as a pool's worker is.
     run.holder.tell_end(run)
@@ -120,7 +126,7 @@ def close_run(run: Run, error: BaseException | None = None) -> Stop | None:
     if stop is None and run.closed:
         # Kept until the keeper's next turn, the caller's objects would cost it a collection.
         root.frame = None
-        run.block.let_go()
+        block.let_go()
     return stop
 
 

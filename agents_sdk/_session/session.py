@@ -15,7 +15,7 @@ from agents_sdk._model.abort import Release
 from agents_sdk._model.budget import Amounts, Budget, Dollars, Price, Tally
 from agents_sdk._model.digest import digest_of
 from agents_sdk._model.generators import restore_scope
-from agents_sdk._model.owner import calling_scope, carried_owner
+from agents_sdk._model.owner import calling_scope, carried_owner, is_outside
 from agents_sdk._model.run import INERT, Holder, Options, Run, Scope, current, current_scope
 from agents_sdk._runtime.frames import frame_at, stack, users_place
 from agents_sdk._runtime.tasks import running_loop
@@ -228,7 +228,7 @@ class Session:
     def note(self, /, **context: object) -> None:
         """Adds context to the snapshot. It is copied, masked and trimmed now."""
         if not self._run.closed:
-            add_notes(self._run.diagnostics.notes, context)
+            add_notes(self._run.diagnostics.notes_to_change(), context)
 
     def shield(self) -> Shield:
         """A block that an abort waits for. The grace period does not wait."""
@@ -306,14 +306,16 @@ class Session:
         request = self._request
         if request is None:
             return
-        if self._run.is_in_block:
+        if self._run is not INERT and self._run.is_in_block:
             raise RuntimeError(
                 f"Session {self.id!r} is open already. Call Watchdog.session() for each use."
             )
         holder, parent = request.holder(), request.parent
-        above = parent_scope(holder, parent._run if isinstance(parent, Session) else parent)
+        named = parent._run if isinstance(parent, Session) else None
+        is_alone = named is None and is_outside()
+        above = None if is_alone else parent_scope(holder, named or bool(parent))
         self._run = run = Run(holder, request.options(above), "session", self)
-        open_run(run, above, caller, is_parent_named=isinstance(parent, Session))
+        open_run(run, above, caller, is_alone, named is not None)
 
     def __enter__(self) -> Self:
         self._open(frame_at(1))

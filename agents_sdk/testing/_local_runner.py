@@ -83,7 +83,7 @@ class LocalRunner(Runner):
         outbox = self._keeper.outbox
         outbox.is_urgent |= outbox.has_news
         is_sending = outbox.chunks or outbox.has_news or outbox.uploads
-        if is_sending or self.holder.urgent:
+        if is_sending or self.holder.urgent or self.holder.unmet or self.holder.ended:
             return False
         runs = (self.holder.runs.get(each) for each in self._log.unanswered(self.holder.id))
         return all(run is None or (run.is_observed and not run.closed) for run in runs)

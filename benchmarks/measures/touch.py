@@ -13,6 +13,7 @@ from benchmarks.worker import watched
 
 _UNROLLED = 10
 _BATCH = 100
+_SESSION_ROUNDS = 8
 _current = ContextVar("current", default=None)
 
 
@@ -107,11 +108,32 @@ def time_starts(rounds):
 
 
 def _time_sessions(watchdog, count):
-    """The mean, so that it includes the keeper's share and the garbage collector's."""
-    caller, process = time.thread_time(), time.process_time()
-    for _ in range(count):
-        with watchdog.session():
-            pass
-    caller = time.thread_time() - caller
-    watchdog.close()
-    return {"session": caller / count, "session_in_all": (time.process_time() - process) / count}
+    """Each round gives a mean, so that it includes the garbage collector's share."""
+
+    def plain():
+        for _ in range(count):
+            with watchdog.session():
+                pass
+
+    async def awaited():
+        for _ in range(count):
+            async with watchdog.session():
+                pass
+
+    best = {}
+    for _ in range(_SESSION_ROUNDS):
+        for name, run in (("session", plain), ("async_session", lambda: asyncio.run(awaited()))):
+            caller, process = time.thread_time(), time.process_time()
+            run()
+            caller = time.thread_time() - caller
+            _wait_until_told(watchdog)
+            for key, spent in ((name, caller), (f"{name}_in_all", time.process_time() - process)):
+                best[key] = min(spent / count, best.get(key, spent))
+    return best
+
+
+def _wait_until_told(watchdog):
+    """Until Redis has heard of every session's end, which is the keeper's share."""
+    runner = watchdog._runner
+    while runner.holder.runs or runner.holder.ended or runner._keeper.outbox.is_worth_flushing:
+        time.sleep(0.02)

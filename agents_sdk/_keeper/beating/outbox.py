@@ -106,6 +106,11 @@ class Outbox:
             self._ended.append(["ended", session_id])
         self.is_urgent = True
 
+    def end(self, session_ids: Iterable[str]) -> None:
+        """For runs that were never filed."""
+        self._ended.extend([["ended", each] for each in session_ids if each])
+        self.is_urgent = True
+
     def count(self, series: Series, bucket: int, times: int) -> None:
         self._samples.setdefault(series, Counter())[str(bucket)] += times
 

@@ -38,7 +38,7 @@ def remember_calls(run: Run, calls: dict[object, tuple[str, object]], is_by_hand
     for id, (tool, arguments) in calls.items():
         asked[id] = _Asked(tool, arguments, tools_heard_of(run))
     if is_by_hand:
-        add_notes(run.diagnostics.notes, {_NOTE: [tool for tool, _ in calls.values()]})
+        add_notes(run.diagnostics.notes_to_change(), {_NOTE: [tool for tool, _ in calls.values()]})
 
 
 def record_results(place: Place, request: Any, is_by_hand: bool) -> Any:

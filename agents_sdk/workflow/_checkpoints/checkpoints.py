@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary, ref
 
 from agents_sdk import wire
 from agents_sdk._model.run import Run
-from agents_sdk._runtime.frames import calling_file
+from agents_sdk._runtime.frames import calling_file, frame_at
 from agents_sdk._session.session import Session, StageOptions, current_session
 from agents_sdk._util import checks
 from agents_sdk._util.sync_or_async import run_blocking
@@ -88,7 +88,7 @@ class Checkpoints:
         if session_id is not None:
             wire.checked_name("session id", session_id)
         most = int(min(checks.count("limit", limit, 1), 2**62))
-        file = calling_file()
+        file = calling_file(frame_at(1))
 
         def work(sql: Transaction) -> builtins.list[Any]:
             services = self._services(sql, session_id, file, Match.UNRECORDED)
@@ -122,7 +122,7 @@ class Checkpoints:
         wire.checked_name("session id", session_id)
         if key is not None:
             checks.text("stage's key", key)
-        file = calling_file()
+        file = calling_file(frame_at(1))
 
         def work(sql: Transaction) -> tuple[builtins.list[str], int]:
             # A session with no record may be any program's, and forgetting cannot be undone.
