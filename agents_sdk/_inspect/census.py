@@ -89,9 +89,13 @@ class Census:
 
     def tasks_of(self, run: Run) -> list[Task]:
         """Finished ones too. A task that is in a session of its own works for that one."""
-        guests = (scope.strand for scope in list(run.scopes) if scope.run is run)
-        others = [*tasks_of(run), *(each for each in guests if isinstance(each, asyncio.Task))]
+        others = tasks_of(run)
+        for scope in list(run.scopes):
+            if scope.run is run and isinstance(scope.strand, asyncio.Task):
+                others.append(scope.strand)
         root = [task] if (task := self.task_in_block(run)) else []
+        if not others:
+            return root
         own = (each for each in others if not _is_anothers(tasks.scope_of(each), run))
         return list(dict.fromkeys([*root, *own]))
 
@@ -121,8 +125,9 @@ class Census:
         """The threads that run the block, one of its steps, or its recorded work."""
         found: dict[Strand, Worker] = {}
         scopes = run.steps()
-        by_frame = {each.frame: each for each in scopes}
-        for work in work_of(run):
+        recorded = work_of(run)
+        by_frame = {each.frame: each for each in scopes} if recorded else {}
+        for work in recorded:
             ident, entry = work.strand, work.frame
             if ident is None or (not with_children and _is_anothers(work.scope, run)):
                 continue
@@ -264,7 +269,7 @@ def stuck_at(run: Run, scope: Scope, workers: Collection[Worker]) -> str | None:
     worker = stuck_worker(run, scope, workers)
     if worker is None or not worker.frames:
         return None
+    if place := _frames.users_place(worker.frames, run.block.package):
+        return place
     shown = [each for each in worker.frames if _frames.origin(each.f_code.co_filename) != "sdk"]
-    return _frames.users_place(shown, run.block.package) or _frames.place(
-        (shown or worker.frames)[-1]
-    )
+    return _frames.place((shown or worker.frames)[-1])

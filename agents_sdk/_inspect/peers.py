@@ -58,6 +58,8 @@ def peer_of(scope: Scope, workers: Sequence[Worker]) -> str | None:
 
 def _suspects(scope: Scope, workers: Sequence[Worker]) -> list[Worker]:
     """Whoever is stuck, those that it waits for, and any other that makes the same call."""
+    if len(workers) == 1:
+        return list(workers)
     stuck = stuck_worker(scope.run, scope, workers)
     found = [stuck] if stuck else []
     for waiter in found:

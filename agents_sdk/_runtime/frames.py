@@ -8,8 +8,7 @@ import os
 import sys
 import sysconfig
 import types
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import FrameType
 from typing import Any, Literal
 
@@ -69,6 +68,7 @@ class Place(str):
     file: str
 
     @classmethod
+    @functools.lru_cache(maxsize=4096)
     def of(cls, file: str, line: int, function: str) -> "Place":
         place = cls(f"{os.path.basename(file)}:{line} in {function}")
         place.file = file
@@ -81,31 +81,35 @@ def place(frame: FrameType) -> str:
 
 def users_place(frames: Sequence[FrameType], package: str) -> str | None:
     """The innermost line of the user's own code."""
-    return next((place(frame) for frame in reversed(frames) if is_users(frame, package)), None)
+    for frame in reversed(frames):
+        if is_users(frame, package):
+            return place(frame)
+    return None
 
 
+_COLLECTS_ANYWHERE = sys.version_info < (3, 12)
 _pausers: set[object] = set()
 _is_paused = False
 
 
-@contextmanager
-def collector_paused() -> Iterator[None]:
+class collector_paused:
     """For reading other threads' frames. Python 3.11 may collect in the middle of such a read.
 
     A finalizer then lets the thread leave the frame, and the process crashes or deadlocks.
     """
-    global _is_paused
-    _pausers.add(pauser := object())
-    try:
-        if sys.version_info < (3, 12) and gc.isenabled():
+
+    def __enter__(self) -> None:
+        global _is_paused
+        _pausers.add(self)
+        if _COLLECTS_ANYWHERE and gc.isenabled():
             _is_paused = True
             gc.disable()
-        yield
-    finally:
-        _resume_collector({pauser})
+
+    def __exit__(self, *_: object) -> None:
+        _resume_collector((self,))
 
 
-def _resume_collector(leaving: set[object]) -> None:
+def _resume_collector(leaving: Iterable[object]) -> None:
     global _is_paused
     _pausers.difference_update(leaving)
     # No call comes between the test and the switch, so no other thread can.
@@ -163,11 +167,14 @@ def _driven_by_hand(generator: object, frame: FrameType) -> object:
     return next((each for each in held if type(each).__name__ in _WRAPPERS), None)
 
 
-@collector_paused()
 def await_chain(task: asyncio.Task[Any]) -> list[FrameType]:
     """All of a suspended task's frames, where `Task.get_stack` gives only the first."""
+    with collector_paused():
+        return _frames_from(task.get_coro())
+
+
+def _frames_from(link: object) -> list[FrameType]:
     frames: list[FrameType] = []
-    link: object = task.get_coro()
     while link is not None and len(frames) < FRAMES_MAX and not isinstance(link, asyncio.Future):
         if known := _LINKS.get(type(link)):
             frame_name, awaited_by = known

@@ -20,9 +20,13 @@ _DELICATE_FUNCTIONS = {
 _INTERRUPTIBLE = call_site.__name__, "agents_sdk.wire.", "agents_sdk.workflow."
 
 
-@collector_paused()
 def may_interrupt(top: FrameType, parked: bool) -> bool:
     """`parked`: the thread has stood at this very instruction so long that it must be blocked."""
+    with collector_paused():
+        return _is_safe(top, parked)
+
+
+def _is_safe(top: FrameType, parked: bool) -> bool:
     frame: FrameType | None = top
     is_asyncios = False
     while frame is not None and origin(frame.f_code.co_filename) == "stdlib":
