@@ -38,6 +38,7 @@ _EAGER_BEAT_SECONDS = 0.2
 _REFRESH_SECONDS_MIN = 0.25
 _COMMAND_SECONDS_A_TURN = 0.02
 _REPLY_SECONDS = 0.1
+_INBOX_SECONDS = 0.25
 
 
 class Keeper:
@@ -64,10 +65,10 @@ class Keeper:
         self._histograms = Histograms(outbox)
         self._commands = Commands(outbox, self.complain)
         self._probe_at = self._refresh_at = self._beaten_at = -math.inf
-        self._sending_since = -math.inf
+        self._sending_since = self._rung_at = self._inbox_at = -math.inf
         self._is_behind = False
         self._to_refresh = 0
-        self._last_freeze: object = None
+        self._froze_until = 0.0
         self.give_way: Callable[[], None] = lambda: None
         """Called between reviews, where a long turn can let the host's threads run."""
         self.offline: OfflineJudge | None = None
@@ -106,7 +107,7 @@ class Keeper:
         if not self.outbox.chunks and self._wants_beat(now, refreshed):
             self._beaten_at, self._sending_since = now, self.freezes.read_clock()
             self._presence.ask(now)
-            self.outbox.beat(self._schedule.vouched_ms(now), is_behind)
+            self.outbox.beat(self._schedule.vouched_ms(now), is_behind, self._wants_inbox(now))
         self._census.forget()
         if is_behind or (may_obey and self._commands):
             return now
@@ -150,6 +151,8 @@ class Keeper:
         )
 
     def hear_commands(self, texts: list[bytes]) -> None:
+        if texts:
+            self._rung_at = self._holder.clock()
         self._commands.hear_bell(texts, self._holder.clock())
 
     def retire_all(self) -> None:
@@ -180,13 +183,19 @@ class Keeper:
         is_due = now >= self._beaten_at + self._beat_every()
         return is_due or outbox.is_urgent or (refreshed and outbox.has_new_records)
 
+    def _wants_inbox(self, now: float) -> bool:
+        """While the bell brings commands, the inbox mostly repeats them."""
+        if now < min(self._rung_at, self._inbox_at) + _INBOX_SECONDS:
+            return False
+        self._inbox_at = now
+        return True
+
     def _look_at_loops(self, now: float) -> None:
         probe = now >= self._probe_at
         if probe:
             self._probe_at = now + TURN_SECONDS
-        freeze = self.freezes.spans[-1] if self.freezes.spans else None
-        if self._loops.look(now, probe) or freeze is not self._last_freeze:
-            self._last_freeze = freeze
+        if self._loops.look(now, probe) or self.freezes.last_end != self._froze_until:
+            self._froze_until = self.freezes.last_end
             for lease in self._waits.watched:
                 lease.run.mark_urgent()
 

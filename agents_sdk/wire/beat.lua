@@ -1,7 +1,7 @@
 -- Applies one chunk of a holder's beat. README.md describes it for the authors of clients.
 --
 -- KEYS[1]  the namespace's `meta` key
--- ARGV[1]  the chunk, as JSON: {v, holder, number, after, hello?, clock?, policy?, items}
+-- ARGV[1]  the chunk, as JSON: {v, holder, number, after, hello?, clock?, policy?, inbox?, items}
 --
 -- Returns {'ok', watch clock, commands, observe, policy?}  applied now, or before
 --         {'resend', number, runs, open, inbox}            not applied: replace everything
@@ -25,7 +25,7 @@ local UNWATCHED_SECONDS_MAX = 24 * 3600
 local OBSERVED_SECONDS_MAX = 10
 
 local function is_integer(value)
-  return type(value) == 'number' and value % 1 == 0 and math.abs(value) <= 2 ^ 53
+  return type(value) == 'number' and value % 1 == 0 and value <= 2 ^ 53 and value >= -2 ^ 53
 end
 local function is_token(value)
   return type(value) == 'string' and #value <= 64 and string.find(value, '^[0-9A-Za-z]+$')
@@ -113,7 +113,8 @@ local stored = is_integer(tonumber(state[1])) and tonumber(state[1]) or 0
 
 local function accepted()
   local policy = chunk.policy and shared[3] and shared[3] ~= chunk.policy and redis.call('HGET', meta, 'policy')
-  return {'ok', watch_clock, redis.call('HRANDFIELD', inbox, COMMANDS_MAX, 'WITHVALUES'), observe, policy or nil}
+  local commands = chunk.inbox ~= false and redis.call('HRANDFIELD', inbox, COMMANDS_MAX, 'WITHVALUES') or {}
+  return {'ok', watch_clock, commands, observe, policy or nil}
 end
 
 if chunk.number <= stored then return accepted() end
@@ -199,53 +200,82 @@ local function add_samples(measure, step, counts)
   end
 end
 
-local wake, ended = false, false
+local wake = false
 local apply = {}
 
--- Nothing is kept about a run that has no record, since nothing would clear it away.
-function apply.renew(run, deadline)
-  if deadline == cjson.null then
-    redis.call('ZREM', leases, run)
-  elseif redis.call('ZADD', leases, 'XX', 'CH', deadline, run) == 0 and redis.call('HEXISTS', runs, run) == 1 then
-    redis.call('ZADD', leases, deadline, run)
-  end
+-- A call costs far more than an argument does, so items are gathered and then written together.
+local function call_with(command, key, arguments)
+  return arguments[1] and redis.call(command, key, unpack(arguments))
+end
+local function add(list, first, second)
+  local count = #list
+  list[count + 1], list[count + 2] = first, second
 end
 
-function apply.run(run, deadline, record)
-  if redis.call('HSET', runs, run, record) == 1 then
-    local entry = index_entry(record, id, run)
-    if entry then redis.call('ZADD', prefix .. 'sessions', 0, entry) end
+local acks, ended = {}, {}
+-- The runs whose items are gathered, in order, and the one item for each.
+local gathered, item_of = {}, {}
+
+local function write_runs()
+  if not gathered[1] then return end
+  local records, deadlines, entries = {}, {}, {}
+  local closed, unleased, unlisted, unwaiting = {}, {}, {}, {}
+  for i, old in ipairs(call_with('HMGET', runs, gathered)) do
+    local run = gathered[i]
+    local kind, _, deadline, record = unpack(item_of[run], 1, 4)
+    if kind == 'run' then
+      add(records, run, record)
+      local entry = not old and index_entry(record, id, run)
+      if entry then add(entries, '0', entry) end
+    elseif kind == 'close' then
+      add(closed, run)
+      add(unwaiting, id .. '-' .. run)
+      add(unlisted, old and index_entry(old, id, run) or nil)
+    end
+    if kind == 'close' or deadline == cjson.null then
+      add(unleased, run)
+    elseif old or kind == 'run' then
+      -- Nothing is kept about a run that has no record, since nothing would clear it away.
+      add(deadlines, deadline, run)
+    end
   end
-  if deadline == cjson.null then redis.call('ZREM', leases, run) else redis.call('ZADD', leases, deadline, run) end
+  call_with('HSET', runs, records)
+  call_with('ZADD', prefix .. 'sessions', entries)
+  call_with('ZADD', leases, deadlines)
+  call_with('ZREM', prefix .. 'sessions', unlisted)
+  call_with('HDEL', runs, closed)
+  call_with('ZREM', leases, unleased)
+  if (call_with('HDEL', prefix .. 'waits', unwaiting) or 0) > 0 then redis.call('HINCRBY', meta, 'waitsVersion', 1) end
+  gathered, item_of = {}, {}
 end
 
-function apply.waits(run, waits)
+local function gather(item)
+  local run = item[2]
+  if item_of[run] then write_runs() end
+  gathered[#gathered + 1], item_of[run] = run, item
+end
+apply.run, apply.renew, apply.close = gather, gather, gather
+
+function apply.waits(item)
+  local run, waits = item[2], item[3]
+  if item_of[run] then write_runs() end
   set_waits(id .. '-' .. run, waits ~= cjson.null and redis.call('HEXISTS', runs, run) == 1 and waits)
 end
 
-function apply.close(run)
-  remove_run(id, run)
-end
+function apply.ended(item) add(ended, watch_clock, item[2]) end
 
-function apply.ended(session_id)
-  redis.call('ZADD', prefix .. 'ended', watch_clock, session_id)
-  ended = true
-end
-
-function apply.ack(command_id)
-  redis.call('HDEL', inbox, command_id)
-end
+function apply.ack(item) add(acks, item[2]) end
 
 -- Statistics must never cost a beat.
-function apply.samples(measure, step, counts)
-  pcall(add_samples, measure, step, counts)
-end
+function apply.samples(item) pcall(add_samples, item[2], item[3], item[4]) end
 
-function apply.report(report, snapshot_id, snapshot)
-  if snapshot_id then keep_snapshot(snapshot_id, snapshot) end
-  local about = redis.call('HGET', holder, 'about') or '{}'
-  redis.call('XADD', prefix .. 'reports', '*', 'holder', id, 'v', VERSION, 'about', about, 'report', report)
-  if redis.call('XLEN', prefix .. 'reports') > REPORTS_MAX then drop_oldest_report() end
+local reports, version, about, report_count = prefix .. 'reports', tostring(VERSION), nil, nil
+function apply.report(item)
+  if item[3] then keep_snapshot(item[3], item[4]) end
+  about = about or redis.call('HGET', holder, 'about') or '{}'
+  report_count = (report_count or redis.call('XLEN', reports)) + 1
+  redis.call('XADD', reports, '*', 'holder', id, 'v', version, 'about', about, 'report', item[2])
+  if report_count > REPORTS_MAX then drop_oldest_report() end
   wake = true
 end
 
@@ -254,9 +284,11 @@ if chunk.hello then
 end
 for _, item in ipairs(chunk.items) do
   -- A kind of item from a later release is skipped.
-  if apply[item[1]] then apply[item[1]](item[2], item[3], item[4]) end
+  if apply[item[1]] then apply[item[1]](item) end
 end
-if ended then redis.call('ZREMRANGEBYRANK', prefix .. 'ended', 0, -ENDED_MAX - 1) end
+write_runs()
+call_with('HDEL', inbox, acks)
+if call_with('ZADD', prefix .. 'ended', ended) then redis.call('ZREMRANGEBYRANK', prefix .. 'ended', 0, -ENDED_MAX - 1) end
 
 -- Only the last chunk carries the clock: until then, a renewal may still be on its way.
 if chunk.clock then

@@ -147,7 +147,7 @@ class Outbox:
         for item in self.chunks.popleft().irreplaceable:
             self._forget_opening(item)
 
-    def beat(self, clock_ms: int, only_leases: bool = False) -> None:
+    def beat(self, clock_ms: int, only_leases: bool = False, wants_inbox: bool = True) -> None:
         """Starts a beat that vouches, as of `clock_ms`, for every lease that it leaves out."""
         if self._has_dropped_report and not self._reports and clock_ms >= self._may_ask_at_ms:
             # The answer lists the incidents that Redis has open, and each then gets its outcome.
@@ -156,7 +156,7 @@ class Outbox:
             self._may_ask_at_ms = clock_ms + self._about["leaseMs"]
         others = [*self._waits.values(), *(() if only_leases else self._from_backlogs())]
         self._waits = {}
-        self._cut(chain(self._leases.take(clock_ms), others), clock_ms)
+        self._cut(chain(self._leases.take(clock_ms), others), clock_ms, wants_inbox)
         self.is_urgent = self.has_news
 
     def _from_backlogs(self) -> list[Item]:
@@ -171,7 +171,7 @@ class Outbox:
             items.append(["samples", *series, self._samples.pop(series)])
         return items
 
-    def _cut(self, items: Iterator[Item], clock_ms: int) -> None:
+    def _cut(self, items: Iterator[Item], clock_ms: int, wants_inbox: bool) -> None:
         item, is_last = next(items, None), False
         while not is_last:
             part: list[Item] = []
@@ -196,6 +196,8 @@ class Outbox:
                 chunk["hello"], self._hello = self._hello, None
             if is_last:
                 chunk["clock"] = clock_ms
+            if not (is_last and wants_inbox):
+                chunk["inbox"] = False
             if self.policy_digest is not None:
                 chunk["policy"] = self.policy_digest
             self._after = self._number

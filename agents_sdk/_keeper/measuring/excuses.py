@@ -95,8 +95,8 @@ def _client_limit(limit: Limit, census: Census, now: float) -> float:
     run = limit.scope.run
     if limit.scope is run.root and (client := run.limits.client) and client.is_upgraded:
         return now + limit.seconds
-    for run in limit.scope.run.lineage():
-        if (client := run.limits.client) and (client.senders or client.is_uploading):
+    for each in run.lineage() if run.parent else (run,):
+        if (client := each.limits.client) and (client.senders or client.is_uploading):
             if (quiet := seconds_since_moved(client, census)) is not None:
                 return now - quiet + limit.seconds
             # Nothing shows that the client has stopped, so it is taken to be slow.

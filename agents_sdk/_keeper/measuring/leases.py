@@ -1,7 +1,6 @@
 """Turns a run into its lease: a deadline, and the record that the daemon needs to judge it."""
 
 import math
-from dataclasses import dataclass, field
 
 from agents_sdk._inspect.census import Census, stuck_at
 from agents_sdk._inspect.peers import model_of, peer_of
@@ -10,59 +9,16 @@ from agents_sdk._keeper.beating.outbox import Outbox
 from agents_sdk._keeper.measuring import limits
 from agents_sdk._keeper.measuring.excuses import excused_until
 from agents_sdk._keeper.measuring.limits import Limit, ceil_ms, floor_ms
-from agents_sdk._keeper.measuring.loops import LoopWatch
 from agents_sdk._keeper.measuring.pauses import Freezes, credited_deadline, merged
-from agents_sdk._model.run import Run, Scope
+from agents_sdk._keeper.measuring.records import Lease, identity, record_of
+from agents_sdk._model.run import Scope
 from agents_sdk._runtime.frames import users_place
-from agents_sdk._snapshot.masking import MASK, is_secret_key, shown_name
-from agents_sdk._snapshot.place import place_fields
-from agents_sdk.wire import Json, encode
 
-OVERDUE_LIMITS_MAX = 8
+__all__ = ["Lease", "Leases", "identity"]
+
 _KIND_ORDER = ("session", "step", "wait", "exit", "idle", "repeats")
 # While a loop is paused a deadline keeps receding, so it is renewed in strides.
 _PAUSED_STRIDE_SECONDS = 0.1
-
-
-@dataclass(eq=False, slots=True)
-class Lease:
-    """What the keeper knows about one run: its deadline in Redis, and how it has stalled."""
-
-    run: Run
-    loop: LoopWatch | None
-    deadline_ms: int | None = None
-    record: str = ""
-    outline: object = None
-    review_ms: int | None = None
-    is_near: bool = False
-    stall: int = 0
-    """Counts the run's stalls. An incident's id derives from it."""
-    overdue: dict[str, Limit] = field(default_factory=dict)
-    reprieved: frozenset[str] = frozenset()
-    """Limits that were overdue until a pause came to light. With no progress, the stall goes on."""
-    stuck_at: str | None = None
-    remote: Json | None = None
-    """The model and the host that it waits for at `stuck_at`."""
-    waits: str | None = None
-    cycle_key: str | None = None
-
-
-def identity(run: Run) -> Json:
-    """The part of a record that every event about the run repeats."""
-    options = run.options
-    facts: Json = {"id": options.id or None}
-    if options.labels:
-        facts["labels"] = {
-            key: MASK if is_secret_key(key) else shown_name(value)
-            for key, value in options.labels.items()
-        }
-    if run.diagnostics.phase is not None:
-        facts["phase"] = run.diagnostics.phase
-    if run.diagnostics.unmet:
-        facts["unmet"] = [shown_name(check) for check in run.diagnostics.unmet]
-    if run.diagnostics.trace_id is not None:
-        facts["traceId"] = run.diagnostics.trace_id
-    return facts
 
 
 class Leases:
@@ -72,18 +28,20 @@ class Leases:
         self._census = census
 
     def credited(self, lease: Lease, scope: Scope, since: float, seconds: float) -> float:
+        freezes, loop = self._freezes, lease.loop
         if lease.run.limits.froze_process:
             return since + seconds
-        pauses = [span for span in self._freezes.spans if span[1] > since]
-        if lease.loop is not None:
-            pauses.extend(lease.loop.spans_for(scope, since))
+        pauses = freezes.spans_after(since) if freezes.last_end > since else []
+        if loop is not None and (loop.is_paused or loop.last_pause_end > since):
+            pauses.extend(loop.spans_for(scope, since))
         return credited_deadline(since, seconds, merged(pauses)) if pauses else since + seconds
 
     def review(self, lease: Lease, now: float) -> float:
         """Files the run as it stands, having read `now` first. Returns when its lease runs out."""
         run = lease.run
         run.begin_review()
-        progress_at, scopes = run.progress_at(), list(run.scopes)
+        progress_at = lease.progress_at = run.progress_at()
+        scopes = list(run.scopes)
         deadline, overdue = (math.inf, []) if run.stop else self._measure(lease, scopes, now)
         if overdue and not run.needs_slow_path:
             # A touch since we measured would not have told us. Ask to be told, and check again.
@@ -92,7 +50,8 @@ class Leases:
                 scopes = list(run.scopes)
                 deadline, overdue = self._measure(lease, scopes, now)
         run.note_deadline(deadline)
-        self._note_stall(lease, overdue, scopes)
+        if overdue or lease.overdue or lease.reprieved:
+            self._note_stall(lease, overdue, scopes)
         self._file(lease, scopes, None if deadline == math.inf else ceil_ms(deadline), now)
         return math.inf if overdue else deadline
 
@@ -114,19 +73,19 @@ class Leases:
                     deadline = max(deadline, excused_until(limit, self._census, now))
                 if deadline > now and lease.loop is not None and lease.loop.is_paused:
                     deadline = max(deadline, now + _PAUSED_STRIDE_SECONDS)
-            if ceil_ms(deadline) <= now_ms:
+            if deadline * 1000 <= now_ms:
                 overdue.append(limit)
-            nearest = min(nearest, deadline)
-        overdue.sort(key=lambda limit: (_KIND_ORDER.index(limit.kind), limit.deadline))
+            if deadline < nearest:
+                nearest = deadline
+        if len(overdue) > 1:
+            overdue.sort(key=lambda limit: (_KIND_ORDER.index(limit.kind), limit.deadline))
         return nearest, overdue
 
     def _note_stall(self, lease: Lease, overdue: list[Limit], scopes: list[Scope]) -> None:
-        if not (overdue or lease.overdue or lease.reprieved):
-            return
-        before = lease.reprieved.union(lease.overdue)
+        before = {*lease.reprieved, *lease.overdue}
         lease.overdue = {limit.key: limit for limit in overdue}
         if before:
-            lease.reprieved = before.difference(lease.overdue)
+            lease.reprieved = frozenset(before.difference(lease.overdue))
         if lease.reprieved:
             standing = () if lease.run.stop else limits.limits_of(lease.run, scopes)
             lease.reprieved &= {each.key for each in standing}
@@ -138,8 +97,8 @@ class Leases:
             lease.stuck_at = self._place_of(lease, overdue[0], scopes)
 
     def _place_of(self, lease: Lease, limit: Limit, scopes: list[Scope]) -> str | None:
-        """It also notes `lease.remote`, which takes the same look at the run's workers."""
-        run, lease.remote = lease.run, None
+        """It also notes the model and the peer, which takes the same look at the run's workers."""
+        run, lease.model, lease.peer = lease.run, None, None
         if limit.kind == "repeats" and run.limits.repeated is not None:
             return run.limits.repeated.place
         scope, blocker = limits.stalled_scope(limit.scope, scopes), self._blocker(lease)
@@ -148,8 +107,7 @@ class Leases:
         else:
             workers = self._census.workers_of(scope.run)
             place = stuck_at(scope.run, scope, workers)
-        remote = {"model": model_of(scope), "peer": peer_of(scope, workers)}
-        lease.remote = {name: shown_name(value) for name, value in remote.items() if value}
+        lease.model, lease.peer = model_of(scope), peer_of(scope, workers)
         return place
 
     def _blocker(self, lease: Lease) -> Worker | None:
@@ -175,61 +133,10 @@ class Leases:
         )
         if outline != lease.outline:
             self._outbox.is_urgent |= bool(lease.overdue or run.stop or not lease.record)
-            record = self._record(lease, scopes, status, step, now)
-            lease.outline, lease.record = outline, encode(record)
+            lease.record = record_of(lease, scopes, status, step, now)
+            lease.outline = outline
             self._outbox.file(run.number, deadline_ms, lease.record, bool(lease.overdue))
         elif deadline_ms != lease.deadline_ms and not lease.overdue:
             self._outbox.renew(run.number, deadline_ms)
         self._outbox.is_urgent |= is_nearer
         lease.deadline_ms = deadline_ms
-
-    def _record(
-        self, lease: Lease, scopes: list[Scope], status: str, step: str | None, now: float
-    ) -> Json:
-        run = lease.run
-        record = identity(run)
-        record["openedAt"] = floor_ms(run.root.began)
-        optional: Json = {
-            # Most runs are busy in a step, and Redis holds every byte for each.
-            "status": None if status == "BUSY" and step else status,
-            "step": step,
-            "parent": run.parent and run.parent.id,
-            "observe": run.is_observed,
-            "handedOver": run.limits.has_handed_over,
-            "stall": lease.stall,
-        }
-        if lease.overdue:
-            overdue = list(lease.overdue.values())[:OVERDUE_LIMITS_MAX]
-            optional["status"] = "BLOCKED"
-            optional["limits"] = [_limit_facts(limit, scopes) for limit in overdue]
-            optional["dueAt"], optional["seenAt"] = ceil_ms(run.deadline), floor_ms(now)
-            optional |= place_fields(lease.stuck_at) | (lease.remote or {})
-            optional["blocksLoop"] = run.role == "loop blocker" or (
-                lease.loop and lease.loop.is_blocked_by(run)
-            )
-        record.update((name, value) for name, value in optional.items() if value)
-        return record
-
-
-def _limit_facts(limit: Limit, scopes: list[Scope]) -> Json:
-    run = limit.scope.run
-    named = (
-        limits.stalled_scope(limit.scope, scopes)
-        if limit.kind in ("session", "repeats")
-        else limit.scope
-    )
-    facts: Json = {
-        "kind": limit.kind,
-        "key": limit.key,
-        "step": limits.step_name(named),
-        "limitMs": round(limit.seconds * 1000),
-        "progressAt": floor_ms(limits.progress_in(limit.scope, scopes)),
-    }
-    if limit.kind == "repeats" and run.limits.repeated is not None:
-        facts["turns"] = run.limits.repeated.turns
-        facts["calls"] = [shown_name(tool) for tool in run.limits.repeated.tools]
-    # A stream on a WebSocket has no step of its own.
-    output = named.repeated_output or run.root.repeated_output
-    if output is not None and output.at >= named.last:
-        facts["repeatedOutput"] = {"period": output.period, "characters": output.characters}
-    return facts

@@ -1,14 +1,14 @@
 """Reads a run's limits off its open scopes."""
 
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from agents_sdk._model.run import Run, Scope
 from agents_sdk._snapshot.masking import shown_name
 
 
-class Limit(NamedTuple):
+@dataclass(slots=True)
+class Limit:
     deadline: float
     kind: str
     scope: Scope
@@ -18,7 +18,7 @@ class Limit(NamedTuple):
     @property
     def key(self) -> str:
         """Equal for as long as the same step stays stalled in the same way."""
-        return f"{self.kind}:{id(self.scope):x}:{self.since:.6f}"
+        return f"{self.kind}:{id(self.scope)}:{round(self.since * 1e6)}"
 
 
 def leaves_of(run: Run, scopes: list[Scope]) -> list[Scope]:
@@ -29,21 +29,22 @@ def leaves_of(run: Run, scopes: list[Scope]) -> list[Scope]:
     return [scope for scope in scopes if scope not in enclosing]
 
 
-def limits_of(run: Run, scopes: list[Scope]) -> Iterator[Limit]:
+def limits_of(run: Run, scopes: list[Scope]) -> list[Limit]:
     """Before any credit for pauses. Only leaves can idle, and a child answers for itself."""
-    timed, leaves = [run.root, *scopes], leaves_of(run, scopes)
+    timed, leaves, found = [run.root, *scopes], leaves_of(run, scopes), []
     for attempt in run.abort.stopping:
         timed = [each for each in timed if not attempt.has_inside(each)]
         leaves = [each for each in leaves if not attempt.has_inside(each)]
     for scope in timed:
-        if scope.timeout != math.inf and scope.run is run:
-            yield Limit(scope.began + scope.timeout, scope.kind, scope, scope.began, scope.timeout)
+        if (seconds := scope.timeout) != math.inf and scope.run is run:
+            found.append(Limit(scope.began + seconds, scope.kind, scope, scope.began, seconds))
     for scope in leaves:
-        if scope.idle != math.inf and scope.run is run:
+        if (seconds := scope.idle) != math.inf and scope.run is run:
             since = max(scope.last, run.outside.last)
-            yield Limit(since + scope.idle, "idle", scope, since, scope.idle)
-    if run.limits.repeated is not None:
-        yield Limit(run.limits.repeated.at, "repeats", run.root, run.limits.repeated.at, 0.0)
+            found.append(Limit(since + seconds, "idle", scope, since, seconds))
+    if (repeated := run.limits.repeated) is not None:
+        found.append(Limit(repeated.at, "repeats", run.root, repeated.at, 0.0))
+    return found
 
 
 def is_under(scope: Scope, above: Scope) -> bool:
@@ -55,18 +56,19 @@ def is_under(scope: Scope, above: Scope) -> bool:
 def progress_in(scope: Scope, scopes: list[Scope]) -> float:
     """The latest progress in `scope` or anywhere under it."""
     run = scope.run
-    inner = (
-        each.last if each.run is run else each.run.progress_at()
-        for each in scopes
-        if is_under(each, scope)
-    )
-    return max(scope.last, run.outside.last, *inner)
+    latest = max(scope.last, run.outside.last)
+    for each in scopes:
+        if each is not scope and is_under(each, scope):
+            latest = max(latest, each.last if each.run is run else each.run.progress_at())
+    return latest
 
 
 def stalled_scope(scope: Scope, scopes: list[Scope]) -> Scope:
     """The leaf under `scope`, in a child session if need be, that has been quiet the longest."""
-    leaves = (leaf for leaf in leaves_of(scope.run, scopes) if is_under(leaf, scope))
-    leaf = min(leaves, key=lambda each: each.last, default=scope)
+    leaf, since = scope, math.inf
+    for each in leaves_of(scope.run, scopes):
+        if each.last < since and is_under(each, scope):
+            leaf, since = each, each.last
     return leaf if leaf.run is scope.run else stalled_scope(leaf, list(leaf.run.scopes))
 
 
@@ -83,7 +85,7 @@ def status_and_step(run: Run, scopes: list[Scope]) -> tuple[str, str | None]:
     step = step_name(leaves[-1] if leaves[-1].run is run else leaves[-1].open_ancestor())
     if run.stop is not None:
         return "TERMINATED" if run.closed else "BLOCKED", run.stop.step
-    if all(leaf.kind == "wait" for leaf in leaves):
+    if leaves[0].kind == "wait" and all(leaf.kind == "wait" for leaf in leaves):
         return "WAITING", step
     return "BUSY" if scopes or run.history or step is not None else "IDLE", step
 

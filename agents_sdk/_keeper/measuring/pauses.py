@@ -18,13 +18,18 @@ class Freezes:
         self._clock = clock
         self._last = clock()
         self.spans: deque[Span] = deque()
+        self.last_end = 0.0
 
     def read_clock(self) -> float:
         now = self._clock()
         if now - self._last >= PAUSE_SECONDS_MIN:
             remember(self.spans, (self._last, now), lambda span: span[1] - span[0])
+            self.last_end = now
         self._last = now
         return now
+
+    def spans_after(self, since: float) -> list[Span]:
+        return [span for span in self.spans if span[1] > since]
 
 
 def remember(pauses: deque[_T], pause: _T, length: Callable[[_T], float]) -> None:

@@ -49,9 +49,12 @@ class Schedule:
             (self._far, False, now_ms + self._lookahead_ms),
         ):
             while heap and heap[0] >> _SHIFT <= until:
-                if lease := self._lease_of(heapq.heappop(heap), is_near):
-                    lease.review_ms = None
-                    return lease
+                if lease := self._lease_of(entry := heapq.heappop(heap), is_near):
+                    if entry >> _SHIFT <= now_ms or not _has_stood_still(lease):
+                        lease.review_ms = None
+                        return lease
+                    lease.is_near = True
+                    heapq.heappush(self._near, entry)
         return None
 
     def vouched_ms(self, now: float) -> int:
@@ -63,3 +66,8 @@ class Schedule:
     def alarm(self) -> float:
         # A hair late, so that the clock, rounded down, has reached it.
         return (self._near[0] >> _SHIFT) / 1000 + 1e-6 if self._near else math.inf
+
+
+def _has_stood_still(lease: Lease) -> bool:
+    """Then an early review would only find the same deadline."""
+    return lease.review_ms == lease.deadline_ms and lease.run.progress_at() == lease.progress_at

@@ -80,7 +80,8 @@ class Waits:
         self.filed.discard(lease)
         self.watched.discard(lease)
         self._blockers.pop(lease, None)
-        self._note_bystanders(lease, [])
+        if self._blockers:
+            self._note_bystanders(lease, [])
 
     def _file(self, lease: Lease, waits: str | None) -> None:
         if waits != lease.waits:
@@ -117,7 +118,7 @@ class Waits:
         lease.cycle_key = f"cycle:{mark}"
         first = next((leaf for leaf in leaves if leaf.run is run), run.root)
         place = stuck_at(run, first, workers)
-        froze_until = self._freezes.spans[-1][1] if self._freezes.spans else 0.0
+        froze_until = self._freezes.last_end
         return {
             "id": run.options.id,
             "key": lease.cycle_key,

@@ -43,9 +43,10 @@ class Warnings:
             summary = f"The same calls ({calls}) gave the same results {repetition.turns} times."
             step = limits.status_and_step(run, list(run.scopes))[1]
             self._warn(run, repetition.at, "repetition", step, repetition.place, 0.0, summary)
-        while due := run.diagnostics.take_warning():
+        while run.diagnostics.warnings_due and (due := run.diagnostics.take_warning()):
             self._warn(run, None, due.reason, due.step, due.stuck_at, 0.0, due.summary)
-        if run.closed or run.stop is not None:
+        has_none = run.options.warn_after == run.options.max_task_age == math.inf
+        if has_none or run.closed or run.stop is not None:
             return math.inf
         return min(self._slow_steps(lease, now), self._overdue_tasks(lease, now))
 
