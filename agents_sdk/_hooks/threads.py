@@ -82,7 +82,10 @@ def thread_pool_submit(submit: Function) -> Function:
     def hooked(self: Any, fn: Function, /, *args: Any, **kwargs: Any) -> Any:
         # `is_outside`, without the call: every submit in the process comes through here.
         if current_scope() is NOWHERE and carried_owner() is None and not open_generators:
-            return submit(self, fn, *args, **kwargs)
+            # Passing on arguments costs as much again as this wrapper, even if there are none.
+            if kwargs:
+                return submit(self, fn, *args, **kwargs)
+            return submit(self, fn, *args) if args else submit(self, fn)
         job = new_work(Job)
         # Python 3.14's pool of interpreters pickles its jobs.
         if job is None or type(self).__name__ == "InterpreterPoolExecutor":

@@ -15,7 +15,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, Literal
 
 from agents_sdk._model.abort import AbortState, Stop
@@ -222,6 +222,7 @@ class Run:
         "outside",
         "owned",
         "parent",
+        "plain_code",
         "role",
         "root",
         "scopes",
@@ -259,6 +260,8 @@ class Run:
         """Whether any of its blocks, or a child's, has been in a generator."""
         self.has_plain_steps = not options.recover
         """It has neither a generator nor `recover`, so a step can be made the quickest way."""
+        self.plain_code: CodeType | None = None
+        """The function of its latest step that was neither a generator nor a wrapper of `with`."""
 
         self.needs_slow_path = False
         """Set when the next progress must wake the keeper or raise an abort."""

@@ -36,7 +36,6 @@ WARNING_CALLBACKS_MAX = 100
 _T = TypeVar("_T")
 _Callback = TypeVar("_Callback", bound=Callable[..., object])
 _INFINITY = math.inf
-_new = object.__new__
 _DEFAULTS = {observe: Options("", IDLE_DEFAULT, observe=observe) for observe in (False, True)}
 
 
@@ -156,12 +155,12 @@ class Session:
             if idle is None:
                 idle = _INFINITY
         run = self._run
-        if not run.has_plain_steps or current_scope().run is not run:
-            return _any_step(run, name, timeout, idle)
-        # What `Step.__init__` does, without the call, which is a twentieth of a step's cost.
-        step = _new(Step)
-        step.run, step.name, step.timeout = run, name, timeout
-        step._idle, step.closed = idle, True
+        step = Step() if run.has_plain_steps and current_scope().run is run else _any_step(run)
+        step.run = run
+        step.name = name
+        step.timeout = timeout
+        step._idle = idle
+        step.closed = True
         return step
 
     def waiting(
@@ -347,11 +346,11 @@ class Session:
         return block_exit.nothing()
 
 
-def _any_step(run: Run, name: str, timeout: float, idle: float | None) -> Step:
+def _any_step(run: Run) -> Step:
     scope = run.scope_in(restore_scope())
     if (scope or run.root).run.options.recover:
-        return (StoppableStep if scope else StoppableGuestStep)(run, name, timeout, idle)
-    return (Step if scope else GuestStep)(run, name, timeout, idle)
+        return StoppableStep() if scope else StoppableGuestStep()
+    return Step() if scope else GuestStep()
 
 
 def _wait_cap(timeout: float | None) -> float:

@@ -16,13 +16,14 @@ from agents_sdk._model.run import (
     Scope,
     current,
     current_scope,
+    enter_scope,
     innermost_open,
 )
 from agents_sdk._model.strands import running_strand
 from agents_sdk._runtime.frames import frame_at
 
 _ENTERING = {"__enter__", "__aenter__", "enter_context", "enter_async_context"}
-_caller, _enter = frame_at, current.set
+_caller = frame_at
 
 
 def with_statement(frame: FrameType) -> FrameType:
@@ -60,14 +61,10 @@ class Step(Scope, Block):
     """A named part of a session's work."""
 
     __slots__ = ("_idle",)
+    _idle: float | None
 
-    def __init__(self, run: Run, name: str, timeout: float, idle: float | None) -> None:
-        """Entering fills in the rest."""
-        self.run = run
-        self.name = name
-        self.timeout = timeout
-        self._idle = idle
-        self.closed = True
+    # `Session.step` and then entering fill in the fields, which saves a call.
+    __init__ = object.__init__
 
     def touch(self) -> None:
         """Progress for this very step, from any context."""
@@ -78,54 +75,63 @@ class Step(Scope, Block):
 
     def __enter__(self) -> Self:
         run = self.run
-        outer = parent = restore_scope() if run.has_generator else current_scope()
-        if parent.run is not run or parent.closed:
-            outer = innermost_open(outer)
-            parent = run.scope_in(outer) or run.scope_in(calling_scope()) or run.root
+        outer = parent = current_scope()
+        if parent.run is not run or parent.closed or run.has_generator:
+            outer, parent = _outer_and_parent(run)
             run = self.run = parent.run
         clock = run.clock
         now = parent.last = clock()
         if run.needs_slow_path:
             check_progress(run, asks_to_work=True)
-        scopes = run.scopes
         if not self.closed:
             raise RuntimeError(f"Step {self.name!r} is open already. Call step() for each use.")
         if run.closed and run.stop is None:
             return self
-        if len(scopes) >= OPEN_STEPS_MAX:
+        scopes = run.scopes
+        if scopes and len(scopes) >= OPEN_STEPS_MAX:
             run.diagnostics.count_untracked_step()
             return self
-        idle = self._idle
-        self.idle = idle = parent.idle if idle is None else idle
+        limit = self._idle
+        if limit is None:
+            limit = parent.idle
+        self.idle = limit
         self.parent = parent
         self.outer = outer
         self.began = self.last = now
-        self.frame = frame = _caller(1)
-        self.in_generator = None
-        code = frame.f_code
-        if code.co_name in _ENTERING:
-            self.frame = frame = with_statement(frame)
-            code = frame.f_code
-        if code.co_flags & GENERATOR:
-            remember(self, frame)
-        self.closed = self.warned = False
         self.in_wait = parent.in_wait
+        self.in_generator = None
+        self.frame = frame = _caller(1)
+        if frame.f_code is not run.plain_code:
+            self._find_with_statement(frame)
+        self.closed = self.warned = False
         # Registered before the lease is read: the keeper then sees the step, or we see its lease.
         scopes[self] = None
-        _enter(self)
-        timeout = self.timeout
-        if now + (idle if idle < timeout else timeout) < run.deadline or now < run.warns_before:
+        enter_scope(self)
+        if self.timeout < limit:
+            limit = self.timeout
+        if now + limit < run.deadline or now < run.warns_before:
             run.mark_urgent()
         elif not run.is_changed:
             run.mark_changed()
         return self
+
+    def _find_with_statement(self, caller: FrameType) -> None:
+        code = caller.f_code
+        if code.co_name in _ENTERING:
+            self.frame = caller = with_statement(caller)
+        elif not code.co_flags & GENERATOR:
+            self.run.plain_code = code
+            return
+        if caller.f_code.co_flags & GENERATOR:
+            remember(self, caller)
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
         if self.closed:
             return
-        run, parent = self.run, self.parent
+        run = self.run
+        parent = self.parent
         if parent.closed:
             parent = self.open_ancestor()
         # The parent has its progress before it becomes a leaf again.
@@ -139,11 +145,20 @@ class Step(Scope, Block):
         run.history.extend((self.name, self.began, now, kind is not None))
         # Closed by identity, not by token: a generator may be finalised in another context.
         if current_scope() is self:
-            _enter(self.outer)
+            enter_scope(self.outer)
         if now + parent.idle < run.deadline or run.needs_slow_path:
             run.mark_urgent()
         elif not run.is_changed:
             run.mark_changed()
+
+
+def _outer_and_parent(run: Run) -> tuple[Scope, Scope]:
+    """For a step of `run` that the calling code opens."""
+    outer = restore_scope() if run.has_generator else current_scope()
+    if outer.run is run and not outer.closed:
+        return outer, outer
+    outer = innermost_open(outer)
+    return outer, run.scope_in(outer) or run.scope_in(calling_scope()) or run.root
 
 
 class GuestStep(Step):
@@ -169,6 +184,9 @@ class Wait(GuestStep):
     """A declared wait: it has a cap, and no idle limit."""
 
     kind = "wait"
+
+    def __init__(self, run: Run, name: str, timeout: float, idle: float) -> None:
+        self.run, self.name, self.timeout, self._idle, self.closed = run, name, timeout, idle, True
 
     def __enter__(self) -> Self:
         is_guest = self.run.scope_in(current.get()) is None
