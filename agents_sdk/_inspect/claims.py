@@ -14,7 +14,7 @@ from agents_sdk._model.run import Run, enclosing
 from agents_sdk._model.strands import Strand, Task
 from agents_sdk._model.work import Child, Job, Started, Work, is_over, running, tasks_of, work_of
 from agents_sdk._runtime import futures, generators
-from agents_sdk._runtime.frames import is_users, module_of, origin
+from agents_sdk._runtime.frames import is_stdlibs, is_users, module_of
 
 
 class Claims:
@@ -105,7 +105,7 @@ class Claims:
     def _awaited_by(self, worker: Worker, links: Links) -> list[Started]:
         waiting = links.of(worker)
         if waiting.shielded:
-            asker = next((each for each in reversed(worker.frames) if not _is_stdlibs(each)), None)
+            asker = next((each for each in reversed(worker.frames) if not is_stdlibs(each)), None)
             # `sync_to_async`, which runs Django's views, shields its job only to cancel it itself.
             if asker is not None and module_of(asker) == "asgiref.sync":
                 return [*waiting.work, *waiting.shielded]
@@ -205,10 +205,6 @@ class Claims:
                     yield job
             elif strand is not None and strand is not self._run.block.task and not strand.done():
                 yield strand
-
-
-def _is_stdlibs(frame: FrameType) -> bool:
-    return origin(frame.f_code.co_filename) == "stdlib"
 
 
 def _is_in_call(job: Job) -> bool:

@@ -58,6 +58,16 @@ def module_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__", ""))
 
 
+def is_stdlibs(frame: FrameType) -> bool:
+    """Also the methods that it writes for a dataclass or a named tuple, which have no file."""
+    code = frame.f_code
+    return (
+        origin(code.co_filename) == "stdlib"
+        or code.co_qualname.startswith("__create_fn__.")
+        or module_of(frame).startswith("namedtuple_")
+    )
+
+
 def is_users(frame: FrameType, package: str) -> bool:
     whose = origin(frame.f_code.co_filename)
     return whose == "user" or (whose == "library" and module_of(frame).partition(".")[0] == package)

@@ -5,7 +5,7 @@ import sys
 from types import FrameType
 
 from agents_sdk._runtime import bytecode, call_site
-from agents_sdk._runtime.frames import collector_paused, module_of, origin, stack
+from agents_sdk._runtime.frames import collector_paused, is_stdlibs, module_of, origin, stack
 
 # An exception between two lines of these can leave a lock taken or a loop wedged, for everyone.
 _DELICATE_PACKAGES = {
@@ -25,7 +25,7 @@ def may_interrupt(top: FrameType, parked: bool) -> bool:
     """`parked`: the thread has stood at this very instruction so long that it must be blocked."""
     frame: FrameType | None = top
     is_asyncios = False
-    while frame is not None and origin(frame.f_code.co_filename) == "stdlib":
+    while frame is not None and is_stdlibs(frame):
         is_asyncios |= module_of(frame).startswith("asyncio.")
         frame = frame.f_back
     if frame is not None and _is_ours(frame):

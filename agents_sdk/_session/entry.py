@@ -126,7 +126,8 @@ def close_run(run: Run, error: BaseException | None = None) -> Stop | None:
 
 def _stays_open(run: Run) -> bool:
     """For work of its own that still runs. The keeper closes it once that has ended."""
-    if run.closed or run.holder.closed or run.role == "program":
+    # Once an aborted block had left, the keeper could close its run and take the exit's abort away.
+    if run.closed or run.holder.closed or run.role == "program" or run.abort.fate is not None:
         return False
     jobs = (each for each in work_of(run) if isinstance(each, Job))
     if not run.owned.waited_for and all(each.is_over() for each in jobs):

@@ -4,7 +4,9 @@ When a new version breaks one of these, its name says what has changed.
 """
 
 import asyncio
+import collections
 import concurrent.futures
+import dataclasses
 import fcntl
 import functools
 import multiprocessing
@@ -364,6 +366,19 @@ def test_no_abort_is_raised_in_the_sdk_s_own_frames_wherever_its_files_stand():
         if safe_points.may_interrupt(eval(compile("frame_at()", file, "eval"), names), True):
             interruptible.add(name if "_runtime" in name else name.split(".")[1])
     assert interruptible == {"agents_sdk._runtime.call_site", "wire", "workflow"}
+
+
+def test_the_methods_of_dataclasses_and_named_tuples_are_known_as_the_standard_library_s():
+    point, pair = dataclasses.make_dataclass("Point", "x"), collections.namedtuple("Pair", "x y")
+    called = []
+    sys.setprofile(lambda frame, event, _: event == "call" and called.append(frame))
+    try:
+        assert point(1) == point(1) != pair(1, 2)
+    finally:
+        sys.setprofile(None)
+    assert {"__init__", "__eq__", "<lambda>"} <= {each.f_code.co_name for each in called}
+    assert all(map(frames.is_stdlibs, called))
+    assert not frames.is_stdlibs(eval("sys._getframe()"))
 
 
 def test_warnings_pass_over_a_file_that_is_named_like_importlib_s():
