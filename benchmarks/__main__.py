@@ -26,6 +26,8 @@ MEASURES = {
     "operator": "measures.operator:measure",
     "silence": "measures.silence:measure",
     "burst": "measures.burst:measure",
+    "burst_of_tasks": "measures.burst:measure_with_tasks",
+    "flood": "measures.flood:measure",
     "cost": "measures.cost:measure",
     "touch": "measures.touch:measure",
     "stream": "measures.stream:measure",

@@ -87,6 +87,21 @@ def _burst(figures):
     yield _row(title, duration, ours, etcd, "etcd", share=1 / 3)
     title = "The same, beside as many bare messages"
     yield _row(title, duration, ours, floor, "aiomqtt", share=1.5)
+    caught = _at(figures, "burst", "last_caught")
+    title = "The same, to the last `SessionAborted` caught"
+    yield _row(title, duration, caught, floor, "aiomqtt", share=2)
+    caught = _at(figures, "burst_of_tasks", "last_caught")
+    yield _row("The same, if each awaits a task of its own", duration, caught, floor, "aiomqtt")
+    for key, words in (("p50", "p50"), ("max", "the worst")):
+        lag = _at(figures, "burst", "neighbours_lag", key)
+        yield _row(f"A healthy neighbour's lag in that burst, {words}", duration, lag)
+    flood = figures.get("flood")
+    title = f"{_at(flood, 'per_second') or 1_000:,.0f} new hangs a second"
+    yield _row(f"{title}: the latest abort", duration, _at(flood, "caught", "max"), most=2)
+    yield _row(f"{title}: the latest snapshot", duration, _at(flood, "snapshot", "max"))
+    runs = [figures[each] for each in ("burst", "burst_of_tasks", "flood") if each in figures]
+    failed = sum(each["snapshots_failed"] + each["aborts_failed"] for each in runs)
+    yield _row("Failed aborts and snapshots, in those", str, failed if runs else None, most=0)
 
 
 def _cost(figures):

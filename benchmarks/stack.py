@@ -110,6 +110,14 @@ class Stack:
         )
         return self.arrivals(type, service)
 
+    def wait_for_snapshots(self, service, count):
+        def arrivals():
+            exported = self.arrivals("snapshot_exported", service)
+            failed = self.arrivals("snapshot_failed", service)
+            return len(exported) + len(failed) >= count and exported | failed
+
+        return wait_for(arrivals, "the snapshots", self.daemon, self._subscriber)
+
     def live_sessions(self):
         return self.redis.zcard(KEYS("sessions"))
 

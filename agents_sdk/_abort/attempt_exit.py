@@ -155,7 +155,7 @@ def _for_unhandled(run: Run, stalled: StepStalled) -> Stop:
     stop = Stop(stalled.reason, stalled.step, stalled.stuck_at, incident_id, run.holder.abort_grace)
     stop.account = Account(f"Step {stalled.step!r} was stopped, and nothing handled that.")
     if run.holder.closed:
-        stop.released.set_result(None)
+        stop.note_released()
     return stop
 
 

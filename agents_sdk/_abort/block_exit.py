@@ -26,7 +26,7 @@ def outcome(run: Run, stop: Stop, error: BaseException | None) -> BaseException:
         for _ in range(stop.cancels.pop(task, 0)):
             task.uncancel()
 
-    if isinstance(error, GeneratorExit | KeyboardInterrupt | SystemExit):
+    if isinstance(error, (GeneratorExit, KeyboardInterrupt, SystemExit)):
         return error
     if isinstance(error, BaseExceptionGroup):
         _, rest = error.split((Abort, asyncio.CancelledError, SessionAborted))
@@ -45,6 +45,8 @@ def outcome(run: Run, stop: Stop, error: BaseException | None) -> BaseException:
 
 def _enclosed_by_abort(run: Run, task: Task | None) -> bool:
     """Whether an aborted run, or a stopped step, is further out on this same task or thread."""
+    if run.parent is None and run.role == "session":
+        return False
     return any(
         outer.stop is not None
         and not outer.closed
@@ -77,14 +79,15 @@ def _foreign_cancel(
 
 
 def _has_things_to_end(run: Run, stop: Stop) -> bool:
-    children = (each for each in run.owned.waited_for if isinstance(each, Child))
-    return bool(run.abort.releases) or stop.ends_children or any(children)
+    if run.abort.releases or stop.ends_children:
+        return True
+    return bool(waited_for := run.owned.waited_for) and any(type(e) is Child for e in waited_for)
 
 
 def wait_for_releases(run: Run, stop: Stop) -> None:
     """So that `except SessionAborted` finds things released. A loop's thread must not wait."""
-    if _has_things_to_end(run, stop) and running_loop() is None:
-        concurrent.futures.wait([stop.released], stop.grace)
+    if _has_things_to_end(run, stop) and running_loop() is None and (done := stop.when_released()):
+        concurrent.futures.wait([done], stop.grace)
 
 
 async def nothing() -> None:
@@ -103,8 +106,9 @@ async def wait_then_raise(run: Run, stop: Stop, leaving: BaseException) -> None:
     task = running_task()
     if isinstance(leaving, SessionAborted):
         await drop_passed_on_cancel(run)
-    if _has_things_to_end(run, stop) and isinstance(leaving, SessionAborted | Abort):
-        await asyncio.wait([asyncio.wrap_future(stop.released)], timeout=stop.grace)
+    may_wait = _has_things_to_end(run, stop) and isinstance(leaving, (SessionAborted, Abort))
+    if may_wait and (done := stop.when_released()):
+        await asyncio.wait([asyncio.wrap_future(done)], timeout=stop.grace)
     if task is not None and task is stop.unwinder and _only_catches(frame_at(1)):
         # The block has let go of everything, and its error is kept for the reader's next read.
         stop.waits_for_reader, stop.unwinder = True, None

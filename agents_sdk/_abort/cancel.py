@@ -3,7 +3,9 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
+from agents_sdk._abort.loop_calls import call_on
 from agents_sdk._inspect.claims import Claims
 from agents_sdk._model.abort import CANCEL_MESSAGE, Stop
 from agents_sdk._model.attempts import Attempt, StepStop
@@ -18,6 +20,8 @@ _HOLD_TRIES = 3
 
 
 class Canceller:
+    __slots__ = ("_claims", "_run", "_stop", "asked_at")
+
     def __init__(self, run: Run, stop: Stop, claims: Claims) -> None:
         self._claims = claims
         self._run = run
@@ -30,7 +34,7 @@ class Canceller:
             return
         self.asked_at = now
         try:
-            task.get_loop().call_soon_threadsafe(self._cancel, task, inside_block)
+            call_on(task.get_loop(), partial(self._cancel, task, inside_block))
         except RuntimeError:  # The loop is closed, and the task will never run again.
             self.asked_at = None
 
@@ -52,10 +56,16 @@ class Canceller:
         if holds and tries and not futures.can_hold(task):
             task.get_loop().call_soon(self._cancel, task, inside_block, tries - 1)
             return
-        resume = futures.cancel_and_hold(task, CANCEL_MESSAGE, self._awaits_shared_work(task))
+        alone, resume = self._awaits_shared_work(task), None
+        if holds or alone:
+            resume = futures.cancel_and_hold(task, CANCEL_MESSAGE, alone)
+        else:
+            task.cancel(CANCEL_MESSAGE)
         stop.told[task] = now
         stop.cancelling_before.setdefault(task, before)
         stop.cancels[task] = stop.cancels.get(task, 0) + 1
+        if resume is None:
+            return
         if holds and isinstance(stop, StepStop) and not stop.settled.done():
             self._hold(task, stop, resume)
         else:
@@ -83,8 +93,10 @@ class Canceller:
     def _awaits_shared_work(self, task: Task, depth: int = _AWAITS_MAX) -> bool:
         """asyncio would pass the cancel on to it."""
         waiter, claims = futures.waiter_of(task), self._claims
+        if waiter is None or not depth or futures.has_one_awaiter(waiter):
+            return False
         jobs = {each.future for each in list(claims.own) if isinstance(each, Job)}
-        for each in futures.cancelled_with(waiter) if waiter is not None and depth else ():
+        for each in futures.cancelled_with(waiter):
             if isinstance(each, asyncio.Task):
                 is_shared = not claims.is_own(each) or self._awaits_shared_work(each, depth - 1)
             elif isinstance(each, asyncio.Future):

@@ -3,8 +3,7 @@
 import asyncio
 import logging
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import cast
 
 from agents_sdk._abort import main_thread, process_jobs
@@ -57,7 +56,7 @@ class Ladder:
         self._trees: dict[Child, ProcessTree] = {}
         self._blockers: dict[int, Task] = {}
         self._inner_tasks: dict[Strand, Task] = {}
-        self._began = run.clock()
+        self.began = run.clock()
         self._survey_at = self._signal_at = -math.inf
         self._quiet_since = math.inf
         self._first_seen: dict[Started, float] = {}
@@ -71,7 +70,7 @@ class Ladder:
         stop.own = self.claims.own
         self.threads: list[Worker] = []
         self.finished = False
-        self._survey(self._began)
+        self._survey(self.began)
 
     def climb(self, now: float) -> float:
         """Takes the next steps, and returns when to come back."""
@@ -83,34 +82,15 @@ class Ladder:
         if phase != self._phase:
             self._quiet_since = math.inf
         self._phase = phase
-        found = self._census.threads_of(run, with_children=True)
-        self.threads = [each for each in found if each.block or each.work in stop.own]
-        stop.threads = {each.strand for each in self.threads if each.block}
+        self._find_threads()
         live = self.claims.live()
         released = False
         if run.abort.shields:
-            self._began = now
+            self.began = now
         else:
-            self._parked.cut_client(now)
-            # The block first, so that it hears of the abort before it hears of its work's end.
-            if task := self._census.task_in_block(run):
-                self._stop_task(task, run.block.thread, now, inside_block=True)
-                stop.has_cancelled_block = True
-            if run.role != "attempt":
-                self._parked.advance(now)
-            for thread in sorted(self.threads, key=lambda each: each.block is not run.root):
-                if thread.block or (thread.work and self._is_due(thread.work, now)):
-                    self._stop_thread(thread, now)
-            self._stop_unstarted_and_remote([e for e in live if self._is_due(e, now)], now)
-            # Releasing a socket makes its read return, so the abort must be armed by then.
-            if now >= self._began + 2 * LANDING_SECONDS or all(map(self._was_told, self.threads)):
-                released = self._releaser.advance(now)
-            # A thread that writes to a child is freed first, or it would get an error as well.
-            if now >= self._began + 4 * LANDING_SECONDS or not self.threads:
-                self._end_children(now)
-        released = released and all(each.is_over() for each in self._trees.values())
-        if was_closed and released and not stop.released.done():
-            stop.released.set_result(None)
+            released = self._stop_all(live, now)
+        if was_closed and released:
+            stop.note_released()
         is_quiet = not self.threads and not live and not self._parked.is_unwinding
         if resume and released and is_quiet and not (self._has_sessions() or self._cleans_up(now)):
             resume()
@@ -118,10 +98,48 @@ class Ladder:
         if self.finished and run.owned:
             self._survey(now)
             self.finished = not self.claims.live()
-        age = now - self._began
+        age = now - self.began
         is_hurried = self.threads or self._blockers or self._trees or (any(phase) and live)
         soonest = 0.002 if is_hurried else _LOOP_PATIENCE_SECONDS
         return now + max(soonest, min(age / 8, 0.05 if age < stop.grace else 0.2))
+
+    def _find_threads(self) -> None:
+        found, stop = self._census.threads_of(self._run, with_children=True), self._stop
+        if found or self.threads:
+            self.threads = [each for each in found if each.block or each.work in stop.own]
+            stop.threads = {each.strand for each in self.threads if each.block}
+
+    def _stop_all(self, live: list[Started], now: float) -> bool:
+        """Returns whether its releases are through, and its children gone."""
+        run, threads, released = self._run, self.threads, False
+        self._parked.cut_client(now)
+        # The block first, so that it hears of the abort before it hears of its work's end.
+        if task := self._census.task_in_block(run):
+            self._stop_task(task, run.block.thread, now, inside_block=True)
+            self._stop.has_cancelled_block = True
+        if run.block.generator is not None and run.role != "attempt":
+            self._parked.advance(now)
+        for thread in sorted(threads, key=lambda e: e.block is not run.root) if threads else ():
+            if thread.block or (thread.work and self._is_due(thread.work, now)):
+                self._stop_thread(thread, now)
+        if live:
+            self._stop_unstarted_and_remote([e for e in live if self._is_due(e, now)], now)
+        # Releasing a socket makes its read return, so the abort must be armed by then.
+        is_armed = not threads or now >= self.began + 2 * LANDING_SECONDS
+        if is_armed or all(map(self._was_told, threads)):
+            released = self._releaser.advance(now)
+        if not self._trees:
+            return released
+        # A thread that writes to a child is freed first, or it would get an error as well.
+        if now >= self.began + 4 * LANDING_SECONDS or not threads:
+            self._end_children(now)
+        return released and all(each.is_over() for each in self._trees.values())
+
+    def has_nothing_left(self) -> bool:
+        """For a run whose block has ended."""
+        run = self._run
+        has_had_more = self.threads or self._trees or run.abort.releases or run.owned.work
+        return not (has_had_more or run.scopes or self.claims.live() or self.claims.left())
 
     def take_over(self, other: "Ladder") -> None:
         """From one that failed to stop a step, and has broken the waits that showed its work."""
@@ -148,8 +166,7 @@ class Ladder:
         for token in self._tokens:
             process_jobs.withdraw(token)
         stop.threads = stop.own = ()
-        if not stop.released.done():
-            stop.released.set_result(None)
+        stop.note_released()
 
     def not_stopped(self) -> list[Started]:
         """Its own work that runs on, but for threads."""
@@ -158,24 +175,22 @@ class Ladder:
         return list(dict.fromkeys([*others, *children]))
 
     def _survey(self, now: float) -> None:
-        self._survey_at = now + max(_SURVEY_EVERY_SECONDS, (now - self._began) / 4)
-        with self._carrying_on():
+        self._survey_at = now + max(_SURVEY_EVERY_SECONDS, (now - self.began) / 4)
+        try:
             self.claims.survey()
             for each in list(self.claims.own):
                 if isinstance(each, Child) and each.pid is not None and each not in self._trees:
                     self._trees[each] = ProcessTree(each, self._census)
                     self._stop.ends_children = True
-
-    @contextmanager
-    def _carrying_on(self) -> Iterator[None]:
-        """An error in reading or stopping one thing must not spare all the rest."""
-        try:
-            yield
         except Exception as error:
-            if not self._has_complained:
-                self._has_complained = True
-                message = "Session Watchdog hit an error of its own in an abort. Please report it."
-                self._callbacks.log(logging.ERROR, message, error)
+            self._complain(error)
+
+    def _complain(self, error: Exception) -> None:
+        """It carries on: an error in reading or stopping one thing must not spare all the rest."""
+        if not self._has_complained:
+            self._has_complained = True
+            message = "Session Watchdog hit an error of its own in an abort. Please report it."
+            self._callbacks.log(logging.ERROR, message, error)
 
     def _is_due(self, started: Started, now: float) -> bool:
         if not self._stop.is_clean_up(started):
@@ -214,7 +229,7 @@ class Ladder:
         is_gone = self._run.closed and waiter == self._run.root.strand
         if is_gone or (not isinstance(waiter, int) and waiter.done()):
             return True
-        return now >= told.get(waiter, self._began + self._stop.cleanup) + _PASS_ON_SECONDS
+        return now >= told.get(waiter, self.began + self._stop.cleanup) + _PASS_ON_SECONDS
 
     def _stop_job(self, job: Job, may_signal: bool) -> None:
         """One that is still queued, or is in another process."""
@@ -276,5 +291,7 @@ class Ladder:
                 self._stoppers[thread.strand] = ThreadStopper(
                     self._run, self._stop, self._callbacks
                 )
-            with self._carrying_on():
+            try:
                 self._stoppers[thread.strand].interrupt(thread, strand, block, now)
+            except Exception as error:
+                self._complain(error)

@@ -89,6 +89,8 @@ class Releaser:
 
     def advance(self, now: float) -> bool:
         """Returns whether all are through."""
+        if self._running is None and not self._run.abort.releases:
+            return True
         run, limit = self._run, self._stop.cleanup
         if self._running is not None:
             done, give_up_at = self._running

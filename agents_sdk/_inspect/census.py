@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from types import FrameType
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from agents_sdk._inspect import tasks
 from agents_sdk._inspect.waiting import Links
@@ -18,9 +18,11 @@ from agents_sdk._model.run import NOWHERE, Run, Scope
 from agents_sdk._model.strands import Strand, Task
 from agents_sdk._model.work import Job, tasks_of, work_of
 from agents_sdk._runtime import frames as _frames
-from agents_sdk._runtime import greenlets, pools, processes
+from agents_sdk._runtime import futures, greenlets, pools, processes
 
 _T = TypeVar("_T")
+# Enough for the tasks of one run. More would only be work for the garbage collector.
+_PARKED_MAX = 32
 
 
 class Survey(Generic[_T]):
@@ -53,9 +55,19 @@ class Census:
         self.threads = Survey(self._read_threads)
         self.children = Survey(lambda: processes.descendants(os.getpid()))
         self.processes = Survey(processes.everyone)
+        self._readings: dict[str, Any] = {}
+        self._parked: dict[Task, tuple[asyncio.Future[Any], list[FrameType], Scope]] = {}
 
     def forget(self) -> None:
         self.threads.forget()
+        self._readings.clear()
+        self._parked.clear()
+
+    def once_a_turn(self, name: str, read: Callable[[], _T]) -> _T:
+        if name not in self._readings:
+            self._readings[name] = read()
+        found: _T = self._readings[name]
+        return found
 
     def _read_threads(self) -> dict[int, Worker]:
         own = None if self._sees_own_thread else greenlets.native_thread()
@@ -112,6 +124,10 @@ class Census:
         )
 
     def task_worker(self, task: Task) -> Worker:
+        waiter, known = futures.waiter_of(task), self._parked.get(task)
+        # A task that still waits for the same future has not run since.
+        if known is not None and known[0] is waiter and not waiter.done():
+            return Worker(task, known[1], known[2])
         frames = _frames.await_chain(task)
         if frames and asyncio.current_task(task.get_loop()) is task:
             # A running task has no await chain: its frames are on its thread's stack.
@@ -119,10 +135,17 @@ class Census:
                 if frames[0] in thread.frames:
                     frames = thread.frames[thread.frames.index(frames[0]) :]
                     break
-        return Worker(task, frames, tasks.scope_of(task))
+        worker = Worker(task, frames, tasks.scope_of(task))
+        if waiter is not None:
+            if len(self._parked) >= _PARKED_MAX:
+                self._parked.clear()
+            self._parked[task] = waiter, frames, worker.scope
+        return worker
 
     def threads_of(self, run: Run, with_children: bool = False) -> list[Worker]:
         """The threads that run the block, one of its steps, or its recorded work."""
+        if run.block.task is not None and not run.owned.work and not _has_guests(run):
+            return []
         found: dict[Strand, Worker] = {}
         scopes = run.steps()
         recorded = work_of(run)
@@ -166,8 +189,11 @@ class Census:
 
     def workers_of(self, run: Run) -> list[Worker]:
         """Every live task and thread of the run, each with those that it waits for."""
-        own_tasks = [self.task_worker(each) for each in self.tasks_of(run) if not each.done()]
-        workers = [*own_tasks, *self.threads_of(run)]
+        if (task := lone_task(run)) is not None:
+            workers = [] if task.done() else [self.task_worker(task)]
+        else:
+            workers = [self.task_worker(each) for each in self.tasks_of(run) if not each.done()]
+            workers += self.threads_of(run)
         if len(workers) > 1 or run.limits.is_in_graph:
             links = Links(run)
             for worker in workers:
@@ -179,12 +205,33 @@ class Census:
         return stuck_at(scope.run, scope, self.workers_of(scope.run))
 
 
+def lone_task(run: Run) -> Task | None:
+    """The task in a session's block, if no other task, thread, child or generator has a part."""
+    block, owned = run.block, run.owned
+    if run.closed or block.has_left or block.generator is not None or run.role != "session":
+        return None
+    if owned.tasks or owned.work:
+        return None
+    task = block.task
+    for scope in list(run.scopes):
+        if scope.run is not run or (scope.strand is not None and scope.strand is not task):
+            return None
+    return task
+
+
 def _is_anothers(scope: Scope, run: Run) -> bool:
     """Whether code in this scope is in some other session that is still open."""
     while scope is not NOWHERE and scope.run is not run:
         if not scope.run.closed and not run.within(scope.run):
             return run.role != "timed call"
         scope = scope.outer
+    return False
+
+
+def _has_guests(run: Run) -> bool:
+    for scope in run.steps() if run.role == "attempt" else list(run.scopes):
+        if scope.guest:
+            return True
     return False
 
 

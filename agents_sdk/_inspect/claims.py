@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from types import FrameType
 
 from agents_sdk._inspect import tasks
-from agents_sdk._inspect.census import Census
-from agents_sdk._inspect.waiting import Links
+from agents_sdk._inspect.census import Census, lone_task
+from agents_sdk._inspect.waiting import Links, may_await_task
 from agents_sdk._inspect.worker import Worker
 from agents_sdk._model.attempts import Attempt
 from agents_sdk._model.run import Run, enclosing
@@ -38,6 +38,9 @@ class Claims:
         if self._has_surveyed and not (run.owned or run.scopes or self.own):
             return
         self._has_surveyed = True
+        task = None if self.own or run.owned.waited_for else lone_task(run)
+        if task is not None and not may_await_task(census.task_worker(task)):
+            return
         links = Links(run)
         threads = {each.strand: each for each in census.threads_of(run, with_children=True)}
         todo = [*self._blocks(), *(each for each in threads.values() if each.block)]
@@ -68,7 +71,7 @@ class Claims:
             follow(unawaited)
 
     def live(self) -> list[Started]:
-        return [each for each in list(self.own) if not is_over(each)]
+        return [each for each in list(self.own) if not is_over(each)] if self.own else []
 
     def is_own(self, task: Task) -> bool:
         """For a task that the run's own code turns out to await, even since the last survey."""
@@ -79,6 +82,8 @@ class Claims:
 
     def left(self) -> list[Started]:
         """What it started and did not claim, as far as that still runs."""
+        if not self._run.owned:
+            return []
         started: list[Started] = [*tasks_of(self._run), *work_of(self._run)]
         return [each for each in started if each not in self.own and not is_over(each)]
 

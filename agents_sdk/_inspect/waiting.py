@@ -13,7 +13,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from types import FrameType
-from typing import NamedTuple, TypeGuard
+from typing import Any, NamedTuple, TypeGuard
 
 from agents_sdk._inspect.tasks import scope_of
 from agents_sdk._inspect.worker import Worker
@@ -28,6 +28,8 @@ _ITEMS_MAX = 10_000
 _CAUSES_MAX = 5
 # Besides the standard library, these packages implement waits of their own.
 _WAITING_PACKAGES = ("anyio", "gevent", "uvloop")
+_STRANDS = asyncio.Task, threading.Thread
+_COLLECTIONS = list, set, tuple
 _QUESTIONS = {
     "dead", "done", "exitcode", "is_alive", "join", "poll", "ready", "returncode", "stderr",
     "stdout", "wait",
@@ -83,10 +85,8 @@ class Links:
     def of(self, worker: Worker) -> Waiting:
         if worker.inner_task is not None:
             return Waiting([worker.inner_task], [], [worker.inner_task], True)
-        frames = list(_waiting_frames(worker.frames))
-        held = list(_held_in(frames))
-        if not isinstance(worker.strand, int) and (waiter := futures.waiter_of(worker.strand)):
-            held += futures.cancelled_with(waiter)
+        frames = _waiting_frames(worker.frames)
+        held = _held_by(worker, frames)
         if worker.greenlet is not None:
             held.append(worker.greenlet.reference())
         elif isinstance(worker.strand, int) and (first := greenlets.seen(worker.strand)):
@@ -95,7 +95,7 @@ class Links:
         work = [each for each in work if each is not worker.strand and each is not worker.work]
         if not isinstance(worker.strand, int):
             work += self._unhandled.get(worker.strand, ())
-        others = [each for each in held if issubclass(type(each), asyncio.Task | threading.Thread)]
+        others = [each for each in held if issubclass(type(each), _STRANDS)]
         work += (each for each in others if self._was_made_here(each) and each is not worker.strand)
         strands = (_strand_of(each) for each in (*work, *others, *shielded))
         return Waiting(
@@ -151,6 +151,14 @@ class Links:
         return self.behind(things)[0]
 
 
+def may_await_task(worker: Worker) -> bool:
+    """For a run that has no recorded work. `asyncio.Task(...)` passes no hook."""
+    for each in _held_by(worker, _waiting_frames(worker.frames)):
+        if issubclass(type(each), asyncio.Task):
+            return True
+    return False
+
+
 def awaited_when_raised(run: Run, error: BaseException | None) -> list[Started]:
     """An exception's traceback still shows the wait that it broke."""
     is_abort = run.abort.fate is not None
@@ -183,37 +191,51 @@ def _places_in(error: BaseException) -> Iterator[tuple[FrameType, int]]:
         entry = entry.tb_next
 
 
-def _waiting_frames(frames: Sequence[FrameType]) -> Iterator[FrameType]:
+def _waiting_frames(frames: Sequence[FrameType]) -> list[FrameType]:
     """From the innermost outwards, as far as the code that asked to wait."""
+    found = []
     for frame in reversed(frames):
-        whose, module = origin(frame.f_code.co_filename), module_of(frame)
-        if whose == "sdk" and frame.f_code.co_name == "run_work":
-            return  # Further out is the pool or the thread that runs this work.
-        if whose == "stdlib" or module == call_site.__name__:
-            if is_loops_frame(frame.f_code.co_name):
-                return  # Further out is the event loop.
-            yield frame
+        code = frame.f_code
+        whose = origin(code.co_filename)
+        if whose == "sdk" and code.co_name == "run_work":
+            break  # Further out is the pool or the thread that runs this work.
+        if whose == "stdlib" or (module := module_of(frame)) == call_site.__name__:
+            if is_loops_frame(code.co_name):
+                break  # Further out is the event loop.
+            found.append(frame)
         elif module.partition(".")[0] in _WAITING_PACKAGES:
-            yield frame
+            found.append(frame)
         elif whose != "sdk":
-            return
+            break
+    return found
 
 
-def _held_in(frames: Iterable[FrameType]) -> Iterator[object]:
+def _held_by(worker: Worker, waiting_frames: list[FrameType]) -> list[object]:
+    held = _held_in(waiting_frames)
+    if not isinstance(worker.strand, int) and (waiter := futures.waiter_of(worker.strand)):
+        held += futures.cancelled_with(waiter)
+    return held
+
+
+def _held_in(frames: Iterable[FrameType]) -> list[object]:
+    held: list[object] = []
     for frame in frames:
         if frame.f_code is not call_site.invoke.__code__:
             for each in _spread(list(locals_of(frame).values())):
-                yield each.subject if type(each) is call_site.Wait else each
+                held.append(each.subject if type(each) is call_site.Wait else each)
+    return held
 
 
-def _spread(values: Iterable[object]) -> Iterator[object]:
+def _spread(values: Iterable[Any]) -> list[object]:
+    found: list[object] = []
     for value in values:
-        if type(value) in (list, set, tuple):
-            yield from list(value)[:_ITEMS_MAX]  # type: ignore[call-overload]
+        if type(value) in _COLLECTIONS:
+            found += list(value)[:_ITEMS_MAX]
         elif type(value) is dict:
-            yield from (*list(value)[:_ITEMS_MAX], *list(value.values())[:_ITEMS_MAX])
+            found += *list(value)[:_ITEMS_MAX], *list(value.values())[:_ITEMS_MAX]
         else:
-            yield value
+            found.append(value)
+    return found
 
 
 def _futures_served_by(task: Task) -> Iterator[object]:

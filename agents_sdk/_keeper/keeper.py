@@ -37,8 +37,12 @@ _BEATS_A_LEASE = 5
 _EAGER_BEAT_SECONDS = 0.2
 _REFRESH_SECONDS_MIN = 0.25
 _COMMAND_SECONDS_A_TURN = 0.02
+_SNAPSHOT_SECONDS_A_TURN = 0.01
+_PUT_OFF_SECONDS = 1.0
 _REPLY_SECONDS = 0.1
 _INBOX_SECONDS = 0.25
+
+_Review = Callable[[Lease, float], float | None]
 
 
 class Keeper:
@@ -109,7 +113,9 @@ class Keeper:
             self._presence.ask(now)
             self.outbox.beat(self._schedule.vouched_ms(now), is_behind, self._wants_inbox(now))
         self._census.forget()
-        if is_behind or (may_obey and self._commands):
+        if may_write := self.incidents.snapshots and not self._commands.is_flood:
+            self._write_snapshots()
+        if is_behind or (may_obey and self._commands) or (may_write and self.incidents.snapshots):
             return now
         beat_at = math.inf if self.outbox.chunks else self._beaten_at + self._beat_every()
         return min(self._probe_at, self._schedule.alarm(), beat_at)
@@ -161,6 +167,8 @@ class Keeper:
         for lease in list(self._by_number.values()):
             self.incidents.abandon(lease.run, now)
             self._retire(lease.run)
+        while self.incidents.snapshots.write_oldest():
+            pass
 
     def complain(self, error: BaseException) -> None:
         self.errors.bug(error)
@@ -232,8 +240,8 @@ class Keeper:
             self._review(lease.run, now)
         return False
 
-    def _review(self, run: Run, now: float) -> None:
-        if not self._is_behind:
+    def _review(self, run: Run, now: float, only: _Review | None = None) -> None:
+        if not (self._is_behind or self._commands.is_flood):
             self.give_way()
         # However long this turn takes, it must not be mistaken for a freeze.
         self.freezes.read_clock()
@@ -247,7 +255,7 @@ class Keeper:
             lease = self._by_number[run.number] = Lease(run, self._loops.join(run))
             self._histograms.follow(run)
         try:
-            again_at = self._review_lease(lease, now)
+            again_at = (only or self._review_lease)(lease, now)
         except Exception as error:
             self.complain(error)
             # A lease that could not be read must not be left to run out.
@@ -264,11 +272,23 @@ class Keeper:
 
     def _review_lease(self, lease: Lease, now: float) -> float | None:
         run = lease.run
+        if run.closed:
+            return self._review_closed(lease, now)
         times = [after_block.review(run, self._census, now), self._warnings.review(lease, now)]
         if not run.closed or run.stop is not None:
             times += self._leases.review(lease, now), self._waits.review(lease, now)
         again_at = self.incidents.review(lease, now)
         return None if again_at is None else min(again_at, *times)
+
+    def _review_closed(self, lease: Lease, now: float) -> float | None:
+        # Those that are still stuck come before the report that this one is free.
+        if self._commands.is_flood and self.incidents.may_report_later(lease.run, now):
+            return now + _PUT_OFF_SECONDS
+        self._warnings.review(lease, now)
+        again_at = self.incidents.review(lease, now)
+        if again_at is None or lease.run.stop is None:
+            return again_at
+        return min(again_at, self._leases.review(lease, now), self._waits.review(lease, now))
 
     def _retire(self, run: Run) -> None:
         self._holder.runs.pop(run.number, None)
@@ -286,16 +306,21 @@ class Keeper:
         self._histograms.finish(run)
 
     def _obey_commands(self, began: float) -> None:
-        now, queue = began, self._commands.queue
-        self._commands.read(CHUNK_ITEMS_MAX)
-        while queue and now - began < _COMMAND_SECONDS_A_TURN:
+        now, commands = began, self._commands
+        commands.read(CHUNK_ITEMS_MAX)
+        while commands.queue and now - began < _COMMAND_SECONDS_A_TURN:
             try:
-                self._obey(queue.popleft(), now)
+                self._obey(commands.take(), now)
             except Exception as error:
                 self.complain(error)
             now = self.freezes.read_clock()
         if now > began:
             self._review_urgent(now)
+
+    def _write_snapshots(self) -> None:
+        until = self.freezes.read_clock() + _SNAPSHOT_SECONDS_A_TURN
+        while self.incidents.snapshots.write_oldest() and self.freezes.read_clock() < until:
+            self.give_way()
 
     def _obey(self, command: Json, now: float) -> None:
         lease, action = self._by_number.get(int(command["run"])), command["action"]
@@ -315,9 +340,13 @@ class Keeper:
         # The snapshot took time, so the verdict is checked against a new reading.
         now = self.freezes.read_clock()
         self._loops.look(now, probe=False)
-        self._review(lease.run, now)
+        if not (is_unchanged := self._leases.is_still_overdue(lease, now)):
+            self._review(lease.run, now)
         self.incidents.abort_if_due(command, lease, now)
-        if lease.run.stop is not None:
+        if is_unchanged and lease.run.stop is not None and lease.waits is None:
+            # Most blocks have ended by the next review, and their new record would be in vain.
+            self._review(lease.run, now, self.incidents.review)
+        elif is_unchanged or lease.run.stop is not None:
             self._review(lease.run, now)
 
 

@@ -55,13 +55,22 @@ class Stop:
     unwinder: Task | None = None
     """Unwinds the parked generator that the block is in, for a reader that may come back."""
     waits_for_reader = False
-    released: Future[None] = field(default_factory=Future)
     account: Account | None = None
+    _release: dict[None, Future[None] | None] = field(default_factory=dict)
 
     @property
     def cleanup(self) -> float:
         """How long a strand is left alone after it got the abort, and the limit of one release."""
         return self.grace * CLEANUP_SHARE
+
+    def note_released(self) -> None:
+        """From one thread only."""
+        if (awaited := self._release.setdefault(None, None)) is not None and not awaited.done():
+            awaited.set_result(None)
+
+    def when_released(self) -> Future[None] | None:
+        """None if all has been released. Few exits ask, and a future is costly to make."""
+        return self._release.setdefault(None, Future())
 
     def due(self, strand: Strand, now: float) -> bool:
         return now >= self.told.get(strand, -math.inf) + self.cleanup

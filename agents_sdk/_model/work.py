@@ -216,6 +216,8 @@ carried: ContextVar[Owner | None] = ContextVar("agents_sdk.owner", default=None)
 
 def tasks_of(run: Run) -> list[Task]:
     """Finished ones too, as long as something else refers to them."""
+    if not run.owned.tasks:
+        return []
     return [task for reference in list(run.owned.tasks) if (task := reference()) is not None]
 
 

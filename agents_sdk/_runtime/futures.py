@@ -15,6 +15,8 @@ _WAITABLE_PACKAGES = {"_asyncio", "anyio", "asyncio", "concurrent", "queue", "th
 
 AnyFuture = asyncio.Future[Any] | concurrent.futures.Future[Any]
 _FUTURES = asyncio.Future, concurrent.futures.Future
+_NOT_WAITABLE = asyncio.Task, asyncio.AbstractEventLoop, asyncio.Handle
+_METHODS = BuiltinMethodType, MethodType
 
 
 def waiter_of(task: asyncio.Task[Any]) -> asyncio.Future[Any] | None:
@@ -29,8 +31,14 @@ def callbacks_of(future: AnyFuture) -> list[tuple[Any, Context | None]]:
 
 def wakes(callback: object) -> asyncio.Task[Any] | None:
     """The task that awaits a future directly, if this is its callback."""
-    task = callback.__self__ if isinstance(callback, BuiltinMethodType | MethodType) else None
+    task = callback.__self__ if isinstance(callback, _METHODS) else None
     return task if isinstance(task, asyncio.Task) else None
+
+
+def has_one_awaiter(future: asyncio.Future[Any]) -> bool:
+    """Whether it is a plain future that one task awaits, and that sets off nothing else."""
+    callbacks = getattr(future, "_callbacks", None) if type(future) is asyncio.Future else None
+    return callbacks is not None and len(callbacks) == 1 and wakes(callbacks[0][0]) is not None
 
 
 def set_off_by(future: AnyFuture) -> Iterator[tuple[object, bool]]:
@@ -59,7 +67,7 @@ def _bound_to(callback: object, depth: int = 3) -> Iterator[object]:
     parts: list[object] = []
     if isinstance(callback, functools.partial):
         parts = [callback.func, *callback.args, *callback.keywords.values()]
-    elif isinstance(callback, BuiltinMethodType | MethodType):
+    elif isinstance(callback, _METHODS):
         parts = [callback.__self__]
     elif isinstance(callback, FunctionType):
         parts = gc.get_referents(*callback.__closure__ or ())
@@ -71,23 +79,26 @@ def _bound_to(callback: object, depth: int = 3) -> Iterator[object]:
 
 def _is_waitable(thing: object) -> bool:
     kind = type(thing)
-    if issubclass(kind, asyncio.Task | asyncio.AbstractEventLoop | asyncio.Handle):
+    if issubclass(kind, _NOT_WAITABLE):
         return False
     package = str(kind.__module__).partition(".")[0]
     return issubclass(kind, _FUTURES) or package in _WAITABLE_PACKAGES
 
 
-def cancelled_with(future: asyncio.Future[Any]) -> Iterator[AnyFuture]:
+def cancelled_with(future: asyncio.Future[Any]) -> list[AnyFuture]:
     """The future, and all that its `cancel` would pass the cancel on to, short of other tasks'."""
     if future.done():
-        return
-    yield future
+        return []
+    found: list[AnyFuture] = [future]
+    if has_one_awaiter(future):
+        return found
     for child in list(getattr(future, "_children", None) or ())[:_CALLBACKS_MAX]:
-        yield from cancelled_with(child)
+        found += cancelled_with(child)
     for callback, _ in callbacks_of(future):
         if _name(callback).endswith("._call_check_cancel"):
             linked = _bound_to(callback, depth=0)
-            yield from (each for each in linked if isinstance(each, concurrent.futures.Future))
+            found += (each for each in linked if isinstance(each, concurrent.futures.Future))
+    return found
 
 
 def can_hold(task: asyncio.Task[Any]) -> bool:

@@ -19,6 +19,7 @@ from agents_sdk._model.strands import running_strand
 from agents_sdk._runtime.frames import frame_at, stack, users_place
 from agents_sdk._runtime.tasks import running_loop
 from agents_sdk._snapshot.build import snapshot_body
+from agents_sdk._snapshot.capture import capture
 from agents_sdk._snapshot.masking import shown_name
 from agents_sdk.wire import derived_id
 
@@ -164,9 +165,9 @@ def _stop(run: Run, reason: str, summary: str, spender: Worker, census: Census) 
     step, place = _step_and_place(spender)
     account = Account(summary)
     with suppress(Exception):  # The keeper reports that there is no snapshot.
-        account.snapshot, _ = snapshot_body(run, spender.scope, census, spender)
+        account.snapshot = snapshot_body(capture(run, spender.scope, census, spender))
     stop = Stop(reason, step, place, derived_id(run.id, reason), run.holder.abort_grace)
     stop.account = account
     if run.holder.closed:
-        stop.released.set_result(None)  # There is no keeper to release anything.
+        stop.note_released()  # There is no keeper to release anything.
     return stop

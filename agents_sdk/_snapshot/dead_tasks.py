@@ -1,13 +1,50 @@
-"""Keeps the exception of a task that died unreferenced, which is otherwise only logged."""
+"""A run's tasks that raised. One that dies unreferenced would otherwise only be logged."""
 
 import asyncio
+import traceback
 from contextlib import suppress
 from typing import Any
 
+from agents_sdk._errors import Abort, SessionAborted
+from agents_sdk._inspect.census import Census
 from agents_sdk._inspect.tasks import scope_of
-from agents_sdk._snapshot.build import dead_task
+from agents_sdk._model.diagnostics import DEAD_TASKS_MAX
+from agents_sdk._model.run import Run
+from agents_sdk._model.strands import Task
+from agents_sdk._runtime.tasks import failure_of
+from agents_sdk._snapshot.masking import shown, shown_name
+from agents_sdk._snapshot.stacks import stack_of_error
+from agents_sdk.wire import Json
 
 Loop = asyncio.AbstractEventLoop
+
+
+def dead_task(task: Task, package: str) -> Json | None:
+    """What is known of a task that raised, or None if it did not."""
+    error = failure_of(task)
+    if error is None or isinstance(error, asyncio.CancelledError | Abort | SessionAborted):
+        return None
+    # `str(error)` would run the user's code, which might hang.
+    words = [
+        str(each)
+        for each in error.args[:8]
+        if type(each) in (str, float) or (type(each) is int and abs(each) < 1 << 64)
+    ]
+    return {
+        "name": shown_name(task.get_name()),
+        "exception": shown_name(type(error).__qualname__),
+        "message": shown(", ".join(words), 1024),
+        "frames": stack_of_error(list(traceback.walk_tb(error.__traceback__)), package).shown(),
+    }
+
+
+def dead_tasks_of(run: Run, census: Census) -> list[Json]:
+    found = list(run.diagnostics.dead_tasks)
+    for task in census.tasks_of(run):
+        has_room = len(found) < 2 * DEAD_TASKS_MAX
+        if has_room and task.done() and (dead := dead_task(task, run.block.package)):
+            found.append(dead)
+    return found
 
 
 class _Handler:

@@ -1,15 +1,20 @@
 """The optional parts of a snapshot: the budget, the guarded calls and the last output."""
 
 from agents_sdk._model.budget import Amounts, gauges
+from agents_sdk._model.diagnostics import GuardedCall
 from agents_sdk._model.run import Run
 from agents_sdk._snapshot.masking import shown_name
 from agents_sdk.wire import Json
 
 GUARDS_MAX = 32
+_NOTHING = Amounts()
 
 
 def budget_part(run: Run) -> Json:
     """Dollars are text, which JSON's readers will not round."""
+    spent = run.spending.spent
+    if spent == _NOTHING and run.parent is None and run.options.budget is None:
+        return {}
     limits = [
         {
             "sessionId": shown_name(each.options.id),
@@ -21,8 +26,7 @@ def budget_part(run: Run) -> Json:
         for each in run.lineage()
         for gauge in gauges(each.options.budget, each.spending.spent)
     ]
-    spent = run.spending.spent
-    if not limits and spent == Amounts():
+    if not limits and spent == _NOTHING:
         return {}
     return {
         "budget": {
@@ -43,7 +47,12 @@ def output_part(run: Run) -> Json:
 
 def guards_part(family: list[Run], cuts: dict[str, int]) -> Json:
     """Calls under way come first, and then the latest."""
-    calls = [each for member in family for each in reversed(list(member.diagnostics.guarded_calls))]
+    calls: list[GuardedCall] = []
+    for member in family:
+        calls += list(member.diagnostics.guarded_calls)[::-1]
+    if not calls:
+        return {}
     calls.sort(key=lambda each: each.is_over)
-    cuts["guards"] = max(len(calls) - GUARDS_MAX, 0)
-    return {"guards": [each.facts() for each in calls[:GUARDS_MAX]]} if calls else {}
+    if len(calls) > GUARDS_MAX:
+        cuts["guards"] = len(calls) - GUARDS_MAX
+    return {"guards": [each.facts() for each in calls[:GUARDS_MAX]]}

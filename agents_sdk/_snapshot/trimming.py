@@ -16,6 +16,8 @@ def fold_frames(frames: list[Json], most: int) -> list[Json]:
 
 def encoded_within_limit(snapshot: Json) -> str:
     text = encode(snapshot)
+    if 4 * len(text) <= SNAPSHOT_BYTES_MAX:
+        return text
     for cut in _cuts(snapshot):
         if len(text.encode()) <= SNAPSHOT_BYTES_MAX:
             break
@@ -37,11 +39,12 @@ def _cuts(snapshot: Json) -> Iterator[tuple[str, int]]:
 
 def _apply(snapshot: Json, part: str, most: int) -> bool:
     if part == "frames":
-        stacks = [*snapshot["tasks"], *snapshot["threads"], *snapshot["deadTasks"]]
-        deep = [each for each in stacks if len(each["frames"]) > most]
-        for each in deep:
-            each["frames"] = fold_frames(each["frames"], most)
-        return bool(deep)
+        has_folded = False
+        for name in ("tasks", "threads", "deadTasks"):
+            whole = snapshot[name]
+            has_folded |= any(len(each["frames"]) > most for each in whole)
+            snapshot[name] = [e | {"frames": fold_frames(e["frames"], most)} for e in whole]
+        return has_folded
     whole = snapshot[part]
     if len(whole) <= most:
         return False

@@ -12,6 +12,7 @@ from agents_sdk._keeper.obeying.reports import Reports
 from agents_sdk._keeper.settings import Settings
 from agents_sdk._model.run import Scope
 from agents_sdk._snapshot.build import steps_part
+from agents_sdk._snapshot.capture import steps_of
 from agents_sdk._snapshot.extras import budget_part
 from agents_sdk._snapshot.place import place_fields
 from agents_sdk.lowlevel._stalls import RECOVERABLE, Stall
@@ -91,7 +92,7 @@ class SubjectReports(Reports):
             "reason": cause["reason"],
             "stagnantStep": cause.get("step"),
             "ageMs": limits.floor_ms(now - run.root.began),
-            **steps_part(run, scopes, stalled, now),
+            **steps_part(steps_of(run, scopes, stalled, now)),
             **budget_part(run),
         }
         report = self._report_of("snapshot", run, incident, standalone=standalone)

@@ -16,6 +16,7 @@ from session_watchdog.mqtt.address import BrokerAddress
 
 _VERDICT_BYTES = 600
 _IN_FLIGHT = 20
+_TIMER_SECONDS = 0.005
 
 
 def size(options):
@@ -31,6 +32,8 @@ def measure(options):
     median = sorted(bursts, key=lambda each: each["last_verdict"])[len(bursts) // 2]
     return median | {
         "rounds": [each["last_verdict"] for each in bursts],
+        "last_caught": figures.summary(each["last_caught"] for each in bursts)["p50"],
+        "caught_rounds": [each["last_caught"] for each in bursts],
         "early": sum(each["early"] for each in bursts),
         "scripts_by_round": [each["scripts"] for each in bursts],
         "floor": figures.summary(floors)["p50"],
@@ -38,9 +41,14 @@ def measure(options):
     }
 
 
-def _burst(count, profile_folder):
+def measure_with_tasks(options):
+    """Each session awaits a task of its own, as in a framework."""
+    return _burst(size(options), None, in_task=True)
+
+
+def _burst(count, profile_folder, in_task=False):
     with running_stack() as stack:
-        agent = stack.start(stall_together, count=count)
+        agent = stack.start(stall_together, count=count, in_task=in_task)
         deadline = agent.hear()
         wait_for(lambda: stack.live_sessions() == count, "the sessions to open", agent)
         if time.monotonic() > deadline:
@@ -51,14 +59,10 @@ def _burst(count, profile_folder):
         with profiled(profile_folder, daemon=stack.daemon.pid, agent=agent.pid):
             verdicts = stack.wait_for_events("deadlock_detected", "burst", count).values()
             cpu_to_last_verdict = meter.seconds()
-        last_caught = agent.hear()
+        last_caught, neighbours_lag = agent.hear()
+        cpu_to_last_caught = meter.seconds()
         outcomes = stack.wait_for_events("session_aborted", "burst", count).values()
-
-        def snapshots():
-            exported = stack.arrivals("snapshot_exported", "burst")
-            return exported | stack.arrivals("snapshot_failed", "burst")
-
-        wait_for(lambda: len(snapshots()) == count, "the snapshots", stack.daemon)
+        snapshots = stack.wait_for_snapshots("burst", count).values()
         return {
             "stalls": count,
             "first_verdict": min(verdicts) - deadline,
@@ -66,16 +70,18 @@ def _burst(count, profile_folder):
             "early": sum(each < deadline for each in verdicts),
             "last_caught": last_caught - deadline,
             "last_outcome": max(outcomes) - deadline,
-            "last_snapshot": max(snapshots().values()) - deadline,
+            "last_snapshot": max(snapshots) - deadline,
             "snapshots_failed": len(stack.arrivals("snapshot_failed", "burst")),
             "aborts_failed": len(stack.arrivals("abort_failed", "burst")),
             "cpu_to_last_verdict": cpu_to_last_verdict,
+            "cpu_to_last_caught": cpu_to_last_caught,
+            "neighbours_lag": neighbours_lag,
             "cpu_in_all": meter.seconds(),
             "scripts": stack.longest_scripts(),
         }
 
 
-async def stall_together(count):
+async def stall_together(count, in_task):
     watchdog = watched("burst")
     deadline = time.monotonic() + 2 + count / 2500
 
@@ -84,12 +90,27 @@ async def stall_together(count):
             idle = deadline - time.monotonic()
             async with watchdog.session(f"stall-{number}", idle=idle) as session:
                 with session.step("call_model"):
-                    await hang()
+                    await (asyncio.create_task(hang()) if in_task else hang())
         except SessionAborted:
             return time.monotonic()
 
     say(deadline)
-    return max(await asyncio.gather(*map(stall, range(count))))
+    stalls = asyncio.gather(*map(stall, range(count)))
+    await asyncio.sleep(deadline - time.monotonic())
+    lags = await _time_the_loop(watchdog, stalls)
+    return max(stalls.result()), figures.summary(lags)
+
+
+async def _time_the_loop(watchdog, stalls):
+    """A healthy session beside them. Its abort would fail the measure."""
+    lags = []
+    async with watchdog.session("neighbour", idle=1) as session:
+        while not stalls.done():
+            before = time.monotonic()
+            await asyncio.sleep(_TIMER_SECONDS)
+            lags.append(time.monotonic() - before - _TIMER_SECONDS)
+            session.touch()
+    return lags
 
 
 def _floor(count):

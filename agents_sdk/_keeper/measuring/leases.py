@@ -55,6 +55,14 @@ class Leases:
         self._file(lease, scopes, None if deadline == math.inf else ceil_ms(deadline), now)
         return math.inf if overdue else deadline
 
+    def is_still_overdue(self, lease: Lease, now: float) -> bool:
+        """Whether a review would find the same stall again, and nothing else."""
+        run = lease.run
+        if not lease.overdue or run.is_urgent or run.stop is not None or not run.is_in_block:
+            return False
+        overdue = self._measure(lease, list(run.scopes), now)[1]
+        return overdue == [*lease.overdue.values()] and run.needs_slow_path
+
     def suspend(self, lease: Lease) -> None:
         """Takes away a deadline that the keeper cannot vouch for, until the next review."""
         if lease.deadline_ms is not None and not lease.overdue:

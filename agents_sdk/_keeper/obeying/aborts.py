@@ -14,7 +14,7 @@ from agents_sdk._keeper.settings import Settings
 from agents_sdk._model.abort import Account, Stop
 from agents_sdk._model.attempts import Attempt
 from agents_sdk._model.run import Run
-from agents_sdk._snapshot.build import brief
+from agents_sdk._snapshot.briefs import brief
 from agents_sdk._util.callback_threads import CallbackThreads
 from agents_sdk.wire import derived_id
 
@@ -135,7 +135,8 @@ class Aborts:
         if not run.abort.shields and (now >= case.cascade_at or run.closed):
             self._cascade(run, case, now)
         again_at = ladder.climb(now)
-        case.children = {each for each in case.children if each.number in run.holder.runs}
+        if case.children:
+            case.children = {each for each in case.children if each.number in run.holder.runs}
         if ladder.finished and not case.children:
             left = self._reports.listed(ladder.claims.left(), run)
             strays = [each for each in left if each["kind"] == "task"]

@@ -10,7 +10,7 @@ from agents_sdk._model.run import Run
 from agents_sdk.wire import Json
 
 
-@dataclass
+@dataclass(slots=True)
 class Incident:
     id: str
     cause: Json
@@ -32,7 +32,7 @@ class Incident:
         return Stop(cause["reason"], cause.get("step"), cause.get("stuckAt"), self.id, grace)
 
 
-@dataclass
+@dataclass(slots=True)
 class Case:
     """All that is open about one run."""
 

@@ -24,6 +24,8 @@ class Commands:
         self._unread: deque[bytes] = deque()
         self._heard: dict[str, None] = {}
         self._first_at = self._latest_at = -math.inf
+        self.is_flood = False
+        """From when a batch is waiting until the last is read. Work that can wait then does."""
 
     def __len__(self) -> int:
         return len(self.queue) + len(self._unread)
@@ -40,8 +42,9 @@ class Commands:
         if texts:
             self._note_arrival(now)
             self._unread.extend(texts)
-        if not self.is_amid_verdicts(now):
-            self.read(len(texts))
+            self.is_flood |= len(self) >= CHUNK_ITEMS_MAX
+        if not self.is_flood:
+            self.read(len(self))
 
     def hear_inbox(self, inbox: Iterable[tuple[str, bytes]], now: float) -> None:
         if self._unread:
@@ -54,11 +57,18 @@ class Commands:
             self._outbox.acknowledge(command_id)
 
     def read(self, most: int) -> None:
-        for _ in range(min(most, len(self._unread))):
+        """Until `most` are in the queue."""
+        for _ in range(min(most - len(self.queue), len(self._unread))):
             self._read(self._unread.popleft())
 
+    def take(self) -> Json:
+        command = self.queue.popleft()
+        if not (self.queue or self._unread):
+            self.is_flood = False
+        return command
+
     def unobeyed(self, inbox: Iterable[str]) -> set[str]:
-        self.read(len(self._unread))
+        self.read(len(self))
         return {*inbox} - self._heard.keys() | {each["id"] for each in self.queue}
 
     def _note_arrival(self, now: float) -> None:

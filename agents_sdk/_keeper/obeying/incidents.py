@@ -17,6 +17,7 @@ from agents_sdk.wire import Json
 
 INCIDENTS_A_RUN_MAX = 64
 _UNWINDING_LOOK_SECONDS = 0.25
+_REPORT_LATER_SECONDS_MAX = 3.0
 
 
 class Incidents:
@@ -38,6 +39,7 @@ class Incidents:
         self._reports = reports = self.reports_type(settings, outbox, census)
         self._aborts = Aborts(settings, leases, self._cases, reports, census, callbacks)
         self.leaked = self._aborts.leaked
+        self.snapshots = reports.snapshots
 
     def __len__(self) -> int:
         return len(self._cases)
@@ -116,6 +118,14 @@ class Incidents:
         if not case.incidents:
             del self._cases[run.number]
         return again_at
+
+    def may_report_later(self, run: Run, now: float) -> bool:
+        """For a closed run: whether its abort has left nothing to stop, and nobody waiting."""
+        case = self._cases.get(run.number)
+        if case is None or case.ladder is None or case.children or run.parent is not None:
+            return False
+        is_early = case.failure is None and now < case.ladder.began + _REPORT_LATER_SECONDS_MAX
+        return is_early and case.ladder.has_nothing_left()
 
     def _is_giving_up(self, run: Run, incident: Incident, now: float) -> bool:
         """A cancel or an error closes the stalled step too, and that is no recovery yet."""

@@ -10,11 +10,12 @@ from agents_sdk._keeper.beating.outbox import Outbox
 from agents_sdk._keeper.measuring import limits
 from agents_sdk._keeper.measuring.leases import Lease, identity
 from agents_sdk._keeper.obeying.cases import Case, Incident
-from agents_sdk._keeper.obeying.heading import heading_of
+from agents_sdk._keeper.obeying.snapshots import Snapshots
 from agents_sdk._keeper.settings import Settings
 from agents_sdk._model.run import Run
 from agents_sdk._model.work import Started
-from agents_sdk._snapshot.build import brief_of_work, snapshot_text, take_snapshot
+from agents_sdk._snapshot.briefs import brief_of_work
+from agents_sdk._snapshot.capture import capture
 from agents_sdk._snapshot.place import place_fields
 from agents_sdk.wire import Json
 
@@ -25,9 +26,9 @@ LISTED_MAX = 20
 class Reports:
     def __init__(self, settings: Settings, outbox: Outbox, census: Census) -> None:
         self._settings = settings
-        self._hello = settings.hello
         self._outbox = outbox
         self._census = census
+        self.snapshots = Snapshots(settings.hello, outbox)
         self._outcomes: deque[tuple[float, Json]] = deque(maxlen=OUTCOMES_KEPT_MAX)
 
     def send(self, kind: str, run: Run, incident: Incident, **extra: object) -> Json:
@@ -57,27 +58,25 @@ class Reports:
     def snapshot(
         self, lease: Lease, incident: Incident, now: float, standalone: bool = False
     ) -> None:
-        run, cause, scopes = lease.run, incident.cause, list(lease.run.scopes)
+        run, cause = lease.run, incident.cause
         limit = lease.overdue.get(incident.condition or "")
-        scope = limits.stalled_scope(limit.scope if limit else run.root, scopes)
-        cause.setdefault("step", limits.step_name(scope))
-        cause.setdefault("inactiveMs", max(limits.floor_ms(now - run.progress_at()), 0))
-        heading = heading_of(run, self._hello, incident.id, cause, standalone)
+        scope = limits.stalled_scope(limit.scope if limit else run.root, list(run.scopes))
+        if "step" not in cause:
+            cause["step"] = limits.step_name(scope)
+        if "inactiveMs" not in cause:
+            cause["inactiveMs"] = max(limits.floor_ms(now - run.progress_at()), 0)
+        report = self._report_of("snapshot", run, incident, standalone=standalone)
+        if incident.taken is not None:
+            self.snapshots.add(report, run.id, incident.taken)
+            return
         try:
-            if incident.taken is not None:
-                snapshot, place = snapshot_text(heading, incident.taken), None
-            else:
-                blocker = self._blocker(lease)
-                snapshot, place = take_snapshot(run, scope, self._census, heading, blocker)
-            if not cause.get("stuckAt"):
-                cause |= place_fields(place)
-            report = self._report_of("snapshot", run, incident, standalone=standalone)
-            if self._outbox.upload(report, incident.id, snapshot):
-                return
-            problem = "too many snapshots were waiting in the agent for Redis"
+            taken = capture(run, scope, self._census, self._blocker(lease))
         except Exception as error:
-            problem = f"the agent could not take it ({type(error).__name__})"
-        self.send("snapshot", run, incident, standalone=standalone, error=problem)
+            self.snapshots.fail(report, error)
+            return
+        if not cause.get("stuckAt"):
+            cause |= place_fields(taken.place)
+        self.snapshots.add(report, run.id, taken)
 
     def _blocker(self, lease: Lease) -> Worker | None:
         """The run's task that blocks its loop, which need not be one that the session awaits."""
