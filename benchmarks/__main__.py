@@ -23,6 +23,7 @@ from session_watchdog.embedded import EmbeddedError
 MEASURES = {
     "lateness": "measures.lateness:measure",
     "busy": "measures.lateness:measure_busy",
+    "far": "measures.far:measure",
     "operator": "measures.operator:measure",
     "silence": "measures.silence:measure",
     "burst": "measures.burst:measure",

@@ -58,6 +58,7 @@ def _lateness(figures):
     for key, words in (("subscriber", "the subscriber"), ("caught", "`SessionAborted` caught")):
         ours = _at(figures, "lateness", key, "p99")
         yield _row(f"A limit runs out, to {words}, p99", duration, ours, *etcd, share=1 / 25)
+    yield from _hindered(figures)
     early = list(_values_of("early", figures))
     yield _row("Early verdicts, in any measure", str, sum(early) if early else None, most=0)
     yield _row(
@@ -68,6 +69,20 @@ def _lateness(figures):
     )
     silence = _at(figures, "silence", "p99")
     yield _row("`process_silent` after the lease, p99", duration, silence, *etcd, share=1 / 4)
+
+
+def _hindered(figures):
+    for key, words, most in (
+        ("subscriber", "the subscriber", 0.03),
+        ("caught", "`SessionAborted`", 0.05),
+    ):
+        busy, calm = (_at(figures, name, key, "p99") for name in ("busy", "lateness"))
+        title = f"Beside a CPU-bound thread, to {words}, p99"
+        yield _row(title, duration, busy, calm, "alone", most=most)
+    title = f"200 ms from Redis, beside {_at(figures, 'far', 'healthy') or 5_000:,} sessions"
+    for key, words in (("caught", "`SessionAborted`"), ("outcome", "its event")):
+        many, few = (_at(figures, "far", each, key, "max") for each in ("many", "few"))
+        yield _row(f"{title}, to {words}, at worst", duration, many, few, "beside 25", share=1.5)
 
 
 def _values_of(key, tree):
@@ -162,6 +177,13 @@ def _scale(figures):
 def _churn(figures):
     churn = figures.get("churn")
     title = f"{_at(churn, 'per_second') or 2_000:,.0f} short sessions a second"
+    # The sessions are counted between two moments, each of which may come a turn of the loop late.
+    yield _row(
+        "Short sessions a second: how far short of those started",
+        "{:.1%}".format,
+        churn and max(1 - churn["per_second"] / churn["wanted"], 0),
+        most=0.01,
+    )
     for key, words in (("redis", "Redis's"), ("daemon", "the daemon's"), ("agent", "the agent's")):
         yield _row(f"{title}: {words} CPU", cores, _at(churn, "cores", key))
 
@@ -184,9 +206,6 @@ def _untargeted(figures):
     yield _row("The same, with the keeper's share", duration, _at(calls, "session_in_all"))
     imports = _at(calls, "import"), _at(calls, "import_floor")
     yield _row("`import agents_sdk`", duration, *imports, "`import redis`")
-    for key, words in (("subscriber", "the subscriber"), ("caught", "`SessionAborted`")):
-        busy, calm = (_at(figures, name, key, "p99") for name in ("busy", "lateness"))
-        yield _row(f"Beside a CPU-bound thread, to {words}, p99", duration, busy, calm, "alone")
     yield _row(
         "An operator's abort, if Temporal beats each second, p50",
         duration,
