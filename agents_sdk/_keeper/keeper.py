@@ -39,6 +39,8 @@ _REFRESH_SECONDS_MIN = 0.25
 _COMMAND_SECONDS_A_TURN = 0.02
 _REPLY_SECONDS = 0.1
 _INBOX_SECONDS = 0.25
+# Giving way can cost a switch interval, which a few stalls should not wait for.
+_REVIEWS_A_SHORT_TURN = 12
 
 
 class Keeper:
@@ -66,11 +68,16 @@ class Keeper:
         self._commands = Commands(outbox, self.complain)
         self._probe_at = self._refresh_at = self._beaten_at = -math.inf
         self._sending_since = self._rung_at = self._inbox_at = -math.inf
-        self._is_behind = False
+        self.is_behind = False
         self._to_refresh = 0
         self._froze_until = 0.0
         self.give_way: Callable[[], None] = lambda: None
         """Called between reviews, where a long turn can let the host's threads run."""
+        self._reviews = 0
+        self.has_room: Callable[[], bool] = lambda: not outbox.chunks
+        """Whether another beat may begin."""
+        self.send: Callable[[], None] = lambda: None
+        """Called as soon as a beat is in `outbox.chunks`."""
         self.offline: OfflineJudge | None = None
 
     def enforce_offline(self, heard: "HeardPolicy", is_alone: bool = False) -> None:
@@ -88,31 +95,47 @@ class Keeper:
         """Does what is due, and returns the time of the next turn."""
         # The clock is read before the sessions: a lease that is overdue by it was so in truth.
         now = self.freezes.read_clock()
+        self._reviews = 0
         self._look_at_loops(now)
         self._pools.look(now)
+        # In a burst that Redis cannot keep up with, the stalls found so far would only pile up.
+        is_ahead = self.is_behind and now < self._sending_since + _REPLY_SECONDS
+        again_at = math.inf if is_ahead and not self.has_room() else self._work(now)
+        # Last, since waking a loop lets go of the GIL.
+        self._loops.ping()
         self.liveness.look(now)
-        if self._is_behind and self.outbox.chunks and now < self._sending_since + _REPLY_SECONDS:
-            # In a burst the sender needs the GIL, or the stalls found so far would only pile up.
-            return self._probe_at
+        return min(again_at, self._probe_at)
+
+    def _work(self, now: float) -> float:
+        outbox = self.outbox
         refreshed = self._refresh(now)
         self._review_urgent(now)
-        is_behind = self._is_behind = not self._review_due(now)
-        if self.offline is not None:
-            is_behind |= self._judge_offline(self.offline, now)
+        is_behind = self.is_behind = not self._review_due(now)
+        # Renewals alone, however many, hold up no command and no report.
+        is_in_burst = is_behind and outbox.has_new_stalls
+        if self.offline is not None and self._judge_offline(self.offline, now):
+            is_behind = is_in_burst = True
+        may_obey = self._commands and not is_in_burst and not self._commands.is_amid_verdicts(now)
+        if may_obey:
+            if outbox.has_new_stalls and self.has_room():
+                self._beat(now, only_leases=True)
+            self._obey_commands(now)
+        if self.has_room() and self._wants_beat(now, refreshed):
+            self._beat(now, only_leases=is_in_burst)
+        if outbox.chunks:
+            self._presence.ask(now)
         self._histograms.look(now)
         self.errors.flush()
-        may_obey = self._commands and not is_behind and not self._commands.is_amid_verdicts(now)
-        if may_obey:
-            self._obey_commands(now)
-        if not self.outbox.chunks and self._wants_beat(now, refreshed):
-            self._beaten_at, self._sending_since = now, self.freezes.read_clock()
-            self._presence.ask(now)
-            self.outbox.beat(self._schedule.vouched_ms(now), is_behind, self._wants_inbox(now))
         self._census.forget()
         if is_behind or (may_obey and self._commands):
             return now
-        beat_at = math.inf if self.outbox.chunks else self._beaten_at + self._beat_every()
-        return min(self._probe_at, self._schedule.alarm(), beat_at)
+        beat_at = self._beaten_at + self._beat_every() if self.has_room() else math.inf
+        return min(self._schedule.alarm(), beat_at)
+
+    def _beat(self, now: float, only_leases: bool) -> None:
+        self._beaten_at, self._sending_since = now, self.freezes.read_clock()
+        self.outbox.beat(self._schedule.vouched_ms(now), only_leases, self._wants_inbox(now))
+        self.send()
 
     def hear_reply(self, reply: list[Any]) -> None:
         """Takes Redis's answer to the first of `outbox.chunks`."""
@@ -230,7 +253,8 @@ class Keeper:
         return False
 
     def _review(self, run: Run, now: float) -> None:
-        if not self._is_behind:
+        self._reviews += 1
+        if self._reviews > _REVIEWS_A_SHORT_TURN and not self.is_behind:
             self.give_way()
         # However long this turn takes, it must not be mistaken for a freeze.
         self.freezes.read_clock()

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from agents_sdk._runtime.sockets import is_readable
 from agents_sdk.wire import encode
 from agents_sdk.wire.vitals import Address, Vitals
 
@@ -36,7 +37,7 @@ class ProbeSocket:
         if (listener := self._socket) is None or time.monotonic() < self._look_at:
             return
         self._look_at = time.monotonic() + _LOOK_SECONDS
-        for _ in range(PROBES_WAITING_MAX):
+        for _ in range(PROBES_WAITING_MAX if is_readable(listener) else 0):
             try:
                 connection, _address = listener.accept()
             except OSError:

@@ -1,18 +1,20 @@
 """Runs a keeper on its own thread, between the sessions and the link to Redis."""
 
-import queue
 import threading
 import time
-from contextlib import suppress
 from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
 from agents_sdk._hooks import termination
+from agents_sdk._keeper.beating.bell import Bell
 from agents_sdk._keeper.beating.health import Health, Presence
 from agents_sdk._keeper.beating.link import Link
+from agents_sdk._keeper.beating.outbox import Chunk
+from agents_sdk._keeper.beating.pipeline import Pipeline
 from agents_sdk._keeper.beating.stopping import Stopping
 from agents_sdk._keeper.beating.uploader import Uploader
 from agents_sdk._keeper.keeper import TURN_SECONDS, Keeper
+from agents_sdk._keeper.mailbox import Mailbox
 from agents_sdk._keeper.probe_socket import ProbeSocket
 from agents_sdk._keeper.settings import Settings
 from agents_sdk._keeper.supervised import Supervised
@@ -42,13 +44,16 @@ class Runner:
     watches_own_process = True
 
     def __init__(self, settings: Settings, address: RedisAddress, keys: Keys) -> None:
-        self._messages: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
+        self._mailbox = Mailbox()
+        self._post = self._mailbox.post
         self.holder = Holder(time.monotonic, lambda: self._post("wake", None))
         self.holder.home = address, keys, settings.hello
         callbacks = CallbackThreads()
         self._presence = Presence(callbacks, str(address), keys.namespace)
         self._keeper = self.keeper_type(self.holder, settings, callbacks, self._presence)
         self._link = self.make_link(address, keys, settings.silence_limit)
+        self._pipeline, self._bell = Pipeline(self._link, self._keeper.outbox), Bell(self._link)
+        self._keeper.has_room, self._keeper.send = self._pipeline.has_room, self._pipeline.send
         self.holder.tell_end = self._link.notices.ended
         self._stopping = Stopping(self.holder, self._link.notices)
         self._probe_socket = ProbeSocket(settings.service, self.holder.id, self.vitals)
@@ -56,7 +61,7 @@ class Runner:
         self._supervised = Supervised(self._keeper, self.holder, settings, self._presence)
         self._keeper.give_way = self._give_way
         self._give_way_at = 0.0
-        self._is_sending = self._is_uploading = False
+        self._is_uploading = False
         self._closing_since: float | None = None
         self._flush_until = 0.0
         self._stopped = threading.Event()
@@ -68,6 +73,7 @@ class Runner:
         self._keeper.enforce_offline(heard)
 
     def start(self) -> None:
+        self._mailbox.open()
         self._supervised.connect()
         if self.watches_own_process:
             self._probe_socket.open()
@@ -128,9 +134,12 @@ class Runner:
         self.holder.disown()
         self._supervised.hang_up()
         self._probe_socket.close()
+        self._hang_up()
 
-    def _post(self, kind: str, content: Any) -> None:
-        self._messages.put((kind, content))
+    def _hang_up(self) -> None:
+        self._mailbox.close()
+        self._pipeline.hang_up()
+        self._bell.hang_up()
 
     def _run(self) -> None:
         keeper = self._keeper
@@ -142,16 +151,12 @@ class Runner:
                 turn_at = keeper.turn()
                 if self._closing_since is not None and self._is_flushed(self._closing_since):
                     break
-                if keeper.outbox.chunks and not self._is_sending:
-                    self._is_sending = True
-                    self._link.notices.filing(keeper.outbox.chunks[0].filed)
-                    self._link.send(keeper.outbox.chunks[0].text)
                 if keeper.incidents.leaked:
                     self._link.notices.take_back(keeper.incidents.leaked.keys())
                 self._upload()
                 self._supervised.tell()
                 self._probe_socket.answer()
-                self._read_messages(turn_at - time.monotonic())
+                self._wait(turn_at)
             except Exception as error:
                 keeper.complain(error)
                 rest(TURN_SECONDS)
@@ -159,6 +164,10 @@ class Runner:
         self._probe_socket.close()
         self._link.close()
         self._uploader.close()
+        for kind, content in self._mailbox.take():
+            if kind in ("reply", "bell"):  # Each brings a line to hang up.
+                self._take(kind, content)
+        self._hang_up()
         self._stopped.set()
 
     def _upload(self) -> None:
@@ -171,9 +180,10 @@ class Runner:
         else:
             uploader.pace.rest()
 
-    def _hear_reply(self, reply: list[Any]) -> None:
-        self._is_sending = False
-        chunk, notices = self._keeper.outbox.chunks[0], self._link.notices
+    def _hear_reply(self, chunk: Chunk, reply: list[Any]) -> None:
+        chunks, notices = self._keeper.outbox.chunks, self._link.notices
+        if not chunks or chunk is not chunks[0]:
+            return  # It was answered already, or dropped when Redis asked for everything.
         self._keeper.hear_reply(reply)
         if reply[0] == "ok":
             notices.closed(chunk.closed)
@@ -198,15 +208,36 @@ class Runner:
             ended = time.monotonic()
             self._give_way_at = ended + max(_SLICE_SECONDS, ended - began)
 
-    def _read_messages(self, wait: float) -> None:
-        with suppress(queue.Empty):
-            self._take(*self._messages.get(timeout=max(wait, 0)))
-            for _ in range(self._messages.qsize()):
-                self._take(*self._messages.get_nowait())
+    def _wait(self, until: float) -> None:
+        """Beside a busy thread, each wait costs a switch interval. So it looks before it waits."""
+        while not self._hear() and (left := until - time.monotonic()) > 0:
+            lines = [each for each in (self._pipeline.line, self._bell.line) if each]
+            self._mailbox.wait(lines, left)
+
+    def _hear(self) -> bool:
+        """Returns whether anything has come that calls for a turn."""
+        keeper, outbox, has_news = self._keeper, self._keeper.outbox, False
+        for kind, content in self._mailbox.take():
+            has_news = True
+            self._take(kind, content)
+        if commands := self._bell.commands():
+            has_news = True
+            keeper.hear_commands(commands)
+        for chunk, reply in self._pipeline.replies():
+            self._hear_reply(chunk, reply)
+            # A turn for every reply would, among short sessions, bring a beat for every reply.
+            has_news |= bool(outbox.is_urgent or outbox.uploads or self._closing_since)
+            has_news |= keeper.is_behind
+        self._pipeline.send()
+        return has_news
 
     def _take(self, kind: str, content: Any) -> None:
         if kind == "reply":
-            self._hear_reply(content)
+            chunk, reply, line = content
+            self._pipeline.hear_sender(chunk, line)
+            self._hear_reply(chunk, reply)
+        elif kind == "bell":
+            self._bell.use(content)
         elif kind == "uploaded":
             self._hear_of_upload(content)
         elif kind == "commands":

@@ -27,6 +27,9 @@ class _LocalLink(Link):
     def run_listener(self) -> None:
         self._has_tried_notices.set()
 
+    def line_of(self, client: Any) -> None:
+        return None
+
     def run_script(self, client: Any, script: Script, *arguments: Any) -> Any:
         if script is BEAT:
             chunk = json.loads(arguments[0])
@@ -72,12 +75,12 @@ class LocalRunner(Runner):
         else:
             super()._take(kind, content)
 
-    def _read_messages(self, wait: float) -> None:
+    def _wait(self, until: float) -> None:
         """This comes after each turn of the keeper."""
         if self._awaited and self._is_settled():
             while self._awaited:
                 self._awaited.pop().set()
-        super()._read_messages(wait)
+        super()._wait(until)
 
     def _is_settled(self) -> bool:
         outbox = self._keeper.outbox

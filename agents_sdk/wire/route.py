@@ -55,6 +55,10 @@ class Route:
         self.is_doubted = True
         raise exceptions.ConnectionError(f"No node of the Cluster serves slot {slot}")
 
+    def serves(self, node: Node) -> bool:
+        """Whether the latest command with a key would still go there."""
+        return any(each == node and self._slot in slots for slots, each in self._owners)
+
     def learn(self, guide: Node, answer: Any) -> None:
         """Takes a guide's answer to the `question`. Raises if it does not know."""
         if not answer:

@@ -75,10 +75,11 @@ def test_an_end_does_not_wait_for_a_redis_that_reads_nothing(tmp_path):
             wait_for(lambda: client.exists("watchdog:{default}:sessions"))
             server.pause()
             notices = wd._runner._link.notices
-            wait_for(lambda: [notices._write_if_free() for _ in range(2_000)] and notices._unsent)
+            line = notices._line
+            wait_for(lambda: [notices._write_if_free() for _ in range(2_000)] and line.unsent)
         server.resume()
         wait_for(lambda: not client.exists("watchdog:{default}:sessions"))
-        wait_for(lambda: notices._write_if_free() or not notices._unsent)
+        wait_for(lambda: notices._write_if_free() or not line.unsent)
         assert notices.is_connected()
 
 

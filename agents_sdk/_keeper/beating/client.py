@@ -29,12 +29,21 @@ def open_connection(address: RedisAddress, timeout: float, node: Node | None) ->
     return connection
 
 
+def take_connection(client: Any) -> tuple[Any, Node | None]:
+    """The one that has just answered the client, and then belongs to it no more."""
+    node = client.latest_node if isinstance(client, RoutedClient) else None
+    plain = client if node is None else client._client(node)
+    return plain.connection_pool._available_connections.pop(), node
+
+
 def _plain_client(options: dict[str, Any]) -> redis.Redis:
     return redis.Redis(retry=Retry(NoBackoff(), 0), **options)
 
 
 class RoutedClient(redis.Redis):
     """Hands each command to a plain client of the server that holds its namespace."""
+
+    latest_node: Node | None = None
 
     def __init__(self, address: RedisAddress, timeout: float, route: Route) -> None:
         self._clients: dict[tuple[Node, bool], Any] = {}
@@ -46,7 +55,7 @@ class RoutedClient(redis.Redis):
         while True:
             if route.is_doubted:
                 self.ask_the_way()
-            node = route.node_for(command)
+            node = self.latest_node = route.node_for(command)
             try:
                 return self._client(node).execute_command(*route.prepared(command), **options)
             except _ERRORS as error:

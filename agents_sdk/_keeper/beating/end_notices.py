@@ -4,21 +4,17 @@ A pool's worker is, as soon as it has handed in its result. So the thread that e
 writes the notice itself, to a socket that never blocks. The kernel sends it whatever follows.
 """
 
-import socket
-import ssl
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
-from typing import Any
 
+from agents_sdk._keeper.beating.line import Line
 from agents_sdk._model.run import Holder, Run
 
 # In a burst of endings only the last gets a notice, which names them all.
 SINGLE_NOTICES_MAX = 32
 RUNS_A_NOTICE_MAX = 10_000
 _KEEPALIVE_SECONDS = 5.0
-_WOULD_BLOCK = BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError
 
 
 class EndNotices:
@@ -34,9 +30,8 @@ class EndNotices:
         self._ended: dict[int, bool] = {}
         """Runs that Redis may hold, but that have ended, and whether by an abort."""
         self._stopping = ""
-        self._connection: Any = None
-        self._socket: socket.socket | None = None
-        self._unsent = b""
+        self._line: Line | None = None
+        self._is_broken = False
         self._written_at = 0.0
         # Held only around calls that cannot block. A finalizer may end a session in the middle.
         self._lock = threading.RLock()
@@ -91,26 +86,23 @@ class EndNotices:
             self.closed(found)
             self._write_if_free()
 
-    def use(self, connection: Any) -> None:
-        """Takes over a redis-py connection that has logged in."""
+    def use(self, line: Line) -> None:
         self.hang_up()
-        connection._sock.setblocking(False)
         with self._lock:
-            self._connection, self._socket, self._unsent = connection, connection._sock, b""
+            self._line, self._is_broken = line, False
             self._write()
 
     def is_connected(self) -> bool:
         """Also keeps the connection from being dropped as idle."""
         if time.monotonic() >= self._written_at + _KEEPALIVE_SECONDS:
             self._write_if_free()
-        return self._socket is not None
+        return self._line is not None and not self._is_broken
 
     def hang_up(self) -> None:
         with self._lock:
-            connection, self._connection, self._socket = self._connection, None, None
-        if connection is not None:
-            with suppress(Exception):
-                connection.disconnect()
+            line, self._line = self._line, None
+        if line is not None:
+            line.hang_up()
 
     def _write_if_free(self) -> None:
         if self._lock.acquire(blocking=False):
@@ -120,38 +112,23 @@ class EndNotices:
                 self._lock.release()
 
     def _write(self) -> None:
-        if (line := self._socket) is None or self._is_writing:
+        if (line := self._line) is None or self._is_broken or self._is_writing:
             return
         self._is_writing, self._written_at = True, time.monotonic()
         try:
-            _read_replies(line)
-            self._send_rest(line)
-            self._unsent = self._notice()
-            self._send_rest(line)
-        except _WOULD_BLOCK:
-            pass
+            # A socket that is closed with bytes unread is reset, which may discard what it had
+            # to send.
+            line.replies()
+            line.flush()
+            if not line.unsent:
+                line.ask(self._notice())
         except Exception:
-            self._socket = None
+            self._is_broken = True
         finally:
             self._is_writing = False
 
-    def _send_rest(self, line: socket.socket) -> None:
-        flags = 0 if isinstance(line, ssl.SSLSocket) else getattr(socket, "MSG_NOSIGNAL", 0)
-        while self._unsent:
-            self._unsent = self._unsent[line.send(self._unsent, flags) :]
-
-    def _notice(self) -> bytes:
+    def _notice(self) -> Iterable[object]:
         runs = list(self._ended.copy().items())[-RUNS_A_NOTICE_MAX:]
-        ended = " ".join(str(number) for number, is_aborted in runs if not is_aborted)
-        aborted = " ".join(str(number) for number, is_aborted in runs if is_aborted)
-        # Not by redis-py: an abort is never raised in the SDK's own frames, but may be in others.
-        words = [str(each).encode() for each in self._command(ended, aborted, self._stopping)]
-        return b"*%d\r\n" % len(words) + b"".join(b"$%d\r\n%b\r\n" % (len(w), w) for w in words)
-
-
-def _read_replies(line: socket.socket) -> None:
-    """A socket that is closed with bytes unread is reset, which may discard what it had to send."""
-    with suppress(*_WOULD_BLOCK):
-        replies = line.recv(1 << 16)
-        if not replies or b"-" in replies:
-            raise ConnectionError("Redis hung up, or refused a notice.")
+        ended = " ".join([str(number) for number, is_aborted in runs if not is_aborted])
+        aborted = " ".join([str(number) for number, is_aborted in runs if is_aborted])
+        return self._command(ended, aborted, self._stopping)

@@ -14,7 +14,7 @@ class LeaseChanges:
         self._filed = set(stored)
         self._closed = set(self._filed)
         self._deadlines: dict[int, int | None] = dict.fromkeys(sorted(self._filed))
-        self._overdue: set[int] = set()
+        self.overdue: set[int] = set()
         self.records: dict[int, str] = {}
 
     def __len__(self) -> int:
@@ -23,7 +23,7 @@ class LeaseChanges:
     def file(self, number: int, deadline_ms: int | None, record: str, is_overdue: bool) -> None:
         self._deadlines[number], self.records[number] = deadline_ms, record
         self._closed.discard(number)
-        (self._overdue.add if is_overdue else self._overdue.discard)(number)
+        (self.overdue.add if is_overdue else self.overdue.discard)(number)
 
     def renew(self, number: int, deadline_ms: int | None) -> None:
         self._deadlines[number] = deadline_ms
@@ -47,7 +47,7 @@ class LeaseChanges:
             else:
                 self._filed.add(number)
                 # In a burst the clock waits for leases yet to be reviewed. Known stalls need not.
-                if deadline_ms is not None and number in self._overdue:
+                if deadline_ms is not None and number in self.overdue:
                     deadline_ms = min(deadline_ms, clock_ms)
                 yield ["run", str(number), deadline_ms, record]
-        self._deadlines, self.records, self._closed, self._overdue = {}, {}, set(), set()
+        self._deadlines, self.records, self._closed, self.overdue = {}, {}, set(), set()

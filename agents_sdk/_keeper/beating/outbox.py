@@ -33,6 +33,7 @@ Series = tuple[str, str | None]
 
 @dataclass(frozen=True)
 class Chunk:
+    number: int
     text: str
     is_empty: bool
     irreplaceable: list[Item]
@@ -63,7 +64,7 @@ class Outbox:
         self._openings: dict[str, str] = {}
         """Each `opened` report that Redis has yet to acknowledge, and its incident."""
         self.chunks: deque[Chunk] = deque()
-        """The beat under way. Each chunk is sent again until Redis has acknowledged it."""
+        """The beats under way. Each chunk is sent again until Redis has acknowledged it."""
         self.is_urgent = True
         self.policy_digest: str | None = None
         """Set to ask for the daemon's policy, unless it is this one."""
@@ -84,6 +85,10 @@ class Outbox:
     @property
     def has_new_records(self) -> bool:
         return bool(self._leases.records)
+
+    @property
+    def has_new_stalls(self) -> bool:
+        return bool(self._leases.overdue)
 
     def file(
         self, number: int, deadline_ms: int | None, record: str, is_overdue: bool = False
@@ -206,7 +211,7 @@ class Outbox:
             irreplaceable = [each for each in part if each[0] in ("report", "ended")]
             filed = [int(each[1]) for each in part if each[0] == "run"]
             closed = [int(each[1]) for each in part if each[0] == "close"]
-            self.chunks.append(Chunk(text, not part, irreplaceable, filed, closed))
+            self.chunks.append(Chunk(self._number, text, not part, irreplaceable, filed, closed))
             part.clear()  # Before the next is made, for the collector's sake.
 
     def start_over(self, stored_number: int, stored_runs: Iterable[str]) -> None:

@@ -48,6 +48,10 @@ class LoopWatches:
                 self._open_blocker(watch, blocked[0])
         return changed
 
+    def ping(self) -> None:
+        for watch in self._watches.values():
+            watch.ping()
+
     def _open_blocker(self, watch: LoopWatch, since: float) -> None:
         """Overdue from the start, and only observed: the blocker is not ours to stop."""
         if watch not in self._blockers:

@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from contextvars import Context
 from dataclasses import dataclass, field
 
@@ -77,6 +78,7 @@ class LoopWatch:
         self._clock = clock
         self._answered_at: float | None = alive_at
         self._alive_at = self._asked_at = alive_at
+        self._is_ping_due = False
         self._pause: _Pause | None = None
         self._past: deque[_Pause] = deque()
         self._blocker: tuple[Task | None, frozenset[int], tuple[int, ...]] | None = None
@@ -93,12 +95,14 @@ class LoopWatch:
             return
         self._alive_at = now if answered_at is None else answered_at
         self._end_pause(self._alive_at)
-        if probe and answered_at is not None:
-            self._answered_at, self._asked_at = None, now
-            try:
+        self._is_ping_due |= probe and answered_at is not None
+
+    def ping(self) -> None:
+        """Sends the probe, if `look` found one due."""
+        if self._is_ping_due:
+            self._is_ping_due, self._answered_at, self._asked_at = False, None, self._clock()
+            with suppress(RuntimeError):  # It is closed.
                 self.loop.call_soon_threadsafe(self._answer, context=Context())
-            except RuntimeError:  # It is closed.
-                return
 
     def _extend_pause(self, now: float, sample: bool) -> None:
         pause = self._pause = self._pause or _Pause(self._alive_at, self._alive_at)
