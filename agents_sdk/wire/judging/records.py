@@ -42,9 +42,9 @@ def digest(raw: bytes | None) -> str:
 def checked(value: Any, kind: type[_T], name: str) -> _T:
     if type(value) is not kind:
         raise BadRecord(f"`{name}` is {type(value).__name__}, not {kind.__name__}")
-    if isinstance(value, int) and abs(value) > _INTEGER_MAX:
+    if type(value) is int and abs(value) > _INTEGER_MAX:
         raise BadRecord(f"`{name}` is out of range")
-    if isinstance(value, str) and (len(value) > TEXT_MAX or not value.isascii()):
+    if type(value) is str and (len(value) > TEXT_MAX or not value.isascii()):
         return cut(value, TEXT_MAX).encode(errors="replace").decode()  # type: ignore[return-value]
     return value
 
@@ -58,15 +58,30 @@ def optional(document: Json, name: str, kind: type[_T]) -> _T | None:
     return None if value is None else checked(value, kind, name)
 
 
-def _name(document: Json, name: str) -> str | None:
-    """A text field, cut short because it goes into every event or into a topic."""
-    text = optional(document, name, str)
-    return text and cut(text, NAME_MAX)
+_Fields = dict[str, tuple[str, type, int]]
+"""By its name in a record: a field's attribute, its type, and its greatest length or size."""
+_TEXT, _INTEGER, _FLAG = (str, TEXT_MAX), (int, _INTEGER_MAX), (bool, 1)
+_NAME = str, NAME_MAX
+"""Cut short, because it goes into every event or into a topic."""
 
 
-def _names(document: Json, name: str, most: int) -> tuple[str, ...]:
-    listed = optional(document, name, list) or []
-    return tuple(cut(checked(item, str, name), NAME_MAX) for item in listed[:most])
+def _attributes(document: Json, fields: _Fields) -> dict[str, Any]:
+    """Checks the fields that are set. Most records have few, and it makes no call for a plain one."""
+    found = {}
+    for name, value in document.items():
+        if value is None or name not in fields:
+            continue
+        attribute, kind, most = fields[name]
+        if type(value) is not kind or (kind is int and not -most <= value <= most):
+            checked(value, kind, name)
+        elif kind is str and (len(value) > most or not value.isascii()):
+            value = cut(checked(value, str, name), most)
+        found[attribute] = value
+    return found
+
+
+def _as_name(value: Any, name: str) -> str:
+    return cut(checked(value, str, name), NAME_MAX)
 
 
 def each(document: Json, name: str, kind: type[_T]) -> list[_T]:
@@ -115,17 +130,18 @@ class Holder:
             raise BadRecord(
                 f"it is in protocol version {integer(version, 'v')}; upgrade the daemon"
             )
-        hello = decode(about)
-        return cls(
-            token(id, "holder"),
-            _name(hello, "service"),
-            _name(hello, "host"),
-            optional(hello, "pid", int),
-            optional(hello, "leaseMs", int) or 0,
-            integer(clock, "clock"),
-            _name(hello, "death"),
-            _name(hello, "signal"),
-        )
+        hello = _attributes(decode(about), _HOLDER_FIELDS)
+        return cls(token(id, "holder"), clock_ms=integer(clock, "clock"), **hello)
+
+
+_HOLDER_FIELDS: _Fields = {
+    "service": ("service", *_NAME),
+    "host": ("host", *_NAME),
+    "pid": ("pid", *_INTEGER),
+    "leaseMs": ("lease_ms", *_INTEGER),
+    "death": ("death", *_NAME),
+    "signal": ("signal", *_NAME),
+}
 
 
 def repeated_output(facts: Json) -> dict[str, int] | None:
@@ -151,16 +167,24 @@ class Limit:
 
     @classmethod
     def parse(cls, facts: Json) -> "Limit":
-        return cls(
-            required(facts, "kind", str),
-            optional(facts, "key", str),
-            optional(facts, "step", str),
-            optional(facts, "limitMs", int),
-            optional(facts, "progressAt", int),
-            optional(facts, "turns", int),
-            tuple(each(facts, "calls", str)),
-            repeated_output(facts),
-        )
+        found = _attributes(facts, _LIMIT_FIELDS)
+        if "kind" not in found:
+            required(facts, "kind", str)
+        if "calls" in facts:
+            found["calls"] = tuple(each(facts, "calls", str))
+        if "repeatedOutput" in facts:
+            found["repeated_output"] = repeated_output(facts)
+        return cls(**found)
+
+
+_LIMIT_FIELDS: _Fields = {
+    "kind": ("kind", *_TEXT),
+    "key": ("key", *_TEXT),
+    "step": ("step", *_TEXT),
+    "limitMs": ("limit_ms", *_INTEGER),
+    "progressAt": ("progress_at_ms", *_INTEGER),
+    "turns": ("turns", *_INTEGER),
+}
 
 
 @dataclass(slots=True)
@@ -169,7 +193,7 @@ class Run:
 
     holder: Holder
     number: str
-    session_id: str | None
+    session_id: str | None = None
     labels: dict[str, str] = field(default_factory=dict)
     status: str = "IDLE"
     step: str | None = None
@@ -205,36 +229,42 @@ class Run:
 
     @classmethod
     def parse(cls, holder: Holder, number: bytes | str, record: Json) -> "Run":
-        labels = optional(record, "labels", dict) or {}
-        return cls(
-            holder,
-            token(number, "run"),
-            _name(record, "id"),
-            {
-                cut(checked(key, str, "labels"), NAME_MAX): cut(
-                    checked(value, str, "labels"), NAME_MAX
-                )
-                for key, value in itertools.islice(labels.items(), LABELS_MAX)
-            },
-            optional(record, "status", str) or ("BUSY" if record.get("step") else "IDLE"),
-            optional(record, "step", str),
-            optional(record, "openedAt", int),
-            optional(record, "parent", str),
-            optional(record, "observe", bool) or False,
-            optional(record, "stall", int) or 0,
-            tuple(map(Limit.parse, each(record, "limits", dict))),
-            optional(record, "stuckAt", str),
-            optional(record, "blocksLoop", bool) or False,
-            _name(record, "phase"),
-            _names(record, "unmet", UNMET_MAX) if "unmet" in record else (),
-            _name(record, "traceId"),
-            optional(record, "dueAt", int),
-            optional(record, "seenAt", int),
-            optional(record, "stuckFile", str),
-            _name(record, "model"),
-            _name(record, "peer"),
-            optional(record, "handedOver", bool) or False,
-        )
+        run = cls(holder, token(number, "run"), **_attributes(record, _RUN_FIELDS))
+        if not record.get("status"):
+            run.status = "BUSY" if run.step else "IDLE"
+        if "labels" in record:
+            labels = (optional(record, "labels", dict) or {}).items()
+            run.labels = {
+                _as_name(key, "labels"): _as_name(value, "labels")
+                for key, value in itertools.islice(labels, LABELS_MAX)
+            }
+        if "limits" in record:
+            run.limits = tuple(map(Limit.parse, each(record, "limits", dict)))
+        if "unmet" in record:
+            unmet = optional(record, "unmet", list) or []
+            run.unmet = tuple(_as_name(item, "unmet") for item in unmet[:UNMET_MAX])
+        return run
+
+
+_RUN_FIELDS: _Fields = {
+    "id": ("session_id", *_NAME),
+    "status": ("status", *_TEXT),
+    "step": ("step", *_TEXT),
+    "openedAt": ("opened_at_ms", *_INTEGER),
+    "parent": ("parent_run_id", *_TEXT),
+    "observe": ("observe", *_FLAG),
+    "stall": ("stall", *_INTEGER),
+    "stuckAt": ("stuck_at", *_TEXT),
+    "blocksLoop": ("blocks_loop", *_FLAG),
+    "phase": ("phase", *_NAME),
+    "traceId": ("trace_id", *_NAME),
+    "dueAt": ("due_at_ms", *_INTEGER),
+    "seenAt": ("seen_at_ms", *_INTEGER),
+    "stuckFile": ("stuck_file", *_TEXT),
+    "model": ("model", *_NAME),
+    "peer": ("peer", *_NAME),
+    "handedOver": ("is_handed_over", *_FLAG),
+}
 
 
 @dataclass(slots=True)
@@ -242,7 +272,7 @@ class Cause:
     """Why an incident was opened, or a warning given."""
 
     reason: str
-    summary: str
+    summary: str = ""
     step: str | None = None
     stuck_at: str | None = None
     inactive_ms: int | None = None
@@ -252,15 +282,10 @@ class Cause:
 
     @classmethod
     def parse(cls, facts: Json) -> "Cause":
-        return cls(
-            required(facts, "reason", str),
-            optional(facts, "summary", str) or "",
-            optional(facts, "step", str),
-            optional(facts, "stuckAt", str),
-            optional(facts, "inactiveMs", int),
-            optional(facts, "stuckFile", str),
-            _name(facts, "by"),
-        )
+        found = _attributes(facts, _CAUSE_FIELDS)
+        if "reason" not in found:
+            required(facts, "reason", str)
+        return cls(**found)
 
     def as_json(self) -> Json:
         return {
@@ -271,3 +296,14 @@ class Cause:
             "stuckFile": self.stuck_file,
             "inactiveMs": self.inactive_ms,
         }
+
+
+_CAUSE_FIELDS: _Fields = {
+    "reason": ("reason", *_TEXT),
+    "summary": ("summary", *_TEXT),
+    "step": ("step", *_TEXT),
+    "stuckAt": ("stuck_at", *_TEXT),
+    "inactiveMs": ("inactive_ms", *_INTEGER),
+    "stuckFile": ("stuck_file", *_TEXT),
+    "by": ("by", *_NAME),
+}

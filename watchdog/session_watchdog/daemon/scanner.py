@@ -22,7 +22,14 @@ from session_watchdog.domain import events
 from session_watchdog.domain.changes import Guarded
 from session_watchdog.store.batch import Batch
 from session_watchdog.store.client import REDIS_ERRORS, TIMEOUT_SECONDS, Namespace
-from session_watchdog.store.leader import BATCH_MAX, NotLeader, Term, TickRequest, TickResult
+from session_watchdog.store.leader import (
+    BATCH_MAX,
+    NotLeader,
+    Term,
+    TickRequest,
+    TickResult,
+    name_of,
+)
 from session_watchdog.util.tasks import wait_at_most
 
 TICK_SECONDS = 0.05
@@ -31,7 +38,7 @@ _RETRY_SECONDS = 0.1
 # left to gather. A lone stall is still judged at once.
 _BUSY_CHANGES_MIN, _GATHER_SECONDS = 5, 0.015
 # Redis serves nobody else while a script runs.
-_CHANGES_A_SCRIPT_MAX = 90
+_CHANGES_A_SCRIPT_MAX = 125
 _COMPLAINTS_A_MINUTE_MAX = 20
 _NAME_CHARACTERS_MAX = 200
 
@@ -176,19 +183,19 @@ class Scanner:
 
     async def _apply_at_once(self, term: Term, changes: Sequence[Guarded]) -> None:
         try:
-            results = await term.apply(changes, self.silences.in_force)
+            subjects, failures = await term.apply(changes, self.silences.in_force)
         finally:
             # Even with the reply lost, the events may be in the log.
             self.events_appended.set()
             if any(change and change.wants_export for _, change in changes):
                 self.exports_queued.set()
         since_tick_ms = (self._clock() - self._tick_sent_at) * 1000
-        for (guard, change), result in zip(changes, results, strict=True):
-            if isinstance(result, list):
-                self.skip_record(str(guard[0]), BadRecord(result[0].decode(errors="replace")))
-            elif isinstance(result, bytes) and change and change.head:
+        for what, problem in failures:
+            self.skip_record(name_of(what), BadRecord(problem.decode(errors="replace")))
+        for (_, change), subject in zip(changes, subjects, strict=True):
+            if subject and change and change.head:
                 self.counters.count(change, since_tick_ms)
-                self._unlogged.append((change.head, result.decode(), change.base or {}))
+                self._unlogged.append((change.head, subject.decode(), change.base or {}))
         if not self._burst.is_on:
             self._log_events()
 

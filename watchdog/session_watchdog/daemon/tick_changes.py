@@ -8,7 +8,7 @@ from agents_sdk.wire.judging import records
 from agents_sdk.wire.judging.judge import judge, judge_silence, latest_reading_ms
 from agents_sdk.wire.judging.policy import Policy
 from agents_sdk.wire.judging.records import BadRecord, Holder, Run
-from session_watchdog.domain import events, reports, verdicts
+from session_watchdog.domain import events, fast_json, reports, verdicts
 from session_watchdog.domain.changes import Change, Guarded
 from session_watchdog.store.leader import TickResult, name_of
 
@@ -29,7 +29,7 @@ class TickChanges:
         self._policy = policy
         self._watch_clock_ms = watch_clock_ms
         self._skip_record = skip_record
-        self._senders: dict[tuple[bytes | None, ...], Holder] = {}
+        self._senders: dict[tuple[bytes, ...], Holder] = {}
         self.gone: list[str] = []
         """Silent holders that can now be removed from Redis. Iterating `verdicts` fills it."""
 
@@ -46,8 +46,8 @@ class TickChanges:
             yield from self._silence(*found)
 
     def follow_ups(self) -> Iterator[Guarded]:
-        for entry_id, flat in self._due.reports:
-            yield ("report", name_of(entry_id)), self._report(entry_id, flat)
+        for found in self._due.reports:
+            yield ("report", name_of(found[0])), self._report(*found)
         if summary := _losses(self._due.dropped):
             head = events.head("history_lost", summary)
             yield ("dropped",), Change(os.urandom(10).hex(), head, events.base())
@@ -61,23 +61,23 @@ class TickChanges:
             return None
 
     def _stalls(
-        self, holder_id: bytes, facts: list[Any], leases: list[bytes], raws: list[bytes | None]
+        self, holder_id: bytes, facts: list[Any], leases: list[bytes], raws: list[bytes]
     ) -> Iterator[Guarded]:
         # A holder that has just been removed has no leases and no record, which is no error.
         holder = self._holder(holder_id, facts) if leases or facts[0] else None
-        for number, deadline, raw in zip(leases[::2], leases[1::2], raws, strict=True):
-            change = None
+        holder_name = name_of(holder_id)
+        for raw_number, deadline, raw in zip(leases[::2], leases[1::2], raws, strict=True):
+            number, change = name_of(raw_number), None
             try:
                 if holder is not None:
-                    run = Run.parse(holder, number, records.decode(raw))
+                    run = Run.parse(holder, number, fast_json.decode_record(raw))
                     deadline_ms = records.integer(deadline, "deadline")
                     if verdict := judge(run, deadline_ms):
                         late_ms = latest_reading_ms(run) - (run.due_at_ms or deadline_ms) + facts[3]
                         change = verdicts.change_for(verdict, self._policy, late_ms)
             except BadRecord as error:
-                self._skip_record(f"run {name_of(holder_id)}-{name_of(number)}", error)
-            guard = "overdue", name_of(holder_id), name_of(number), records.digest(raw)
-            yield guard, change
+                self._skip_record(f"run {holder_name}-{number}", error)
+            yield ("overdue", holder_name, number, records.digest(raw)), change
 
     def _silence(
         self,
@@ -103,7 +103,7 @@ class TickChanges:
             return
         for number, raw in zip(page[::2], page[1::2], strict=True):
             try:
-                run = Run.parse(holder, number, records.decode(raw))
+                run = Run.parse(holder, number, fast_json.decode_record(raw))
             except BadRecord as error:
                 self._skip_record(f"run {holder.id}-{name_of(number)}", error)
                 continue
@@ -116,22 +116,21 @@ class TickChanges:
         wait_ms = 0 if stopping else max(LOST_AFTER_LEASES * holder.lease_ms, _LOST_AFTER_MS_MIN)
         yield ("scanned", holder.id, name_of(next_cursor), wait_ms), None
 
-    def _report(self, entry_id: bytes, flat: list[bytes]) -> Change | None:
-        fields = dict(zip(flat[::2], flat[1::2], strict=True))
+    def _report(
+        self, entry_id: bytes, holder_id: bytes, version: bytes, about: bytes, raw: bytes
+    ) -> Change | None:
         try:
-            holder = self._sender(
-                fields.get(b"holder", b""), fields.get(b"about"), fields.get(b"v")
-            )
-            return reports.change_for(holder, records.decode(fields.get(b"report")))
+            holder = self._sender(holder_id, about, version)
+            return reports.change_for(holder, fast_json.decode_record(raw))
         except BadRecord as error:
             self._skip_record(f"report {name_of(entry_id)}", error)
             return None
 
-    def _sender(self, id: bytes, about: bytes | None, version: bytes | None) -> Holder:
+    def _sender(self, id: bytes, about: bytes, version: bytes) -> Holder:
         """Each report describes its holder, and most of a batch are from the same few."""
         key = id, about, version
         if key not in self._senders:
-            self._senders[key] = Holder.parse(id, about, version=version)
+            self._senders[key] = Holder.parse(id, about or None, version=version or None)
         return self._senders[key]
 
 

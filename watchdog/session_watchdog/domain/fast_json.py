@@ -1,12 +1,13 @@
-"""JSON for what the daemon itself has made, at a tenth of the standard library's cost.
+"""JSON for the daemon, at a tenth of the standard library's cost.
 
-What agents write is still read by `records.decode`, since it may hold lone surrogates, which this
-refuses. The checks in `records` replace those, and let no float into an event.
+What agents write may hold lone surrogates, which this refuses, so `decode_record` leaves those to
+`records.decode`. The checks in `records` replace them, and let no float into an event.
 """
 
 import msgspec
 
 from agents_sdk.wire import Json
+from agents_sdk.wire.judging import records
 from agents_sdk.wire.judging.records import RECORD_BYTES_MAX, BadRecord
 
 encode = msgspec.json.Encoder().encode
@@ -30,3 +31,11 @@ def decode(raw: bytes | None) -> Json:
     if not isinstance(document, dict):
         raise BadRecord("it is not a JSON object")
     return document
+
+
+def decode_record(raw: bytes) -> Json:
+    """As `records.decode`. An empty record counts as missing."""
+    try:
+        return decode(raw)
+    except BadRecord:
+        return records.decode(raw or None)

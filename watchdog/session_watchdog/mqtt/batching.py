@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
-from paho.mqtt.client import PUBLISH
+from paho.mqtt.client import PUBACK, PUBLISH
 from paho.mqtt.enums import MQTTErrorCode
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.reasoncodes import ReasonCode
@@ -65,8 +65,19 @@ class Batching:
         self._may_receive = True
         while True:
             result: MQTTErrorCode = self._paho_read()
+            if not (result or self._client._in_packet["command"]):
+                self._read_whole_answers()
             if result or self._position == len(self._unread):
                 return result
+
+    def _read_whole_answers(self) -> None:
+        """Takes the bare acknowledgements that come next, which paho would read byte by byte."""
+        unread = self._unread
+        while len(packet := unread[self._position : self._position + 4]) == 4:
+            if packet[0] != PUBACK or packet[1] != 2:
+                break
+            self._position += 4
+            self._on_answer(packet[2] << 8 | packet[3], _reason(0))
 
     def _receive(self, most: int) -> bytes:
         if self._position == len(self._unread):

@@ -1,13 +1,13 @@
 -- Applies changes: opens incidents, appends events, and sends commands. A change takes effect only
 -- if its guard still holds, and an incident gets each type of event once.
 --
--- ARGV[2]  JSON list of {subject?, type?, head?, base?, opening?, final?, export?, command?, later?,
+-- ARGV[2]  MessagePack list of {subject?, type?, head?, base?, opening?, final?, export?, command?, later?,
 --          silence?}
 -- ARGV[3]  JSON: {session_lost, session_ended, session_aborted}, the heads of those events
 -- ARGV[4]  JSON list of each change's guard: its name, then its arguments
 --
--- Returns {'not_leader'}, or {'ok', {for each change: its subject if it appended an event, 0 if not,
--- or {the text of an error}}}
+-- Returns {'not_leader'}, or {'ok', packed {for each change: its subject if it appended an event},
+--                          {{the change's guard, or the key, that met an error; its text}, ...}}
 
 local EXPORTS_MAX = 100000
 local HELD_BACK_MAX = 100000
@@ -19,6 +19,7 @@ local guards = {}
 local clock_of = once(function(id) return redis.call('HGET', prefix .. 'holder:' .. id, 'clock') end)
 
 local function is_overdue(holder, run)
+  -- No run is judged twice in one batch, so the removals that wait do not matter here.
   local deadline = redis.call('ZSCORE', prefix .. 'leases:' .. holder, run)
   local clock = clock_of(holder)
   return deadline and clock and tonumber(deadline) <= tonumber(clock)
@@ -28,7 +29,8 @@ end
 function guards.overdue(holder, run, digest)
   local record = redis.call('HGET', prefix .. 'runs:' .. holder, run) or ''
   if not is_overdue(holder, run) or redis.sha1hex(record) ~= digest then return false end
-  return redis.call('ZREM', prefix .. 'leases:' .. holder, run) == 1
+  write('ZREM', prefix .. 'leases:' .. holder, run)
+  return true
 end
 
 function guards.silent(holder, run)
@@ -67,8 +69,8 @@ function guards.report(id)
 end
 
 function guards.export(subject)
-  redis.call('ZREM', prefix .. 'export-order', subject)
-  return redis.call('HDEL', prefix .. 'exports', subject) == 1
+  write('ZREM', prefix .. 'export-order', subject)
+  return call('HDEL', prefix .. 'exports', subject) == 1
 end
 
 function guards.dropped()
@@ -84,29 +86,38 @@ function guards.unwarned(entries, subject)
   return true
 end
 
-local function open_incident(id, base, opening)
-  -- Only a client that never reports its outcomes reaches this limit.
-  if is_hash_full(prefix .. 'open:' .. opening.holder, OPEN_A_HOLDER_MAX) then
-    local other = redis.call('HRANDFIELD', prefix .. 'open:' .. opening.holder, 1, 'WITHVALUES')
-    give_up(opening.holder, other[1], other[2], cjson.decode(ARGV[3]))
+-- Only a client that never reports its outcomes reaches this limit.
+local function make_room_for_incident(holder)
+  if is_hash_full(prefix .. 'open:' .. holder, OPEN_A_HOLDER_MAX) then
+    local other = call('HRANDFIELD', prefix .. 'open:' .. holder, 1, 'WITHVALUES')
+    give_up(holder, other[1], other[2], cjson.decode(ARGV[3]))
   end
-  redis.call('HSET', prefix .. 'incident:' .. id, 'v', VERSION, 'base', base, 'holder', opening.holder,
-    'time', opening.time, 'summary', opening.summary)
-  redis.call('ZADD', prefix .. 'incidents', redis.call('HINCRBY', meta, 'incidents', 1), id)
-  redis.call('HSET', prefix .. 'open:' .. opening.holder, id, opening.run)
+end
+
+local VERSION_TEXT = tostring(VERSION)
+
+-- `...` is more fields and values to store in it.
+local function open_incident(id, base, opening, ...)
+  redis.call('HSET', prefix .. 'incident:' .. id, 'v', VERSION_TEXT, 'base', base, 'holder', opening.holder,
+    'time', opening.time, 'summary', opening.summary, ...)
+  write('ZADD', prefix .. 'incidents', string.format('%d', add_to('incidents', 1)), id)
+  write('HSET', prefix .. 'open:' .. opening.holder, id, opening.run)
   -- A holder that is gone will never end it, so the scan for silence must.
   if not has_holder(opening.holder) then
     redis.call('ZADD', prefix .. 'silence', watch_clock(), opening.holder)
   end
 end
 
+local function bound_exports(order)
+  local excess = redis.call('ZCARD', order) - EXPORTS_MAX
+  if excess <= 0 then return end
+  for _, id in ipairs(redis.call('ZRANGE', order, 0, excess - 1)) do guards.export(id) end
+  redis.call('HINCRBY', meta, 'reportsDropped', excess)
+end
+
 local function queue_export(id, base)
-  redis.call('HSET', prefix .. 'exports', id, base)
-  redis.call('ZADD', prefix .. 'export-order', 'NX', watch_clock(), id)
-  if redis.call('ZCARD', prefix .. 'export-order') > EXPORTS_MAX then
-    guards.export(redis.call('ZRANGE', prefix .. 'export-order', 0, 0)[1])
-    redis.call('HINCRBY', meta, 'reportsDropped', 1)
-  end
+  write('HSET', prefix .. 'exports', id, base)
+  write('ZADD', prefix .. 'export-order', meta_field('clock') or '0', id, bound_exports)
 end
 
 -- A process that was given up for lost may come back, still hung. Its verdict would pass for a
@@ -119,46 +130,59 @@ local function renamed(value, old, new)
   return value
 end
 
+-- Returns the subject, if it appended an event.
 local function apply(change, guard)
   local id = change.subject
-  if not guards[guard[1]](guard[2], guard[3], guard[4]) or not id then return 0 end
+  if not guards[guard[1]](guard[2], guard[3], guard[4]) or not id then return end
   local incident, field = prefix .. 'incident:' .. id, 'event:' .. (change.type or '')
-  local stored_base, outcome, repeated = unpack(redis.call('HMGET', incident, 'base', 'outcome', field))
-  while outcome == 'session_lost' and (guard[1] == 'overdue' or guard[1] == 'waits') do
+  local stored = redis.call('HMGET', incident, 'base', 'outcome', 'holder', field)
+  while stored[2] == 'session_lost' and (guard[1] == 'overdue' or guard[1] == 'waits') do
     id = renamed(change, id, string.sub(redis.sha1hex(id), 1, 20)).subject
     incident = prefix .. 'incident:' .. id
-    stored_base, outcome, repeated = unpack(redis.call('HMGET', incident, 'base', 'outcome', field))
+    stored = redis.call('HMGET', incident, 'base', 'outcome', 'holder', field)
   end
+  local stored_base, outcome, holder, repeated = stored[1], stored[2], stored[3], stored[4]
   -- After the final event, only news of the snapshot may follow.
-  if repeated or (outcome and (change.opening or change.final)) then return 0 end
-  if not stored_base and change.opening then
-    open_incident(id, change.base, change.opening)
-    stored_base = change.base
-  end
-  local base = stored_base or change.base
-  if not base then return 0 end
+  if repeated or (outcome and (change.opening or change.final)) then return end
+  local base, head, opening = stored_base or change.base, change.head, not stored_base and change.opening
+  if not base then return end
 
-  if change.silence and stored_base and not outcome then mark_silenced(incident, change.silence) end
+  if opening then make_room_for_incident(opening.holder) end
+  if head then
+    local silence_id = change.silence and change.silence.id or stored_base and silence_of_incident(incident)
+    append_event(id .. '.' .. change.type, head, base, silence_id)
+  end
+  if opening and head then
+    open_incident(id, base, opening, field, head)
+  elseif opening then
+    open_incident(id, base, opening)
+  elseif stored_base and head and not change.final then
+    redis.call('HSET', incident, field, head)
+  end
+  if stored_base or opening then
+    if change.silence and not outcome then mark_silenced(incident, change.silence) end
+    if change.final then close_incident(id, opening and opening.holder or holder or '', change.type, head) end
+  end
   if change.export then queue_export(id, base) end
   -- An abort may be delayed but never dropped, so at the bound it is the cap that gives way.
   if change.later and redis.call('RPUSH', prefix .. 'held-back', cjson.encode(change.later)) > HELD_BACK_MAX then
     release_oldest()
   end
-  if change.head then
-    local silence_id = change.silence and change.silence.id or stored_base and silence_of_incident(incident)
-    append_event(id .. '.' .. change.type, change.head, base, silence_id)
-    if stored_base then redis.call('HSET', incident, field, change.head) end
-    if stored_base and change.final then close_incident(id, change.type) end
-  end
   -- Last, so that a broken inbox cannot cost the alert.
   if change.command then send_command(change.command.holder, change.command.id, change.command.body) end
-  return change.head and id or 0
+  return head and id
 end
 
-local appended, guard_of = {}, cjson.decode(ARGV[4])
-for i, change in ipairs(cjson.decode(ARGV[2])) do
-  -- One change that meets a broken key must not hold up the rest.
-  local ok, result = pcall(apply, change, guard_of[i])
-  appended[i] = ok and result or {type(result) == 'table' and result.err or result}
+local changes, guard_of, appended, failures = cmsgpack.unpack(ARGV[2]), cjson.decode(ARGV[4]), {}, {}
+local function note_failure(what, problem)
+  failures[#failures + 1] = {what, type(problem) == 'table' and problem.err or problem}
 end
-return {'ok', appended}
+in_batch(function()
+  for i, change in ipairs(changes) do
+    -- One change that meets a broken key must not hold up the rest.
+    local ok, result = pcall(apply, change, guard_of[i])
+    appended[i] = ok and result or ''
+    if not ok then note_failure(guard_of[i][1], result) end
+  end
+end, function(key, problem) note_failure('key ' .. string.sub(key, #prefix + 1), problem) end)
+return {'ok', packed(appended), failures}

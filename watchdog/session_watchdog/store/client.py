@@ -36,6 +36,11 @@ class Namespace:
             return await self.client.eval(script.source, 1, self.keys.meta, *arguments)
 
 
+def unpacked(reply: bytes | list[bytes]) -> list[bytes]:
+    """Undoes `packed` of common.lua."""
+    return reply.split(b"\xff") if isinstance(reply, bytes) else reply
+
+
 def make_client(address: RedisAddress) -> Any:
     """Does no I/O. The client never repeats a command by itself."""
     if address.kind in ("sentinel", "cluster"):

@@ -55,10 +55,72 @@ end
 local meta_field = once(function(name) return redis.call('HGET', meta, name) end)
 local has_holder = once(function(id) return redis.call('EXISTS', prefix .. 'holder:' .. id) == 1 end)
 
+-- One string in place of many, since the client pays for each element of a reply. Byte 255 is in no
+-- UTF-8 text, so only a corrupt record leaves the list as it is. What is missing comes as ''.
+local function packed(texts)
+  local is_clean = #texts > 0
+  for i = 1, #texts do
+    if not texts[i] then texts[i] = '' elseif string.find(texts[i], '\255', 1, true) then is_clean = false end
+  end
+  return is_clean and table.concat(texts, '\255') or texts
+end
+
+-- Within `in_batch`, writes to one key wait and become one call, and counters are stored at the end.
+-- A key that is given to `write` must be read through `call`, which sends what waits first.
+local batch
+
+local function flush(key)
+  local words = batch.waiting[key]
+  if not words then return end
+  batch.waiting[key] = nil
+  local ok, problem = pcall(function()
+    local reply = redis.call(unpack(words))
+    if words.after then words.after(key, reply, #words - 2) end
+  end)
+  if not ok then batch.on_failure(key, problem) end
+end
+
+local function call(command, key, ...)
+  if batch then flush(key) end
+  return redis.call(command, key, ...)
+end
+
+-- `after` gets the key, the reply, and how many arguments the call had.
+local function write(command, key, first, second, after)
+  if not batch then
+    local reply = redis.call(command, key, unpack({first, second}))
+    return after and after(key, reply, second and 2 or 1)
+  end
+  local words = batch.waiting[key]
+  if not words or words[1] ~= command then
+    flush(key)
+    words = {command, key, after = after}
+    batch.waiting[key], batch.keys[#batch.keys + 1] = words, key
+  end
+  local size = #words
+  words[size + 1], words[size + 2] = first, second
+end
+
+-- Adds to one of the counters in `meta`, and returns it.
+local function add_to(name, amount)
+  if not batch then return redis.call('HINCRBY', meta, name, amount) end
+  batch.counts[name] = (batch.counts[name] or redis.call('HINCRBY', meta, name, '0')) + amount
+  return batch.counts[name]
+end
+
+-- `work` must not raise. A write that fails goes to `on_failure`, and holds up no other key's.
+local function in_batch(work, on_failure)
+  batch = {waiting = {}, keys = {}, counts = {}, on_failure = on_failure}
+  work()
+  for name, count in pairs(batch.counts) do redis.call('HSET', meta, name, string.format('%d', count)) end
+  for _, key in ipairs(batch.keys) do flush(key) end
+  batch = nil
+end
+
 -- Call it before each field is added to a hash. It asks Redis again only when the room may be used up.
 local room_in = {}
 local function is_hash_full(key, most)
-  if (room_in[key] or 0) <= 0 then room_in[key] = most - redis.call('HLEN', key) end
+  if (room_in[key] or 0) <= 0 then room_in[key] = most - call('HLEN', key) end
   room_in[key] = room_in[key] - 1
   return room_in[key] < 0
 end
@@ -79,30 +141,39 @@ local function silence_of_incident(incident)
   return id and string.find(id, '^%w+$') and is_in_force(id) and id
 end
 
+-- Redis is slow to turn a number into text.
+local EVENTS_MAX_TEXT = tostring(EVENTS_MAX)
+
 -- `head` and `base` are JSON objects, joined as text: cjson would turn an empty list into an object.
 local function append_event(id, head, base, silence_id)
   if silence_id then head = '{"silencedBy":"' .. silence_id .. '",' .. string.sub(head, 2) end
-  local seq = redis.call('HINCRBY', meta, 'seq', 1)
-  local event = string.format('{"schemaVersion":1,"id":"%s","epoch":"%s","seq":%d,', id,
-    meta_field('epoch'), seq) .. string.sub(head, 2, -2) .. ',' .. string.sub(base, 2)
-  local is_at_bound = seq > EVENTS_MAX and redis.call('XLEN', prefix .. 'events') >= EVENTS_MAX
-  redis.call('XADD', prefix .. 'events', 'MAXLEN', EVENTS_MAX, string.format('%d-0', seq), 'event', event)
-  if is_at_bound and seq - EVENTS_MAX > (tonumber(meta_field('sent')) or 0) then
-    redis.call('HINCRBY', meta, 'eventsDropped', 1)
+  local seq, events = add_to('seq', 1), prefix .. 'events'
+  local number = string.format('%d', seq)
+  local event = '{"schemaVersion":1,"id":"' .. id .. '","epoch":"' .. meta_field('epoch') .. '","seq":' .. number
+    .. ',' .. string.sub(head, 2, -2) .. ',' .. string.sub(base, 2)
+  local drops_unsent = seq > EVENTS_MAX and seq - EVENTS_MAX > (tonumber(meta_field('sent')) or 0)
+    and redis.call('XLEN', events) >= EVENTS_MAX
+  redis.call('XADD', events, 'MAXLEN', EVENTS_MAX_TEXT, number .. '-0', 'event', event)
+  if drops_unsent then redis.call('HINCRBY', meta, 'eventsDropped', 1) end
+end
+
+local function forget_oldest_incidents(count)
+  for _, id in ipairs(call('LPOP', prefix .. 'closed', count)) do
+    redis.call('DEL', prefix .. 'incident:' .. id)
+    write('ZREM', prefix .. 'incidents', id)
   end
 end
 
-local function forget_oldest_incident()
-  local oldest = redis.call('LPOP', prefix .. 'closed')
-  redis.call('DEL', prefix .. 'incident:' .. oldest)
-  redis.call('ZREM', prefix .. 'incidents', oldest)
+local function bound_closed(_, length, added)
+  if length > CLOSED_INCIDENTS_MAX then forget_oldest_incidents(math.min(length - CLOSED_INCIDENTS_MAX, added)) end
 end
 
-local function close_incident(id, type)
-  local incident = prefix .. 'incident:' .. id
-  redis.call('HSET', incident, 'outcome', type, 'closedSeq', redis.call('HGET', meta, 'seq') or 0)
-  redis.call('HDEL', prefix .. 'open:' .. (redis.call('HGET', incident, 'holder') or ''), id)
-  if redis.call('RPUSH', prefix .. 'closed', id) > CLOSED_INCIDENTS_MAX then forget_oldest_incident() end
+-- Call it just after the final event, of this type and head, is appended.
+local function close_incident(id, holder, type, head)
+  redis.call('HSET', prefix .. 'incident:' .. id, 'event:' .. type, head, 'outcome', type,
+    'closedSeq', string.format('%d', add_to('seq', 0)))
+  write('HDEL', prefix .. 'open:' .. holder, id)
+  write('RPUSH', prefix .. 'closed', id, nil, bound_closed)
 end
 
 local function remove_run(holder, run)
@@ -129,23 +200,24 @@ local function give_up(holder, id, run, heads)
   local incident = prefix .. 'incident:' .. id
   local type = redis.call('HEXISTS', prefix .. 'runs:' .. holder, run) == 1 and 'session_lost' or 'session_ended'
   if aborted_runs(holder)[run] then type = 'session_aborted' end
-  redis.call('HDEL', prefix .. 'open:' .. holder, id)
+  call('HDEL', prefix .. 'open:' .. holder, id)
   local base = redis.call('TYPE', incident).ok == 'hash' and redis.call('HGET', incident, 'base')
   if not base then return nil end
   append_event(id .. '.' .. type, heads[type], base, silence_of_incident(incident))
-  redis.call('HSET', incident, 'event:' .. type, heads[type])
-  close_incident(id, type)
+  close_incident(id, holder, type, heads[type])
   return type
+end
+
+local function bound_bell(bell, length)
+  if length > BELL_MAX then redis.call('LPOP', bell, length - BELL_MAX) end
 end
 
 local function send_command(holder, id, command)
   if not has_holder(holder) then return end
   local inbox = prefix .. 'inbox:' .. holder
-  if is_hash_full(inbox, INBOX_MAX) then redis.call('HDEL', inbox, redis.call('HRANDFIELD', inbox)) end
-  redis.call('HSET', inbox, id, command)
-  if redis.call('RPUSH', prefix .. 'bell:' .. holder, command) > BELL_MAX then
-    redis.call('LPOP', prefix .. 'bell:' .. holder)
-  end
+  if is_hash_full(inbox, INBOX_MAX) then redis.call('HDEL', inbox, call('HRANDFIELD', inbox)) end
+  write('HSET', inbox, id, command)
+  write('RPUSH', prefix .. 'bell:' .. holder, command, nil, bound_bell)
 end
 
 -- Sends the abort that the cap has held back longest, unless its incident has ended.
@@ -155,7 +227,7 @@ local function release_oldest()
   if not entry then return nil end
   local ok, is_sent = pcall(function()
     local held = cjson.decode(entry)
-    if redis.call('HEXISTS', prefix .. 'open:' .. held.holder, held.incident) == 0 then return false end
+    if call('HEXISTS', prefix .. 'open:' .. held.holder, held.incident) == 0 then return false end
     send_command(held.holder, held.id, held.body)
     return true
   end)

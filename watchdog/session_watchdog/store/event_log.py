@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 from agents_sdk.wire.judging import records
 from agents_sdk.wire.scripts import Script
-from session_watchdog.store.client import Namespace
+from session_watchdog.store.client import Namespace, unpacked
 
 SET_ASIDE_MAX = 100
 SET_ASIDE_BYTES_MAX = 4_096
 
 _SET_ASIDE = Script(__package__, "set_aside.lua")
+_UNSENT = Script(__package__, "common.lua", "unsent.lua")
 
 
 class Entry(NamedTuple):
@@ -18,8 +19,16 @@ class Entry(NamedTuple):
 
 
 async def events_after(namespace: Namespace, seq: int, most: int) -> list[Entry]:
+    """For subscribers, whose users need not be allowed to run scripts."""
     found = await namespace.client.xrange(namespace.keys("events"), f"{seq + 1}-0", "+", most)
     return [Entry(int(id.partition(b"-")[0]), fields.get(b"event", b"")) for id, fields in found]
+
+
+async def events_to_relay(namespace: Namespace, seq: int, most: int) -> list[Entry]:
+    """The same as `events_after`, at a fraction of its cost to the client."""
+    flat = unpacked(await namespace.run(_UNSENT, seq + 1, most))
+    numbers = (int(id.partition(b"-")[0]) for id in flat[::2])
+    return list(map(Entry, numbers, flat[1::2]))
 
 
 async def last_sent(namespace: Namespace) -> int:

@@ -4,15 +4,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import msgspec
+
 from agents_sdk.wire import Json, encode
 from agents_sdk.wire.scripts import Script
-from session_watchdog.domain import events, fast_json
+from session_watchdog.domain import events
 from session_watchdog.domain.changes import Change, Command, Guarded
 from session_watchdog.domain.fast_json import as_text
 from session_watchdog.domain.silences import Silence, Silences
-from session_watchdog.store.client import Namespace
+from session_watchdog.store.client import Namespace, unpacked
 
 BATCH_MAX = 250
+# Redis decodes it in half the time that it takes for JSON with JSON inside.
+_as_message_pack = msgspec.msgpack.Encoder().encode
 
 
 def _script(name: str) -> Script:
@@ -63,6 +67,13 @@ class TickResult(NamedTuple):
     sent: bytes | None
     is_full: int
     silences_version: bytes | None = None
+
+
+class Applied(NamedTuple):
+    subjects: list[bytes]
+    """For each change: its subject if it appended an event, and else empty."""
+    failures: list[list[bytes]]
+    """What met an error, and the error's text."""
 
 
 class Trimmed(NamedTuple):
@@ -133,16 +144,18 @@ class Term:
         most = wanted.most, wanted.most if wanted.with_reports else 0
         times = before_ms, clock_ms, round_trip_ms
         policy = int(wanted.observe), wanted.policy
-        return TickResult(*await self.run(_TICK, *times, *most, *policy))
+        overdue, silent, reports, *rest = await self.run(_TICK, *times, *most, *policy)
+        overdue = [(id, facts, *map(unpacked, lists)) for id, facts, *lists in overdue]
+        columns = [iter(unpacked(reports))] * 5
+        return TickResult(overdue, silent, list(zip(*columns, strict=True)), *rest)
 
-    async def apply(
-        self, changes: Sequence[Guarded], silences: Silences | None = None
-    ) -> list[bytes | int | list[bytes]]:
-        """For each change: its subject if it appended an event, 0 if not, or [an error]."""
-        documents = fast_json.encode([self._document(change, silences) for _, change in changes])
+    async def apply(self, changes: Sequence[Guarded], silences: Silences | None = None) -> Applied:
+        silences = silences or None  # Asked once, and not for each change.
+        documents = _as_message_pack([self._document(change, silences) for _, change in changes])
         # Apart, since a guard may name a corrupt record by bytes that are not UTF-8.
         guards = _argument([guard for guard, _ in changes])
-        return list((await self.run(_APPLY, documents, as_text(_final_heads()), guards))[0])
+        subjects, failures = await self.run(_APPLY, documents, as_text(_final_heads()), guards)
+        return Applied(unpacked(subjects), failures)
 
     async def mark_silenced(self, changes: Mapping[str, Silence | Json]) -> None:
         """For each open incident: its new silence, or the head of its `silence_ended` event."""
@@ -179,12 +192,12 @@ class Term:
             return {}
         document: Json = {"subject": change.subject}
         if change.head is not None:
-            document.update(type=change.head["type"], head=as_text(change.head))
+            document["type"], document["head"] = change.head["type"], as_text(change.head)
         if change.base is not None:
             document["base"] = as_text(change.base)
             # A snapshot's base comes back from Redis unchecked. Its event follows the incident.
-            is_snapshot = document.get("type", "").startswith("snapshot_")
-            if silences and not is_snapshot and (silence := silences.covering(change.base)):
+            may_be_silenced = silences and not document.get("type", "").startswith("snapshot_")
+            if silences and may_be_silenced and (silence := silences.covering(change.base)):
                 document |= _silence(silence)
         if opening := change.opening:
             document["opening"] = {

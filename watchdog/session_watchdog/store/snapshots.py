@@ -7,17 +7,18 @@ from agents_sdk.wire import Json
 from agents_sdk.wire.judging import records
 from agents_sdk.wire.pace import Pace
 from agents_sdk.wire.scripts import Script
-from session_watchdog.store.client import REDIS_ERRORS, Namespace
+from session_watchdog.store.client import REDIS_ERRORS, Namespace, unpacked
 from session_watchdog.store.pages import PAGE_MAX
 
 _IDS_A_PAGE = 4 * PAGE_MAX
 _PIECE_SECONDS = 0.25
 _PIECES = Script(__package__, "pieces.lua")
+_EXPORTS = Script(__package__, "common.lua", "exports.lua")
 
 
 class Export(NamedTuple):
     subject: bytes
-    base: bytes | None
+    base: bytes
     snapshot: bytes | None
 
 
@@ -27,15 +28,13 @@ def new_pace() -> Pace:
 
 async def pending_exports(namespace: Namespace, most: int, pace: Pace) -> tuple[list[Export], bool]:
     """The oldest few, and whether more may be waiting."""
-    client, keys = namespace.client, namespace.keys
-    subjects = await client.zrange(keys("export-order"), 0, most - 1)
-    if not subjects:
+    reply, waiting = await namespace.run(_EXPORTS, most, pace.bytes // 2)
+    if not (flat := unpacked(reply)):
         pace.rest()
         return [], False
+    subjects, bases = flat[::2], flat[1::2]
     snapshots = await _read_some(namespace, subjects, pace)
-    bases = await client.hmget(keys("exports"), subjects[: len(snapshots)])
-    has_more = len(snapshots) < len(subjects) or len(subjects) == most
-    return list(map(Export, subjects, bases, snapshots)), has_more
+    return list(map(Export, subjects, bases, snapshots)), len(snapshots) < waiting
 
 
 async def read_snapshot(namespace: Namespace, id: str) -> Json | None:

@@ -10,12 +10,14 @@
 --
 -- Returns {'not_leader'}, or {'ok', overdue, silent, reports, waitsVersion, dropped, held back,
 --                          seq, exports, broken, sent, 1 if Redis is full, silencesVersion}
---   overdue  {holder, {v, about, clock, ms since that beat}, {run, deadline, ...}, {record, ...}}
+--   overdue  {holder, {v, about, clock, ms since that beat}, packed {run, deadline, ...}, packed {record, ...}}
 --   silent   {holder, {v, about, clock, number, silentAt, cursor, stopping}, deadline, next cursor, {run, record, ...}}
+--   reports  packed {id, holder, v, about, report, ...}
 --   broken   {the name of a key that could not be read, ...}
 
 local HOLDERS_A_TICK_MAX = 1000
 local ENDED_KEPT_MS = 10 * 60 * 1000
+local REPORT_FIELDS = {'holder', 'v', 'about', 'report'}
 
 local before, clock, round_trip, most = tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4]), tonumber(ARGV[5])
 local broken = repair()
@@ -94,7 +96,7 @@ for _, id in ipairs(holders) do
   if not ok then broken[#broken + 1] = 'holder:' .. id end
   if not ok or #found[4] == 0 then redis.call('SREM', prefix .. 'due', id) end
   if ok then
-    overdue[#overdue + 1] = found
+    overdue[#overdue + 1] = {id, found[2], packed(found[3]), packed(found[4])}
     left = left - #found[4]
   end
 end
@@ -116,6 +118,14 @@ for i = 1, #due, 2 do
   end
 end
 
+local reports = {}
+for _, entry in ipairs(redis.call('XRANGE', prefix .. 'reports', '-', '+', 'COUNT', ARGV[6]) or {}) do
+  local fields, flat, size = {}, entry[2], #reports
+  for i = 1, #flat, 2 do fields[flat[i]] = flat[i + 1] end
+  reports[size + 1] = entry[1]
+  for i, name in ipairs(REPORT_FIELDS) do reports[size + 1 + i] = fields[name] or '' end
+end
+
 local state = redis.call('HMGET', meta, 'waitsVersion', 'seq', 'sent', 'eventsDropped', 'reportsDropped',
   'holdersDropped', 'keysDropped', 'silencesVersion')
 -- Losses are announced once the log has room again, or the announcement might be dropped too.
@@ -123,7 +133,7 @@ local has_room = (tonumber(state[2]) or 0) - (tonumber(state[3]) or 0) < EVENTS_
 local first = has_room and state[4] and redis.call('XRANGE', prefix .. 'events', '-', '+', 'COUNT', 1)[1]
 if first and tonumber(string.match(first[1], '%d+')) > (tonumber(state[3]) or 0) + 1 then has_room = false end
 return {
-  'ok', overdue, silent, redis.call('XRANGE', prefix .. 'reports', '-', '+', 'COUNT', ARGV[6]) or {}, state[1],
+  'ok', overdue, silent, packed(reports), state[1],
   has_room and {state[4], state[5], state[6], state[7]} or {}, redis.call('LLEN', prefix .. 'held-back'),
   state[2], redis.call('ZCARD', prefix .. 'export-order'), broken, state[3], is_full and 1 or 0, state[8],
 }

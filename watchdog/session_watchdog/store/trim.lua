@@ -82,7 +82,7 @@ local function trim_incidents()
     local id = redis.call('LRANGE', closed, 0, 0)[1]
     local facts = redis.pcall('HMGET', prefix .. 'incident:' .. id, 'closedSeq', 'base')
     if (tonumber(facts[1]) or 0) > told then return end
-    forget_oldest_incident()
+    forget_oldest_incidents(1)
     count = count - 1
     freed(INCIDENT_BYTES / 2 + #(facts[2] or ''))
   end

@@ -17,7 +17,7 @@ from session_watchdog.store.client import REDIS_ERRORS
 from session_watchdog.store.event_log import (
     SET_ASIDE_MAX,
     Entry,
-    events_after,
+    events_to_relay,
     last_sent,
     refused_events,
     set_aside,
@@ -170,7 +170,7 @@ class Backlog:
             self.refused.numbers = await refused_events(namespace, sent)
             self.acknowledged = self._read_to = self._marked = sent
         with self._batch.size() as most:
-            batch = await events_after(namespace, self._read_to, most)
+            batch = await events_to_relay(namespace, self._read_to, most)
         await self._retry_refused(has_newer=bool(batch))
         if not self._queue([self._message(*each) for each in batch]):
             return False
@@ -202,7 +202,7 @@ class Backlog:
         while numbers:
             with self._batch.size() as most:
                 span = numbers[bisect_left(numbers, numbers[0] + most) - 1] - numbers[0] + 1
-                found = await events_after(self.term.namespace, numbers[0] - 1, span)
+                found = await events_to_relay(self.term.namespace, numbers[0] - 1, span)
             end = found[-1].seq if found else self._read_to
             self._note_gone(numbers[0], end, {each.seq for each in found})
             wanted = set(numbers)
