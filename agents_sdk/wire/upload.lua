@@ -39,6 +39,8 @@ local holder = prefix .. 'holder:' .. ARGV[2]
 local about = redis.call('HGET', holder, 'about')
 if not about or redis.call('XLEN', prefix .. 'reports') >= REPORTS_MAX then return {0, 0, 1} end
 
+local state = redis.call('HMGET', holder, 'upload', 'uploaded')
+
 local function take_pieces()
   local pieces = {}
   for number = 1, tonumber(redis.call('HGET', holder, 'pieces')) or 0 do
@@ -46,22 +48,25 @@ local function take_pieces()
     redis.call('HDEL', holder, 'piece:' .. number)
   end
   redis.call('HDEL', holder, 'upload', 'uploaded', 'pieces')
+  state = {}
   return table.concat(pieces)
 end
 
 -- Where Redis has a `maxmemory`, the daemon says how much may come before it has looked again.
+local room = tonumber(redis.call('HGET', meta, 'snapshotRoom'))
 local function claim_room(size)
-  local room = tonumber(redis.call('HGET', meta, 'snapshotRoom'))
   if room and room <= 0 then return false end
-  if room then redis.call('HINCRBY', meta, 'snapshotRoom', 0 - size) end
+  if room then room = redis.call('HINCRBY', meta, 'snapshotRoom', 0 - size) end
   return true
 end
+
+local has_woken = false
 
 -- As `keep_snapshot` in beat.lua, which must stand alone.
 local function keep(id, snapshot, report)
   redis.call('HSET', prefix .. 'snapshots', id, snapshot)
   local count = redis.call('RPUSH', prefix .. 'snapshot-order', id)
-  local bytes = redis.call('HINCRBY', meta, 'snapshotBytes', #snapshot)
+  local bytes = redis.call('HINCRBY', meta, 'snapshotBytes', string.format('%d', #snapshot))
   while count > SNAPSHOTS_MAX or (bytes > SNAPSHOT_BYTES_MAX and count > 1) do
     local oldest = redis.call('LPOP', prefix .. 'snapshot-order')
     local size = redis.call('HSTRLEN', prefix .. 'snapshots', oldest)
@@ -69,15 +74,15 @@ local function keep(id, snapshot, report)
     count, bytes = count - 1, redis.call('HINCRBY', meta, 'snapshotBytes', 0 - size)
   end
   if count == 1 then redis.call('HSET', meta, 'snapshotBytes', #snapshot) end
-  redis.call('XADD', prefix .. 'reports', '*', 'holder', ARGV[2], 'v', VERSION, 'about', about, 'report', report)
-  if redis.call('LLEN', prefix .. 'wake') == 0 then redis.call('RPUSH', prefix .. 'wake', 1) end
+  redis.call('XADD', prefix .. 'reports', '*', 'holder', ARGV[2], 'v', ARGV[1], 'about', about, 'report', report)
+  if not has_woken and redis.call('LLEN', prefix .. 'wake') == 0 then redis.call('RPUSH', prefix .. 'wake', 1) end
+  has_woken = true
 end
 
 local done = 0
 for i = 3, #ARGV, 5 do
   local id, size, offset, piece, report = ARGV[i], tonumber(ARGV[i + 1]), tonumber(ARGV[i + 2]), ARGV[i + 3], ARGV[i + 4]
-  local state = redis.call('HMGET', holder, 'upload', 'uploaded')
-  local held = state[1] == id .. ' ' .. size and tonumber(state[2]) or 0
+  local held = state[1] and state[1] == id .. ' ' .. size and tonumber(state[2]) or 0
   if redis.call('HEXISTS', prefix .. 'snapshots', id) == 1 then
     if held > 0 then take_pieces() end
   elseif offset ~= held then
@@ -85,7 +90,7 @@ for i = 3, #ARGV, 5 do
   elseif held == 0 and not claim_room(size) then
     return {done, 0, 1}
   elseif held + #piece == size then
-    keep(id, (held > 0 and take_pieces() or '') .. piece, report)
+    keep(id, held > 0 and take_pieces() .. piece or piece, report)
   else
     if held == 0 and state[1] then take_pieces() end
     -- A full Redis refuses a script only at its first write, and only if that can take memory. An

@@ -66,7 +66,7 @@ _NAME = str, NAME_MAX
 
 
 def _attributes(document: Json, fields: _Fields) -> dict[str, Any]:
-    """Checks the fields that are set. Most records have few, and it makes no call for a plain one."""
+    """Checks the fields that are set, which are few. A plain value costs no call."""
     found = {}
     for name, value in document.items():
         if value is None or name not in fields:

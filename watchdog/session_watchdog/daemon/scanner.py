@@ -34,9 +34,10 @@ from session_watchdog.util.tasks import wait_at_most
 
 TICK_SECONDS = 0.05
 _RETRY_SECONDS = 0.1
-# A round costs as much as several changes do. So after one with this many, the next few beats are
-# left to gather. A lone stall is still judged at once.
+# A round costs as much as ten changes do. So after a busy one, the next few beats are left to
+# gather, and for longer in a flood. A lone stall is still judged at once.
 _BUSY_CHANGES_MIN, _GATHER_SECONDS = 5, 0.015
+_FLOOD_CHANGES_MIN, _FLOOD_GATHER_SECONDS = 25, 0.04
 # Redis serves nobody else while a script runs.
 _CHANGES_A_SCRIPT_MAX = 125
 _COMPLAINTS_A_MINUTE_MAX = 20
@@ -67,7 +68,7 @@ class Scanner:
         self._skips_logged = 0, 0.0
         self._causes: set[str | None] = set()
         self._tick_sent_at = 0.0
-        self._is_busy = False
+        self._gather_seconds = 0.0
         self._unlogged: list[tuple[Json, str, Json]] = []
         self.counters = Counters()
         self.silences = KnownSilences(clock, self.skip_record)
@@ -98,7 +99,7 @@ class Scanner:
         self.scanned_at = self._clock()
         on_round()
         if pause:
-            gather = _GATHER_SECONDS if self._is_busy else 0
+            gather = self._gather_seconds
             await asyncio.sleep(gather)
             await wait_at_most(pause - gather, self._wake)
 
@@ -126,7 +127,7 @@ class Scanner:
                 if self.leadership.term is not None:
                     if await namespace.client.blpop([namespace.keys("wake")], TIMEOUT_SECONDS // 2):
                         self._wake.set()
-                        await asyncio.sleep(_GATHER_SECONDS if self._is_busy else 0)
+                        await asyncio.sleep(self._gather_seconds)
                     continue
             await asyncio.sleep(_RETRY_SECONDS)
 
@@ -163,19 +164,24 @@ class Scanner:
             self.exports_queued.set()
         await self.silences.refresh(term, due.silences_version)
         changes = TickChanges(due, self.policy(), self.leadership.watch_clock_ms, self.skip_record)
-        self._is_busy = changes.overdue_count + len(due.reports) >= _BUSY_CHANGES_MIN
         await self.apply(term, list(changes.verdicts()))
         if due.held_back:
             await self._release_aborts(term)
         self._burst.update(changes.overdue_count, due, self._clock())
+        self._gather_seconds = self._gathering_after(changes.overdue_count + len(due.reports))
         if not wanted.with_reports:
-            return changes.overdue_count > 0 or not self._burst.is_on
+            return changes.overdue_count >= wanted.most or not self._burst.is_on
         await self.apply(term, list(changes.follow_ups()))
         # Read a holder's last reports before ending its open incidents on its behalf.
         if changes.gone and len(due.reports) < wanted.most:
             self.counters.count_forgotten(await term.forget(changes.gone))
             self.events_appended.set()
         return bool(due.silent) or max(len(due.reports), changes.overdue_count) >= wanted.most
+
+    def _gathering_after(self, changes: int) -> float:
+        if changes >= _FLOOD_CHANGES_MIN and not self._burst.is_on:
+            return _FLOOD_GATHER_SECONDS
+        return _GATHER_SECONDS if changes >= _BUSY_CHANGES_MIN else 0.0
 
     async def apply(self, term: Term, changes: Sequence[Guarded]) -> None:
         for start in range(0, len(changes), _CHANGES_A_SCRIPT_MAX):
