@@ -32,17 +32,18 @@ class Verdict:
         """The command for the holder, and an abort to follow once the cap lets it through."""
         run, is_silent = self.run, self.cause.reason == "process_silent"
         aborts = policy.aborts(run, self.cause.reason)
+        is_held_back = aborts and policy.aborts_per_second is not None
         # A silent process gets its abort only once it is back, so it must not recheck the silence.
-        body = {
+        first: Json = {
             "run": run.number,
             "cause": self.cause.as_json(),
             "condition": None if is_silent and aborts else self.condition,
             "stall": None if is_silent or self.cycle else run.stall,
+            "action": "abort" if aborts and not is_held_back else "observe",
         }
-        is_held_back = aborts and policy.aborts_per_second is not None
-        action = "abort" if aborts and not is_held_back else "observe"
-        first = {**body, "action": action, "snapshot": aborts or not is_silent}
-        return first, {**body, "action": "abort"} if is_held_back else None
+        later = {**first, "action": "abort"} if is_held_back else None
+        first["snapshot"] = aborts or not is_silent
+        return first, later
 
 
 def judge(run: Run, deadline_ms: int) -> Verdict | None:
@@ -51,11 +52,7 @@ def judge(run: Run, deadline_ms: int) -> Verdict | None:
     if deadline_ms > clock_ms:
         return None
     clock_ms = latest_reading_ms(run)
-    limit = min(
-        run.limits,
-        key=lambda each: _RANKS.get(each.kind, len(_RANKS)),
-        default=Limit("idle", step=run.step),
-    )
+    limit = _foremost(run.limits) if run.limits else Limit("idle", step=run.step)
     inactive_ms = None if limit.progress_at_ms is None else max(clock_ms - limit.progress_at_ms, 0)
     reason = "loop_blocked" if run.blocks_loop else _REASONS.get(limit.kind, "no_progress")
     cause = Cause(
@@ -67,12 +64,19 @@ def judge(run: Run, deadline_ms: int) -> Verdict | None:
         run.stuck_file,
     )
     incident_id = derived_id(run.id, "stall", run.stall)
-    return Verdict(run, incident_id, cause, limit.key, repeated_output=limit.repeated_output)
+    return Verdict(run, incident_id, cause, limit.key, None, limit.repeated_output)
+
+
+def _foremost(limits: tuple[Limit, ...]) -> Limit:
+    if len(limits) == 1:
+        return limits[0]
+    return min(limits, key=lambda each: _RANKS.get(each.kind, len(_RANKS)))
 
 
 def latest_reading_ms(run: Run) -> int:
     """The latest known reading of the holder's clock. In a burst, its beats lag behind."""
-    return max(run.holder.clock_ms, run.seen_at_ms or run.holder.clock_ms)
+    clock_ms, seen_at_ms = run.holder.clock_ms, run.seen_at_ms
+    return seen_at_ms if seen_at_ms and seen_at_ms > clock_ms else clock_ms
 
 
 def judge_silence(run: Run, last_beat: int, silent_ms: int) -> Verdict:
@@ -98,7 +102,7 @@ def duration(milliseconds: int | None) -> str:
 
 def _summary(run: Run, limit: Limit, inactive_ms: int | None) -> str:
     place = f" It is stuck at {run.stuck_at}." if run.stuck_at else ""
-    allowed = duration(limit.limit_ms)
+    allowed = "" if limit.kind == "idle" else duration(limit.limit_ms)
     if run.session_id is None:
         blocked = duration(inactive_ms)
         return f"Code outside any session has blocked an event loop for {blocked}.{place}"

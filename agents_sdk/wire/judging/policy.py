@@ -74,8 +74,10 @@ class Policy:
         return (self.observe or run.observe) and can_abort and self._rules_abort(run, reason)
 
     def _rules_abort(self, run: Run, reason: str) -> bool:
-        rule = next((each for each in self.rules if each.matches(run, reason)), None)
-        return rule.action == "abort" if rule else reason != "process_silent"
+        for rule in self.rules:
+            if rule.matches(run, reason):
+                return rule.action == "abort"
+        return reason != "process_silent"
 
     def as_json(self) -> Json:
         rules = [{**vars(each), "labels": dict(each.labels)} for each in self.rules]

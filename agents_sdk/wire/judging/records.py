@@ -90,6 +90,8 @@ def each(document: Json, name: str, kind: type[_T]) -> list[_T]:
 
 def integer(raw: bytes | None, name: str) -> int:
     try:
+        if raw and len(raw) < 16 and raw.isdigit():
+            return int(raw)
         return checked(int(float(raw or 0)), int, name)
     except (ValueError, OverflowError):
         raise BadRecord(f"`{name}` is not a number") from None

@@ -45,6 +45,9 @@ _NAME_CHARACTERS_MAX = 200
 
 log = structlog.get_logger()
 
+_Line = tuple[bool, str, str | None, str | None, str | None, str]
+"""Only what is logged of an event, so that the rest can be freed while a burst goes on."""
+
 
 class Scanner:
     def __init__(
@@ -69,7 +72,7 @@ class Scanner:
         self._causes: set[str | None] = set()
         self._tick_sent_at = 0.0
         self._gather_seconds = 0.0
-        self._unlogged: list[tuple[Json, str, Json]] = []
+        self._unlogged: list[_Line] = []
         self.counters = Counters()
         self.silences = KnownSilences(clock, self.skip_record)
         self.events_appended = asyncio.Event()
@@ -201,14 +204,18 @@ class Scanner:
         for (_, change), subject in zip(changes, subjects, strict=True):
             if subject and change and change.head:
                 self.counters.count(change, since_tick_ms)
-                self._unlogged.append((change.head, subject.decode(), change.base or {}))
+                self._unlogged.append(_line_for(subject, change.head, change.base or {}))
         if not self._burst.is_on:
             self._log_events()
 
     def _log_events(self) -> None:
         """Logs the new events. A burst puts this off, since it slows the alerts by a tenth."""
-        for head, subject, base in self._unlogged:
-            _log_event(self.namespace.name, head, subject, base)
+        if not self._unlogged:
+            return
+        bound = log.bind(namespace=self.namespace.name)
+        for is_routine, type, incident, session, reason, summary in self._unlogged:
+            write = bound.info if is_routine else bound.warning
+            write(type, incident=incident, session=session, reason=reason, summary=summary)
         self._unlogged.clear()
 
     async def _release_aborts(self, term: Term) -> None:
@@ -233,13 +240,8 @@ class Scanner:
             )
 
 
-def _log_event(namespace: str, head: Json, subject: str, base: Json) -> None:
+def _line_for(subject: bytes, head: Json, base: Json) -> _Line:
     is_routine = head["suggestedAction"] == events.NOTHING
-    (log.info if is_routine else log.warning)(
-        head["type"],
-        namespace=namespace,
-        incident=base.get("incidentId", subject) and subject,
-        session=base.get("sessionId"),
-        reason=base.get("reason"),
-        summary=head["summary"],
-    )
+    incident = subject.decode() if base.get("incidentId", True) else None
+    session, reason = base.get("sessionId"), base.get("reason")
+    return is_routine, head["type"], incident, session, reason, head["summary"]

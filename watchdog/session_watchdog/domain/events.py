@@ -19,6 +19,7 @@ from session_watchdog.util.wall_clock import now_as_text
 SCHEMA_VERSION = 1
 SHORT_TOPIC_BYTES = 256
 _DIGEST_DIGITS = 12
+_is_plain = re.compile("[0-9A-Za-z._~-]+").fullmatch
 
 ABORT = "SAFE_ABORT_AND_INTERVENE"
 INVESTIGATE = "INVESTIGATE"
@@ -97,23 +98,31 @@ def decode_event(payload: bytes, seq: int | None = None) -> Json:
     """Checks only what ordering and routing need. `seq` is its place in the log, if known."""
     event = fast_json.decode(payload)
     for name in ("id", "epoch", "type"):
-        records.required(event, name, str)
+        if type(event.get(name)) is not str:
+            records.required(event, name, str)
     for name in ("service", "sessionId"):
-        records.optional(event, name, str)
+        if type(event.get(name)) is not str:
+            records.optional(event, name, str)
     if records.required(event, "seq", int) != seq and seq is not None:
         raise BadRecord("its `seq` is not its place in the log")
     return event
 
 
-@lru_cache(maxsize=1024)
 def level(value: str | None) -> str:
     """One level of a topic. No text can add a level, a wildcard or a character MQTT forbids."""
-    return quote(value, safe="", errors="replace") if value else "-"
+    if not value:
+        return "-"
+    return value if _is_plain(value) else quote(value, safe="", errors="replace")
 
 
 def topic(namespace: str, event: Json) -> str:
-    levels = namespace, event["type"], event.get("service"), event.get("sessionId")
-    return "/".join(("watchdog", *map(level, levels)))
+    start = _topic_start(namespace, event["type"], event.get("service"))
+    return start + level(event.get("sessionId"))
+
+
+@lru_cache(maxsize=1024)
+def _topic_start(*levels: str | None) -> str:
+    return "/".join(("watchdog", *map(level, levels), ""))
 
 
 def short_topic(topic: str) -> str:

@@ -5,9 +5,13 @@ from functools import lru_cache
 
 
 def now_as_text() -> str:
-    """ISO 8601 in UTC, to the millisecond. It takes half the time that `datetime` does."""
-    seconds, milliseconds = divmod(time.time_ns() // 1_000_000, 1000)
-    return f"{_second(seconds)}.{milliseconds:03}Z"
+    """ISO 8601 in UTC, to the millisecond. Far cheaper than `datetime`."""
+    return _millisecond(time.time_ns() // 1_000_000)
+
+
+@lru_cache(maxsize=1)
+def _millisecond(milliseconds: int) -> str:
+    return f"{_second(milliseconds // 1000)}.{milliseconds % 1000:03}Z"
 
 
 @lru_cache(maxsize=1)
