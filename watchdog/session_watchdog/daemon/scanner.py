@@ -22,20 +22,31 @@ from session_watchdog.domain import events
 from session_watchdog.domain.changes import Guarded
 from session_watchdog.store.batch import Batch
 from session_watchdog.store.client import REDIS_ERRORS, TIMEOUT_SECONDS, Namespace
-from session_watchdog.store.leader import BATCH_MAX, NotLeader, Term, TickRequest, TickResult
+from session_watchdog.store.leader import (
+    BATCH_MAX,
+    NotLeader,
+    Term,
+    TickRequest,
+    TickResult,
+    name_of,
+)
 from session_watchdog.util.tasks import wait_at_most
 
 TICK_SECONDS = 0.05
 _RETRY_SECONDS = 0.1
-# A round costs as much as several changes do. So after one with this many, the next few beats are
-# left to gather. A lone stall is still judged at once.
+# A round costs as much as ten changes do. So after a busy one, the next few beats are left to
+# gather, and for longer in a flood. A lone stall is still judged at once.
 _BUSY_CHANGES_MIN, _GATHER_SECONDS = 5, 0.015
+_FLOOD_CHANGES_MIN, _FLOOD_GATHER_SECONDS = 25, 0.04
 # Redis serves nobody else while a script runs.
-_CHANGES_A_SCRIPT_MAX = 90
+_CHANGES_A_SCRIPT_MAX = 125
 _COMPLAINTS_A_MINUTE_MAX = 20
 _NAME_CHARACTERS_MAX = 200
 
 log = structlog.get_logger()
+
+_Line = tuple[bool, str, str | None, str | None, str | None, str]
+"""Only what is logged of an event, so that the rest can be freed while a burst goes on."""
 
 
 class Scanner:
@@ -60,8 +71,8 @@ class Scanner:
         self._skips_logged = 0, 0.0
         self._causes: set[str | None] = set()
         self._tick_sent_at = 0.0
-        self._is_busy = False
-        self._unlogged: list[tuple[Json, str, Json]] = []
+        self._gather_seconds = 0.0
+        self._unlogged: list[_Line] = []
         self.counters = Counters()
         self.silences = KnownSilences(clock, self.skip_record)
         self.events_appended = asyncio.Event()
@@ -91,7 +102,7 @@ class Scanner:
         self.scanned_at = self._clock()
         on_round()
         if pause:
-            gather = _GATHER_SECONDS if self._is_busy else 0
+            gather = self._gather_seconds
             await asyncio.sleep(gather)
             await wait_at_most(pause - gather, self._wake)
 
@@ -119,7 +130,7 @@ class Scanner:
                 if self.leadership.term is not None:
                     if await namespace.client.blpop([namespace.keys("wake")], TIMEOUT_SECONDS // 2):
                         self._wake.set()
-                        await asyncio.sleep(_GATHER_SECONDS if self._is_busy else 0)
+                        await asyncio.sleep(self._gather_seconds)
                     continue
             await asyncio.sleep(_RETRY_SECONDS)
 
@@ -156,13 +167,13 @@ class Scanner:
             self.exports_queued.set()
         await self.silences.refresh(term, due.silences_version)
         changes = TickChanges(due, self.policy(), self.leadership.watch_clock_ms, self.skip_record)
-        self._is_busy = changes.overdue_count + len(due.reports) >= _BUSY_CHANGES_MIN
         await self.apply(term, list(changes.verdicts()))
         if due.held_back:
             await self._release_aborts(term)
         self._burst.update(changes.overdue_count, due, self._clock())
+        self._gather_seconds = self._gathering_after(changes.overdue_count + len(due.reports))
         if not wanted.with_reports:
-            return changes.overdue_count > 0 or not self._burst.is_on
+            return changes.overdue_count >= wanted.most or not self._burst.is_on
         await self.apply(term, list(changes.follow_ups()))
         # Read a holder's last reports before ending its open incidents on its behalf.
         if changes.gone and len(due.reports) < wanted.most:
@@ -170,32 +181,41 @@ class Scanner:
             self.events_appended.set()
         return bool(due.silent) or max(len(due.reports), changes.overdue_count) >= wanted.most
 
+    def _gathering_after(self, changes: int) -> float:
+        if changes >= _FLOOD_CHANGES_MIN and not self._burst.is_on:
+            return _FLOOD_GATHER_SECONDS
+        return _GATHER_SECONDS if changes >= _BUSY_CHANGES_MIN else 0.0
+
     async def apply(self, term: Term, changes: Sequence[Guarded]) -> None:
         for start in range(0, len(changes), _CHANGES_A_SCRIPT_MAX):
             await self._apply_at_once(term, changes[start : start + _CHANGES_A_SCRIPT_MAX])
 
     async def _apply_at_once(self, term: Term, changes: Sequence[Guarded]) -> None:
         try:
-            results = await term.apply(changes, self.silences.in_force)
+            subjects, failures = await term.apply(changes, self.silences.in_force)
         finally:
             # Even with the reply lost, the events may be in the log.
             self.events_appended.set()
             if any(change and change.wants_export for _, change in changes):
                 self.exports_queued.set()
         since_tick_ms = (self._clock() - self._tick_sent_at) * 1000
-        for (guard, change), result in zip(changes, results, strict=True):
-            if isinstance(result, list):
-                self.skip_record(str(guard[0]), BadRecord(result[0].decode(errors="replace")))
-            elif isinstance(result, bytes) and change and change.head:
+        for what, problem in failures:
+            self.skip_record(name_of(what), BadRecord(problem.decode(errors="replace")))
+        for (_, change), subject in zip(changes, subjects, strict=True):
+            if subject and change and change.head:
                 self.counters.count(change, since_tick_ms)
-                self._unlogged.append((change.head, result.decode(), change.base or {}))
+                self._unlogged.append(_line_for(subject, change.head, change.base or {}))
         if not self._burst.is_on:
             self._log_events()
 
     def _log_events(self) -> None:
         """Logs the new events. A burst puts this off, since it slows the alerts by a tenth."""
-        for head, subject, base in self._unlogged:
-            _log_event(self.namespace.name, head, subject, base)
+        if not self._unlogged:
+            return
+        bound = log.bind(namespace=self.namespace.name)
+        for is_routine, type, incident, session, reason, summary in self._unlogged:
+            write = bound.info if is_routine else bound.warning
+            write(type, incident=incident, session=session, reason=reason, summary=summary)
         self._unlogged.clear()
 
     async def _release_aborts(self, term: Term) -> None:
@@ -220,13 +240,8 @@ class Scanner:
             )
 
 
-def _log_event(namespace: str, head: Json, subject: str, base: Json) -> None:
+def _line_for(subject: bytes, head: Json, base: Json) -> _Line:
     is_routine = head["suggestedAction"] == events.NOTHING
-    (log.info if is_routine else log.warning)(
-        head["type"],
-        namespace=namespace,
-        incident=base.get("incidentId", subject) and subject,
-        session=base.get("sessionId"),
-        reason=base.get("reason"),
-        summary=head["summary"],
-    )
+    incident = subject.decode() if base.get("incidentId", True) else None
+    session, reason = base.get("sessionId"), base.get("reason")
+    return is_routine, head["type"], incident, session, reason, head["summary"]
