@@ -42,7 +42,7 @@ def _deliver(run: Run, asks_to_work: bool, spends: bool = False, opens_step: boo
     if not (may_raise or (spends and _is_spender(run, strand))):
         return
     # The abort may have come from a child task, which makes this clean-up code already.
-    if strand in stop.told or not _is_unwinding(sys.exception()):
+    if strand in stop.told or not is_unwinding(sys.exception()):
         raise_abort(run, stop)
     stop.told[strand] = now
 
@@ -107,7 +107,7 @@ def _is_spender(run: Run, strand: Strand) -> bool:
     return run.has_inside(current.get()) and not strand.cancelling()
 
 
-def _is_unwinding(error: BaseException | None) -> bool:
+def is_unwinding(error: BaseException | None) -> bool:
     if isinstance(error, BaseExceptionGroup):
         return error.subgroup(Abort) is not None
     return isinstance(error, Abort | asyncio.CancelledError)

@@ -10,6 +10,7 @@ from agents_sdk._errors import Abort
 from agents_sdk._model.abort import Stop
 from agents_sdk._model.run import Run
 from agents_sdk._model.strands import Strand, running_strand
+from agents_sdk._runtime.greenlets import running_thread
 from agents_sdk._runtime.safe_points import may_interrupt
 
 # Ignored by default, so one that comes late, or after an `exec`, harms nothing.
@@ -34,7 +35,7 @@ def _handle(signum: int, frame: FrameType | None) -> None:
         now = run.clock()
         if (
             frame is not None
-            and strand == running_strand()
+            and strand in (running_strand(), running_thread())
             and run.is_in_block
             and not (run.abort.shields or run.suspended)
             and stop.due(strand, now)

@@ -8,6 +8,7 @@ from functools import partial
 from types import FrameType
 
 from agents_sdk._abort import inject, main_thread, shared_waiters
+from agents_sdk._abort.at_progress import is_unwinding
 from agents_sdk._abort.drivers import RemoteCall, remote_call
 from agents_sdk._abort.unblock import fails_when_ended, unblock
 from agents_sdk._errors import Abort
@@ -18,6 +19,7 @@ from agents_sdk._model.strands import Strand
 from agents_sdk._runtime import bytecode, frames, greenlets
 from agents_sdk._runtime.safe_points import (
     is_condition_wait,
+    is_in_async_library,
     may_interrupt,
     takes_lock,
     would_land_badly,
@@ -28,6 +30,8 @@ from agents_sdk._util.callback_threads import CallbackThreads
 LANDING_SECONDS = 0.02
 # A thread that stands at one instruction for this long is blocked, not just waiting for the GIL.
 _PARKED_SECONDS = 0.25
+# A longer gap between two looks may be a pause of every thread, such as a garbage collection.
+_GAP_SECONDS_MAX = 0.1
 _UNBLOCK_EVERY_SECONDS = 0.25
 _CANCEL_EVERY_SECONDS = 0.1
 
@@ -36,7 +40,8 @@ _CANCEL_EVERY_SECONDS = 0.1
 class _Sighting:
     top: FrameType
     instruction: int
-    since: float
+    at: float
+    still: float = 0.0
     unblock_at: float = 0.0
     tries: int = 0
     will_fail: bool = False
@@ -72,9 +77,13 @@ class ThreadStopper:
         seen = self._seen
         if seen is None or seen.top is not top or seen.instruction != thread.instruction:
             seen = self._seen = _Sighting(top, thread.instruction, now)
-        still = now - seen.since
+        still = seen.still = seen.still + min(now - seen.at, _GAP_SECONDS_MAX)
+        seen.at = now
         parked = still >= _PARKED_SECONDS
 
+        # The abort may have reached it from a task or a job, which makes this clean-up already.
+        if stop.told and strand not in stop.told and is_unwinding(frames.error_handled_by(ident)):
+            stop.told[strand] = now
         if self._cancels_remote_call(thread, strand, block, parked, now):
             return
         if ident in inject.armed and (still >= LANDING_SECONDS or not stop.due(strand, now)):
@@ -83,24 +92,25 @@ class ThreadStopper:
             if still >= LANDING_SECONDS:
                 self._unblock(thread, seen, now)
         elif not stop.due(strand, now):
-            seen.since = now
+            seen.still = 0.0
         elif (wait := shared_waiters.hooked_wait(thread)) is not None:
             stop.told[strand] = now
             wait.end()
+        elif is_in_async_library(thread.frames, run.block.package) and self._can_wait(thread, now):
+            return  # On a busy machine a loop that is only slow looks blocked.
         elif main_thread.can_signal(ident):
             main_thread.interrupt(ident, run, stop, strand, top if parked else None)
             # A signal frees most calls at once. One that resists has its connection ended.
             if still >= 2 * _PARKED_SECONDS and may_interrupt(top, parked):
                 self._unblock(thread, seen, now)
         elif may_interrupt(top, parked) and not takes_lock(top):
-            if not parked and self._awaits_better_place(thread, now):
+            if not parked and would_land_badly(top) and self._can_wait(thread, now):
                 return
             self._inject(thread, strand, block, seen, now)
 
-    def _awaits_better_place(self, thread: Worker, now: float) -> bool:
-        """Not for ever: some loops have none."""
-        top = thread.frames[-1]
-        if is_condition_wait(top) or not would_land_badly(top):
+    def _can_wait(self, thread: Worker, now: float) -> bool:
+        """For the thread to reach a better place. Not for ever: some loops have none."""
+        if is_condition_wait(thread.frames[-1]):
             return False
         call = thread.system_call()
         if call is not None and call.kind not in ("futex", "none"):

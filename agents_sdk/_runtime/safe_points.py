@@ -1,11 +1,21 @@
 """Where in a thread's code an exception may be raised from outside."""
 
+import inspect
 import linecache
 import sys
+from collections.abc import Sequence
 from types import FrameType
 
 from agents_sdk._runtime import bytecode, call_site
-from agents_sdk._runtime.frames import collector_paused, is_stdlibs, module_of, origin, stack
+from agents_sdk._runtime.frames import (
+    collector_paused,
+    is_stdlibs,
+    is_users,
+    module_of,
+    origin,
+    stack,
+)
+from agents_sdk._runtime.tasks import is_loops_frame
 
 # An exception between two lines of these can leave a lock taken or a loop wedged, for everyone.
 _DELICATE_PACKAGES = {
@@ -18,6 +28,7 @@ _DELICATE_FUNCTIONS = {
 }  # fmt: skip
 # The parts of the SDK that do a user's blocking work for them, and unwind as any library does.
 _INTERRUPTIBLE = call_site.__name__, "agents_sdk.wire.", "agents_sdk.workflow."
+_ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
 @collector_paused()
@@ -48,6 +59,22 @@ def would_land_badly(top: FrameType) -> bool:
     """For a thread that waits for the GIL. From Python 3.13 it takes an exception that was armed
     meanwhile only at its next check, and not where it stands."""
     return sys.version_info >= (3, 13) and bytecode.next_call_guards_something(top)
+
+
+def is_in_async_library(frames: Sequence[FrameType], package: str) -> bool:
+    """Whether an event loop, or a library's coroutine, is at work with no user's code further in.
+
+    Such code expects an exception only at an `await`, and all of the loop's tasks may share it.
+    """
+    if module_of(frames[-1]) == "selectors":
+        return False
+    for frame in reversed(frames):
+        if is_users(frame, package) and not is_stdlibs(frame):
+            return False
+        is_loops = is_loops_frame(frame.f_code.co_name) and module_of(frame).startswith("asyncio.")
+        if is_loops or (frame.f_code.co_flags & _ASYNC and not _is_ours(frame)):
+            return True
+    return False
 
 
 def _is_ours(frame: FrameType) -> bool:

@@ -2,12 +2,21 @@
 
 import asyncio
 import gc
+import math
 import sys
-from contextlib import contextmanager
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from types import SimpleNamespace
 
 import pytest
 
 from agents_sdk import SessionAborted
+from agents_sdk._abort import inject
+from agents_sdk._abort.threads import ThreadStopper
+from agents_sdk._inspect.worker import Worker
+from agents_sdk._model.abort import Stop
+from agents_sdk._model.run import INERT
 from agents_sdk._runtime import bytecode
 from agents_sdk._runtime.frames import place, stack
 from agents_sdk._runtime.safe_points import may_interrupt
@@ -68,3 +77,103 @@ async def test_the_keeper_cannot_close_an_aborted_run_ahead_of_its_exit(wd, oper
             wait_for(lambda: run.closed)
 
     await abort_while_awaiting_a_task(wd, operator, let_the_keeper_go_first)
+
+
+def library(name, source):
+    names = {"__name__": name, "asyncio": asyncio, "time": time}
+    exec(compile(source, f"/site-packages/{name}.py", "exec"), names)
+    return SimpleNamespace(**names)
+
+
+SLOW = library(
+    "slow",
+    """
+async def work(run, began, seconds, done):
+    began.append(True)
+    while run.stop is None:
+        pass
+    until = time.monotonic() + seconds
+    while time.monotonic() < until:
+        pass
+    done.append(True)
+    await asyncio.Event().wait()
+""",
+)
+
+
+def through_a_future(coroutine):
+    """As a bridge from sync code does. The loop then has no main task to cancel."""
+
+    async def forward():
+        try:
+            await coroutine
+        except BaseException as error:
+            result.set_exception(error)
+
+    with closing(asyncio.new_event_loop()) as loop:
+        result, task = loop.create_future(), loop.create_task(forward())
+        try:
+            loop.run_until_complete(result)
+        finally:
+            task.cancel()
+            loop.run_until_complete(task)
+            result.exception()
+
+
+@pytest.mark.parametrize("is_main", [True, False], ids=["signal", "injection"])
+@pytest.mark.parametrize("drive", [asyncio.run, through_a_future])
+@pytest.mark.parametrize(("seconds", "grace"), [(0.15, 60), (math.inf, 2)], ids=["slow", "stuck"])
+def test_a_library_s_coroutine_gets_time_to_reach_its_next_await(
+    make_watchdog, operator, is_main, drive, seconds, grace
+):
+    s, began, done = make_watchdog(abort_grace=grace).session(), [], []
+
+    def work():
+        with pytest.raises(SessionAborted), s:
+            drive(SLOW.work(s._run, began, seconds, done))
+
+    def abort():
+        wait_for(lambda: began)
+        operator.abort(s)
+
+    here, there = (work, abort) if is_main else (abort, work)
+    with ThreadPoolExecutor() as pool:
+        job = pool.submit(there)
+        here()
+        job.result()
+    assert bool(done) == (seconds != math.inf)
+
+
+def test_a_thread_that_got_the_abort_from_a_task_has_time_to_clean_up(wd, operator):
+    cleaned = []
+
+    async def get_abort(s):
+        with s.shield():
+            operator.abort(s)
+            wait_for(lambda: s._run.stop)
+        s.touch()
+
+    def work():
+        with wd.session() as s:
+            try:
+                through_a_future(get_abort(s))
+            finally:
+                time.sleep(0.2)
+                cleaned.append(True)
+
+    with ThreadPoolExecutor() as pool, pytest.raises(SessionAborted):
+        pool.submit(work).result()
+    assert cleaned
+
+
+def test_a_pause_of_the_whole_process_does_not_make_a_thread_look_blocked(monkeypatch):
+    delicate = library("anyio", "def frame(): import sys; return sys._getframe()").frame()
+    thread, armed = Worker(1, [delicate], thread=1), []
+    monkeypatch.setattr(inject, "arm", lambda *_: armed.append(True))
+    stopper = ThreadStopper(INERT, Stop("operator", None, None, "incident", 5), None)
+    for now in 0, 0.002, 1:
+        stopper.interrupt(thread, 1, None, now)
+    assert not armed
+    for now in 1.05, 1.1, 1.15:
+        stopper.interrupt(thread, 1, None, now)
+    assert armed

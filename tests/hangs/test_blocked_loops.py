@@ -142,3 +142,18 @@ def test_a_background_task_that_blocks_the_loop_is_the_stuck_line(stack, stage):
     """)
     verdict = assert_freed(stack, agent, "loop_blocked", "# blocks", "blocks")
     assert stack.snapshot(sessionId="s")["stuckAt"] == verdict["stuckAt"]
+
+
+def test_calls_that_repeat_are_a_repetition_though_the_last_was_slow(stack, stage):
+    stage("""
+        async def work(s):
+            s.record("search")
+            await asyncio.sleep(0.1)
+            time.sleep(0.5)
+            s.record("search")
+            s.record("search")
+            time.sleep(600)
+
+        asyncio.run(awatched("s", work, idle=60, max_repeats=3))
+    """)
+    assert stack.alerts.wait("session_aborted", sessionId="s")["reason"] == "repetition"

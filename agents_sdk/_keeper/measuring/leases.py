@@ -204,8 +204,9 @@ class Leases:
             optional["limits"] = [_limit_facts(limit, scopes) for limit in overdue]
             optional["dueAt"], optional["seenAt"] = ceil_ms(run.deadline), floor_ms(now)
             optional |= place_fields(lease.stuck_at) | (lease.remote or {})
+            # A blocked loop explains a limit that ran out, but not calls that repeat.
             optional["blocksLoop"] = run.role == "loop blocker" or (
-                lease.loop and lease.loop.is_blocked_by(run)
+                overdue[0].kind != "repeats" and lease.loop and lease.loop.is_blocked_by(run)
             )
         record.update((name, value) for name, value in optional.items() if value)
         return record
