@@ -59,8 +59,8 @@ def _burst(count, profile_folder, in_task=False):
         with profiled(profile_folder, daemon=stack.daemon.pid, agent=agent.pid):
             verdicts = stack.wait_for_events("deadlock_detected", "burst", count).values()
             cpu_to_last_verdict = meter.seconds()
-        last_caught, neighbours_lag = agent.hear()
-        cpu_to_last_caught = meter.seconds()
+            last_caught, neighbours_lag = agent.hear()
+            cpu_to_last_caught = meter.seconds()
         outcomes = stack.wait_for_events("session_aborted", "burst", count).values()
         snapshots = stack.wait_for_snapshots("burst", count).values()
         return {
