@@ -56,14 +56,16 @@ class Canceller:
         if holds and tries and not futures.can_hold(task):
             task.get_loop().call_soon(self._cancel, task, inside_block, tries - 1)
             return
-        alone, resume = self._awaits_shared_work(task), None
+        alone, resume, wake = self._awaits_shared_work(task), None, None
         if holds or alone:
             resume = futures.cancel_and_hold(task, CANCEL_MESSAGE, alone)
         else:
-            task.cancel(CANCEL_MESSAGE)
+            wake = futures.cancel_and_wake(task, CANCEL_MESSAGE)
         stop.told[task] = now
         stop.cancelling_before.setdefault(task, before)
         stop.cancels[task] = stop.cancels.get(task, 0) + 1
+        if wake is not None:
+            wake()
         if resume is None:
             return
         if holds and isinstance(stop, StepStop) and not stop.settled.done():

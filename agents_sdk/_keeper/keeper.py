@@ -327,9 +327,11 @@ class Keeper:
                 self.offline.forget(lease)
             if lease.loop is not None:
                 lease.loop.runs -= 1
-        if run.closed:
-            run.let_go()
         self._histograms.finish(run)
+        if run.closed:
+            # A block's exit lets go of its frame last, unless the run was aborted or stayed open.
+            has_exited = run.root.frame is None and not (run.stop or run.block.has_left)
+            run.let_go(has_exited)
 
     def _obey_commands(self, began: float) -> None:
         now, commands = began, self._commands

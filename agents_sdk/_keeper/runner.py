@@ -140,6 +140,7 @@ class Runner:
         self._mailbox.close()
         self._pipeline.hang_up()
         self._bell.hang_up()
+        self._uploader.hang_up()
 
     def _run(self) -> None:
         keeper = self._keeper
@@ -211,12 +212,13 @@ class Runner:
     def _wait(self, until: float) -> None:
         """Beside a busy thread, each wait costs a switch interval. So it looks before it waits."""
         while not self._hear() and (left := until - time.monotonic()) > 0:
-            lines = [each for each in (self._pipeline.line, self._bell.line) if each]
-            self._mailbox.wait(lines, left)
+            lines = self._pipeline.line, self._bell.line, self._uploader.line
+            self._mailbox.wait([each for each in lines if each], left)
 
     def _hear(self) -> bool:
         """Returns whether anything has come that calls for a turn."""
         keeper, outbox, has_news = self._keeper, self._keeper.outbox, False
+        self._uploader.look()
         for kind, content in self._mailbox.take():
             has_news = True
             self._take(kind, content)

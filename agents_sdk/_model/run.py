@@ -322,11 +322,7 @@ class Run:
             return False
         holder.ended.append(self.options.id)
         holder.runs.pop(self.number, None)
-        has_started_work = self.owned.tasks or self.owned.work
-        self.let_go()
-        if not (self.parent or self.scopes or has_started_work):
-            # With no cycle left it is freed at once. A context that keeps its root is in no run.
-            self.root.run, self.outside.run, self.root.parent = INERT, INERT, NOWHERE
+        self.let_go(has_exited=True)
         return True
 
     def close(self) -> Stop | None:
@@ -457,8 +453,11 @@ class Run:
         frame = self.block.generator
         return frame is not None and is_at_yield(frame)
 
-    def let_go(self) -> None:
+    def let_go(self, has_exited: bool = False) -> None:
         """As it is retired. A thread that it started may keep the run, but none of its objects."""
+        if has_exited and not (self.parent or self.scopes or self.owned.tasks or self.owned.work):
+            # With no cycle left it is freed at once. A context that keeps its root is in no run.
+            self.root.run, self.outside.run, self.root.parent = INERT, INERT, NOWHERE
         self.root.frame = self.session = None
         # The exit of an aborted block may still be under way.
         is_aborted = self.stop is not None

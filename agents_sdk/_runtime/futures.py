@@ -41,6 +41,24 @@ def has_one_awaiter(future: asyncio.Future[Any]) -> bool:
     return callbacks is not None and len(callbacks) == 1 and wakes(callbacks[0][0]) is not None
 
 
+def cancel_and_wake(task: asyncio.Task[Any], message: str) -> Callable[[], object] | None:
+    """For a callback of the task's loop. The result, if any, must be called, and runs the task.
+
+    The loop would run it only after three system calls, each of which may lose the GIL.
+    """
+    waiter = waiter_of(task)
+    if waiter is None or waiter.done() or not has_one_awaiter(waiter):
+        task.cancel(message)
+        return None
+    ((wake_up, context),) = callbacks_of(waiter)
+    waiter.remove_done_callback(wake_up)
+    task.cancel(message)
+    if not waiter.done():  # A task of some other make.
+        waiter.add_done_callback(wake_up, context=context)
+        return None
+    return functools.partial((context or Context()).run, wake_up, waiter)
+
+
 def set_off_by(future: AnyFuture) -> Iterator[tuple[object, bool]]:
     """The futures, queues, events and task groups that hear of its end, however they were linked.
 

@@ -53,7 +53,7 @@ class Line:
 
 
 def _packed(command: Iterable[object]) -> bytes:
-    words = [str(each).encode() for each in command]
+    words = [each if isinstance(each, bytes) else str(each).encode() for each in command]
     return b"*%d\r\n%b" % (len(words), b"".join([b"$%d\r\n%b\r\n" % (len(w), w) for w in words]))
 
 

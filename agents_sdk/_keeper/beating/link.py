@@ -89,8 +89,8 @@ class Link:
         with self._changed:
             self._parcel = None
 
-    def beat_command(self, chunk: Chunk) -> Sequence[object]:
-        return self._prepared("EVALSHA", BEAT.sha, 1, self._meta, chunk.text)
+    def script_command(self, script: Script, *arguments: object) -> Sequence[object]:
+        return self._prepared("EVALSHA", script.sha, 1, self._meta, *arguments)
 
     def check_node(self, line: Line) -> None:
         if self._route and not (line.node and self._route.serves(line.node)):

@@ -9,6 +9,7 @@ from typing import Any
 from agents_sdk._keeper.beating.line import Line
 from agents_sdk._keeper.beating.link import Link
 from agents_sdk._keeper.beating.outbox import CHUNK_CHARACTERS_MAX, Chunk, Outbox
+from agents_sdk.wire.scripts import BEAT
 
 CHARACTERS_UNANSWERED_MAX = 512 << 10
 # A reply later than this shows a queue. More beats would lengthen it, where changes could merge.
@@ -98,7 +99,7 @@ class Pipeline:
             self._announce(chunk := new.pop())
             self._unanswered.append((chunk, now))
             self._characters, self._written = self._characters + len(chunk.text), chunk.number
-            line.ask(self._link.beat_command(chunk))
+            line.ask(self._link.script_command(BEAT, chunk.text))
 
     def _announce(self, chunk: Chunk) -> None:
         if chunk.number > self._announced:
