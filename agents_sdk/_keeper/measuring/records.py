@@ -93,7 +93,9 @@ def _stall_of(lease: Lease, scopes: list[Scope], now: float) -> str:
         f',"limits":[{",".join(overdue)}],"dueAt":{ceil_ms(run.deadline)},"seenAt":{floor_ms(now)}'
     )
     text += _where(place, lease.model, lease.peer, (getattr(place, "file", None), known_secrets()))
-    if run.role == "loop blocker" or (lease.loop and lease.loop.is_blocked_by(run)):
+    # A blocked loop explains a limit that ran out, but not calls that repeat.
+    loop = None if next(iter(lease.overdue.values())).kind == "repeats" else lease.loop
+    if run.role == "loop blocker" or (loop and loop.is_blocked_by(run)):
         text += ',"blocksLoop":true'
     return text
 
