@@ -265,7 +265,9 @@ class Keeper:
 
     def _review(self, run: Run, now: float, only: _Review | None = None) -> None:
         self._reviews += 1
-        if self._reviews > _REVIEWS_A_SHORT_TURN and not (self.is_behind or self._commands.is_flood):
+        if self._reviews > _REVIEWS_A_SHORT_TURN and not (
+            self.is_behind or self._commands.is_flood
+        ):
             self.give_way()
         # However long this turn takes, it must not be mistaken for a freeze.
         self.freezes.read_clock()
@@ -325,9 +327,11 @@ class Keeper:
                 self.offline.forget(lease)
             if lease.loop is not None:
                 lease.loop.runs -= 1
-        if run.closed:
-            run.let_go()
         self._histograms.finish(run)
+        if run.closed:
+            # A block's exit lets go of its frame last, unless the run was aborted or stayed open.
+            has_exited = run.root.frame is None and not (run.stop or run.block.has_left)
+            run.let_go(has_exited)
 
     def _obey_commands(self, began: float) -> None:
         now, commands = began, self._commands

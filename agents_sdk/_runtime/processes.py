@@ -1,12 +1,17 @@
 """Processes, from /proc. Where there is none, every list is empty."""
 
+import ctypes
 import os
+import sys
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
 _STAT_BYTES_MAX = 4096
+_SIGINFO_BYTES = 128
+# Functions of a `PyDLL` keep the GIL, which an abort should not have to wait for again.
+_libc = ctypes.PyDLL(None) if sys.platform == "linux" else None
 
 
 @dataclass(frozen=True)
@@ -73,11 +78,11 @@ def below(pids: Iterable[int], among: Iterable[Process]) -> list[Process]:
 
 
 def _has_children() -> bool:
-    try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except (ChildProcessError, AttributeError):
+    if _libc is None:
         return False
-    return True
+    only_look = os.WEXITED | os.WNOHANG | os.WNOWAIT
+    found = ctypes.create_string_buffer(_SIGINFO_BYTES)
+    return bool(_libc.waitid(os.P_ALL, 0, found, only_look) == 0)
 
 
 def descendants(pid: int) -> list[Process]:

@@ -81,6 +81,7 @@ class Leases:
                     deadline = max(deadline, excused_until(limit, self._census, now))
                 if deadline > now and lease.loop is not None and lease.loop.is_paused:
                     deadline = max(deadline, now + _PAUSED_STRIDE_SECONDS)
+                    lease.loop.put_off(lease.run)
             if deadline * 1000 <= now_ms:
                 overdue.append(limit)
             if deadline < nearest:

@@ -15,6 +15,8 @@ from agents_sdk._model.strands import Task
 
 # A probe that is only this old may simply be in the queue.
 _ANSWER_SECONDS = 0.02
+# Any more are reviewed in their turn, as a burst must be.
+_PUT_OFF_MAX = 100
 
 
 @dataclass
@@ -79,12 +81,20 @@ class LoopWatch:
         self._answered_at: float | None = alive_at
         self._alive_at = self._asked_at = alive_at
         self._is_ping_due = False
+        self._put_off: dict[Run, None] = {}
         self._pause: _Pause | None = None
         self._past: deque[_Pause] = deque()
         self._blocker: tuple[Task | None, frozenset[int], tuple[int, ...]] | None = None
 
     def _answer(self) -> None:
         self._answered_at = self._clock()
+        for run in list(self._put_off)[:1]:
+            run.holder.wake()
+
+    def put_off(self, run: Run) -> None:
+        """Only the present pause spares it a verdict, and that may end too soon to count."""
+        if len(self._put_off) < _PUT_OFF_MAX:
+            self._put_off[run] = None
 
     def look(self, now: float, probe: bool) -> None:
         answered_at = self._answered_at
@@ -122,6 +132,8 @@ class LoopWatch:
 
     def _end_pause(self, at: float) -> None:
         pause, self._pause, self._blocker = self._pause, None, None
+        while self._put_off:
+            self._put_off.popitem()[0].mark_urgent()
         if pause is not None and at - pause.start >= PAUSE_SECONDS_MIN:
             pause.end = pause.blames[-1].end = self.last_pause_end = at
             remember(self._past, pause, lambda each: each.end - each.start)
