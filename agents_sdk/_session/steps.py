@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from types import FrameType, TracebackType
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from agents_sdk._abort.at_progress import check_progress
 from agents_sdk._abort.inject import gated_method
@@ -64,7 +64,11 @@ class Step(Scope, Block):
     _idle: float | None
 
     # `Session.step` and then entering fill in the fields, which saves a call.
-    __init__ = object.__init__
+    if TYPE_CHECKING:
+
+        def __init__(self) -> None: ...
+    else:
+        __init__ = object.__init__
 
     def touch(self) -> None:
         """Progress for this very step, from any context."""
