@@ -107,6 +107,15 @@ def _agent(figures):
         ours, in_all = (_at(figures, "touch", each) for each in (key, f"{key}_in_all"))
         yield _row(f"Opening and closing a session, `{how}`", duration, ours, most=15e-6)
         yield _row(f"The whole process's CPU for that, `{how}`", duration, in_all)
+    floor = _at(figures, "touch", "import_floor"), "`import redis`"
+    for key, title, share in (
+        ("import", "CPU of `import agents_sdk`", 0.5),
+        ("import_watchdog", "CPU of `from agents_sdk import Watchdog`", None),
+        ("first_session", "CPU of that, `Watchdog()` and a first session", None),
+    ):
+        yield _row(title, duration, _at(figures, "touch", key), *floor, share=share)
+    yield _row("`Watchdog()` returns after", duration, _at(figures, "touch", "watchdog"))
+    yield _row("A session opened at once waits for", duration, _at(figures, "touch", "first_wait"))
     for key, title in (("submit", "A pool's job"), ("task", "A task")):
         floor = _at(figures, "touch", f"{key}_floor")
         for where, share in (("inside", 1.5), ("outside", 1.1)):
@@ -183,9 +192,6 @@ def _cluster(figures):
 
 
 def _untargeted(figures):
-    calls = figures.get("touch")
-    imports = _at(calls, "import"), _at(calls, "import_floor")
-    yield _row("`import agents_sdk`", duration, *imports, "`import redis`")
     for key, words in (("subscriber", "the subscriber"), ("caught", "`SessionAborted`")):
         busy, calm = (_at(figures, name, key, "p99") for name in ("busy", "lateness"))
         yield _row(f"Beside a CPU-bound thread, to {words}, p99", duration, busy, calm, "alone")

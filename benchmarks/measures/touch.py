@@ -1,6 +1,7 @@
 """What the SDK's calls cost their caller, each beside the least that Python could do."""
 
 import asyncio
+import json
 import subprocess
 import sys
 import time
@@ -8,6 +9,7 @@ import timeit
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextvars import ContextVar
 
+from benchmarks.processes import ROOT
 from benchmarks.stack import running_stack
 from benchmarks.worker import watched
 
@@ -15,6 +17,18 @@ _UNROLLED = 10
 _BATCH = 100
 _SESSION_ROUNDS = 8
 _current = ContextVar("current", default=None)
+_FLOOR_START = "began = cpu(); import redis; found['import_floor'] = cpu() - began"
+_OUR_START = """
+began = cpu()
+import agents_sdk
+found["import"] = cpu() - began
+from agents_sdk import Watchdog
+found["import_watchdog"], imported = cpu() - began, wall()
+watchdog, made = Watchdog(service="start"), wall()
+with watchdog.session():
+    found |= {"watchdog": made - imported, "first_wait": wall() - made}
+found["first_session"] = cpu() - began
+"""
 
 
 class _Block:
@@ -41,20 +55,21 @@ def measure(options):
     with running_stack() as stack:
         calls = stack.call(time_calls, rounds=options.pick(200, 3))
         calls |= stack.call(time_starts, rounds=options.pick(100, 2))
-        imports = [
-            (_import("agents_sdk", stack.folder), _import("redis", stack.folder))
-            for _ in range(options.pick(8, 2))
+        starts = [
+            _run(_OUR_START, stack) | _run(_FLOOR_START, stack) for _ in range(options.pick(8, 2))
         ]
-    ours, floor = map(min, zip(*imports, strict=True))
-    return calls | {"import": ours, "import_floor": floor}
+    return calls | {name: min(each[name] for each in starts) for name in starts[0]}
 
 
-def _import(module, cache):
+def _run(code, stack):
     """After the first time it is from bytecode, as when installed, whatever the shell has set."""
-    code = f"from time import monotonic as t; a = t(); import {module}; print(t() - a)"
-    return float(
-        subprocess.check_output([sys.executable, "-I", f"-Xpycache_prefix={cache}", "-c", code])
+    code = (
+        f"import sys; sys.path.insert(0, {str(ROOT)!r}); found = {{}}\n"
+        "from time import monotonic as wall, process_time as cpu\n"
+        f"{code}\nimport json; print(json.dumps(found))"
     )
+    command = [sys.executable, "-I", f"-Xpycache_prefix={stack.folder}", "-c", code]
+    return json.loads(subprocess.check_output(command, env=stack.env))
 
 
 def time_calls(rounds):
