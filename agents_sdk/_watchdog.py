@@ -15,8 +15,8 @@ from typing import Any, Self
 from agents_sdk import wire
 from agents_sdk._abort import inject, main_thread, timeouts
 from agents_sdk._hooks import switch
-from agents_sdk._keeper.beating.client import make_client
 from agents_sdk._keeper.beating.health import Health
+from agents_sdk._keeper.beating.redis_import import redis_import
 from agents_sdk._keeper.runner import Runner
 from agents_sdk._keeper.settings import Settings
 from agents_sdk._model.budget import Budget, Price
@@ -86,8 +86,7 @@ class Watchdog:
         self._stages = Stages(
             kind(checkpoints, namespace=namespace, service=self._settings.service)
         )
-        # Whatever redis-py imports on first use is imported here, and not by the keeper.
-        make_client(self._address, 1)
+        redis_import.import_here_if_needed()
         if interrupt and not observe:
             main_thread.take_signal()
         self._start_lock = threading.RLock()
@@ -245,7 +244,10 @@ class Watchdog:
         self.close()
 
     def _holder(self) -> Holder:
-        return (self._runner or self._running()).holder
+        runner = self._runner or self._running()
+        if redis_import.is_pending:
+            redis_import.wait()
+        return runner.holder
 
     def _running(self) -> Runner:
         with self._start_lock:

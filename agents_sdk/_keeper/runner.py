@@ -5,11 +5,13 @@ import threading
 import time
 from contextlib import suppress
 from contextvars import Context
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from agents_sdk._hooks import termination
 from agents_sdk._keeper.beating.health import Health, Presence
 from agents_sdk._keeper.beating.link import Link
+from agents_sdk._keeper.beating.redis_import import redis_import
 from agents_sdk._keeper.beating.stopping import Stopping
 from agents_sdk._keeper.beating.uploader import Uploader
 from agents_sdk._keeper.keeper import TURN_SECONDS, Keeper
@@ -74,9 +76,9 @@ class Runner:
             termination.listen(self._stopping)
         link = self._link
         jobs = {
-            "keeper": self._run,
-            "sender": link.run_sender,
-            "listener": link.run_listener,
+            "keeper": partial(redis_import.after_first_try, self._run),
+            "sender": partial(redis_import.then, link.run_sender),
+            "listener": partial(redis_import.then, link.run_listener),
             "uploader": self._uploader.run,
         }
         try:
@@ -95,6 +97,8 @@ class Runner:
             self._probe_socket.close()
             termination.stop_listening(self._stopping)
             self._stopped.set()
+        # Last, since it competes for the GIL.
+        redis_import.begin()
 
     def health(self) -> Health:
         presence, is_open = self._presence, not self.holder.closed

@@ -1,19 +1,24 @@
-"""Calls back once a module has been imported, so that hooking a library never imports it."""
+"""Calls back once a module has been imported, so that hooking a library never imports it.
+
+It also lets two threads import one package at the same time.
+"""
 
 import importlib.util
 import pkgutil
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from agents_sdk._runtime.after_importlib_bootstrap import Function, followed_by
+from agents_sdk._runtime.after_importlib_bootstrap import Function, followed_by, preceded_by
 
 _waiting: dict[str, dict[object, Callable[[], None]]] = {}
+_guarded: list[str] = []
+_wrapped: dict[Function, Function] = {}
 
 
 class _Loader:
@@ -81,6 +86,28 @@ def forget(owner: object) -> None:
     if not any(list(_waiting.values())):
         with suppress(ValueError):
             sys.meta_path.remove(_finder)
+
+
+def parents_first(packages: Collection[str]) -> None:
+    """Makes every thread wait for these packages before it starts on a module in them.
+
+    Python locks a module before its package. So if one thread imports `a.b` while another imports
+    `a`, which needs `a.b`, one of them fails on half a module. With no packages, this is undone.
+    """
+    _guarded[:] = packages
+    bootstrap: Any = sys.modules["_frozen_importlib"]
+    if packages and not _wrapped:
+        original = bootstrap._find_and_load
+        bootstrap._find_and_load = wrapper = preceded_by(_import_parent, original)
+        _wrapped[wrapper] = original
+    # A wrapper that someone has wrapped in turn stays, and passes every call on.
+    elif not packages and bootstrap._find_and_load in _wrapped:
+        bootstrap._find_and_load = _wrapped.pop(bootstrap._find_and_load)
+
+
+def _import_parent(name: str) -> None:
+    if "." in name and name.partition(".")[0] in _guarded:
+        __import__(name.rpartition(".")[0])
 
 
 def _call_back(module: str) -> None:

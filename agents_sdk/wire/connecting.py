@@ -1,14 +1,13 @@
 """How the SDK and the daemon set up a connection, and what they say when it fails."""
 
+import functools
 import inspect
 import re
 from typing import Any
 
-import redis
-from redis import exceptions
-
 from agents_sdk.wire.address import Node, RedisAddress
 from agents_sdk.wire.embedded import HOSTS, EmbeddedLogin
+from agents_sdk.wire.lazy_redis import redis
 from agents_sdk.wire.route import is_redirect
 
 CAUSES_AN_OUTAGE_MAX = 10
@@ -17,12 +16,6 @@ EMBEDDED_MEND = (
 )
 
 _PROBLEM_CHARACTERS_MAX = 240
-# Introducing itself costs a client two round trips, a right in the ACL, and some late imports.
-_ANONYMOUS: dict[str, Any] = (
-    {"driver_info": None}
-    if "driver_info" in inspect.signature(redis.Redis.__init__).parameters
-    else {"lib_name": None, "lib_version": None}
-)
 _MENDS = {
     r"NOPERM|no permissions|can't (run|access)|ACL failure": (
         "Give its user the rights that docs/guides/connect.md lists"
@@ -62,13 +55,21 @@ def client_options(
         **place,
         **(address.sentinel_login if as_guide and address.kind == "sentinel" else address.login),
         **address.tls,
-        **_ANONYMOUS,
+        **_anonymous(),
         "socket_timeout": timeout,
         "socket_connect_timeout": timeout,
         "protocol": 2,
         # Each namespace keeps a few busy, and some releases stop at 100.
         "max_connections": 1 << 16,
     }
+
+
+@functools.cache
+def _anonymous() -> dict[str, Any]:
+    """Introducing itself costs two round trips, a right in the ACL, and some late imports."""
+    if "driver_info" in inspect.signature(redis.Redis.__init__).parameters:
+        return {"driver_info": None}
+    return {"lib_name": None, "lib_version": None}
 
 
 def _may_be_embedded(address: RedisAddress) -> bool:
@@ -84,8 +85,8 @@ def problem_of(error: BaseException) -> str:
 
 def cause_of(error: BaseException) -> str | None:
     """The same for errors that need the same mend. None if Redis is simply not there."""
-    refusals = exceptions.AuthenticationError, exceptions.BusyLoadingError
-    is_absent = isinstance(error, OSError | exceptions.ConnectionError | exceptions.TimeoutError)
+    refusals = redis.AuthenticationError, redis.BusyLoadingError
+    is_absent = isinstance(error, OSError | redis.ConnectionError | redis.TimeoutError)
     return None if is_absent and not isinstance(error, refusals) else gist(problem_of(error))
 
 
@@ -99,7 +100,7 @@ def mend_for(address: RedisAddress, error: BaseException) -> str | None:
     text = str(error)
     if is_redirect(error) and address.kind != "cluster":
         return "It is a node of a Cluster, so start the URL with redis+cluster://"
-    if isinstance(error, exceptions.AuthenticationError) or "WRONGPASS" in text:
+    if isinstance(error, redis.AuthenticationError) or "WRONGPASS" in text:
         if text.startswith("No Sentinel"):
             return "Correct ?sentinel_username= and sentinel_password= in the URL"
         mend = "Correct the user and password in the URL"

@@ -9,8 +9,6 @@ import sys
 from contextlib import suppress
 from typing import Any, Literal
 
-from redis.credentials import CredentialProvider
-
 if sys.platform != "win32":
     import fcntl
 
@@ -49,8 +47,11 @@ def embedded_login(scheme: Scheme, host: str, port: int) -> tuple[str, str] | No
     return None
 
 
-class EmbeddedLogin(CredentialProvider):
-    """Looks at each connection, since the daemon may start, or start again, after its clients."""
+class EmbeddedLogin:
+    """A credential provider for redis-py.
+
+    It looks at each connection, since the daemon may start, or start again, after its clients.
+    """
 
     def __init__(self, host: str, port: int) -> None:
         self._host, self._port = host, port

@@ -7,10 +7,8 @@ writes, and follow a slot that is half moved, where a script would see half of i
 from collections.abc import Sequence
 from typing import Any
 
-from redis import exceptions
-from redis.crc import key_slot
-
 from agents_sdk.wire.address import Node, RedisAddress
+from agents_sdk.wire.lazy_redis import redis
 
 REDIRECTS_MAX = 3
 
@@ -47,19 +45,19 @@ class Route:
         for word in command if self.is_cluster else ():
             text = word.decode(errors="replace") if isinstance(word, bytes) else word
             if isinstance(text, str) and text.startswith(_KEY_PREFIX):
-                slot = self._slot = key_slot(text.encode())
+                slot = self._slot = redis.crc.key_slot(text.encode())
                 break
         for slots, node in self._owners:
             if slot in slots:
                 return node
         self.is_doubted = True
-        raise exceptions.ConnectionError(f"No node of the Cluster serves slot {slot}")
+        raise redis.ConnectionError(f"No node of the Cluster serves slot {slot}")
 
     def learn(self, guide: Node, answer: Any) -> None:
         """Takes a guide's answer to the `question`. Raises if it does not know."""
         if not answer:
             name = self._address.name
-            raise exceptions.ConnectionError(
+            raise redis.ConnectionError(
                 "It serves no slots" if self.is_cluster else f"It monitors no primary {name!r}"
             )
         others: list[Node] = []
@@ -77,18 +75,18 @@ class Route:
         """Returns whether to ask the next guide. Raises if there is no way left to a server."""
         self._ask_last(guide)
         # The server that was right before may be right still, and a beat cannot wait for long.
-        if self._owners and (is_last or isinstance(error, exceptions.TimeoutError)):
+        if self._owners and (is_last or isinstance(error, redis.TimeoutError)):
             self.is_doubted = False
             return False
         if is_last:
             who = "node of the Cluster" if self.is_cluster else "Sentinel"
-            kind = type(error) if _is_about_login(error) else exceptions.ConnectionError
+            kind = type(error) if _is_about_login(error) else redis.ConnectionError
             raise kind(f"No {who} could be used. {guide.host}:{guide.port}: {error}") from error
         return True
 
     def failed(self, node: Node, error: BaseException) -> bool:
         """Returns whether the command was only redirected, so that it has not run."""
-        if isinstance(error, exceptions.NoScriptError):
+        if isinstance(error, redis.exceptions.NoScriptError):
             return False
         self.is_doubted = True
         if self.is_cluster and is_redirect(error):
@@ -105,11 +103,11 @@ class Route:
 
 def is_redirect(error: BaseException) -> bool:
     # Older releases of redis-py give this error its class only in their Cluster client.
-    return isinstance(error, exceptions.MovedError) or str(error).startswith("MOVED ")
+    return isinstance(error, redis.exceptions.MovedError) or str(error).startswith("MOVED ")
 
 
 def _is_about_login(error: BaseException) -> bool:
-    return isinstance(error, exceptions.AuthenticationError | exceptions.NoPermissionError)
+    return isinstance(error, redis.AuthenticationError | redis.exceptions.NoPermissionError)
 
 
 def _node(fields: Sequence[Any], guide: Node) -> Node:

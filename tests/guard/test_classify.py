@@ -140,7 +140,8 @@ def test_other_clients_and_shapes(raised, failure):
 
 def test_the_core_imports_no_guard_and_the_guard_imports_no_client_and_starts_nothing():
     source = """if True:
-        import sys, threading, agents_sdk
+        import sys, threading
+        from agents_sdk import *
         assert not {"tenacity", "agents_sdk.guard"} & sys.modules.keys()
         import agents_sdk.guard
         assert not {"httpx", "requests", "aiohttp"} & sys.modules.keys()

@@ -214,15 +214,20 @@ def test_the_keeper_imports_nothing(stack):
 
         def audit(event, arguments):
             if event == "import" and threading.current_thread().name.startswith("session-watchdog"):
-                say("imported", module=arguments[0])
+                # One thread imports redis-py, and has ended its work before any session opens.
+                if is_in_session or threading.current_thread().name != "session-watchdog-import":
+                    say("imported", module=arguments[0])
 
+        is_in_session = False
         sys.addaudithook(audit)
         url = os.environ["SESSION_WATCHDOG_REDIS_URL"].replace("127.0.0.1", "localhost")
         wd = Watchdog(url)
 
         async def main():
+            global is_in_session
             try:
                 async with wd.session("s", idle=0.2, warn_after=0.05) as s, s.step("tool"):
+                    is_in_session = True
                     s.on_abort(lambda: None)
                     await asyncio.to_thread(subprocess.run, ["sleep", "600"])
             except SessionAborted:

@@ -17,7 +17,7 @@ from support.waiting import until, wait_for
 def test_importing_starts_no_thread_and_configures_no_logging():
     script = """if True:
         import logging, signal, sys, threading
-        import agents_sdk
+        from agents_sdk import *
         assert threading.active_count() == 1
         assert not logging.getLogger().handlers and not logging.getLogger("agents_sdk").handlers
         assert signal.getsignal(signal.SIGURG) == signal.SIG_DFL

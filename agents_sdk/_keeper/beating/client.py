@@ -1,23 +1,26 @@
 """Makes the SDK's Redis client."""
 
-import encodings.idna  # noqa: F401  Resolving a name would import it, and the keeper imports nothing.
-from typing import Any
+from __future__ import annotations
 
-import redis
-from redis.backoff import NoBackoff
-from redis.retry import Retry
+import encodings.idna  # noqa: F401  Resolving a name would import it, and the keeper imports nothing.
+import functools
+from typing import TYPE_CHECKING, Any
 
 from agents_sdk.wire.address import Node, RedisAddress
 from agents_sdk.wire.connecting import client_options
+from agents_sdk.wire.lazy_redis import redis
 from agents_sdk.wire.route import REDIRECTS_MAX, Route
 
-_ERRORS = (redis.RedisError, OSError)
+if TYPE_CHECKING:
+    _Client = redis.Redis
+else:
+    _Client = object  # `_routed_client` adds the real base, once redis-py has been imported.
 
 
 def make_client(address: RedisAddress, timeout: float, route: Route | None = None) -> redis.Redis:
     """Does no I/O. The client never repeats a command by itself."""
     if address.kind in ("sentinel", "cluster"):
-        return RoutedClient(address, timeout, route or Route(address))
+        return _routed_client()(address, timeout, route or Route(address))
     return _plain_client(client_options(address, timeout))
 
 
@@ -30,10 +33,15 @@ def open_connection(address: RedisAddress, timeout: float, node: Node | None) ->
 
 
 def _plain_client(options: dict[str, Any]) -> redis.Redis:
-    return redis.Redis(retry=Retry(NoBackoff(), 0), **options)
+    return redis.Redis(retry=redis.retry.Retry(redis.backoff.NoBackoff(), 0), **options)
 
 
-class RoutedClient(redis.Redis):
+@functools.cache
+def _routed_client() -> type[RoutedClient]:
+    return type("RoutedClient", (RoutedClient, redis.Redis), {})
+
+
+class RoutedClient(_Client):
     """Hands each command to a plain client of the server that holds its namespace."""
 
     def __init__(self, address: RedisAddress, timeout: float, route: Route) -> None:
@@ -49,7 +57,7 @@ class RoutedClient(redis.Redis):
             node = route.node_for(command)
             try:
                 return self._client(node).execute_command(*route.prepared(command), **options)
-            except _ERRORS as error:
+            except (redis.RedisError, OSError) as error:
                 redirects += 1
                 if not route.failed(node, error) or redirects > REDIRECTS_MAX:
                     raise
@@ -62,7 +70,7 @@ class RoutedClient(redis.Redis):
                 answer = self._client(guide, as_guide=True).execute_command(*route.question)
                 route.learn(guide, answer)
                 return
-            except _ERRORS as error:
+            except (redis.RedisError, OSError) as error:
                 if not route.unanswered(guide, error, is_last=guide == guides[-1]):
                     return
 

@@ -5,6 +5,7 @@ import threading
 import time
 from dataclasses import dataclass
 
+from agents_sdk._keeper.beating.redis_import import redis_import
 from agents_sdk._util.callback_threads import CallbackThreads
 from agents_sdk.wire.connecting import CAUSES_AN_OUTAGE_MAX
 
@@ -46,7 +47,7 @@ class Presence:
         """Those of the present outage that have been logged."""
         self._is_observed = False
         self._has_heard = threading.Event()
-        self._hear_by = time.monotonic() + FIRST_REPLY_SECONDS_MAX
+        self._made_at = time.monotonic()
         self.redis = False
         self.daemon = False
         self.problem: str | None = f"Still connecting to Redis at {where}."
@@ -77,7 +78,8 @@ class Presence:
 
         An abort cannot be taken back, so a process that has only just started waits to be told.
         """
-        self._has_heard.wait(self._hear_by - time.monotonic())
+        began = max(self._made_at, redis_import.done_at)
+        self._has_heard.wait(began + FIRST_REPLY_SECONDS_MAX - time.monotonic())
         return self._is_observed
 
     def answered(self, watch_clock: int, now: float, is_observed: bool = False) -> None:

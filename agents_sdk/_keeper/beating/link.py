@@ -1,5 +1,7 @@
 """The threads that wait on Redis, so that the thread which measures time never does."""
 
+from __future__ import annotations
+
 import math
 import random
 import threading
@@ -9,8 +11,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-import redis
-
 from agents_sdk._keeper.beating.client import make_client, open_connection
 from agents_sdk._keeper.beating.end_notices import EndNotices
 from agents_sdk._keeper.beating.outbox import CHUNK_ITEMS_MAX
@@ -19,6 +19,7 @@ from agents_sdk._util.callback_threads import THREAD_PREFIX
 from agents_sdk.wire.address import Node, RedisAddress
 from agents_sdk.wire.connecting import cause_of, mend_for, problem_of
 from agents_sdk.wire.keys import Keys
+from agents_sdk.wire.lazy_redis import redis
 from agents_sdk.wire.route import Route
 from agents_sdk.wire.scripts import BEAT, ENDED, Script
 

@@ -5,10 +5,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import redis
-
 from agents_sdk._keeper.beating.link import Link, disconnect
 from agents_sdk._keeper.beating.uploads import Arguments
+from agents_sdk.wire.lazy_redis import redis
 from agents_sdk.wire.pace import Pace
 from agents_sdk.wire.scripts import UPLOAD
 

@@ -7,13 +7,12 @@ from contextvars import Context
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from redis.exceptions import NoScriptError
-
 from agents_sdk._keeper.beating.client import make_client
 from agents_sdk._model.run import Holder
 from agents_sdk._util.callback_threads import THREAD_PREFIX, CallbackThreads, rest
 from agents_sdk.wire import PROTOCOL_VERSION, encode
 from agents_sdk.wire.connecting import mend_for, problem_of
+from agents_sdk.wire.lazy_redis import redis
 from agents_sdk.wire.scripts import Script
 from agents_sdk.workflow._approvals.request import Request
 from agents_sdk.workflow._approvals.schedule import Schedule
@@ -129,7 +128,7 @@ class Transport:
     def _call(self, client: Any, call: bytes) -> Any:
         try:
             return client.evalsha(_ASK.sha, 1, self._keys.meta, call)
-        except NoScriptError:
+        except redis.exceptions.NoScriptError:
             return client.eval(_ASK.source, 1, self._keys.meta, call)
 
     def _warn(self, error: Exception) -> None:

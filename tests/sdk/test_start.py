@@ -1,0 +1,128 @@
+"""The SDK is imported at its first use, and redis-py on a thread while the host goes on."""
+
+import pytest
+
+import agents_sdk
+
+# The import of redis-py stops halfway, until `go_on` is set.
+HALFWAY = """
+        is_halfway, go_on = threading.Event(), threading.Event()
+
+        def audit(event, arguments):
+            if event == "import" and arguments[0] == "redis.connection" and not is_halfway.is_set():
+                is_halfway.set()
+                go_on.wait()
+                if FAILS:
+                    raise OSError(24, "Too many open files")
+
+        FAILS = False
+        sys.addaudithook(audit)
+        wd = Watchdog()
+        is_halfway.wait()
+
+        def go_on_soon():
+            timer = threading.Timer(0.1, go_on.set)
+            timer.daemon = True
+            timer.start()
+
+        def hang(id, pause=lambda: None):
+            try:
+                with wd.session(id, idle=0.1):
+                    while True:
+                        pause()
+            except SessionAborted:
+                say("aborted", id=id)
+"""
+
+
+def test_every_public_name_can_be_listed_and_imported():
+    names = {}
+    exec("from agents_sdk import *", names)
+    assert names.keys() - {"__builtins__"} == set(agents_sdk.__all__) == set(agents_sdk._MODULES)
+    assert set(agents_sdk.__all__) <= set(dir(agents_sdk))
+    with pytest.raises(AttributeError, match="no attribute 'Watchcat'"):
+        _ = agents_sdk.Watchcat
+
+
+def test_a_bad_url_and_a_missing_redis_py_are_errors_of_the_constructor(idle_stack):
+    agent = idle_stack.agent("""
+        assert "redis" not in sys.modules
+        sys.modules["redis"] = None
+        for url in "redis://127.0.0.1:port", None:
+            try:
+                Watchdog(url)
+            except (ValueError, ImportError) as error:
+                say(type(error).__name__, threads=threading.active_count())
+    """)
+    agent.finish()
+    assert agent.said("ValueError", threads=1)
+    assert agent.said("ModuleNotFoundError", threads=1)
+
+
+def test_the_first_session_opens_only_once_it_can_be_watched(stack):
+    agent = stack.agent(f"""{HALFWAY}
+        go_on_soon()
+        with wd.session():
+            say("open", has_redis=hasattr(sys.modules["redis"], "Redis"))
+        hang("first")
+    """)
+    agent.finish()
+    assert agent.said("open", has_redis=True)
+    assert agent.said("aborted")
+
+
+def test_a_child_that_is_forked_meanwhile_has_all_of_redis_py_and_is_watched(stack):
+    agent = stack.agent(f"""{HALFWAY}
+        go_on_soon()
+        if (pid := os.fork()) == 0:
+            from redis.asyncio import Redis
+            hang("child")
+            wd.close()
+            os._exit(0)
+        assert os.waitpid(pid, 0)[1] == 0
+    """)
+    agent.finish()
+    assert agent.said("aborted", id="child")
+
+
+@pytest.mark.parametrize(
+    "statement", ["from redis.cluster import RedisCluster", "import_module('redis.sentinel')"]
+)
+def test_the_host_can_import_a_part_of_redis_py_meanwhile(idle_stack, statement):
+    agent = idle_stack.agent(f"""{HALFWAY}
+        from importlib import _bootstrap, import_module
+        go_on_soon()
+        {statement}
+        say("imported", is_whole=hasattr(sys.modules["redis"], "Redis"))
+        with wd.session():
+            say("open", finder=_bootstrap._find_and_load.__name__)
+    """)
+    agent.finish()
+    assert agent.said("imported", is_whole=True)
+    assert agent.said("open", finder="_find_and_load")
+    assert "Traceback" not in agent.log
+
+
+def test_the_interpreter_does_not_end_in_the_middle_of_the_import(idle_stack):
+    agent = idle_stack.agent(f"""{HALFWAY}
+        class Last:
+            def __del__(self, redis=sys.modules["redis"], write=os.write):
+                write(1, b"whole" if hasattr(redis, "Redis") else b"half")
+
+        sys.last = Last()
+        go_on_soon()
+    """)
+    agent.finish()
+    assert agent.log == "whole"
+
+
+def test_an_import_that_fails_is_logged_and_tried_again(stack):
+    agent = stack.agent(f"""{HALFWAY}
+        FAILS = True
+        go_on.set()
+        hang("first", lambda: time.sleep(1))
+        assert sys.modules["redis"].exceptions.NoScriptError
+    """)
+    agent.finish()
+    assert "redis-py could not be imported" in agent.log
+    assert agent.said("aborted")
