@@ -32,6 +32,13 @@ def open_connection(address: RedisAddress, timeout: float, node: Node | None) ->
     return connection
 
 
+def take_connection(client: Any) -> tuple[Any, Node | None]:
+    """The one that has just answered the client, and then belongs to it no more."""
+    node = client.latest_node if isinstance(client, RoutedClient) else None
+    plain = client if node is None else client._client(node)
+    return plain.connection_pool._available_connections.pop(), node
+
+
 def _plain_client(options: dict[str, Any]) -> redis.Redis:
     return redis.Redis(retry=redis.retry.Retry(redis.backoff.NoBackoff(), 0), **options)
 
@@ -44,6 +51,8 @@ def _routed_client() -> type[RoutedClient]:
 class RoutedClient(_Client):
     """Hands each command to a plain client of the server that holds its namespace."""
 
+    latest_node: Node | None = None
+
     def __init__(self, address: RedisAddress, timeout: float, route: Route) -> None:
         self._clients: dict[tuple[Node, bool], Any] = {}
         super().__init__(**client_options(address, timeout))
@@ -54,7 +63,7 @@ class RoutedClient(_Client):
         while True:
             if route.is_doubted:
                 self.ask_the_way()
-            node = route.node_for(command)
+            node = self.latest_node = route.node_for(command)
             try:
                 return self._client(node).execute_command(*route.prepared(command), **options)
             except (redis.RedisError, OSError) as error:

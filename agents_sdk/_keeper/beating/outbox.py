@@ -33,6 +33,7 @@ Series = tuple[str, str | None]
 
 @dataclass(frozen=True)
 class Chunk:
+    number: int
     text: str
     is_empty: bool
     irreplaceable: list[Item]
@@ -63,7 +64,7 @@ class Outbox:
         self._openings: dict[str, str] = {}
         """Each `opened` report that Redis has yet to acknowledge, and its incident."""
         self.chunks: deque[Chunk] = deque()
-        """The beat under way. Each chunk is sent again until Redis has acknowledged it."""
+        """The beats under way. Each chunk is sent again until Redis has acknowledged it."""
         self.is_urgent = True
         self.policy_digest: str | None = None
         """Set to ask for the daemon's policy, unless it is this one."""
@@ -84,6 +85,10 @@ class Outbox:
     @property
     def has_new_records(self) -> bool:
         return bool(self._leases.records)
+
+    @property
+    def has_new_stalls(self) -> bool:
+        return bool(self._leases.overdue)
 
     def file(
         self, number: int, deadline_ms: int | None, record: str, is_overdue: bool = False
@@ -152,7 +157,7 @@ class Outbox:
         for item in self.chunks.popleft().irreplaceable:
             self._forget_opening(item)
 
-    def beat(self, clock_ms: int, only_leases: bool = False) -> None:
+    def beat(self, clock_ms: int, only_leases: bool = False, wants_inbox: bool = True) -> None:
         """Starts a beat that vouches, as of `clock_ms`, for every lease that it leaves out."""
         if self._has_dropped_report and not self._reports and clock_ms >= self._may_ask_at_ms:
             # The answer lists the incidents that Redis has open, and each then gets its outcome.
@@ -161,7 +166,7 @@ class Outbox:
             self._may_ask_at_ms = clock_ms + self._about["leaseMs"]
         others = [*self._waits.values(), *(() if only_leases else self._from_backlogs())]
         self._waits = {}
-        self._cut(chain(self._leases.take(clock_ms), others), clock_ms)
+        self._cut(chain(self._leases.take(clock_ms), others), clock_ms, wants_inbox)
         self.is_urgent = self.has_news
 
     def _from_backlogs(self) -> list[Item]:
@@ -176,7 +181,7 @@ class Outbox:
             items.append(["samples", *series, self._samples.pop(series)])
         return items
 
-    def _cut(self, items: Iterator[Item], clock_ms: int) -> None:
+    def _cut(self, items: Iterator[Item], clock_ms: int, wants_inbox: bool) -> None:
         item, is_last = next(items, None), False
         while not is_last:
             part: list[Item] = []
@@ -201,6 +206,8 @@ class Outbox:
                 chunk["hello"], self._hello = self._hello, None
             if is_last:
                 chunk["clock"] = clock_ms
+            if not (is_last and wants_inbox):
+                chunk["inbox"] = False
             if self.policy_digest is not None:
                 chunk["policy"] = self.policy_digest
             self._after = self._number
@@ -209,7 +216,7 @@ class Outbox:
             irreplaceable = [each for each in part if each[0] in ("report", "ended")]
             filed = [int(each[1]) for each in part if each[0] == "run"]
             closed = [int(each[1]) for each in part if each[0] == "close"]
-            self.chunks.append(Chunk(text, not part, irreplaceable, filed, closed))
+            self.chunks.append(Chunk(self._number, text, not part, irreplaceable, filed, closed))
             part.clear()  # Before the next is made, for the collector's sake.
 
     def start_over(self, stored_number: int, stored_runs: Iterable[str]) -> None:
