@@ -54,12 +54,12 @@ def open_run(
     run: Run, above: Scope | None, caller: FrameType, is_alone: bool, is_parent_named: bool
 ) -> None:
     """`is_alone`: it has no parent, and the caller works for no other session."""
-    root, task, thread = run.root, running_task(), running_thread()
+    root, block, task, thread = run.root, run.block, running_task(), running_thread()
     root.frame = frame = with_statement(caller)
     generator = frame if frame.f_code.co_flags & generators.GENERATOR else None
-    run.block.enter(thread, task, generator, module_of(frame).partition(".")[0])
-    if task is not None:
-        watch_loop(task.get_loop())
+    block.enter(thread, task, generator, module_of(frame).partition(".")[0])
+    if block.loop is not None:
+        watch_loop(block.loop)
     if TRACE_MODULE in sys.modules:
         join_trace(run)
 

@@ -66,13 +66,15 @@ class _Handler:
             self.previous(loop, context)
 
 
+_ONLY_HANDLER = _Handler(None)
 _open_runs: dict[Loop, int] = {}
 
 
 def watch_loop(loop: Loop) -> None:
     _open_runs[loop] = count = _open_runs.get(loop, 0) + 1
     if count == 1:
-        loop.set_exception_handler(_Handler(loop.get_exception_handler()))
+        previous = loop.get_exception_handler()
+        loop.set_exception_handler(_ONLY_HANDLER if previous is None else _Handler(previous))
 
 
 def leave_loop(loop: Loop) -> None:
