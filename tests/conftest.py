@@ -25,6 +25,17 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(call):
+    """Puts the cause of a failure ahead of its traceback, for logs that are cut short."""
+    report = yield
+    if report.failed and call.excinfo is not None:
+        error = [line[:300] for line in call.excinfo.exconly().splitlines()[:12]]
+        seen = [text for title, text in report.sections if title.startswith("Captured outcome")]
+        report.longrepr = "\n".join([*error, *seen, "", report.longreprtext])
+    return report
+
+
 @pytest.fixture(autouse=True)
 def _no_settings_from_the_shell(monkeypatch):
     for name in [name for name in os.environ if name.startswith("SESSION_WATCHDOG_")]:

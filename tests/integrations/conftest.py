@@ -54,10 +54,12 @@ def staged(tmp_path_factory, shared_redis, shared_broker, model, stage):
 
 
 @pytest.fixture
-def outcome(staged):
+def outcome(staged, request):
     def outcome(program, *names):
         id = ".".join([program.partition("+")[0], *names])
-        return staging.Outcome(**staged(program)["outcomes"][id])
+        found = staging.Outcome(**staged(program)["outcomes"][id])
+        request.node.add_report_section("call", "outcome", found.summary())
+        return found
 
     return outcome
 

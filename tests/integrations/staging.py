@@ -137,6 +137,17 @@ class Outcome:
     types: list[str]
     requests: list[dict]
 
+    def summary(self):
+        """What a failed test shows first."""
+        return "\n".join(
+            [
+                f"{self.id}: {self.reason} in {self.step} at {self.stuck_at}, after {self.steps}",
+                f"Requests still open: {[each['open'] for each in self.requests]}",
+                *(f"{each['type']}: {each.get('summary')}" for each in self.events),
+                *(self.error or "").splitlines()[-16:],
+            ]
+        )
+
     def assert_healthy(self, result="done"):
         assert (self.error, self.reason, self.types) == (None, None, []), self.events
         assert self.failed_steps == []

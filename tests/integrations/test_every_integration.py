@@ -129,4 +129,5 @@ def test_a_client_may_wait_as_long_as_the_server_asks(outcome, program, way):
 def test_nothing_else_is_said(staged, program):
     expected = "reported no usage", "has no price"
     said = [*staged(program)["noise"], *staged(program)["blind_spots"]]
-    assert [each for each in said if not any(words in each for words in expected)] == []
+    unexpected = [each for each in said if not any(words in each for words in expected)]
+    assert not unexpected, "\n".join(unexpected)

@@ -163,5 +163,5 @@ def test_an_mcp_call_is_cancelled_and_gives_an_error_result(recovered, staged, w
 @pytest.mark.parametrize("program", [*FRAMEWORKS, "openai", "anthropic", "mcp"])
 def test_nothing_is_logged_or_unseen(staged, program):
     results = staged(f"{program}+recovery")
-    assert results["noise"] == []
+    assert not results["noise"], "\n".join(results["noise"])
     assert [each for each in results["blind_spots"] if "reported no usage" not in each] == []
