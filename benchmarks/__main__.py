@@ -23,9 +23,12 @@ from session_watchdog.embedded import EmbeddedError
 MEASURES = {
     "lateness": "measures.lateness:measure",
     "busy": "measures.lateness:measure_busy",
+    "far": "measures.far:measure",
     "operator": "measures.operator:measure",
     "silence": "measures.silence:measure",
     "burst": "measures.burst:measure",
+    "burst_of_tasks": "measures.burst:measure_with_tasks",
+    "flood": "measures.flood:measure",
     "cost": "measures.cost:measure",
     "touch": "measures.touch:measure",
     "stream": "measures.stream:measure",
