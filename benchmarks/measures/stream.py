@@ -1,95 +1,173 @@
-"""What watching a model's stream costs its reader, beside the same stream outside a session."""
+"""What watching a model's stream costs its reader, beside the same stream outside a session.
 
-import itertools
-import json
-import random
+A machine's speed drifts by more than that cost from one stream to the next. So two threads on one
+core read the two streams in turns of a few milliseconds, and each counts its own CPU time.
+"""
+
+import asyncio
+import os
 import statistics
 import threading
 import time
-from http.server import BaseHTTPRequestHandler, HTTPServer
-from pydoc_data.topics import topics
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 
+from benchmarks.measures.model_replies import DELTAS, serve
 from benchmarks.stack import running_stack
 from benchmarks.worker import watched
 
-DELTAS = 4_000
-FRAMINGS = "chunked", "whole"
+CASES = {
+    "chunked": ("chat", "chunked", False),
+    "whole": ("chat", "whole", False),
+    "async": ("chat", "chunked", True),
+    "responses": ("responses", "chunked", False),
+    "responses_async": ("responses", "chunked", True),
+    "anthropic": ("messages", "chunked", False),
+    "anthropic_async": ("messages", "chunked", True),
+    "bedrock": ("converse", "chunked", False),
+}
+"""The format, the framing, and whether the client is async."""
+_EVENTS_A_TURN = 50
 
 
 def measure(options):
     with running_stack() as stack:
-        url = stack.start(serve).hear()
-        return stack.call(time_streams, url=url, rounds=options.pick(20, 1))
+        url, rounds = stack.start(serve).hear(), options.pick(15, 1)
+        return {each: stack.call(time_streams, url=url, case=each, rounds=rounds) for each in CASES}
 
 
-def _events():
-    """Prose in deltas of four characters, with the fields that OpenAI's own chunks have."""
-    text, padding = topics["specialnames"], random.Random(0)
-    head = {"id": "chatcmpl-" + "x" * 29, "object": "chat.completion.chunk", "created": 1}
-    head |= {"model": "gpt-4o", "service_tier": "default", "system_fingerprint": "fp_0123456789"}
-    for at in range(0, 4 * DELTAS, 4):
-        delta = {"content": text[at : at + 4]}
-        choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": None}
-        yield {**head, "choices": [choice], "obfuscation": "x" * padding.randrange(16)}
-    yield {**head, "choices": [], "usage": {"prompt_tokens": 1, "completion_tokens": DELTAS}}
+def time_streams(url, case, rounds):
+    """The ratio is the median of the pairs'. The first pair only warms up."""
+    watchdog = watched("stream")
+    format, framing, is_async = CASES[case]
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+
+    @contextmanager
+    def session():
+        with watchdog.session(max_repeats=5) as opened:
+            yield
+            assert opened.budget.completion_tokens == DELTAS
+
+    def read_bare(turns):
+        with turns.taken():
+            return _read(requests[0], is_async, turns, nullcontext())
+
+    def read_watched(turns):
+        # By its first turn the bare stream is open, so that one has no wrapper in it.
+        with turns.taken():
+            watchdog.instrument(integration)
+            return _read(requests[1], is_async, turns, session())
+
+    integration, client = _CLIENTS[format]
+    requests = [client(f"{url}/{format}/{framing}", is_async) for _ in range(2)]
+    pairs = []
+    with ThreadPoolExecutor(2) as pool:
+        for _ in range(rounds + 1):
+            first, second = _Turns.pair()
+            reads = pool.submit(read_bare, first), pool.submit(read_watched, second)
+            pairs.append([each.result() for each in reads])
+            watchdog.uninstrument()
+    floor = statistics.median(bare for bare, _ in pairs[1:])
+    ratios = [ours / bare for bare, ours in pairs[1:]]
+    return {"watched": floor * statistics.median(ratios), "floor": floor, "ratios": ratios}
 
 
-def serve():
-    """Providers send each event as an HTTP chunk. A proxy that buffers sends one body."""
-    data = [*(json.dumps(each, separators=(",", ":")) for each in _events()), "[DONE]"]
-    events = [f"data: {each}\n\n".encode() for each in data]
-    chunks = b"".join(b"%x\r\n%s\r\n" % (len(each), each) for each in [*events, b""])
+class _Turns:
+    """One thread's side. Its clock stands still while it hands over and waits."""
 
-    class Handler(BaseHTTPRequestHandler):
-        protocol_version = "HTTP/1.1"
+    def __init__(self, own, others):
+        self._own, self._others, self._waited = own, others, 0.0
 
-        def do_POST(self):
-            self.rfile.read(int(self.headers["content-length"]))
-            is_chunked = "chunked" in self.path
-            body = chunks if is_chunked else b"".join(events)
-            framing = ("transfer-encoding", "chunked") if is_chunked else None
-            self.send_response(200)
-            self.send_header("content-type", "text/event-stream")
-            self.send_header("connection", "close")
-            self.send_header(*framing or ("content-length", len(body)))
-            self.end_headers()
-            self.wfile.write(body)
+    @classmethod
+    def pair(cls):
+        first, second = threading.Semaphore(1), threading.Semaphore(0)
+        return cls(first, second), cls(second, first)
 
-        def log_message(self, *_):
-            pass
+    def clock(self):
+        return time.thread_time() - self._waited
 
-    server = HTTPServer(("127.0.0.1", 0), Handler)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    return f"http://127.0.0.1:{server.server_port}"
+    @contextmanager
+    def taken(self):
+        self._own.acquire()
+        try:
+            yield
+        finally:
+            self._others.release(DELTAS)  # The other need never wait again.
 
-
-def _read(client):
-    began = time.thread_time()
-    stream = client.chat.completions.create(model="gpt-4o", messages=[], stream=True)
-    assert sum(bool(each.choices) for each in stream) == DELTAS
-    return time.thread_time() - began
+    def hand_over(self):
+        began = time.thread_time()
+        self._others.release()
+        self._own.acquire()
+        self._waited += time.thread_time() - began
 
 
-def time_streams(url, rounds):
-    """The two take turns, and the ratio is the median of the pairs', since the machine drifts."""
+def _read(request, is_async, turns, session):
+    """Returns the CPU time from the request to the stream's end."""
+
+    def read():
+        with session:
+            began, count = turns.clock(), 0
+            for count, _ in enumerate(request(), start=1):
+                if count % _EVENTS_A_TURN == 0:
+                    turns.hand_over()
+            return turns.clock() - began, count
+
+    async def read_async():
+        with session:
+            began, count = turns.clock(), 0
+            async for _ in await request():
+                if (count := count + 1) % _EVENTS_A_TURN == 0:
+                    turns.hand_over()
+            return turns.clock() - began, count
+
+    seconds, count = asyncio.run(read_async()) if is_async else read()
+    assert count > DELTAS
+    return seconds
+
+
+def _openai(url, is_async):
     import openai
 
-    watchdog = watched("stream")
+    return (openai.AsyncOpenAI if is_async else openai.OpenAI)(base_url=url, api_key="none")
 
-    def read_watched(client):
-        watchdog.instrument("openai")
-        with watchdog.session(max_repeats=5) as session:
-            seconds = _read(client)
-            assert session.budget.completion_tokens == DELTAS
-        watchdog.uninstrument()
-        return seconds
 
-    figures = {}
-    for framing in FRAMINGS:
-        client = openai.OpenAI(base_url=f"{url}/{framing}", api_key="none")
-        orders = itertools.cycle(itertools.permutations([_read, read_watched]))
-        pairs = [{read: read(client) for read in next(orders)} for _ in range(rounds + 1)][1:]
-        floor = statistics.median(each[_read] for each in pairs)
-        ratio = statistics.median(each[read_watched] / each[_read] for each in pairs)
-        figures[framing] = {"watched": floor * ratio, "floor": floor}
-    return figures
+def _chat(url, is_async):
+    client = _openai(url, is_async)
+    return lambda: client.chat.completions.create(model="gpt-4o", messages=[], stream=True)
+
+
+def _responses(url, is_async):
+    client = _openai(url, is_async)
+    return lambda: client.responses.create(model="gpt-4o", input="", stream=True)
+
+
+def _messages(url, is_async):
+    import anthropic
+
+    kind = anthropic.AsyncAnthropic if is_async else anthropic.Anthropic
+    messages = kind(base_url=url, api_key="none").messages
+    return lambda: messages.create(model="claude", max_tokens=DELTAS, messages=[], stream=True)
+
+
+def _converse(url, is_async):
+    import botocore.session
+
+    # With keys and an endpoint given, and this mode, it asks no other host for anything.
+    client = botocore.session.get_session().create_client(
+        "bedrock-runtime",
+        region_name="us-east-1",
+        endpoint_url=url,
+        aws_access_key_id="none",
+        aws_secret_access_key="none",
+        config=botocore.config.Config(defaults_mode="legacy"),
+    )
+    return lambda: client.converse_stream(modelId="claude", messages=[])["stream"]
+
+
+_CLIENTS = {
+    "chat": ("openai", _chat),
+    "responses": ("openai", _responses),
+    "messages": ("anthropic", _messages),
+    "converse": ("bedrock", _converse),
+}
