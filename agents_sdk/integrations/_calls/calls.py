@@ -7,7 +7,7 @@ reads it is parked, so the time that its consumer takes is judged as the consume
 import math
 import os
 from collections.abc import Callable
-from types import TracebackType
+from types import FrameType, TracebackType
 from typing import ClassVar, NamedTuple
 
 from agents_sdk._abort.at_progress import check_progress
@@ -59,8 +59,9 @@ class Call(Scope):
         self.parent = self.outer = place.scope
         self._limit = limit
         self._idle: float | None = None
-        self._visits: list[None] = []
-        self._is_fresh = True
+        self.visits: list[None] = []
+        self.is_fresh = True
+        """Whether it has made progress since it was last entered."""
         run = self.run
         self.began = self.last = self.parked_at = place.scope.last = run.clock()
         if run.needs_slow_path:
@@ -71,17 +72,17 @@ class Call(Scope):
 
     @property
     def is_entered(self) -> bool:
-        return bool(self._visits)
+        return bool(self.visits)
 
     def is_plainly_read(self) -> bool:
         """Whether its one visitor is its parent's own code, and its last read was progress."""
-        is_alone = len(self._visits) == 1 and not (self.guest or self.run.block.generator)
-        return is_alone and self._is_fresh and self.began >= self.run.warns_before
+        is_alone = len(self.visits) == 1 and not (self.guest or self.run.block.generator)
+        return is_alone and self.is_fresh and self.began >= self.run.warns_before
 
     def progress(self) -> None:
         run = self.run
         (self.open_ancestor() if self.closed else self).last = run.clock()
-        self._is_fresh = True
+        self.is_fresh = True
         if run.needs_slow_path:
             check_progress(run)
 
@@ -97,8 +98,8 @@ class Call(Scope):
             self.run.mark_urgent()
 
     def enter(self, before: Scope) -> None:
-        self._visits.append(None)
-        if len(self._visits) > 1 or self.closed:
+        self.visits.append(None)
+        if len(self.visits) > 1 or self.closed:
             return
         run, self.strand = self.run, running_strand()
         # A stream is entered for each delta, nearly always just as it was for the last.
@@ -108,9 +109,9 @@ class Call(Scope):
             run = self.run
         if self not in run.scopes:
             away = run.clock() - self.parked_at
-            self.last += away if self._is_fresh else max(away - self.idle * _PARKED_SHARE, 0)
+            self.last += away if self.is_fresh else max(away - self.idle * _PARKED_SHARE, 0)
             run.scopes[self] = None
-        self._is_fresh = False
+        self.is_fresh = False
         self._tell_keeper(self.last + (self.idle if self.idle < self.timeout else self.timeout))
 
     def _follow(self, before: Scope) -> None:
@@ -124,8 +125,8 @@ class Call(Scope):
         self._inherited = self.parent.idle
 
     def leave(self) -> None:
-        self._visits.pop()
-        if not self._visits and not self.closed:
+        self.visits.pop()
+        if not self.visits and not self.closed:
             self.frame = None
             # One that is overdue stays in sight, or its verdict would be declined.
             if self.run.clock() < self.last + self.idle:
@@ -210,12 +211,22 @@ class Visit:
         self._call = call
 
     def __enter__(self) -> None:
+        self._enter(frame_at(1))
+
+    def _enter(self, frame: FrameType) -> None:
         if call := self._call:
             self._before = current.get()
             call.enter(self._before)
             if not call.closed:
-                call.frame = call.frame or frame_at(1)
+                call.frame = call.frame or frame
                 current.set(call)
+
+    def takes(self, item: object) -> bool:
+        """Whether it has dealt with the item, so that no watch need be shown it.
+
+        It is also asked between visits, of an item that was read ahead.
+        """
+        return False
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None

@@ -7,6 +7,7 @@ This file is named so that a `stacklevel` points where it would without the wrap
 import functools
 import inspect
 import sys
+from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any
@@ -19,6 +20,8 @@ from agents_sdk.integrations._calls.watches import AGAIN, Watch
 
 Function = Callable[..., Any]
 Start = Callable[..., Watch | None]
+
+READ_AHEAD_MAX = 64
 
 
 def around(original: Function, begin: Start) -> Function:
@@ -85,58 +88,69 @@ async def _recovering_async(watch: Watch, call: Function) -> Any:
                 return result
 
 
+class _Source:
+    """A stream's generator. Each further try at its first item is made with a new one."""
+
+    def __init__(self, make: Function) -> None:
+        self._make, self._is_used = make, False
+        self.items = make()
+
+    def first(self) -> Any:
+        if self._is_used:
+            self.items.close()
+            self.items = self._make()
+        self._is_used = True
+        return next(self.items)
+
+    async def first_async(self) -> Any:
+        if self._is_used:
+            await self.items.aclose()
+            self.items = self._make()
+        self._is_used = True
+        return await _first_read(self.items, None)
+
+
 def around_items(original: Function, begin: Start) -> Function:
-    """As `yield from` does, it passes on what is sent and thrown, and what is returned."""
+    """As `yield from` does, it passes on what is sent and thrown, and what is returned.
+
+    Items that are ready may be read ahead, but each is shown to the watch only as it is handed on.
+    """
 
     def stream(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         if (watch := begin(*args, **kwargs)) is None:
             return (yield from original(*args, **kwargs))
         with watch:
-            items = original(*args, **kwargs)
-            resume: Function = items.send
-            given, is_fresh = None, True
-
-            def begin_anew() -> Any:
-                nonlocal items, is_fresh
-                if not is_fresh:
-                    items.close()
-                    items = original(*args, **kwargs)
-                is_fresh = False
-                return next(items)
-
+            source = _Source(functools.partial(original, *args, **kwargs))
+            resume, given = source.items.send, None
             if _is_recovered(watch):
-                resume = lambda _: _recovering(watch, begin_anew)  # noqa: E731
-            visit, quick = Visit(watch.call), watch.quick
+                resume = lambda _: _recovering(watch, source.first)  # noqa: E731
+            visit, is_ready = watch.visit(), watch.is_item_ready
+            held: deque[Any] = deque()  # No variable keeps an item alive once it is handed on.
             try:
                 while True:
+                    if not held:
+                        with visit:
+                            held.append(resume(given))
+                            while is_ready and is_ready() and len(held) < READ_AHEAD_MAX:
+                                held.append(next(source.items))
+                            if not visit.takes(held[0]):
+                                _show(watch, held[0])
+                    elif not visit.takes(held[0]):
+                        with visit:
+                            _show(watch, held[0])
                     try:
-                        if quick is not None and quick.enter():
-                            try:
-                                item = [resume(given)]
-                            except BaseException:
-                                quick.leave(b"")
-                                with visit:
-                                    raise
-                            if not quick.leave(item[0]):
-                                with visit:
-                                    _show(watch, item[0])
-                        else:
-                            with visit:
-                                item = [resume(given)]
-                                _show(watch, item[0])
-                    except StopIteration as end:
-                        return end.value
-                    finally:
                         given = None
-                    try:
-                        # From a list, so that this frame does not keep the item alive.
-                        resume, given = items.send, (yield item.pop())
+                        resume, given = source.items.send, (yield held.popleft())
                     except GeneratorExit:
                         raise
                     except BaseException as error:
-                        resume, given = items.throw, error
+                        resume, given = source.items.throw, error
+                        held.clear()
+            except StopIteration as end:
+                return end.value
             finally:
-                items.close()
+                given = None
+                source.items.close()
 
     return stream
 
@@ -145,51 +159,38 @@ def around_async_items(original: Function, begin: Start) -> Function:
     async def stream(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         watch = begin(*args, **kwargs)
         async with watch or nullcontext():
-            items = original(*args, **kwargs)
-            resume: Function = functools.partial(_first_read, items)
-            given, is_fresh = None, True
-
-            async def begin_anew() -> Any:
-                nonlocal items, is_fresh
-                if not is_fresh:
-                    await items.aclose()
-                    items = original(*args, **kwargs)
-                is_fresh = False
-                return await _first_read(items, None)
-
+            source = _Source(functools.partial(original, *args, **kwargs))
+            resume: Function = functools.partial(_first_read, source.items)
+            given = None
             if watch and _is_recovered(watch):
-                resume = lambda _: _recovering_async(watch, begin_anew)  # noqa: E731
-            visit, quick = (Visit(watch.call), watch.quick) if watch else (Visit(None), None)
+                resume = lambda _: _recovering_async(watch, source.first_async)  # noqa: E731
+            visit, is_ready = (watch.visit(), watch.is_item_ready) if watch else (Visit(None), None)
+            held: deque[Any] = deque()
             try:
                 while True:
+                    if not held:
+                        with visit:
+                            held.append(await resume(given))
+                            while is_ready and is_ready() and len(held) < READ_AHEAD_MAX:
+                                held.append(await anext(source.items))
+                            if not visit.takes(held[0]) and watch:
+                                _show(watch, held[0])
+                    elif not visit.takes(held[0]) and watch:
+                        with visit:
+                            _show(watch, held[0])
                     try:
-                        if watch and quick is not None and quick.enter():
-                            try:
-                                item = [await resume(given)]
-                            except BaseException:
-                                quick.leave(b"")
-                                with visit:
-                                    raise
-                            if not quick.leave(item[0]):
-                                with visit:
-                                    _show(watch, item[0])
-                        else:
-                            with visit:
-                                item = [await resume(given)]
-                                if watch:
-                                    _show(watch, item[0])
-                    except StopAsyncIteration:
-                        return
-                    finally:
                         given = None
-                    try:
-                        resume, given = items.asend, (yield item.pop())
+                        resume, given = source.items.asend, (yield held.popleft())
                     except GeneratorExit:
                         raise
                     except BaseException as error:
-                        resume, given = items.athrow, error
+                        resume, given = source.items.athrow, error
+                        held.clear()
+            except StopAsyncIteration:
+                return
             finally:
-                await items.aclose()
+                given = None
+                await source.items.aclose()
 
     return stream
 

@@ -28,7 +28,7 @@ from agents_sdk.integrations._calls.answers import (
 )
 from agents_sdk.integrations._calls.background import Job
 from agents_sdk.integrations._calls.blind_spots import Excused, report
-from agents_sdk.integrations._calls.calls import Call, HumanWait, Place, Request, await_human
+from agents_sdk.integrations._calls.calls import Call, HumanWait, Place, Request, Visit, await_human
 from agents_sdk.integrations._calls.content import characters
 from agents_sdk.integrations._calls.output import Output
 from agents_sdk.integrations._calls.prices import cost_of
@@ -48,8 +48,8 @@ class Watch:
 
     result: Any = None
     has_stalled = False
-    quick: Any = None
-    """A stream's `QuickReads`, if it has any."""
+    is_item_ready: Callable[[], object] | None = None
+    """For a stream that can tell whether its next item would come without a wait."""
 
     def __init__(
         self, place: Place, call: Call | None, signals: tuple[type[BaseException], ...] = ()
@@ -58,6 +58,10 @@ class Watch:
         self.call = call
         self.owns_call = call is not place.scope
         self.signals = signals
+
+    def visit(self) -> Visit:
+        """What a stream's reads are made in."""
+        return Visit(self.call)
 
     def saw(self, item: Any) -> None:
         """For each item of a stream."""

@@ -10,7 +10,6 @@ import time
 import weakref
 from collections.abc import Callable
 from functools import partial
-from threading import get_ident
 from typing import Any
 
 from agents_sdk._abort.release import add_release
@@ -20,6 +19,7 @@ from agents_sdk._util.callback_threads import rest
 from agents_sdk.integrations._calls.blind_spots import Excused
 from agents_sdk.integrations._calls.content import field
 from agents_sdk.integrations._calls.hooks import Integration
+from agents_sdk.integrations._calls.quick_visits import QuickVisit
 from agents_sdk.integrations._calls.watches import AfterWatch, Watch
 from agents_sdk.integrations._calls.wrappers import (
     Function,
@@ -29,8 +29,9 @@ from agents_sdk.integrations._calls.wrappers import (
     watched_anywhere,
 )
 from agents_sdk.integrations._clients.events import EVENT_BYTES_MAX, Events
-from agents_sdk.integrations._clients.quick_reads import QuickReads
+from agents_sdk.integrations._clients.received import chunk_check
 from agents_sdk.integrations._clients.replies import ReplyWatch
+from agents_sdk.integrations._clients.shapes import SHAPE_BYTES_MAX, decoded
 
 _POLL_SECONDS = 0.005
 _BLANK_LINE = re.compile(rb"\n\r?\n")
@@ -56,7 +57,9 @@ class Body(Watch):
         is_events = "event-stream" in kind or (wants_events and "json" not in kind)
         self._events = Events() if is_events else None
         self._json = bytearray() if "json" in kind else None
-        self.quick = QuickReads(request.call, asyncio.current_task if is_async else get_ident)
+        self._unread = b""
+        """The start of an event that came after deltas of one shape, and may have it too."""
+        self._visit = QuickVisit(request.call, is_async)
         request.has_begun = is_events
         request.call.payers += is_events or self._json is not None
         _tap(response, self)
@@ -67,12 +70,19 @@ class Body(Watch):
         )
         add_release(self.place.scope.run, self._release, is_work=True)
 
-    def read(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    def read(self, original: Function, response: Any, /, *args: Any, **kwargs: Any) -> Any:
+        # Given a chunk size, the library waits until it has that much.
+        if self._events is not None and not any((*args, *kwargs.values())):
+            with Excused(self.place.integration):
+                self.is_item_ready = chunk_check(response)
         relay = around_async_items if inspect.isasyncgenfunction(original) else around_items
-        generator = relay(original, lambda *_, **__: self)(*args, **kwargs)
+        generator = relay(original, lambda *_, **__: self)(response, *args, **kwargs)
         generator.__name__, generator.__qualname__ = original.__name__, original.__qualname__
         self._reader = weakref.ref(generator)
         return generator
+
+    def visit(self) -> QuickVisit:
+        return self._visit
 
     @property
     def _is_reading(self) -> bool:
@@ -89,34 +99,41 @@ class Body(Watch):
         request = self._request
         if self._events is not None:
             self._read_quick_texts()
-            at = request.read_alike(item, 0) if self._is_between else 0
-            if at < len(item):
-                self._read_events(self._events, item, at)
+            chunk, self._unread = self._unread + item, b""
+            at = request.read_alike(chunk, 0) if self._is_between else 0
+            if at < len(chunk):
+                self._read_events(self._events, chunk, at)
             elif at and request.shape is not None:
-                self.quick.begin(request.shape.fullmatch)
+                self._visit.trust(request.shape.fullmatch)
             return
         request.call.heard(len(item.strip()))
         if self._json is not None and len(self._json) < EVENT_BYTES_MAX:
             self._json += item
 
     def _read_quick_texts(self) -> None:
-        quick = self.quick
-        quick.end()
-        if quick.texts:
-            texts, quick.texts = quick.texts, []
-            self._request.read_texts(texts, is_news=False)
+        if escaped := self._visit.end_trust():
+            self._request.read_texts(decoded(escaped), is_news=False)
 
     def _read_events(self, events: Events, chunk: bytes, at: int) -> None:
         """One at a time, since each may have a shape that those after it share."""
         request = self._request
         while at < len(chunk):
-            end = found.end() if (found := _BLANK_LINE.search(chunk, at)) else len(chunk)
+            found = _BLANK_LINE.search(chunk, at)
+            if not found and self._may_be_alike(chunk, at):
+                self._unread = chunk[at:]
+                break
+            end = found.end() if found else len(chunk)
             for data in events.feed(chunk[at:end]):
                 request.read_event(data)
             self._is_between = events.is_between
             at = request.read_alike(chunk, end) if self._is_between else end
         if request.reply.is_complete:
             self.ended(None)
+
+    def _may_be_alike(self, chunk: bytes, at: int) -> bool:
+        """A lone CR may end an event too."""
+        has_shape = self._is_between and self._request.shape is not None
+        return has_shape and len(chunk) - at < SHAPE_BYTES_MAX and b"\r" not in chunk[at:]
 
     def ended(self, error: BaseException | None) -> None:
         if self._is_over:

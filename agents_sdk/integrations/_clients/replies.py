@@ -177,13 +177,12 @@ class ReplyWatch(ModelWatch):
         """
         texts, end = all_alike(self.shape, chunk, at) if self.shape else ([], at)
         if texts:
-            self.read_texts(texts)
+            self.read_texts(decoded(texts))
         return end
 
-    def read_texts(self, escaped: list[bytes], is_news: bool = True) -> None:
+    def read_texts(self, pieces: list[str], is_news: bool = True) -> None:
         """Of events that have the shape. Unless it `is_news`, their progress has been counted."""
-        pieces, call = decoded(escaped), self.call
-        size, text = total_length(pieces), "".join(pieces)
+        call, size, text = self.call, total_length(pieces), "".join(pieces)
         for arguments in self.reply.extended:
             arguments.add(text)
         self.said += size

@@ -11,6 +11,8 @@ SHAPE_BYTES_MAX = 2_048
 
 _CHARACTERS = rb'[^"\\]*+(?:\\.[^"\\]*+)*'
 _EVENT = rb"(?:event:.*+\n)?data: ?%s\r?\n\r?\n"
+# Anthropic hides each delta's length behind a varying number of spaces.
+_PADDED_END = rb" *+\} *+"
 _MEMBER = re.compile(rb'"(\w+)"\s*:\s*("%s"|\d+)' % _CHARACTERS)
 # These change between events or between replies, and mean nothing to a delta.
 _VARYING = b"created", b"id", b"item_id", b"obfuscation", b"sequence_number"
@@ -36,7 +38,9 @@ def shape_of(data: bytes, key: object, text: str) -> re.Pattern[bytes] | None:
             continue
         pattern += re.escape(data[at : member.start(2)]) + hole
         at = member.end()
-    return _compiled(_EVENT % (pattern + re.escape(data[at:]))) if places == 1 else None
+    if places != 1:
+        return None
+    return _compiled(_EVENT % (pattern + re.escape(data[at:-1].rstrip()) + _PADDED_END))
 
 
 def all_alike(shape: re.Pattern[bytes], chunk: bytes, at: int) -> tuple[list[bytes], int]:

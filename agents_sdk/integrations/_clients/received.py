@@ -1,0 +1,41 @@
+"""Tells whether a response's next HTTP chunk has been received, so that reading it cannot wait.
+
+A reader that lags then takes such chunks several in a row. The HTTP library and the client's parser
+each stay in the processor's caches for longer, which saves more time than the watching takes.
+"""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from agents_sdk._util.static import attributes_of
+
+# Any other class on the way may wait, or drop a chunk.
+_PLAIN_PACKAGES = "httpx", "httpx2", "httpcore", "httpcore2", "agents_sdk"
+_TOWARDS_THE_PARSER = "stream", "_stream", "_httpcore_stream", "_connection"
+_LINKS_MAX = 8
+# The end of one chunk, the size of one that is not the last, and its first byte.
+_NEXT_CHUNK = re.compile(rb"\r\n0*[1-9a-fA-F][0-9a-fA-F]*\r\n.", re.DOTALL).match
+
+
+def chunk_check(response: Any) -> Callable[[], object] | None:
+    """None where there is no telling, as with HTTP/2, compression or the host's own transport."""
+    headers = response.headers
+    if headers.get("transfer-encoding") != "chunked" or "content-encoding" in headers:
+        return None
+    buffer = attributes_of(_parser_of(response)).get("_receive_buffer")
+    if not isinstance(attributes_of(buffer).get("_data"), bytearray):
+        return None
+    return lambda: buffer._data and _NEXT_CHUNK(buffer._data)  # type: ignore[union-attr]
+
+
+def _parser_of(link: object) -> object:
+    """The connection's `h11.Connection`, or None."""
+    for _ in range(_LINKS_MAX):
+        if type(link).__module__.partition(".")[0] not in _PLAIN_PACKAGES:
+            break
+        attributes = attributes_of(link)
+        if "_h11_state" in attributes:
+            return attributes["_h11_state"]
+        link = next((attributes[each] for each in _TOWARDS_THE_PARSER if each in attributes), None)
+    return None
