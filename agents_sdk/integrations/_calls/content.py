@@ -113,9 +113,9 @@ def length(text: Any) -> int:
 
 def total_length(pieces: list[str]) -> int:
     """The sum of each one's `length`, at the speed of C."""
-    if len(max(pieces, key=len, default="")) > _BLOB_CHARACTERS:
-        return sum(map(length, pieces))
-    return len("".join(filterfalse(str.isspace, pieces)))
+    size = len("".join(filterfalse(str.isspace, pieces)))
+    may_hold_blob = size > _BLOB_CHARACTERS and max(map(len, pieces)) > _BLOB_CHARACTERS
+    return sum(map(length, pieces)) if may_hold_blob else size
 
 
 def _inside(thing: Any) -> tuple[list[tuple[object, Any]], object]:

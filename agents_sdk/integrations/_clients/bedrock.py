@@ -48,6 +48,7 @@ class _Call(streams.ClientCall):
     """Also the call of a hosted agent or a knowledge base, which names no model."""
 
     provider = "aws"
+    has_plain_items = True
 
     def returned(self, result: Any) -> None:
         if (stream := _stream_in(result)) is not None:

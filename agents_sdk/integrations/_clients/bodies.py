@@ -104,7 +104,7 @@ class Body(Watch):
             if at < len(chunk):
                 self._read_events(self._events, chunk, at)
             elif at and request.shape is not None:
-                self._visit.trust(request.shape.fullmatch)
+                self._visit.trust(request.shape.match)
             return
         request.call.heard(len(item.strip()))
         if self._json is not None and len(self._json) < EVENT_BYTES_MAX:

@@ -8,12 +8,12 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from agents_sdk._util.static import attributes_of
+from agents_sdk._util.static import attributes_of, module_of
 
 # Any other class on the way may wait, or drop a chunk.
-_PLAIN_PACKAGES = "httpx", "httpx2", "httpcore", "httpcore2", "agents_sdk"
-_TOWARDS_THE_PARSER = "stream", "_stream", "_httpcore_stream", "_connection"
-_LINKS_MAX = 8
+_PLAIN_MODULES = re.compile(r"(httpx|httpcore)2?(\.|$)|agents_sdk\.|anthropic\._streaming$")
+_TOWARDS_THE_PARSER = "stream", "_stream", "_body", "_httpcore_stream", "_connection"
+_LINKS_MAX = 10
 # The end of one chunk, the size of one that is not the last, and its first byte.
 _NEXT_CHUNK = re.compile(rb"\r\n0*[1-9a-fA-F][0-9a-fA-F]*\r\n.", re.DOTALL).match
 
@@ -32,7 +32,7 @@ def chunk_check(response: Any) -> Callable[[], object] | None:
 def _parser_of(link: object) -> object:
     """The connection's `h11.Connection`, or None."""
     for _ in range(_LINKS_MAX):
-        if type(link).__module__.partition(".")[0] not in _PLAIN_PACKAGES:
+        if not _PLAIN_MODULES.match(module_of(type(link))):
             break
         attributes = attributes_of(link)
         if "_h11_state" in attributes:

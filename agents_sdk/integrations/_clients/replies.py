@@ -18,7 +18,7 @@ from agents_sdk.integrations._calls.content import (
 )
 from agents_sdk.integrations._calls.usage import Meter
 from agents_sdk.integrations._calls.watches import ModelWatch
-from agents_sdk.integrations._clients.shapes import all_alike, decoded, shape_of
+from agents_sdk.integrations._clients.shapes import Shape, decoded, shape_of
 from agents_sdk.integrations._clients.tool_loops import TOOL_CALLS_MAX, remember_calls
 
 TOOL_CALL_DELTAS = "response.function_call_arguments.delta", "response.custom_tool_call_input.delta"
@@ -32,7 +32,7 @@ _LAST_EVENTS = (
 _PART_ENDS = "content_block_stop", ".done"
 _PING = re.compile(r"(\b|_)(ping|heartbeat|keep.?alive)$")
 _TOOL_CALLS = "function_call", "custom_tool_call", "tool_use"
-_PARSED_BEFORE_SHAPE = 8
+_PARSED_BEFORE_SHAPE = 4
 
 
 class _Arguments:
@@ -149,7 +149,7 @@ class ReplyWatch(ModelWatch):
 
     is_poll = False
     """It fetches a response that an earlier call has asked for."""
-    shape: re.Pattern[bytes] | None = None
+    shape: Shape | None = None
     """Set while the events are deltas of one part, which need no parsing."""
     _part = Part((), ())
     _parsed = 0
@@ -175,7 +175,7 @@ class ReplyWatch(ModelWatch):
 
         It does all that `read_event` would for them, and returns where they end.
         """
-        texts, end = all_alike(self.shape, chunk, at) if self.shape else ([], at)
+        texts, end = self.shape.all_alike(chunk, at) if self.shape else ([], at)
         if texts:
             self.read_texts(decoded(texts))
         return end

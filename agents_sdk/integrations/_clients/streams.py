@@ -17,8 +17,10 @@ from agents_sdk._runtime.tasks import running_loop
 from agents_sdk._util.callback_threads import rest
 from agents_sdk.integrations._calls.blind_spots import Excused
 from agents_sdk.integrations._calls.calls import Place
+from agents_sdk.integrations._calls.quick_visits import QuickVisit
 from agents_sdk.integrations._calls.watches import AfterWatch, ModelCall, Watch
 from agents_sdk.integrations._clients.replies import ReplyWatch
+from agents_sdk.integrations._clients.shapes import ItemShape, item_shape_of
 from agents_sdk.integrations._clients.tool_loops import record_results
 
 _POLL_SECONDS = 0.005
@@ -30,6 +32,8 @@ _open: weakref.WeakKeyDictionary[Any, "OpenStream"] = weakref.WeakKeyDictionary(
 class ClientCall(ReplyWatch):
     may_hold_back = False
     """The provider may be silent while it writes a whole tool call, and nothing tells of that."""
+    has_plain_items = False
+    """Its items are dictionaries, and `read_item` does nothing but read the events in them."""
 
     def __init__(self, place: Place, model: object, prompt: object) -> None:
         super().__init__(place, model, prompt)
@@ -81,6 +85,7 @@ class OpenStream(Watch):
     """Takes the call over from the request. It lasts as long as the stream, held weakly."""
 
     is_in_read = False
+    _shape: ItemShape | None = None
 
     def __init__(self, request: ClientCall, stream: object, is_async: bool) -> None:
         super().__init__(request.place, request.call)
@@ -89,6 +94,7 @@ class OpenStream(Watch):
         self._stream = weakref.ref(stream, self.closed)
         self._is_over = self._is_exhausted = False
         self._is_left_to_inner_client = request.is_left_to_inner_client
+        self._visit = QuickVisit(request.call, is_async)
         self._release = Release(
             self._disconnect_async if is_async else self._disconnect,
             running_loop(),
@@ -97,17 +103,37 @@ class OpenStream(Watch):
         add_release(self.place.scope.run, self._release)
         request.call.payers += 1
 
+    def visit(self) -> QuickVisit:
+        return self._visit
+
     def saw(self, item: Any) -> None:
         request = self.request
         if self._is_left_to_inner_client:
             return
         request.has_begun = True
-        request.read_item(item)
+        self._read_quick_texts()
+        if self._shape is not None and (found := self._shape.match(item)):
+            request.read_texts(self._shape.decoded([found[1]]))
+            self._visit.trust(self._shape.match)
+            return
+        self._read_in_full(item)
         if request.may_hold_back:
             request.call.is_between_parts = True
             request.heard(None)
         if request.reply.is_complete:
             self.ended(None)
+
+    def _read_quick_texts(self) -> None:
+        if (texts := self._visit.end_trust()) and self._shape is not None:
+            self.request.read_texts(self._shape.decoded(texts), is_news=False)
+
+    def _read_in_full(self, item: Any) -> None:
+        request, self._shape = self.request, None
+        had_shape = request.shape is not None
+        request.read_item(item)
+        if request.has_plain_items and request.shape is not None and not had_shape:
+            ((part, text),) = request.output.latest
+            self._shape = item_shape_of(item, part.path[-1], text)
 
     def closed(self, _: object) -> None:
         with Excused(self.place.integration):
@@ -120,6 +146,7 @@ class OpenStream(Watch):
         self._is_over, request = True, self.request
         try:
             if not self._is_left_to_inner_client:
+                self._read_quick_texts()
                 request.stream_ended(self._stream())
                 request.settle(error)
         finally:
