@@ -4,6 +4,7 @@ import json
 import random
 import struct
 import threading
+import time
 from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pydoc_data.topics import topics
@@ -11,10 +12,15 @@ from string import ascii_letters
 from zlib import crc32
 
 DELTAS = 4_000
+_PACE_SECONDS = 0.001
 
 
 def serve():
-    """A URL's path begins with the format, then `chunked` or `whole`."""
+    """A URL's path begins with the format, then the framing.
+
+    Providers send each event as an HTTP chunk. They are `paced` if their reader keeps up, and
+    `chunked` if it finds them waiting. A proxy that buffers sends them `whole`, in one body.
+    """
     server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     return f"http://127.0.0.1:{server.server_port}"
@@ -22,32 +28,34 @@ def serve():
 
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
 
     def do_POST(self):
         self.rfile.read(int(self.headers["content-length"]))
         _, format, framing, *_ = self.path.split("/")
-        body = _body(format, is_chunked := framing == "chunked")
+        pieces = _pieces(format, is_chunked := framing != "whole")
         self.send_response(200)
         self.send_header("content-type", "text/event-stream")
         self.send_header("connection", "close")
         if is_chunked:
             self.send_header("transfer-encoding", "chunked")
         else:
-            self.send_header("content-length", len(body))
+            self.send_header("content-length", sum(map(len, pieces)))
         self.end_headers()
-        self.wfile.write(body)
+        for each in pieces if framing == "paced" else [b"".join(pieces)]:
+            self.wfile.write(each)
+            time.sleep(_PACE_SECONDS)
 
     def log_message(self, *_):
         pass
 
 
 @cache
-def _body(format, is_chunked):
-    """Providers send each event as an HTTP chunk. A proxy that buffers sends one body."""
+def _pieces(format, is_chunked):
     text, padding = topics["specialnames"], random.Random(0)
     deltas = [(text[at : at + 4], padding.randrange(16)) for at in range(0, 4 * DELTAS, 4)]
     events = [*_FORMATS[format](deltas), b""]
-    return b"".join(b"%x\r\n%s\r\n" % (len(each), each) if is_chunked else each for each in events)
+    return [b"%x\r\n%s\r\n" % (len(each), each) for each in events] if is_chunked else events
 
 
 def _chat(deltas):

@@ -19,6 +19,7 @@ from benchmarks.worker import watched
 CASES = {
     "chunked": ("chat", "chunked", False),
     "whole": ("chat", "whole", False),
+    "paced": ("chat", "paced", False),
     "async": ("chat", "chunked", True),
     "responses": ("responses", "chunked", False),
     "responses_async": ("responses", "chunked", True),
@@ -28,12 +29,16 @@ CASES = {
 }
 """The format, the framing, and whether the client is async."""
 _EVENTS_A_TURN = 50
+_ALL_TURNS = DELTAS
 
 
 def measure(options):
     with running_stack() as stack:
-        url, rounds = stack.start(serve).hear(), options.pick(15, 1)
-        return {each: stack.call(time_streams, url=url, case=each, rounds=rounds) for each in CASES}
+        url, figures = stack.start(serve).hear(), {}
+        for case in CASES:
+            rounds = options.pick(5 if case == "paced" else 15, 1)
+            figures[case] = stack.call(time_streams, url=url, case=case, rounds=rounds)
+        return figures
 
 
 def time_streams(url, case, rounds):
@@ -64,7 +69,7 @@ def time_streams(url, case, rounds):
     pairs = []
     with ThreadPoolExecutor(2) as pool:
         for _ in range(rounds + 1):
-            first, second = _Turns.pair()
+            first, second = _Turns.pair(_ALL_TURNS if framing == "paced" else 1)
             reads = pool.submit(read_bare, first), pool.submit(read_watched, second)
             pairs.append([each.result() for each in reads])
             watchdog.uninstrument()
@@ -76,13 +81,14 @@ def time_streams(url, case, rounds):
 class _Turns:
     """One thread's side. Its clock stands still while it hands over and waits."""
 
-    def __init__(self, own, others):
-        self._own, self._others, self._waited = own, others, 0.0
+    def __init__(self, own, others, given):
+        self._own, self._others, self._given, self._waited = own, others, given, 0.0
 
     @classmethod
-    def pair(cls):
-        first, second = threading.Semaphore(1), threading.Semaphore(0)
-        return cls(first, second), cls(second, first)
+    def pair(cls, given):
+        """Each hand-over gives the other so many turns. Paced streams must not wait for theirs."""
+        first, second = threading.Semaphore(given), threading.Semaphore(0)
+        return cls(first, second, given), cls(second, first, given)
 
     def clock(self):
         return time.thread_time() - self._waited
@@ -93,11 +99,11 @@ class _Turns:
         try:
             yield
         finally:
-            self._others.release(DELTAS)  # The other need never wait again.
+            self._others.release(_ALL_TURNS)
 
     def hand_over(self):
         began = time.thread_time()
-        self._others.release()
+        self._others.release(self._given)
         self._own.acquire()
         self._waited += time.thread_time() - began
 
@@ -153,14 +159,14 @@ def _messages(url, is_async):
 def _converse(url, is_async):
     import botocore.session
 
-    # With keys and an endpoint given, and this mode, it asks no other host for anything.
+    # It must find neither this machine's settings nor its metadata service.
+    os.environ.update(AWS_EC2_METADATA_DISABLED="true", AWS_CONFIG_FILE=os.devnull)
     client = botocore.session.get_session().create_client(
         "bedrock-runtime",
         region_name="us-east-1",
         endpoint_url=url,
         aws_access_key_id="none",
         aws_secret_access_key="none",
-        config=botocore.config.Config(defaults_mode="legacy"),
     )
     return lambda: client.converse_stream(modelId="claude", messages=[])["stream"]
 

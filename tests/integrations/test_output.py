@@ -13,7 +13,7 @@ import pytest
 from agents_sdk._model.run import Holder, Options, Run, current
 from agents_sdk.integrations._calls.calls import Place
 from agents_sdk.integrations._calls.options import CallOptions
-from agents_sdk.integrations._clients import replies
+from agents_sdk.integrations._clients import bodies, replies
 from agents_sdk.integrations._clients.bodies import Body
 from integrations.model_server import LOOP, Bedrock, Chat, Messages, Responses, encoded
 from integrations.staging import MODEL
@@ -150,6 +150,53 @@ def test_deltas_read_by_their_shape_come_to_the_same_as_parsed(monkeypatch, kind
     assert by_shape == heard()
 
 
+def test_a_delta_keeps_its_shape_however_it_is_padded():
+    def event(text, spaces):
+        return b'{"index":0,"delta":{"type":"text_delta","text":"%s"}%s}' % (text, b" " * spaces)
+
+    shape = replies.shape_of(event(b"first", 3), "text", "first")
+    chunk = b"".join(b"data: %s\n\n" % event(b"%d" % each, each) for each in range(3))
+    assert shape.all_alike(chunk + b": ping\n\n" + chunk, 0) == ([b"0", b"1", b"2"], len(chunk))
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_items_read_ahead_are_judged_only_as_they_are_handed_on(monkeypatch, is_async):
+    """Their reader is slow, so each is progress for its step, and counts against a looping call."""
+    format, words = Chat(ASKED, has_usage=False), PROSE[:100] + [LOOP] * 400
+    unread = [encoded(format, each) for each in format.events([], words, [], [])][::-1]
+    monkeypatch.setattr(bodies, "chunk_check", lambda _: lambda: unread)
+    clock = SimpleNamespace(now=time.monotonic())
+    run = Run(Holder(lambda: clock.now, lambda: None), Options("test", idle=60))
+    run.open(None)
+    watch = replies.ReplyWatch(Place(run.root, "openai", CallOptions(spend=False)), "model", "")
+    body, quiet, left = Body(watch, Response(), True, is_async), [], []
+
+    def chunks(_):
+        while unread:
+            yield unread.pop()
+
+    async def achunks(_):
+        while unread:
+            yield unread.pop()
+
+    def consume():
+        assert current.get() is run.root and not watch.call.is_entered
+        assert watch.call.closed or run.root.last == clock.now
+        quiet.append(clock.now - watch.call.last)
+        left.append(len(unread))
+        clock.now += 0.03
+
+    current.set(run.root)
+    if is_async:
+        async for _ in body.read(achunks, None):
+            consume()
+    else:
+        await asyncio.to_thread(lambda: [consume() for _ in body.read(chunks, None)])
+    assert left[0] == left[50] and max(quiet[2:200]) == 0
+    assert quiet[450] - quiet[350] == pytest.approx(3)
+    assert watch.said == len("".join(words))
+
+
 @pytest.mark.parametrize("is_async", [False, True])
 async def test_fast_deltas_are_judged_as_slow_ones_are_to_within_a_moment(monkeypatch, is_async):
     clock, format = SimpleNamespace(now=time.monotonic()), Chat(ASKED, has_usage=False)
@@ -160,27 +207,27 @@ async def test_fast_deltas_are_judged_as_slow_ones_are_to_within_a_moment(monkey
     body, call, quiet, visits = Body(watch, Response(), True, is_async), watch.call, [], []
     monkeypatch.setattr(body, "saw", lambda chunk, saw=body.saw: visits.append(saw(chunk)))
 
-    def chunks():
+    def chunks(_):
         for event in format.events([], words, [], []):
             assert current.get() is call and list(run.scopes) == [call]
             clock.now += 0.001
             quiet.append(clock.now - call.last)
             yield encoded(format, event)
 
-    async def achunks():
-        for each in chunks():
+    async def achunks(_):
+        for each in chunks(_):
             yield each
 
     def between_reads():
         assert current.get() is run.root and not run.scopes and run.root.last == clock.now
 
     def read():
-        for _ in body.read(chunks):
+        for _ in body.read(chunks, Response()):
             between_reads()
 
     current.set(run.root)
     if is_async:
-        async for _ in body.read(achunks):
+        async for _ in body.read(achunks, Response()):
             between_reads()
     else:
         await asyncio.to_thread(read)
