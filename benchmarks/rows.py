@@ -7,6 +7,17 @@ from benchmarks.stack import SLOWLOG_SECONDS_MIN
 from benchmarks.units import cores, duration, size
 
 FLAT_GROWTH_MAX = 1.1
+_STREAMS = {
+    "chunked": ("A stream of 4,000 deltas", 1.05),
+    "whole": ("The same, in one body", 1.05),
+    "paced": ("The same, a millisecond apart", None),
+    "async": ("The same, async", 1.05),
+    "responses": ("A Responses stream", 1.05),
+    "responses_async": ("A Responses stream, async", 1.05),
+    "anthropic": ("An Anthropic stream", 1.05),
+    "anthropic_async": ("An Anthropic stream, async", 1.05),
+    "bedrock": ("A Bedrock stream", None),
+}
 
 
 class Row(NamedTuple):
@@ -142,9 +153,9 @@ def _agent(figures):
         for where, share in (("inside", 1.5), ("outside", 1.1)):
             ours = _at(figures, "touch", f"{key}_{where}")
             yield _row(f"{title}, {where} a session", duration, ours, floor, "no SDK", share=share)
-    for key, title in (("chunked", "A stream of 4,000 deltas"), ("whole", "The same, in one body")):
+    for key, (title, share) in _STREAMS.items():
         ours, floor = (_at(figures, "stream", key, each) for each in ("watched", "floor"))
-        yield _row(f"{title}: the reader's CPU", duration, ours, floor, "bare", share=1.05)
+        yield _row(f"{title}: the reader's CPU", duration, ours, floor, "bare", share=share)
     for kind in ("asgi", "wsgi"):
         added = _at(figures, "middleware", kind)
         yield _row(
