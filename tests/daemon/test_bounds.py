@@ -37,6 +37,18 @@ def test_the_oldest_closed_incidents_go_and_open_ones_stay(world):
     assert sum(name.startswith(b"incident:") for name in world.key_names()) == 3
 
 
+def test_the_bounds_hold_when_one_script_passes_them_several_times(world):
+    world.shrink(OPEN_A_HOLDER_MAX=3, INBOX_MAX=3, BELL_MAX=3, CLOSED_INCIDENTS_MAX=2)
+    holder = world.holder()
+    holder.beat(*(run(number, deadline=0) for number in range(10)))
+    world.watched()
+    assert [event["seq"] for event in world.events] == list(range(1, 18))
+    assert len(holder.commands()) == world.redis.hlen(world.keys("open", "web1")) == 3
+    assert world.redis.llen(world.keys("bell", "web1")) == 3
+    assert world.redis.zcard(world.keys("incidents")) == 3 + 2
+    assert sum(name.startswith(b"incident:") for name in world.key_names()) == 3 + 2
+
+
 def test_a_client_that_never_answers_fills_neither_its_inbox_nor_the_incidents(world):
     world.shrink(OPEN_A_HOLDER_MAX=3, INBOX_MAX=3, BELL_MAX=3)
     holder = world.holder()

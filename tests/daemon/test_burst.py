@@ -1,10 +1,12 @@
 """When many sessions stall at once, the alerts go first, and nothing is lost for it."""
 
+import itertools
 from collections import Counter
 
 from structlog.testing import capture_logs
 
 from session_watchdog.store.leader import BATCH_MAX
+from support.world_agents import report, run
 
 STALLS = 2 * BATCH_MAX + 10
 
@@ -37,6 +39,30 @@ def test_every_verdict_comes_before_any_outcome_and_each_is_logged_once(world):
     each_once = dict.fromkeys(("deadlock_detected", "snapshot_exported", "session_aborted"), STALLS)
     assert Counter(each["type"] for each in world.events) == each_once
     assert Counter(line["event"] for line in lines if "incident" in line) == each_once
+
+
+def flood(world, counts):
+    """Every 50 ms, that many new stalls and one warning. Yields how many warnings are unread."""
+    holder, numbers = world.holder(), itertools.count()
+    for step, count in enumerate(counts):
+        stalls = [run(next(numbers), deadline=0) for _ in range(count)]
+        holder.beat(*stalls, report("warning", f"w{step}"))
+        world.unwatched(0.05)
+        world.watched()
+        yield world.redis.xlen(world.keys("reports"))
+
+
+def test_a_steady_flood_that_began_as_a_burst_soon_has_its_reports_read(world):
+    unread = list(flood(world, [2 * BATCH_MAX] + [50] * 20))
+    assert unread[1] > 0
+    assert unread[-5:] == [0] * 5
+
+
+def test_an_endless_rush_holds_reports_back_only_once(world, monkeypatch):
+    monkeypatch.setattr("session_watchdog.daemon.burst._SECONDS_MAX", 0.12)
+    unread = list(flood(world, [BATCH_MAX] * 8))
+    assert unread[2] > 0
+    assert unread[-4:] == [0] * 4
 
 
 def test_a_holder_obeys_once_the_commands_stop_coming(world):

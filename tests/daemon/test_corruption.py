@@ -115,6 +115,27 @@ def test_a_dead_holder_with_a_key_of_the_wrong_type_is_cleared_away(world, kind)
     nothing_is_left(world)
 
 
+@pytest.mark.parametrize("kind", ["bell", "inbox"])
+def test_commands_that_cannot_be_stored_cost_no_alert_and_no_other_holder_its_own(world, kind):
+    broken, sound = world.holder("web1"), world.holder("web2")
+    for holder in (broken, sound):
+        holder.beat(run(1, 0), run(2, 0))
+    world.redis.set(world.keys(kind, "web1"), "someone else's")
+    world.watched()
+    assert [event["seq"] for event in world.of("deadlock_detected")] == [1, 2, 3, 4]
+    assert len(sound.commands()) == world.redis.llen(world.keys("bell", "web2")) == 2
+    assert "WRONGTYPE" in world.complaints[0]
+
+
+def test_a_report_with_the_byte_that_joins_a_reply_does_not_garble_its_neighbours(world):
+    holder = world.holder()
+    holder.beat(report("warning", "before"))
+    world.redis.xadd(world.keys("reports"), {"holder": "web1", "report": b"\xff{\xff"})
+    holder.beat(report("warning", "after"))
+    world.watched()
+    assert (world.story(), len(world.complaints)) == (["stall_warning"] * 2, 1)
+
+
 def test_a_bad_report_does_not_hold_up_the_next(world):
     bad = [["report", "{"], report("novel", "abc"), report("failed", "../etc")]
     world.redis.xadd(world.keys("reports"), {"other": "fields"})

@@ -42,9 +42,9 @@ def digest(raw: bytes | None) -> str:
 def checked(value: Any, kind: type[_T], name: str) -> _T:
     if type(value) is not kind:
         raise BadRecord(f"`{name}` is {type(value).__name__}, not {kind.__name__}")
-    if type(value) is int and abs(value) > _INTEGER_MAX:
+    if isinstance(value, int) and abs(value) > _INTEGER_MAX:
         raise BadRecord(f"`{name}` is out of range")
-    if type(value) is str and (len(value) > TEXT_MAX or not value.isascii()):
+    if isinstance(value, str) and (len(value) > TEXT_MAX or not value.isascii()):
         return cut(value, TEXT_MAX).encode(errors="replace").decode()  # type: ignore[return-value]
     return value
 
@@ -58,7 +58,7 @@ def optional(document: Json, name: str, kind: type[_T]) -> _T | None:
     return None if value is None else checked(value, kind, name)
 
 
-_Fields = dict[str, tuple[str, type, int]]
+_Fields = dict[str, tuple[str, Any, int]]
 """By its name in a record: a field's attribute, its type, and its greatest length or size."""
 _TEXT, _INTEGER, _FLAG = (str, TEXT_MAX), (int, _INTEGER_MAX), (bool, 1)
 _NAME = str, NAME_MAX

@@ -36,9 +36,12 @@ class Namespace:
             return await self.client.eval(script.source, 1, self.keys.meta, *arguments)
 
 
-def unpacked(reply: bytes | list[bytes]) -> list[bytes]:
+def unpacked(parts: list[bytes | list[bytes]]) -> list[bytes]:
     """Undoes `packed` of common.lua."""
-    return reply.split(b"\xff") if isinstance(reply, bytes) else reply
+    texts = []
+    for part in parts:
+        texts += part.split(b"\xff") if isinstance(part, bytes) else part
+    return texts
 
 
 def make_client(address: RedisAddress) -> Any:

@@ -55,14 +55,28 @@ end
 local meta_field = once(function(name) return redis.call('HGET', meta, name) end)
 local has_holder = once(function(id) return redis.call('EXISTS', prefix .. 'holder:' .. id) == 1 end)
 
--- One string in place of many, since the client pays for each element of a reply. Byte 255 is in no
--- UTF-8 text, so only a corrupt record leaves the list as it is. What is missing comes as ''.
+-- Joins texts into a few strings, since the client pays for each element of a reply. Byte 255 parts
+-- them, and a text that holds it, which is no UTF-8, comes in a list of its own. What is missing is ''.
 local function packed(texts)
-  local is_clean = #texts > 0
-  for i = 1, #texts do
-    if not texts[i] then texts[i] = '' elseif string.find(texts[i], '\255', 1, true) then is_clean = false end
+  local JOINED_BYTES_MAX = 8000  -- Past the size of its buffer, Lua copies a string many times over.
+  local parts, first, size = {}, 1, 0
+  local function join_before(i)
+    if i > first then parts[#parts + 1] = table.concat(texts, '\255', first, i - 1) end
+    first, size = i, 0
   end
-  return is_clean and table.concat(texts, '\255') or texts
+  for i = 1, #texts do
+    local text = texts[i] or ''
+    texts[i] = text
+    if size + #text >= JOINED_BYTES_MAX then join_before(i) end
+    if string.find(text, '\255', 1, true) then
+      join_before(i)
+      parts[#parts + 1], first = {text}, i + 1
+    else
+      size = size + #text + 1
+    end
+  end
+  join_before(#texts + 1)
+  return parts
 end
 
 -- Within `in_batch`, writes to one key wait and become one call, and counters are stored at the end.

@@ -52,6 +52,7 @@ class SnapshotFolder:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder.absolute()
+        self._start = os.path.join(self.folder, "")
         # Each namespace's exporter writes from a thread of its own.
         self._lock = threading.Lock()
         self._sizes: OrderedDict[str, int] = OrderedDict()
@@ -59,7 +60,7 @@ class SnapshotFolder:
 
     def write(self, snapshot_id: str, snapshot: bytes) -> str:
         """Returns the file's path."""
-        path = os.path.join(self.folder, _NAME.format(snapshot_id))
+        path = self._start + _NAME.format(snapshot_id)
         with self._lock:
             try:
                 self._store(path, snapshot)
@@ -70,7 +71,7 @@ class SnapshotFolder:
 
     def _store(self, path: str, snapshot: bytes) -> None:
         self._make_room(path, len(snapshot))
-        _write_whole(path, snapshot)
+        _write_whole(path, snapshot, f"{self._start}.snapshot-{_random.getrandbits(64):x}.tmp")
         self._sizes[path] = len(snapshot)
         self._bytes += len(snapshot)
 
@@ -94,9 +95,8 @@ class SnapshotFolder:
         return found
 
 
-def _write_whole(path: str, content: bytes) -> None:
+def _write_whole(path: str, content: bytes, temporary: str) -> None:
     """Makes only four system calls, since after each the thread waits for a busy loop's GIL."""
-    temporary = f"{os.path.dirname(path)}/.snapshot-{_random.getrandbits(64):x}.tmp"
     descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     try:
         try:
