@@ -2,8 +2,10 @@
 
 import atexit
 import os
+import random
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import PurePath
@@ -13,8 +15,8 @@ from typing import Any, Self
 from agents_sdk import wire
 from agents_sdk._abort import inject, main_thread, timeouts
 from agents_sdk._hooks import switch
-from agents_sdk._keeper.beating.client import make_client
 from agents_sdk._keeper.beating.health import Health
+from agents_sdk._keeper.beating.redis_import import redis_import
 from agents_sdk._keeper.runner import Runner
 from agents_sdk._keeper.settings import Settings
 from agents_sdk._model.budget import Budget, Price
@@ -33,6 +35,8 @@ SECONDS_MAX = 86_400
 RECOVER_MAX = 1_000
 
 _open: dict["Watchdog", None] = {}
+# Not the shared one, which a host may seed.
+_random = random.Random()
 
 
 class Watchdog:
@@ -82,15 +86,14 @@ class Watchdog:
         self._stages = Stages(
             kind(checkpoints, namespace=namespace, service=self._settings.service)
         )
-        # Whatever redis-py imports on first use is imported here, and not by the keeper.
-        make_client(self._address, 1)
+        redis_import.import_here_if_needed()
         if interrupt and not observe:
             main_thread.take_signal()
         self._start_lock = threading.RLock()
         self._runner: Runner | None = None
         self._is_closed = False
         self._instrumented: dict[str, Any] = {}
-        self._maker = calling_file(), module_of(frame_at(1)).partition(".")[0]
+        self._maker = calling_file(frame_at(1)), module_of(frame_at(1)).partition(".")[0]
         """The file and the package that stand for the user's code in sessions that we open."""
         self._job_hosts: list[str] = []
         _open[self] = None
@@ -120,7 +123,7 @@ class Watchdog:
         only the stalled step is stopped. Opened inside another session it is that one's child,
         unless `parent=False`.
         """
-        if parent is not None and not isinstance(parent, Session | bool):
+        if parent is not True and not isinstance(parent, Session | bool | None):
             raise TypeError(f"parent={parent!r} is not a session. Pass a Session, or False.")
         if budget is not None and not isinstance(budget, Budget):
             raise TypeError(f"budget={budget!r} is not a Budget. Pass Budget(tokens=100_000).")
@@ -129,11 +132,11 @@ class Watchdog:
         return Session(
             Request(
                 self._holder,
-                os.urandom(8).hex() if id is None else wire.checked_name("session id", id),
-                _limit("idle", idle),
-                _limit("timeout", timeout),
-                _limit("warn_after", warn_after),
-                _limit("max_task_age", max_task_age),
+                _new_id() if id is None else wire.checked_name("session id", id),
+                None if idle is None else checks.seconds("idle", idle),
+                None if timeout is None else checks.seconds("timeout", timeout),
+                None if warn_after is None else checks.seconds("warn_after", warn_after),
+                None if max_task_age is None else checks.seconds("max_task_age", max_task_age),
                 None if max_repeats is None else checks.count("max_repeats", max_repeats, 2),
                 {} if labels is None else checks.labels(labels),
                 observe,
@@ -142,7 +145,7 @@ class Watchdog:
                 budget,
                 self._stages,
                 id is None,
-                calling_file(),
+                calling_file(frame_at(1)),
                 None if recover is None else _recoveries(recover),
             )
         )
@@ -241,7 +244,10 @@ class Watchdog:
         self.close()
 
     def _holder(self) -> Holder:
-        return (self._runner or self._running()).holder
+        runner = self._runner or self._running()
+        if redis_import.is_pending:
+            redis_import.wait()
+        return runner.holder
 
     def _running(self) -> Runner:
         with self._start_lock:
@@ -268,8 +274,9 @@ class Watchdog:
         self._runner = None
 
 
-def _limit(name: str, value: float | None) -> float | None:
-    return None if value is None else checks.seconds(name, value)
+def _new_id() -> str:
+    """`os.urandom` would give up the GIL. The time tells apart the clones of a machine's image."""
+    return (_random.getrandbits(64) ^ time.monotonic_ns()).to_bytes(8).hex()
 
 
 def _recoveries(recover: int) -> int:
@@ -304,6 +311,7 @@ def _close_all() -> None:
 
 def _after_fork() -> None:
     inject.armed.clear()
+    _random.seed()
     for watchdog in list(_open):
         watchdog._forget_parent_process()
 

@@ -37,7 +37,14 @@ _BEATS_A_LEASE = 5
 _EAGER_BEAT_SECONDS = 0.2
 _REFRESH_SECONDS_MIN = 0.25
 _COMMAND_SECONDS_A_TURN = 0.02
+_SNAPSHOT_SECONDS_A_TURN = 0.01
+_PUT_OFF_SECONDS = 1.0
 _REPLY_SECONDS = 0.1
+_INBOX_SECONDS = 0.25
+# Giving way can cost a switch interval, which a few stalls should not wait for.
+_REVIEWS_A_SHORT_TURN = 12
+
+_Review = Callable[[Lease, float], float | None]
 
 
 class Keeper:
@@ -64,12 +71,17 @@ class Keeper:
         self._histograms = Histograms(outbox)
         self._commands = Commands(outbox, self.complain)
         self._probe_at = self._refresh_at = self._beaten_at = -math.inf
-        self._sending_since = -math.inf
-        self._is_behind = False
+        self._sending_since = self._rung_at = self._inbox_at = -math.inf
+        self.is_behind = False
         self._to_refresh = 0
-        self._last_freeze: object = None
+        self._froze_until = 0.0
         self.give_way: Callable[[], None] = lambda: None
         """Called between reviews, where a long turn can let the host's threads run."""
+        self._reviews = 0
+        self.has_room: Callable[[], bool] = lambda: not outbox.chunks
+        """Whether another beat may begin."""
+        self.send: Callable[[], None] = lambda: None
+        """Called as soon as a beat is in `outbox.chunks`."""
         self.offline: OfflineJudge | None = None
 
     def enforce_offline(self, heard: "HeardPolicy", is_alone: bool = False) -> None:
@@ -87,31 +99,49 @@ class Keeper:
         """Does what is due, and returns the time of the next turn."""
         # The clock is read before the sessions: a lease that is overdue by it was so in truth.
         now = self.freezes.read_clock()
+        self._reviews = 0
         self._look_at_loops(now)
         self._pools.look(now)
+        # In a burst that Redis cannot keep up with, the stalls found so far would only pile up.
+        is_ahead = self.is_behind and now < self._sending_since + _REPLY_SECONDS
+        again_at = math.inf if is_ahead and not self.has_room() else self._work(now)
+        # Last, since waking a loop lets go of the GIL.
+        self._loops.ping()
         self.liveness.look(now)
-        if self._is_behind and self.outbox.chunks and now < self._sending_since + _REPLY_SECONDS:
-            # In a burst the sender needs the GIL, or the stalls found so far would only pile up.
-            return self._probe_at
+        return min(again_at, self._probe_at)
+
+    def _work(self, now: float) -> float:
+        outbox = self.outbox
         refreshed = self._refresh(now)
         self._review_urgent(now)
-        is_behind = self._is_behind = not self._review_due(now)
-        if self.offline is not None:
-            is_behind |= self._judge_offline(self.offline, now)
+        is_behind = self.is_behind = not self._review_due(now)
+        # Renewals alone, however many, hold up no command and no report.
+        is_in_burst = is_behind and outbox.has_new_stalls
+        if self.offline is not None and self._judge_offline(self.offline, now):
+            is_behind = is_in_burst = True
+        may_obey = self._commands and not is_in_burst and not self._commands.is_amid_verdicts(now)
+        if may_obey:
+            if outbox.has_new_stalls and self.has_room():
+                self._beat(now, only_leases=True)
+            self._obey_commands(now)
+        if self.has_room() and self._wants_beat(now, refreshed):
+            self._beat(now, only_leases=is_in_burst)
+        if outbox.chunks:
+            self._presence.ask(now)
         self._histograms.look(now)
         self.errors.flush()
-        may_obey = self._commands and not is_behind and not self._commands.is_amid_verdicts(now)
-        if may_obey:
-            self._obey_commands(now)
-        if not self.outbox.chunks and self._wants_beat(now, refreshed):
-            self._beaten_at, self._sending_since = now, self.freezes.read_clock()
-            self._presence.ask(now)
-            self.outbox.beat(self._schedule.vouched_ms(now), is_behind)
         self._census.forget()
-        if is_behind or (may_obey and self._commands):
+        if may_write := self.incidents.snapshots and not self._commands.is_flood:
+            self._write_snapshots()
+        if is_behind or (may_obey and self._commands) or (may_write and self.incidents.snapshots):
             return now
-        beat_at = math.inf if self.outbox.chunks else self._beaten_at + self._beat_every()
-        return min(self._probe_at, self._schedule.alarm(), beat_at)
+        beat_at = self._beaten_at + self._beat_every() if self.has_room() else math.inf
+        return min(self._schedule.alarm(), beat_at)
+
+    def _beat(self, now: float, only_leases: bool) -> None:
+        self._beaten_at, self._sending_since = now, self.freezes.read_clock()
+        self.outbox.beat(self._schedule.vouched_ms(now), only_leases, self._wants_inbox(now))
+        self.send()
 
     def hear_reply(self, reply: list[Any]) -> None:
         """Takes Redis's answer to the first of `outbox.chunks`."""
@@ -150,6 +180,8 @@ class Keeper:
         )
 
     def hear_commands(self, texts: list[bytes]) -> None:
+        if texts:
+            self._rung_at = self._holder.clock()
         self._commands.hear_bell(texts, self._holder.clock())
 
     def retire_all(self) -> None:
@@ -158,6 +190,8 @@ class Keeper:
         for lease in list(self._by_number.values()):
             self.incidents.abandon(lease.run, now)
             self._retire(lease.run)
+        while self.incidents.snapshots.write_oldest():
+            pass
 
     def complain(self, error: BaseException) -> None:
         self.errors.bug(error)
@@ -180,13 +214,19 @@ class Keeper:
         is_due = now >= self._beaten_at + self._beat_every()
         return is_due or outbox.is_urgent or (refreshed and outbox.has_new_records)
 
+    def _wants_inbox(self, now: float) -> bool:
+        """While the bell brings commands, the inbox mostly repeats them."""
+        if now < min(self._rung_at, self._inbox_at) + _INBOX_SECONDS:
+            return False
+        self._inbox_at = now
+        return True
+
     def _look_at_loops(self, now: float) -> None:
         probe = now >= self._probe_at
         if probe:
             self._probe_at = now + TURN_SECONDS
-        freeze = self.freezes.spans[-1] if self.freezes.spans else None
-        if self._loops.look(now, probe) or freeze is not self._last_freeze:
-            self._last_freeze = freeze
+        if self._loops.look(now, probe) or self.freezes.last_end != self._froze_until:
+            self._froze_until = self.freezes.last_end
             for lease in self._waits.watched:
                 lease.run.mark_urgent()
 
@@ -206,7 +246,10 @@ class Keeper:
         return count > 0
 
     def _review_urgent(self, now: float) -> None:
-        urgent = self._holder.urgent
+        urgent, ended = self._holder.urgent, self._holder.ended
+        if ended:
+            self.outbox.end([ended.popleft() for _ in range(len(ended))])
+        self._holder.meet_new_runs()
         # A review may ask for a parent's or a child's, which should not have to wait a turn.
         for _ in range(3):
             for _ in range(len(urgent)):
@@ -220,8 +263,11 @@ class Keeper:
             self._review(lease.run, now)
         return False
 
-    def _review(self, run: Run, now: float) -> None:
-        if not self._is_behind:
+    def _review(self, run: Run, now: float, only: _Review | None = None) -> None:
+        self._reviews += 1
+        if self._reviews > _REVIEWS_A_SHORT_TURN and not (
+            self.is_behind or self._commands.is_flood
+        ):
             self.give_way()
         # However long this turn takes, it must not be mistaken for a freeze.
         self.freezes.read_clock()
@@ -235,7 +281,7 @@ class Keeper:
             lease = self._by_number[run.number] = Lease(run, self._loops.join(run))
             self._histograms.follow(run)
         try:
-            again_at = self._review_lease(lease, now)
+            again_at = (only or self._review_lease)(lease, now)
         except Exception as error:
             self.complain(error)
             # A lease that could not be read must not be left to run out.
@@ -252,11 +298,23 @@ class Keeper:
 
     def _review_lease(self, lease: Lease, now: float) -> float | None:
         run = lease.run
+        if run.closed:
+            return self._review_closed(lease, now)
         times = [after_block.review(run, self._census, now), self._warnings.review(lease, now)]
         if not run.closed or run.stop is not None:
             times += self._leases.review(lease, now), self._waits.review(lease, now)
         again_at = self.incidents.review(lease, now)
         return None if again_at is None else min(again_at, *times)
+
+    def _review_closed(self, lease: Lease, now: float) -> float | None:
+        # Those that are still stuck come before the report that this one is free.
+        if self._commands.is_flood and self.incidents.may_report_later(lease.run, now):
+            return now + _PUT_OFF_SECONDS
+        self._warnings.review(lease, now)
+        again_at = self.incidents.review(lease, now)
+        if again_at is None or lease.run.stop is None:
+            return again_at
+        return min(again_at, self._leases.review(lease, now), self._waits.review(lease, now))
 
     def _retire(self, run: Run) -> None:
         self._holder.runs.pop(run.number, None)
@@ -269,21 +327,28 @@ class Keeper:
                 self.offline.forget(lease)
             if lease.loop is not None:
                 lease.loop.runs -= 1
-        if run.closed:
-            run.let_go()
         self._histograms.finish(run)
+        if run.closed:
+            # A block's exit lets go of its frame last, unless the run was aborted or stayed open.
+            has_exited = run.root.frame is None and not (run.stop or run.block.has_left)
+            run.let_go(has_exited)
 
     def _obey_commands(self, began: float) -> None:
-        now, queue = began, self._commands.queue
-        self._commands.read(CHUNK_ITEMS_MAX)
-        while queue and now - began < _COMMAND_SECONDS_A_TURN:
+        now, commands = began, self._commands
+        commands.read(CHUNK_ITEMS_MAX)
+        while commands.queue and now - began < _COMMAND_SECONDS_A_TURN:
             try:
-                self._obey(queue.popleft(), now)
+                self._obey(commands.take(), now)
             except Exception as error:
                 self.complain(error)
             now = self.freezes.read_clock()
         if now > began:
             self._review_urgent(now)
+
+    def _write_snapshots(self) -> None:
+        until = self.freezes.read_clock() + _SNAPSHOT_SECONDS_A_TURN
+        while self.incidents.snapshots.write_oldest() and self.freezes.read_clock() < until:
+            self.give_way()
 
     def _obey(self, command: Json, now: float) -> None:
         lease, action = self._by_number.get(int(command["run"])), command["action"]
@@ -303,9 +368,13 @@ class Keeper:
         # The snapshot took time, so the verdict is checked against a new reading.
         now = self.freezes.read_clock()
         self._loops.look(now, probe=False)
-        self._review(lease.run, now)
+        if not (is_unchanged := self._leases.is_still_overdue(lease, now)):
+            self._review(lease.run, now)
         self.incidents.abort_if_due(command, lease, now)
-        if lease.run.stop is not None:
+        if is_unchanged and lease.run.stop is not None and lease.waits is None:
+            # Most blocks have ended by the next review, and their new record would be in vain.
+            self._review(lease.run, now, self.incidents.review)
+        elif is_unchanged or lease.run.stop is not None:
             self._review(lease.run, now)
 
 
