@@ -113,7 +113,10 @@ async def wait_then_raise(run: Run, stop: Stop, leaving: BaseException) -> None:
         # The block has let go of everything, and its error is kept for the reader's next read.
         stop.waits_for_reader, stop.unwinder = True, None
         await generators.yield_from_exit()
-    raise leaving
+    try:
+        raise leaving
+    finally:
+        del leaving  # Its traceback has this frame, and the cycle would wait for the collector.
 
 
 def _only_catches(frame: FrameType) -> bool:

@@ -20,10 +20,10 @@ _HOLD_TRIES = 3
 
 
 class Canceller:
-    __slots__ = ("_claims", "_run", "_stop", "asked_at")
+    __slots__ = ("_run", "_stop", "asked_at", "claims")
 
     def __init__(self, run: Run, stop: Stop, claims: Claims) -> None:
-        self._claims = claims
+        self.claims = claims
         self._run = run
         self._stop = stop
         self.asked_at: float | None = None
@@ -94,7 +94,7 @@ class Canceller:
 
     def _awaits_shared_work(self, task: Task, depth: int = _AWAITS_MAX) -> bool:
         """asyncio would pass the cancel on to it."""
-        waiter, claims = futures.waiter_of(task), self._claims
+        waiter, claims = futures.waiter_of(task), self.claims
         if waiter is None or not depth or futures.has_one_awaiter(waiter):
             return False
         jobs = {each.future for each in list(claims.own) if isinstance(each, Job)}

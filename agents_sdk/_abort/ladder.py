@@ -27,7 +27,7 @@ from agents_sdk._runtime.tasks import thread_of
 from agents_sdk._util.callback_threads import CallbackThreads
 
 # A loop that has not run our callback for this long is blocked, not just busy.
-_LOOP_PATIENCE_SECONDS = 0.04
+LOOP_PATIENCE_SECONDS = 0.04
 # A task's waiter has this long to pass the abort on in its own way.
 _PASS_ON_SECONDS = 0.1
 _SURVEY_EVERY_SECONDS = 0.25
@@ -56,13 +56,14 @@ class Ladder:
         self._trees: dict[Child, ProcessTree] = {}
         self._blockers: dict[int, Task] = {}
         self._inner_tasks: dict[Strand, Task] = {}
-        self.began = run.clock()
+        self._began = run.clock()
         self._survey_at = self._signal_at = -math.inf
         self._quiet_since = math.inf
         self._first_seen: dict[Started, float] = {}
         """For work that the clean-up started, which has its time."""
-        self._older_tasks = tasks_of(run)
-        stop.older_tasks = {id(run.block.task), *map(id, self._older_tasks)}
+        self._older_tasks = tasks_of(run) if stop.older_tasks is None else []
+        if stop.older_tasks is None:
+            stop.older_tasks = {id(run.block.task), *map(id, self._older_tasks)}
         self._phase: object = False, None
         self._has_complained = False
         self._tokens: set[str] = set()
@@ -70,7 +71,7 @@ class Ladder:
         stop.own = self.claims.own
         self.threads: list[Worker] = []
         self.finished = False
-        self._survey(self.began)
+        self._survey(self._began)
 
     def climb(self, now: float) -> float:
         """Takes the next steps, and returns when to come back."""
@@ -86,7 +87,7 @@ class Ladder:
         live = self.claims.live()
         released = False
         if run.abort.shields:
-            self.began = now
+            self._began = now
         else:
             released = self._stop_all(live, now)
         if was_closed and released:
@@ -98,9 +99,9 @@ class Ladder:
         if self.finished and run.owned:
             self._survey(now)
             self.finished = not self.claims.live()
-        age = now - self.began
+        age = now - self._began
         is_hurried = self.threads or self._blockers or self._trees or (any(phase) and live)
-        soonest = 0.002 if is_hurried else _LOOP_PATIENCE_SECONDS
+        soonest = 0.002 if is_hurried else LOOP_PATIENCE_SECONDS
         return now + max(soonest, min(age / 8, 0.05 if age < stop.grace else 0.2))
 
     def _find_threads(self) -> None:
@@ -125,21 +126,21 @@ class Ladder:
         if live:
             self._stop_unstarted_and_remote([e for e in live if self._is_due(e, now)], now)
         # Releasing a socket makes its read return, so the abort must be armed by then.
-        is_armed = not threads or now >= self.began + 2 * LANDING_SECONDS
+        is_armed = not threads or now >= self._began + 2 * LANDING_SECONDS
         if is_armed or all(map(self._was_told, threads)):
             released = self._releaser.advance(now)
         if not self._trees:
             return released
         # A thread that writes to a child is freed first, or it would get an error as well.
-        if now >= self.began + 4 * LANDING_SECONDS or not threads:
+        if now >= self._began + 4 * LANDING_SECONDS or not threads:
             self._end_children(now)
         return released and all(each.is_over() for each in self._trees.values())
 
-    def has_nothing_left(self) -> bool:
-        """For a run whose block has ended."""
-        run = self._run
-        has_had_more = self.threads or self._trees or run.abort.releases or run.owned.work
-        return not (has_had_more or run.scopes or self.claims.live() or self.claims.left())
+    def go_on_from(self, canceller: Canceller, began: float) -> None:
+        """After a cancel of the block's task, which was all that the run had then."""
+        assert self._run.block.task is not None
+        canceller.claims, self._began = self.claims, began
+        self._cancellers[self._run.block.task] = canceller
 
     def take_over(self, other: "Ladder") -> None:
         """From one that failed to stop a step, and has broken the waits that showed its work."""
@@ -175,7 +176,7 @@ class Ladder:
         return list(dict.fromkeys([*others, *children]))
 
     def _survey(self, now: float) -> None:
-        self._survey_at = now + max(_SURVEY_EVERY_SECONDS, (now - self.began) / 4)
+        self._survey_at = now + max(_SURVEY_EVERY_SECONDS, (now - self._began) / 4)
         try:
             self.claims.survey()
             for each in list(self.claims.own):
@@ -229,7 +230,7 @@ class Ladder:
         is_gone = self._run.closed and waiter == self._run.root.strand
         if is_gone or (not isinstance(waiter, int) and waiter.done()):
             return True
-        return now >= told.get(waiter, self.began + self._stop.cleanup) + _PASS_ON_SECONDS
+        return now >= told.get(waiter, self._began + self._stop.cleanup) + _PASS_ON_SECONDS
 
     def _stop_job(self, job: Job, may_signal: bool) -> None:
         """One that is still queued, or is in another process."""
@@ -278,7 +279,7 @@ class Ladder:
             return
         self._blockers[ident] = blocker
         thread = self._census.thread(ident)
-        if blocker is not seen_before or now - asked_at < _LOOP_PATIENCE_SECONDS or thread is None:
+        if blocker is not seen_before or now - asked_at < LOOP_PATIENCE_SECONDS or thread is None:
             return
         entry = run.block.generator or next(iter(frames.await_chain(blocker)), None)
         if entry in thread.frames:

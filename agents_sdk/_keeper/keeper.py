@@ -38,7 +38,6 @@ _EAGER_BEAT_SECONDS = 0.2
 _REFRESH_SECONDS_MIN = 0.25
 _COMMAND_SECONDS_A_TURN = 0.02
 _SNAPSHOT_SECONDS_A_TURN = 0.01
-_PUT_OFF_SECONDS = 1.0
 _REPLY_SECONDS = 0.1
 _INBOX_SECONDS = 0.25
 # Giving way can cost a switch interval, which a few stalls should not wait for.
@@ -212,6 +211,9 @@ class Keeper:
     def _wants_beat(self, now: float, refreshed: bool) -> bool:
         outbox = self.outbox
         is_due = now >= self._beaten_at + self._beat_every()
+        if self._commands.is_flood:
+            # Freeing those that are still stuck comes before the news of those that are free.
+            return is_due or outbox.has_new_stalls
         return is_due or outbox.is_urgent or (refreshed and outbox.has_new_records)
 
     def _wants_inbox(self, now: float) -> bool:
@@ -307,9 +309,6 @@ class Keeper:
         return None if again_at is None else min(again_at, *times)
 
     def _review_closed(self, lease: Lease, now: float) -> float | None:
-        # Those that are still stuck come before the report that this one is free.
-        if self._commands.is_flood and self.incidents.may_report_later(lease.run, now):
-            return now + _PUT_OFF_SECONDS
         self._warnings.review(lease, now)
         again_at = self.incidents.review(lease, now)
         if again_at is None or lease.run.stop is None:
@@ -329,9 +328,7 @@ class Keeper:
                 lease.loop.runs -= 1
         self._histograms.finish(run)
         if run.closed:
-            # A block's exit lets go of its frame last, unless the run was aborted or stayed open.
-            has_exited = run.root.frame is None and not (run.stop or run.block.has_left)
-            run.let_go(has_exited)
+            run.let_go(run.block.has_exited)
 
     def _obey_commands(self, began: float) -> None:
         now, commands = began, self._commands

@@ -21,6 +21,8 @@ class Block:
     """An exception ended it."""
     was_cut_short = False
     """That exception was an exit or a cancel, and no error of its own."""
+    has_exited = False
+    """Its exit has closed the run, and is through with its scopes."""
     has_left = False
     """It has ended, but its run stays open for work of its own that has not."""
 

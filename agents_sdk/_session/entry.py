@@ -127,6 +127,7 @@ def close_run(run: Run, error: BaseException | None = None) -> Stop | None:
         # Kept until the keeper's next turn, the caller's objects would cost it a collection.
         root.frame = None
         block.let_go()
+    block.has_exited = run.closed and not block.has_left
     return stop
 
 

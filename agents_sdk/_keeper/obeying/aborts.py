@@ -8,6 +8,7 @@ from agents_sdk._inspect.census import Census
 from agents_sdk._inspect.worker import Worker
 from agents_sdk._keeper.measuring.leases import Lease
 from agents_sdk._keeper.obeying.cases import Case, Incident
+from agents_sdk._keeper.obeying.lone_cancel import LoneCancel, task_to_cancel
 from agents_sdk._keeper.obeying.recovery import Recovery, step_stop
 from agents_sdk._keeper.obeying.reports import LISTED_MAX, Reports
 from agents_sdk._keeper.settings import Settings
@@ -89,6 +90,10 @@ class Aborts:
             return
         if told is not None:
             stop.told = told.told
+        elif not case.recoveries and (task := task_to_cancel(run, self._census)):
+            if run.request_abort(stop) is stop:
+                case.cancel = LoneCancel(run, stop, task, self._census, now)
+            return
         ladder = self._ladder(run, stop)
         if run.request_abort(stop) is stop:
             self._begin_abort(run, case, ladder, now)
@@ -129,6 +134,19 @@ class Aborts:
 
     def _ladder(self, run: Run, stop: Stop) -> Ladder:
         return Ladder(run, stop, self._census, self._callbacks, self._settings.interrupt)
+
+    def follow_cancel(
+        self, lease: Lease, case: Case, cancel: LoneCancel, now: float
+    ) -> float | None:
+        run = lease.run
+        if cancel.has_sufficed:
+            self.finish(run, "aborted", now, leftRunning=[], strayTasks=[])
+            return None
+        if (until := cancel.wait_until(now)) is not None:
+            return until
+        case.cancel, ladder = None, cancel.hand_over(self._ladder(run, cancel.stop))
+        self._begin_abort(run, case, ladder, cancel.began)
+        return self.climb(lease, case, ladder, now)
 
     def climb(self, lease: Lease, case: Case, ladder: Ladder, now: float) -> float | None:
         run = lease.run
@@ -199,6 +217,8 @@ class Aborts:
         self.leaked.pop(run.number, None)
         if case.ladder is not None:
             case.ladder.abandon()
+        elif case.cancel is not None:
+            case.cancel.stop.note_released()
         for recovery in case.recoveries.values():
             recovery.give_up()
         for incident in case.incidents.values():

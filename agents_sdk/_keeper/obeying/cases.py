@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 from agents_sdk._abort.ladder import Ladder
+from agents_sdk._keeper.obeying.lone_cancel import LoneCancel
 from agents_sdk._keeper.obeying.recovery import Recovery
 from agents_sdk._model.abort import Stop
 from agents_sdk._model.run import Run
@@ -37,6 +38,8 @@ class Case:
     """All that is open about one run."""
 
     incidents: dict[str, Incident] = field(default_factory=dict)
+    cancel: LoneCancel | None = None
+    """Until a ladder takes over."""
     ladder: Ladder | None = None
     fail_at: float = math.inf
     failure: Json | None = None

@@ -9,7 +9,9 @@ from agents_sdk._keeper.beating.outbox import CHUNK_ITEMS_MAX, Outbox
 from agents_sdk.wire import Json
 
 COMMANDS_KEPT_MAX = 50_000
-_BURST_GAP_SECONDS = 0.25
+_decode = json.JSONDecoder().raw_decode
+import os
+_BURST_GAP_SECONDS = float(os.environ.get("GAP", 0.25))
 _BURST_SECONDS_MAX = 5.0
 
 
@@ -78,7 +80,7 @@ class Commands:
 
     def _read(self, text: bytes) -> None:
         try:
-            command = json.loads(text)
+            command = _decode(text.decode(errors="surrogatepass"))[0]
             self._outbox.acknowledge(command["id"])
             if command["id"] not in self._heard:
                 self._heard[command["id"]] = None

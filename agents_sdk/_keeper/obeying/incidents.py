@@ -17,7 +17,6 @@ from agents_sdk.wire import Json
 
 INCIDENTS_A_RUN_MAX = 64
 _UNWINDING_LOOK_SECONDS = 0.25
-_REPORT_LATER_SECONDS_MAX = 3.0
 
 
 class Incidents:
@@ -91,6 +90,8 @@ class Incidents:
         case = self._cases.get(run.number)
         if case is None:
             return None if is_closed else math.inf
+        if case.cancel is not None:
+            return self._aborts.follow_cancel(lease, case, case.cancel, now)
         again_at = self._aborts.review_recoveries(run, case, now) if case.recoveries else math.inf
         if case.ladder is not None:
             return self._aborts.climb(lease, case, case.ladder, now)
@@ -118,14 +119,6 @@ class Incidents:
         if not case.incidents:
             del self._cases[run.number]
         return again_at
-
-    def may_report_later(self, run: Run, now: float) -> bool:
-        """For a closed run: whether its abort has left nothing to stop, and nobody waiting."""
-        case = self._cases.get(run.number)
-        if case is None or case.ladder is None or case.children or run.parent is not None:
-            return False
-        is_early = case.failure is None and now < case.ladder.began + _REPORT_LATER_SECONDS_MAX
-        return is_early and case.ladder.has_nothing_left()
 
     def _is_giving_up(self, run: Run, incident: Incident, now: float) -> bool:
         """A cancel or an error closes the stalled step too, and that is no recovery yet."""
@@ -174,7 +167,8 @@ class Incidents:
             ):
                 self._outbox.report({"kind": "recovered", "incident": incident_id})
         for number, case in self._cases.items():
-            for incident in case.incidents.values() if case.ladder or case.recoveries else ():
+            is_stopping = case.cancel or case.ladder or case.recoveries
+            for incident in case.incidents.values() if is_stopping else ():
                 self._reports.send("opened", self._leases[number].run, incident)
 
 
