@@ -339,8 +339,8 @@ class Keeper:
             except Exception as error:
                 self.complain(error)
             now = self.freezes.read_clock()
-        if now > began:
-            self._review_urgent(now)
+            if self._holder.urgent:
+                self._review_urgent(now)
 
     def _write_snapshots(self) -> None:
         until = self.freezes.read_clock() + _SNAPSHOT_SECONDS_A_TURN

@@ -21,10 +21,11 @@ def snapshot_text(heading: Json, body: Json) -> str:
 
 def snapshot_body(taken: Capture) -> Json:
     seconds, ms = divmod(int(taken.wall_time * 1000), 1000)
+    now, began, *_ = taken.steps
     body = {
         "time": f"{_second(seconds)}.{ms:03}Z",
         "python": _PYTHON,
-        "ageMs": _ms(taken.steps.now - taken.steps.began),
+        "ageMs": _ms(now - began),
         **place_fields(taken.place),
         **steps_part(taken.steps),
         "tasks": [],
@@ -46,7 +47,8 @@ def snapshot_body(taken: Capture) -> Json:
 
 
 def steps_part(steps: Steps) -> Json:
-    now, fields = steps.now, iter(steps.history)
+    now, run_began, open_steps, history = steps
+    fields = iter(history)
     return {
         "openSteps": [
             {
@@ -60,12 +62,12 @@ def steps_part(steps: Steps) -> Json:
                 "on": on,
                 "stalled": is_stalled,
             }
-            for name, kind, depth, began, last, idle, timeout, on, is_stalled in steps.open
+            for name, kind, depth, began, last, idle, timeout, on, is_stalled in open_steps
         ],
         "recentSteps": [
             {
                 "name": shown_name(name or ""),
-                "startMs": _ms(began - steps.began),
+                "startMs": _ms(began - run_began),
                 "durationMs": _ms(ended - began),
                 "failed": failed,
             }

@@ -5,7 +5,7 @@ An abort waits for this, so it only copies. `build.py` makes the document afterw
 
 import time
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from agents_sdk._inspect.census import Census, stuck_at, stuck_worker
 from agents_sdk._inspect.worker import Worker
@@ -20,13 +20,11 @@ from agents_sdk.wire import Json
 ITEMS_MAX = 1_000
 
 
-class Steps(NamedTuple):
-    now: float
-    began: float
-    open: list[tuple[str | None, str, int, float, float, float, float, str | None, bool]]
-    """Name, kind, depth, start, last progress, idle limit, timeout, `on`, and if it stalled."""
-    history: tuple[Any, ...]
-    """As `Run.history`."""
+# Plain tuples of plain values, which the garbage collector soon stops following.
+OpenStep = tuple[str | None, str, int, float, float, float, float, str | None, bool]
+"""Name, kind, depth, start, last progress, idle limit, timeout, `on`, and whether it stalled."""
+Steps = tuple[float, float, tuple[OpenStep, ...], tuple[Any, ...]]
+"""The time, the run's start, its open steps, and its `history`."""
 
 
 @dataclass(slots=True)
@@ -98,7 +96,7 @@ def _workers(
 
 
 def steps_of(run: Run, scopes: list[Scope], stalled: Scope, now: float) -> Steps:
-    found = []
+    found: list[OpenStep] = []
     for scope in scopes[:ITEMS_MAX]:
         depth, above = 0, scope.parent
         while above.parent is not above:
@@ -106,4 +104,4 @@ def steps_of(run: Run, scopes: list[Scope], stalled: Scope, now: float) -> Steps
         name = scope.run.options.id if scope.kind == "session" else scope.name
         times = scope.began, scope.last, scope.idle, scope.timeout
         found.append((name, scope.kind, depth, *times, scope.on, scope is stalled))
-    return Steps(now, run.root.began, found, tuple(run.history))  # type: ignore[arg-type]
+    return now, run.root.began, tuple(found), tuple(run.history)

@@ -1,9 +1,9 @@
 """How the leases have changed since the last beat."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-Item = list[Any]
+Item = Sequence[Any]
 
 
 class LeaseChanges:

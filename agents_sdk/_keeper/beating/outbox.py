@@ -108,12 +108,12 @@ class Outbox:
         self._waits.pop(number, None)
         self._leases.close(number)
         if session_id is not None:
-            self._ended.append(["ended", session_id])
+            self._ended.append(("ended", session_id))
         self.is_urgent = True
 
     def end(self, session_ids: Iterable[str]) -> None:
         """For runs that were never filed."""
-        self._ended.extend([["ended", each] for each in session_ids if each])
+        self._ended.extend([("ended", each) for each in session_ids if each])
         self.is_urgent = True
 
     def count(self, series: Series, bucket: int, times: int) -> None:
@@ -128,7 +128,7 @@ class Outbox:
 
     def report(self, report: Json) -> None:
         queue = self._warnings if report["kind"] == "warning" else self._reports
-        queue.append(["report", text := encode(report)[:_TEXT_MAX]])
+        queue.append(("report", text := encode(report)[:_TEXT_MAX]))
         if report["kind"] == "opened":
             self._openings[text] = report["incident"]
             self.uploads.put_off.add(report["incident"])

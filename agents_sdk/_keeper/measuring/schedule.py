@@ -49,6 +49,8 @@ class Schedule:
             (self._far, False, now_ms + self._lookahead_ms),
         ):
             while heap and heap[0] >> _SHIFT <= until:
+                if heap[0] >> _SHIFT > now_ms and self._near and self._near[0] < heap[0]:
+                    break  # The alarm comes first, and the rest can be looked at then.
                 if lease := self._lease_of(entry := heapq.heappop(heap), is_near):
                     if entry >> _SHIFT <= now_ms or not _has_stood_still(lease):
                         lease.review_ms = None
