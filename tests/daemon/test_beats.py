@@ -64,6 +64,28 @@ def test_nothing_is_kept_about_a_run_that_was_never_filed(world):
     assert world.key_names() == [b"heard", b"holder:web1"]
 
 
+def test_a_chunks_items_apply_in_order_though_they_are_written_together(world):
+    world.holder().beat(
+        *(run(1, 10, id="closed"), ["close", "1"], ["renew", "1", 20]),
+        *(run(2, 10, id="before"), ["waits", "2", "{}"], ["close", "2"], run(2, 30, id="after")),
+        *(run(3, 10, id="renewed"), ["renew", "3", None], ["renew", "3", 2**53]),
+        *(run(4, 10, id="waits"), ["waits", "4", "{}"], ["renew", "4", None]),
+    )
+    entries = world.redis.zrange(world.keys("sessions"), 0, -1)
+    assert [entry.partition(b"\xff")[0] for entry in entries] == [b"after", b"renewed", b"waits"]
+    leases = world.redis.zrange(world.keys("leases", "web1"), 0, -1, withscores=True)
+    assert leases == [(b"2", 30), (b"3", 2**53)]
+    assert world.redis.hkeys(world.keys("waits")) == [b"web1-4"]
+
+
+def test_a_chunk_can_decline_the_inbox(world):
+    holder = world.holder()
+    holder.beat(run(deadline=0))
+    world.watched()
+    assert holder.beat(inbox=False)[2] == []
+    assert len(holder.beat()[2]) == 2
+
+
 BAD_ITEMS = [
     ["run", "2", "soon", "{}"],
     ["run", "2", 1.5, "{}"],

@@ -17,6 +17,8 @@ class Proxy:
         self.is_cut = False
         """Bytes vanish, and a connection that has lost any stays mute."""
         self.refuses = False
+        self.withholds_replies = False
+        """Requests arrive, and their replies vanish."""
         self.lose_reply_to = None
         """The next request that holds these bytes arrives, but its connection then goes mute."""
         self._writers = set()
@@ -57,7 +59,7 @@ class Proxy:
             while data := await reader.read(int(min(1 << 16, self.bytes_a_second / 20))):
                 if self.is_cut:
                     mute.set()
-                if not mute.is_set():
+                if not mute.is_set() and (is_request or not self.withholds_replies):
                     began = max(time.monotonic(), self._busy_until[is_request])
                     self._busy_until[is_request] = sent = began + len(data) / self.bytes_a_second
                     on_the_way.put_nowait((sent + self.round_trip / 2, data))

@@ -462,3 +462,53 @@ def test_a_delayed_sigterm_ends_a_process_whose_python_never_runs_again():
     """
     done = subprocess.run([sys.executable, "-c", source], capture_output=True, timeout=60)
     assert (done.returncode, done.stdout, done.stderr) == (-signal.SIGTERM, b"", b"")
+
+
+def test_the_keepers_socket_calls_keep_the_gil():
+    """The other thread waits for the GIL throughout, and could get it only if a call let go."""
+    source = """if True:
+        import socket, sys, threading
+        from agents_sdk._runtime import processes, sockets
+
+        (ours, theirs), turns = socket.socketpair(), []
+        sys.setswitchinterval(1_000)
+        go = threading.Event()
+        threading.Thread(target=lambda: go.wait() and turns.append(1), daemon=True).start()
+        go.set()
+        for _ in range(5_000):
+            assert sockets.send(ours, b"beat") == 4
+            assert (sockets.receive(theirs), sockets.receive(theirs)) == (b"beat", b"")
+            assert not processes.descendants(0)
+        assert not turns
+    """
+    subprocess.run([sys.executable, "-c", source], check=True)
+
+
+@pytest.mark.parametrize("has_other_callback", [False, True])
+async def test_a_cancelled_task_can_be_run_at_once_unless_a_callback_comes_first(
+    has_other_callback,
+):
+    loop, order, name = asyncio.get_running_loop(), [], ContextVar("name")
+    waiter = loop.create_future()
+    if has_other_callback:
+        waiter.add_done_callback(lambda _: order.append("callback"))
+
+    async def wait():
+        name.set("own")
+        try:
+            await waiter
+        except asyncio.CancelledError as error:
+            order.append((error.args, name.get(), asyncio.current_task() is task))
+
+    def cancel():
+        if wake := futures.cancel_and_wake(task, "why"):
+            wake()
+        order.append("cancelled")
+
+    task = asyncio.create_task(wait())
+    loop.call_soon(cancel)
+    await task
+    woken = ("why",), "own", True
+    assert order == (
+        ["cancelled", "callback", woken] if has_other_callback else [woken, "cancelled"]
+    )

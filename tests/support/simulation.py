@@ -141,6 +141,7 @@ class Simulation:
         lease = self.random.choice([0.5, 0.5, 1.0])
         process = self.world.process(lease, grace=0.8, enforce_offline=self._enforce_offline)
         process.link, process.piece_bytes = Network(self), 700
+        process.chunks_at_once = 1 + 3 * (len(self.world.processes) % 2)
 
         def deliver(text):
             return self.promises.note_beat(process, text, Process.deliver)

@@ -5,6 +5,7 @@ import json
 import logging
 import math
 from contextlib import ExitStack, suppress
+from functools import partial
 
 import redis
 
@@ -37,6 +38,8 @@ class Process:
         presence = Presence(self.errands, "the world", world.keys.namespace)
         settings = Settings("tests", lease, grace, False)
         self.keeper = Keeper(self.holder, settings, self.errands, presence)
+        self.chunks_at_once = 1
+        self.keeper.has_room = lambda: len(self.keeper.outbox.chunks) < self.chunks_at_once
 
     def open(self, id, **options):
         self.works.append(Work(self, id, **options))
@@ -61,8 +64,17 @@ class Process:
         raise AssertionError("The keeper never stops beating.")
 
     def send(self):
-        text = self.keeper.outbox.chunks[0].text
-        reply = self.link(lambda: self.deliver(text))
+        """As on one connection: all are sent before any reply is heard, until one is lost."""
+        chunks, replies = self.keeper.outbox.chunks, []
+        try:
+            for chunk in list(chunks)[: self.chunks_at_once]:
+                replies.append(self.link(partial(self.deliver, chunk.text)))
+        finally:
+            for reply in replies:
+                if chunks:  # Or else Redis has asked for everything again.
+                    self._hear(reply)
+
+    def _hear(self, reply):
         if reply[0] == b"ok":
             # Redis lists an inbox in an order of its own, which no seed decides.
             commands = sorted(zip(reply[2][::2], reply[2][1::2], strict=True), reverse=True)
