@@ -93,9 +93,11 @@ def _stall_of(lease: Lease, scopes: list[Scope], now: float) -> str:
         f',"limits":[{",".join(overdue)}],"dueAt":{ceil_ms(run.deadline)},"seenAt":{floor_ms(now)}'
     )
     text += _where(place, lease.model, lease.peer, (getattr(place, "file", None), known_secrets()))
+    is_blocker = lease.loop is not None and lease.loop.is_blocked_by(run)
     # A blocked loop explains a limit that ran out, but not calls that repeat.
-    loop = None if next(iter(lease.overdue.values())).kind == "repeats" else lease.loop
-    if run.role == "loop blocker" or (loop and loop.is_blocked_by(run)):
+    if run.role == "loop blocker" or (
+        is_blocker and any(each.kind != "repeats" for each in lease.overdue.values())
+    ):
         text += ',"blocksLoop":true'
     return text
 
