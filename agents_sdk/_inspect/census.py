@@ -268,9 +268,7 @@ def stuck_worker(run: Run, scope: Scope, workers: Collection[Worker]) -> Worker 
         return scope.frame in worker.frames or worker.strand == scope.strand
 
     by_strand = {each.strand: each for each in workers}
-    users = {
-        w for w in workers if any(_frames.is_users(each, run.block.package) for each in w.frames)
-    }
+    users = {each for each in workers if _frames.users_place(each.frames, run.block.package)}
     if run.limits.client is not None:
         users = {each for each in users if not _is_middlewares(each, run.block.package)}
 
@@ -311,9 +309,13 @@ def _is_middlewares(worker: Worker, package: str) -> bool:
 
 
 def stuck_at(run: Run, scope: Scope, workers: Collection[Worker]) -> str | None:
+    return place_in(run, stuck_worker(run, scope, workers))
+
+
+def place_in(run: Run, worker: Worker | None) -> str | None:
+    """The line that the run is stuck at, given its stuck worker."""
     if (generator := run.block.generator) is not None and run.suspended:
         return _frames.place(generator)
-    worker = stuck_worker(run, scope, workers)
     if worker is None or not worker.frames:
         return None
     if place := _frames.users_place(worker.frames, run.block.package):

@@ -38,6 +38,8 @@ class Claims:
         if self._has_surveyed and not (run.owned or run.scopes or self.own):
             return
         self._has_surveyed = True
+        if run.closed and self._is_all_over():
+            return
         task = None if self.own or run.owned.waited_for else lone_task(run)
         if task is not None and not may_await_task(census.task_worker(task)):
             return
@@ -69,6 +71,13 @@ class Claims:
             if not unawaited:
                 return
             follow(unawaited)
+
+    def _is_all_over(self) -> bool:
+        run = self._run
+        has_more = run.scopes or run.owned.work or run.role != "session"
+        return not has_more and all(
+            map(is_over, (*self.own, *tasks_of(run), *run.owned.waited_for))
+        )
 
     def live(self) -> list[Started]:
         return [each for each in list(self.own) if not is_over(each)] if self.own else []
@@ -149,8 +158,11 @@ class Claims:
         return any(each.is_call and each.strand is started for each in self._run.steps())
 
     def _claim(self, found: Iterable[Started], waiter: Strand | None) -> list[Started]:
-        new = [each for each in dict.fromkeys(found) if each not in self.own]
-        new = [each for each in new if each not in self._shared and not self._serves_others(each)]
+        new = [
+            each
+            for each in dict.fromkeys(found)
+            if not (each in self.own or each in self._shared or self._serves_others(each))
+        ]
         self.own.update(dict.fromkeys(new, waiter))
         return new
 

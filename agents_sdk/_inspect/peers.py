@@ -10,7 +10,6 @@ from contextlib import suppress
 from types import FrameType
 from typing import Any
 
-from agents_sdk._inspect.census import stuck_worker
 from agents_sdk._inspect.worker import Worker
 from agents_sdk._model.run import Scope
 from agents_sdk._runtime.descriptors import (
@@ -45,10 +44,10 @@ def model_of(scope: Scope) -> str | None:
     return scope.model or (scope.parent.model if scope.kind == "wait" else None)
 
 
-def peer_of(scope: Scope, workers: Sequence[Worker]) -> str | None:
+def peer_of(scope: Scope, stuck: Worker | None, workers: Sequence[Worker]) -> str | None:
     """As `host`, or `host:port` unless it is the web's port. A name is preferred to an address."""
     with suppress(Exception):  # A client's objects change under us, and the alert must go out.
-        for worker in _suspects(scope, workers):
+        for worker in _suspects(scope, stuck, workers):
             if found := _in_frames(worker, scope.run.block.package) or _in_system_call(worker):
                 host, port = found
                 host = f"[{host}]" if ":" in host else host
@@ -56,11 +55,10 @@ def peer_of(scope: Scope, workers: Sequence[Worker]) -> str | None:
     return None
 
 
-def _suspects(scope: Scope, workers: Sequence[Worker]) -> list[Worker]:
+def _suspects(scope: Scope, stuck: Worker | None, workers: Sequence[Worker]) -> list[Worker]:
     """Whoever is stuck, those that it waits for, and any other that makes the same call."""
     if len(workers) == 1:
         return list(workers)
-    stuck = stuck_worker(scope.run, scope, workers)
     found = [stuck] if stuck else []
     for waiter in found:
         behind = (w for w in workers if w.strand in waiter.awaits and w not in found)

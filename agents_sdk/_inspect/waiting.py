@@ -7,12 +7,15 @@ pipe or pid, or is in a loop that keeps asking about it.
 
 import asyncio
 import concurrent.futures
+import dis
+import functools
+import itertools
 import threading
 import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, NamedTuple, TypeGuard
 
 from agents_sdk._inspect.tasks import scope_of
@@ -72,13 +75,15 @@ class Links:
     def _add(self, started: Started, handles: Iterable[object]) -> None:
         for handle in handles:
             self._behind[id(handle)].append((started, False, handle))
-            if isinstance(handle, asyncio.Future | concurrent.futures.Future):
+            if isinstance(handle, (asyncio.Future, concurrent.futures.Future)):
                 for each, is_shielded in futures.set_off_by(handle):
                     self._behind[id(each)].append((started, is_shielded, each))
 
     def behind(self, things: Iterable[object]) -> tuple[list[Started], list[Started]]:
         """The work behind them, and apart from it the work behind a shield."""
         found = {(each, by) for thing in things for each, by, _ in self._behind.get(id(thing), ())}
+        if not found:
+            return [], []
         shielded = {each for each, is_shielded in found if is_shielded}
         return [each for each, _ in found if each not in shielded], list(shielded)
 
@@ -96,13 +101,16 @@ class Links:
         if not isinstance(worker.strand, int):
             work += self._unhandled.get(worker.strand, ())
         others = [each for each in held if issubclass(type(each), _STRANDS)]
+        needs_all = not any(map(_takes_the_first, frames))
+        if not (work or shielded or others):
+            return Waiting([], [], [], needs_all)
         work += (each for each in others if self._was_made_here(each) and each is not worker.strand)
         strands = (_strand_of(each) for each in (*work, *others, *shielded))
         return Waiting(
             work,
             shielded,
             [each for each in dict.fromkeys(strands) if each and each != worker.strand],
-            not any(map(_takes_the_first, frames)),
+            needs_all,
         )
 
     def _was_made_here(self, task: object) -> TypeGuard[Task]:
@@ -144,11 +152,19 @@ class Links:
         """The work that a loop in these frames polls."""
         things: list[object] = []
         for frame, offset in places if self._behind else ():
-            if origin(frame.f_code.co_filename) in ("user", "library"):
-                loop = bytecode.loop_around(frame.f_code, offset)
-                if not _QUESTIONS.isdisjoint(bytecode.attributes_in(loop)):
-                    things += _spread(bytecode.values_in(loop, frame, locals_of(frame)))
+            is_outside = origin(frame.f_code.co_filename) in ("user", "library")
+            if is_outside and (loop := _polling_loop(frame.f_code, offset)):
+                things += _spread(bytecode.values_in(loop, frame, locals_of(frame)))
         return self.behind(things)[0]
+
+
+@functools.lru_cache(maxsize=4096)
+def _polling_loop(code: CodeType, offset: int) -> list[dis.Instruction]:
+    inner = (each.co_names for each in code.co_consts if isinstance(each, CodeType))
+    if _QUESTIONS.isdisjoint(itertools.chain(code.co_names, *inner)):
+        return []  # Most code is spared the slow reading of its instructions.
+    loop = bytecode.loop_around(code, offset)
+    return [] if _QUESTIONS.isdisjoint(bytecode.attributes_in(loop)) else loop
 
 
 def may_await_task(worker: Worker) -> bool:

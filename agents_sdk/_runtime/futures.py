@@ -68,9 +68,11 @@ def set_off_by(future: AnyFuture) -> Iterator[tuple[object, bool]]:
     while todo and len(seen) < _LINKS_MAX:
         source, was_shielded = todo.pop()
         for callback, _ in callbacks_of(source):
+            if wakes(callback) is not None:
+                continue
             is_shielded = was_shielded or _name(callback).startswith("shield.")
             for each in _bound_to(callback):
-                if id(each) not in seen and _is_waitable(each):
+                if id(each) not in seen and _is_waitable(type(each)):
                     seen.add(id(each))
                     yield each, is_shielded
                     if isinstance(each, _FUTURES):
@@ -81,22 +83,24 @@ def _name(callback: object) -> str:
     return callback.__qualname__ if isinstance(callback, FunctionType) else ""
 
 
-def _bound_to(callback: object, depth: int = 3) -> Iterator[object]:
-    parts: list[object] = []
+def _bound_to(callback: object, depth: int = 3) -> list[object]:
     if isinstance(callback, functools.partial):
         parts = [callback.func, *callback.args, *callback.keywords.values()]
     elif isinstance(callback, _METHODS):
         parts = [callback.__self__]
     elif isinstance(callback, FunctionType):
         parts = gc.get_referents(*callback.__closure__ or ())
+    else:
+        return []
+    found: list[object] = []
     for part in parts:
-        yield part
-        if depth:
-            yield from _bound_to(part, depth - 1)
+        found.append(part)
+        if depth and callable(part):
+            found += _bound_to(part, depth - 1)
+    return found
 
 
-def _is_waitable(thing: object) -> bool:
-    kind = type(thing)
+def _is_waitable(kind: type) -> bool:
     if issubclass(kind, _NOT_WAITABLE):
         return False
     package = str(kind.__module__).partition(".")[0]

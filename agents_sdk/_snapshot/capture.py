@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from agents_sdk._inspect.census import Census, stuck_at, stuck_worker
+from agents_sdk._inspect.census import Census, place_in, stuck_worker
 from agents_sdk._inspect.worker import Worker
 from agents_sdk._model.run import Run, Scope
 from agents_sdk._snapshot.children import children_part
@@ -50,8 +50,8 @@ def capture(run: Run, scope: Scope, census: Census, known: Worker | None = None)
             if each.run is not member and len(family) < ITEMS_MAX:
                 family.append(each.run)
     known_secrets()  # The abort's clean-up may take one out of the environment.
-    workers, suspects = _workers(family, scope, census, known)
-    place = stuck_at(scope.run, scope, suspects)
+    workers, stuck = _workers(family, scope, census, known)
+    place = place_in(scope.run, stuck)
 
     cuts: dict[str, int] = {}
     if left_out := max(len(scopes) - ITEMS_MAX, 0) + run.diagnostics.steps_untracked:
@@ -80,8 +80,8 @@ def capture(run: Run, scope: Scope, census: Census, known: Worker | None = None)
 
 def _workers(
     family: list[Run], scope: Scope, census: Census, known: Worker | None
-) -> tuple[list[Worker], list[Worker]]:
-    """All of them with the stuck one first, and those that it was chosen from."""
+) -> tuple[list[Worker], Worker | None]:
+    """All of them with the stuck one first, and that one."""
     workers = suspects = census.workers_of(family[0])
     if len(family) > 1:
         by_run = {member: census.workers_of(member) for member in family[1:]}
@@ -89,10 +89,11 @@ def _workers(
         workers = list(by_strand.values())
         suspects = suspects if scope.run is family[0] else by_run.get(scope.run, workers)
     if known is not None:
-        return [known, *(each for each in workers if each.strand != known.strand)], [known]
-    if len(workers) > 1 and (stuck := stuck_worker(scope.run, scope, suspects)) is not None:
+        return [known, *(each for each in workers if each.strand != known.strand)], known
+    stuck = stuck_worker(scope.run, scope, suspects)
+    if len(workers) > 1 and stuck is not None:
         workers = sorted(workers, key=lambda each: each.strand != stuck.strand)
-    return workers, suspects
+    return workers, stuck
 
 
 def steps_of(run: Run, scopes: list[Scope], stalled: Scope, now: float) -> Steps:

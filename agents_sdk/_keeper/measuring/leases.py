@@ -2,7 +2,7 @@
 
 import math
 
-from agents_sdk._inspect.census import Census, stuck_at
+from agents_sdk._inspect.census import Census, place_in, stuck_worker
 from agents_sdk._inspect.peers import model_of, peer_of
 from agents_sdk._inspect.worker import Worker
 from agents_sdk._keeper.beating.outbox import Outbox
@@ -112,11 +112,13 @@ class Leases:
             return run.limits.repeated.place
         scope, blocker = limits.stalled_scope(limit.scope, scopes), self._blocker(lease)
         if blocker and (place := users_place(blocker.frames, run.block.package)):
+            stuck: Worker | None = blocker
             workers = [blocker]
         else:
             workers = self._census.workers_of(scope.run)
-            place = stuck_at(scope.run, scope, workers)
-        lease.model, lease.peer = model_of(scope), peer_of(scope, workers)
+            stuck = stuck_worker(scope.run, scope, workers)
+            place = place_in(scope.run, stuck)
+        lease.model, lease.peer = model_of(scope), peer_of(scope, stuck, workers)
         return place
 
     def _blocker(self, lease: Lease) -> Worker | None:
