@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from agents_sdk._keeper.beating.line import Line
-from agents_sdk._runtime import sockets
+from agents_sdk._util import sockets
 from agents_sdk._util.callback_threads import rest
 
 _SELECT_DESCRIPTORS_MAX = 1024

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from agents_sdk._runtime.sockets import is_readable
+from agents_sdk._util.sockets import is_readable
 from agents_sdk.wire import encode
 from agents_sdk.wire.vitals import Address, Vitals
 

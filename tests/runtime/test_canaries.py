@@ -468,7 +468,8 @@ def test_the_keepers_socket_calls_keep_the_gil():
     """The other thread waits for the GIL throughout, and could get it only if a call let go."""
     source = """if True:
         import socket, sys, threading
-        from agents_sdk._runtime import processes, sockets
+        from agents_sdk._runtime import processes
+        from agents_sdk._util import sockets
 
         (ours, theirs), turns = socket.socketpair(), []
         sys.setswitchinterval(1_000)

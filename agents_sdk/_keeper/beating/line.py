@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from agents_sdk._runtime import sockets
+from agents_sdk._util import sockets
 from agents_sdk.wire.address import Node
 
 _INTEGER, _TEXT, _LIST = b":$*"

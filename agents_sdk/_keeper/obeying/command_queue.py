@@ -11,6 +11,7 @@ from agents_sdk.wire import Json
 COMMANDS_KEPT_MAX = 50_000
 _decode = json.JSONDecoder().raw_decode
 import os
+
 _BURST_GAP_SECONDS = float(os.environ.get("GAP", 0.25))
 _BURST_SECONDS_MAX = 5.0
 
