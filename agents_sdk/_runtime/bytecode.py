@@ -10,6 +10,7 @@ from typing import Any, Literal
 _NOTHING = object()
 _LOADS_A_NAME = ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_NAME", "STORE_FAST_LOAD_FAST")
 _LOADS_AN_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
+_CACHE, _GET_AWAITABLE = (bytes([dis.opmap[each]]) for each in ("CACHE", "GET_AWAITABLE"))
 
 Handler = Literal["except", "clean-up"]
 
@@ -127,6 +128,12 @@ def enters_with_block(frame: FrameType) -> bool:
         return False
     every, at = _instructions(frame.f_code), _at(frame.f_code, frame.f_lasti)
     return every[at].opname == "CALL" and every[at - 1].opname == "LOAD_SPECIAL"
+
+
+def awaits_next(frame: FrameType) -> bool:
+    """Whether the result of the current call is about to be awaited."""
+    following = frame.f_code.co_code[frame.f_lasti + 2 :: 2]
+    return following.lstrip(_CACHE).startswith(_GET_AWAITABLE)
 
 
 def next_call_guards_something(frame: FrameType) -> bool:

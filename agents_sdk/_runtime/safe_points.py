@@ -50,6 +50,9 @@ def _is_safe(top: FrameType, parked: bool) -> bool:
     # A finalizer swallows whatever is raised in it.
     if not parked and any(each.f_code.co_name == "__del__" for each in stack(top)):
         return False
+    # The coroutine would never run, and it may be the exit of an `async with` that holds a lock.
+    if not parked and bytecode.awaits_next(top):
+        return False
     if module_of(top) == "selectors" and top.f_back is not None:
         top = top.f_back
     package = module_of(top).partition(".")[0]

@@ -79,6 +79,24 @@ async def test_the_keeper_cannot_close_an_aborted_run_ahead_of_its_exit(wd, oper
     await abort_while_awaiting_a_task(wd, operator, let_the_keeper_go_first)
 
 
+async def test_no_interrupt_lands_between_a_call_and_its_await():
+    class Lock:
+        def __aenter__(self):
+            return asyncio.sleep(0)
+
+        def __aexit__(self, *_):
+            caller = sys._getframe(1)
+            verdicts.append([may_interrupt(caller, parked) for parked in (False, True)])
+            return asyncio.sleep(0)
+
+    verdicts, lock = [], Lock()
+    async with lock:
+        await lock.__aexit__(*verdicts)
+        later = lock.__aexit__()
+        await later
+    assert verdicts == [[False, True], [True, True], [False, True]]
+
+
 def library(name, source):
     names = {"__name__": name, "asyncio": asyncio, "time": time}
     exec(compile(source, f"/site-packages/{name}.py", "exec"), names)

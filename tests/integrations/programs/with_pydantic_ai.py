@@ -104,17 +104,17 @@ async def events(prompt):
             pass
 
 
-def speaking(word):
+def speaking(word, times):
     async def stream(messages, info):
-        for _ in range(25):
+        for _ in range(times):
             await asyncio.sleep(0.2)
             yield word
 
     return FunctionModel(stream_function=stream, model_name="local")
 
 
-add("other_model.slow_text", partial(arun, speaking("word "), True))
-add("other_model.empty", partial(arun, speaking(" "), True))
+add("other_model.slow_text", partial(arun, speaking("word ", 25), True))
+add("other_model.empty", partial(arun, speaking(" ", 1000), True))
 add("fallback", partial(arun, FallbackModel(chat, responses), False))
 
 
