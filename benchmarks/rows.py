@@ -7,6 +7,17 @@ from benchmarks.stack import SLOWLOG_SECONDS_MIN
 from benchmarks.units import cores, duration, size
 
 FLAT_GROWTH_MAX = 1.1
+_STREAMS = {
+    "chunked": ("A stream of 4,000 deltas", 1.05),
+    "whole": ("The same, in one body", 1.05),
+    "paced": ("The same, a millisecond apart", None),
+    "async": ("The same, async", 1.05),
+    "responses": ("A Responses stream", 1.05),
+    "responses_async": ("A Responses stream, async", 1.05),
+    "anthropic": ("An Anthropic stream", 1.05),
+    "anthropic_async": ("An Anthropic stream, async", 1.05),
+    "bedrock": ("A Bedrock stream", None),
+}
 
 
 class Row(NamedTuple):
@@ -137,14 +148,23 @@ def _agent(figures):
         ours, in_all = (_at(figures, "touch", each) for each in (key, f"{key}_in_all"))
         yield _row(f"Opening and closing a session, `{how}`", duration, ours, most=15e-6)
         yield _row(f"The whole process's CPU for that, `{how}`", duration, in_all)
+    floor = _at(figures, "touch", "import_floor"), "`import redis`"
+    for key, title, share in (
+        ("import", "CPU of `import agents_sdk`", 0.5),
+        ("import_watchdog", "CPU of `from agents_sdk import Watchdog`", None),
+        ("first_session", "CPU of that, `Watchdog()` and a first session", None),
+    ):
+        yield _row(title, duration, _at(figures, "touch", key), *floor, share=share)
+    yield _row("`Watchdog()` returns after", duration, _at(figures, "touch", "watchdog"))
+    yield _row("A session opened at once waits for", duration, _at(figures, "touch", "first_wait"))
     for key, title in (("submit", "A pool's job"), ("task", "A task")):
         floor = _at(figures, "touch", f"{key}_floor")
         for where, share in (("inside", 1.5), ("outside", 1.1)):
             ours = _at(figures, "touch", f"{key}_{where}")
             yield _row(f"{title}, {where} a session", duration, ours, floor, "no SDK", share=share)
-    for key, title in (("chunked", "A stream of 4,000 deltas"), ("whole", "The same, in one body")):
+    for key, (title, share) in _STREAMS.items():
         ours, floor = (_at(figures, "stream", key, each) for each in ("watched", "floor"))
-        yield _row(f"{title}: the reader's CPU", duration, ours, floor, "bare", share=1.05)
+        yield _row(f"{title}: the reader's CPU", duration, ours, floor, "bare", share=share)
     for kind in ("asgi", "wsgi"):
         added = _at(figures, "middleware", kind)
         yield _row(
@@ -220,9 +240,6 @@ def _cluster(figures):
 
 
 def _untargeted(figures):
-    calls = figures.get("touch")
-    imports = _at(calls, "import"), _at(calls, "import_floor")
-    yield _row("`import agents_sdk`", duration, *imports, "`import redis`")
     yield _row(
         "An operator's abort, if Temporal beats each second, p50",
         duration,

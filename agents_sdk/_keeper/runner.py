@@ -3,6 +3,7 @@
 import threading
 import time
 from contextvars import Context
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from agents_sdk._hooks import termination
@@ -11,6 +12,7 @@ from agents_sdk._keeper.beating.health import Health, Presence
 from agents_sdk._keeper.beating.link import Link
 from agents_sdk._keeper.beating.outbox import Chunk
 from agents_sdk._keeper.beating.pipeline import Pipeline
+from agents_sdk._keeper.beating.redis_import import redis_import
 from agents_sdk._keeper.beating.stopping import Stopping
 from agents_sdk._keeper.beating.uploader import Uploader
 from agents_sdk._keeper.keeper import TURN_SECONDS, Keeper
@@ -80,9 +82,9 @@ class Runner:
             termination.listen(self._stopping)
         link = self._link
         jobs = {
-            "keeper": self._run,
-            "sender": link.run_sender,
-            "listener": link.run_listener,
+            "keeper": partial(redis_import.after_first_try, self._run),
+            "sender": partial(redis_import.then, link.run_sender),
+            "listener": partial(redis_import.then, link.run_listener),
             "uploader": self._uploader.run,
         }
         try:
@@ -101,6 +103,8 @@ class Runner:
             self._probe_socket.close()
             termination.stop_listening(self._stopping)
             self._stopped.set()
+        # Last, since it competes for the GIL.
+        redis_import.begin()
 
     def health(self) -> Health:
         presence, is_open = self._presence, not self.holder.closed
@@ -140,6 +144,7 @@ class Runner:
         self._mailbox.close()
         self._pipeline.hang_up()
         self._bell.hang_up()
+        self._uploader.hang_up()
 
     def _run(self) -> None:
         keeper = self._keeper
@@ -211,12 +216,13 @@ class Runner:
     def _wait(self, until: float) -> None:
         """Beside a busy thread, each wait costs a switch interval. So it looks before it waits."""
         while not self._hear() and (left := until - time.monotonic()) > 0:
-            lines = [each for each in (self._pipeline.line, self._bell.line) if each]
-            self._mailbox.wait(lines, left)
+            lines = self._pipeline.line, self._bell.line, self._uploader.line
+            self._mailbox.wait([each for each in lines if each], left)
 
     def _hear(self) -> bool:
         """Returns whether anything has come that calls for a turn."""
         keeper, outbox, has_news = self._keeper, self._keeper.outbox, False
+        self._uploader.look()
         for kind, content in self._mailbox.take():
             has_news = True
             self._take(kind, content)
