@@ -107,7 +107,7 @@ def _is_spender(run: Run, strand: Strand) -> bool:
     return run.has_inside(current.get()) and not strand.cancelling()
 
 
-def is_unwinding(error: BaseException | None) -> bool:
+def is_unwinding(error: object) -> bool:
     if isinstance(error, BaseExceptionGroup):
         return error.subgroup(Abort) is not None
     return isinstance(error, Abort | asyncio.CancelledError)
