@@ -6,6 +6,7 @@ reads it is parked, so the time that its consumer takes is judged as the consume
 
 import math
 import os
+from collections import deque
 from collections.abc import Callable
 from types import FrameType, TracebackType
 from typing import ClassVar, NamedTuple
@@ -59,7 +60,8 @@ class Call(Scope):
         self.parent = self.outer = place.scope
         self._limit = limit
         self._idle: float | None = None
-        self.visits: list[None] = []
+        # Not a number, since threads may share it. A list would be allocated anew for each delta.
+        self.visits: deque[None] = deque()
         self.is_fresh = True
         """Whether it has made progress since it was last entered."""
         run = self.run
@@ -206,6 +208,8 @@ class Request(Call):
 
 class Visit:
     """While it is open, the call is judged and is the context's scope."""
+
+    __slots__ = ("_before", "_call")
 
     def __init__(self, call: Call | None) -> None:
         self._call = call

@@ -25,6 +25,8 @@ _set_scope = current.set
 class QuickVisit(Visit):
     """Skips what a `Visit` works out, while all is as it was for the read before."""
 
+    __slots__ = ("_has_taken", "_is_quick", "_match", "_strand", "_texts", "_until")
+
     _call: Call
 
     def __init__(self, call: Call, is_async: bool) -> None:

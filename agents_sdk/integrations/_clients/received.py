@@ -23,10 +23,11 @@ def chunk_check(response: Any) -> Callable[[], object] | None:
     headers = response.headers
     if headers.get("transfer-encoding") != "chunked" or "content-encoding" in headers:
         return None
-    buffer = attributes_of(_parser_of(response)).get("_receive_buffer")
+    buffer: Any = attributes_of(_parser_of(response)).get("_receive_buffer")
     if not isinstance(attributes_of(buffer).get("_data"), bytearray):
         return None
-    return lambda: buffer._data and _NEXT_CHUNK(buffer._data)  # type: ignore[union-attr]
+    # For a reader that keeps up, only the last chunk's line end is there.
+    return lambda: len(buffer._data) > 2 and _NEXT_CHUNK(buffer._data)
 
 
 def _parser_of(link: object) -> object:
