@@ -265,7 +265,9 @@ class Keeper:
 
     def _review(self, run: Run, now: float, only: _Review | None = None) -> None:
         self._reviews += 1
-        if self._reviews > _REVIEWS_A_SHORT_TURN and not (self.is_behind or self._commands.is_flood):
+        if self._reviews > _REVIEWS_A_SHORT_TURN and not (
+            self.is_behind or self._commands.is_flood
+        ):
             self.give_way()
         # However long this turn takes, it must not be mistaken for a freeze.
         self.freezes.read_clock()

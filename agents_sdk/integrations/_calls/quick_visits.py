@@ -25,7 +25,7 @@ _set_scope = current.set
 class QuickVisit(Visit):
     """Skips what a `Visit` works out, while all is as it was for the read before."""
 
-    __slots__ = ("_has_taken", "_is_quick", "_match", "_strand", "_texts", "_until")
+    __slots__ = ("_has_taken", "_is_claimed", "_is_quick", "_match", "_strand", "_texts", "_until")
 
     _call: Call
 
@@ -34,8 +34,13 @@ class QuickVisit(Visit):
         self._strand = asyncio.current_task if is_async else get_ident
         self._match: Matcher = lambda item: None
         self._until = -math.inf
-        self._is_quick = self._has_taken = False
+        self._is_claimed = self._is_quick = self._has_taken = False
         self._texts: list[Any] = []
+
+    def claim(self) -> Visit:
+        """A visit remembers its reader's scope, so a stream's second reader gets another."""
+        was_claimed, self._is_claimed = self._is_claimed, True
+        return Visit(self._call) if was_claimed else self
 
     def trust(self, match: Matcher) -> None:
         """Just after an item that `match` fits was read in full. It must have been progress."""

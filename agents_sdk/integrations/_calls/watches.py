@@ -32,6 +32,7 @@ from agents_sdk.integrations._calls.calls import Call, HumanWait, Place, Request
 from agents_sdk.integrations._calls.content import characters
 from agents_sdk.integrations._calls.output import Output
 from agents_sdk.integrations._calls.prices import cost_of
+from agents_sdk.integrations._calls.quick_visits import QuickVisit
 from agents_sdk.integrations._calls.usage import Usage
 
 _CHARACTERS_A_TOKEN = 4
@@ -48,6 +49,7 @@ class Watch:
 
     result: Any = None
     has_stalled = False
+    quick: QuickVisit | None = None
     is_item_ready: Callable[[], object] | None = None
     """For a stream that can tell whether its next item would come without a wait."""
 
@@ -61,7 +63,7 @@ class Watch:
 
     def visit(self) -> Visit:
         """What a stream's reads are made in."""
-        return Visit(self.call)
+        return self.quick.claim() if self.quick else Visit(self.call)
 
     def saw(self, item: Any) -> None:
         """For each item of a stream."""

@@ -44,6 +44,8 @@ _bodies: weakref.WeakKeyDictionary[Any, "Body"] = weakref.WeakKeyDictionary()
 class Body(Watch):
     """Takes the call over from the request. It lasts as long as the response, held weakly."""
 
+    quick: QuickVisit
+
     def __init__(
         self, request: ReplyWatch, response: Any, wants_events: bool, is_async: bool
     ) -> None:
@@ -59,7 +61,7 @@ class Body(Watch):
         self._json = bytearray() if "json" in kind else None
         self._unread = b""
         """The start of an event that came after deltas of one shape, and may have it too."""
-        self._visit = QuickVisit(request.call, is_async)
+        self.quick = QuickVisit(request.call, is_async)
         request.has_begun = is_events
         request.call.payers += is_events or self._json is not None
         _tap(response, self)
@@ -81,9 +83,6 @@ class Body(Watch):
         self._reader = weakref.ref(generator)
         return generator
 
-    def visit(self) -> QuickVisit:
-        return self._visit
-
     @property
     def _is_reading(self) -> bool:
         return any(field(self._reader(), each) for each in ("gi_running", "ag_running"))
@@ -104,14 +103,14 @@ class Body(Watch):
             if at < len(chunk):
                 self._read_events(self._events, chunk, at)
             elif at and request.shape is not None:
-                self._visit.trust(request.shape.match)
+                self.quick.trust(request.shape.match)
             return
         request.call.heard(len(item.strip()))
         if self._json is not None and len(self._json) < EVENT_BYTES_MAX:
             self._json += item
 
     def _read_quick_texts(self) -> None:
-        if escaped := self._visit.end_trust():
+        if escaped := self.quick.end_trust():
             self._request.read_texts(decoded(escaped), is_news=False)
 
     def _read_events(self, events: Events, chunk: bytes, at: int) -> None:

@@ -84,6 +84,7 @@ class ClientCall(ReplyWatch):
 class OpenStream(Watch):
     """Takes the call over from the request. It lasts as long as the stream, held weakly."""
 
+    quick: QuickVisit
     is_in_read = False
     _shape: ItemShape | None = None
 
@@ -94,7 +95,7 @@ class OpenStream(Watch):
         self._stream = weakref.ref(stream, self.closed)
         self._is_over = self._is_exhausted = False
         self._is_left_to_inner_client = request.is_left_to_inner_client
-        self._visit = QuickVisit(request.call, is_async)
+        self.quick = QuickVisit(request.call, is_async)
         self._release = Release(
             self._disconnect_async if is_async else self._disconnect,
             running_loop(),
@@ -102,9 +103,6 @@ class OpenStream(Watch):
         )
         add_release(self.place.scope.run, self._release)
         request.call.payers += 1
-
-    def visit(self) -> QuickVisit:
-        return self._visit
 
     def saw(self, item: Any) -> None:
         request = self.request
@@ -114,7 +112,7 @@ class OpenStream(Watch):
         self._read_quick_texts()
         if self._shape is not None and (found := self._shape.match(item)):
             request.read_texts(self._shape.decoded([found[1]]))
-            self._visit.trust(self._shape.match)
+            self.quick.trust(self._shape.match)
             return
         self._read_in_full(item)
         if request.may_hold_back:
@@ -124,7 +122,7 @@ class OpenStream(Watch):
             self.ended(None)
 
     def _read_quick_texts(self) -> None:
-        if (texts := self._visit.end_trust()) and self._shape is not None:
+        if (texts := self.quick.end_trust()) and self._shape is not None:
             self.request.read_texts(self._shape.decoded(texts), is_news=False)
 
     def _read_in_full(self, item: Any) -> None:
