@@ -236,6 +236,26 @@ async def test_fast_deltas_are_judged_as_slow_ones_are_to_within_a_moment(monkey
     assert watch.said == len("".join(each for each in words if each != " "))
 
 
+@pytest.mark.parametrize("kind", [Chat, Responses, Messages])
+@pytest.mark.parametrize("size", [7, 150, 1_000, 20_000])
+def test_fast_chunks_come_to_the_same_wherever_they_are_cut(kind, size):
+    format, pick = kind(ASKED, has_usage=True), random.Random(1)
+    parts = [pick.choices(PROSE[:30] + AWKWARD, k=200) for _ in range(3)]
+    events = [encoded(format, each) for each in format.events(*parts[:2], ["a", "b"], parts[2])]
+    whole = b"".join(events)
+    chunks = [whole[at : at + size] for at in range(0, len(whole), size)]
+    run = Run(Holder(lambda: 0.0, lambda: None), Options("test"))
+    run.open(None)
+    fast = replies.ReplyWatch(Place(run.root, "openai", CallOptions(spend=False)), "model", "")
+    token = current.set(run.root)
+    read = list(Body(fast, Response(), True, False).read(lambda _: (e for e in chunks), Response()))
+    current.reset(token)
+    slow, _ = listen(events)
+    assert read == chunks and fast.reply.is_complete
+    assert (fast.said, fast.usage) == (slow.said, slow.usage)
+    assert fast.reply.tool_calls == slow.reply.tool_calls
+
+
 def assert_loop_freed(found, step=MODEL):
     # LangChain parses a tool's growing arguments anew at each delta, which may block its loop.
     may_block = "langchain" in found.id and found.id.endswith("loop_arguments")

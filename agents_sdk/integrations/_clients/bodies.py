@@ -31,7 +31,7 @@ from agents_sdk.integrations._calls.wrappers import (
 from agents_sdk.integrations._clients.events import EVENT_BYTES_MAX, Events
 from agents_sdk.integrations._clients.received import chunk_check
 from agents_sdk.integrations._clients.replies import ReplyWatch
-from agents_sdk.integrations._clients.shapes import SHAPE_BYTES_MAX, decoded
+from agents_sdk.integrations._clients.shapes import SHAPE_BYTES_MAX, Shape, decoded, joined
 
 _POLL_SECONDS = 0.005
 _BLANK_LINE = re.compile(rb"\n\r?\n")
@@ -102,12 +102,22 @@ class Body(Watch):
             at = request.read_alike(chunk, 0) if self._is_between else 0
             if at < len(chunk):
                 self._read_events(self._events, chunk, at)
-            elif at and request.shape is not None:
-                self.quick.trust(request.shape.match)
+            if (shape := request.shape) is not None and self._is_between:
+                is_one = shape.match(chunk)
+                self.quick.trust(shape.match if is_one else partial(self._match_several, shape))
             return
         request.call.heard(len(item.strip()))
         if self._json is not None and len(self._json) < EVENT_BYTES_MAX:
             self._json += item
+
+    def _match_several(self, shape: Shape, item: bytes) -> tuple[bytes, bytes] | None:
+        """As `shape.match`, where chunks are cut without regard to events."""
+        chunk = self._unread + item
+        texts, at = shape.all_alike(chunk, 0)
+        if not texts or _BLANK_LINE.search(chunk, at) or not self._may_be_alike(chunk, at):
+            return None
+        self._unread = chunk[at:]
+        return item, joined(texts)
 
     def _read_quick_texts(self) -> None:
         if escaped := self.quick.end_trust():

@@ -117,10 +117,15 @@ def _values(thing: object, path: tuple[object, ...]) -> Iterator[tuple[tuple[obj
         yield path, thing
 
 
+def joined(escaped: list[bytes]) -> bytes:
+    """Several texts in the place of one. `decoded` takes them apart again."""
+    return b'","'.join(escaped)
+
+
 def decoded(escaped: list[bytes]) -> list[str]:
     """What is malformed is no content, as in an event that cannot be parsed."""
     try:
-        texts: list[str] = json.loads(b'["%s"]' % b'","'.join(escaped))
+        texts: list[str] = json.loads(b'["%s"]' % joined(escaped))
     except ValueError:
-        return [decoded([each])[0] for each in escaped] if len(escaped) > 1 else [""]
+        return [text for each in escaped for text in decoded([each])] if len(escaped) > 1 else []
     return texts
