@@ -4,6 +4,8 @@ Each makes a call through redis-py, which finds the server, logs in and tells wh
 call has succeeded, its connection goes to the keeper as a `Line`, for all that follow.
 """
 
+from __future__ import annotations
+
 import math
 import queue
 import random
@@ -14,8 +16,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-import redis
-
 from agents_sdk._keeper.beating.client import make_client, open_connection, take_connection
 from agents_sdk._keeper.beating.end_notices import EndNotices
 from agents_sdk._keeper.beating.line import Line
@@ -25,6 +25,7 @@ from agents_sdk._util.callback_threads import THREAD_PREFIX
 from agents_sdk.wire.address import Node, RedisAddress
 from agents_sdk.wire.connecting import cause_of, mend_for, problem_of
 from agents_sdk.wire.keys import Keys
+from agents_sdk.wire.lazy_redis import redis
 from agents_sdk.wire.route import Route
 from agents_sdk.wire.scripts import BEAT, ENDED, Script
 
@@ -89,8 +90,8 @@ class Link:
         with self._changed:
             self._parcel = None
 
-    def beat_command(self, chunk: Chunk) -> Sequence[object]:
-        return self._prepared("EVALSHA", BEAT.sha, 1, self._meta, chunk.text)
+    def script_command(self, script: Script, *arguments: object) -> Sequence[object]:
+        return self._prepared("EVALSHA", script.sha, 1, self._meta, *arguments)
 
     def check_node(self, line: Line) -> None:
         if self._route and not (line.node and self._route.serves(line.node)):
