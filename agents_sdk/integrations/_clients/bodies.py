@@ -31,7 +31,7 @@ from agents_sdk.integrations._calls.wrappers import (
 from agents_sdk.integrations._clients.events import EVENT_BYTES_MAX, Events
 from agents_sdk.integrations._clients.received import chunk_check
 from agents_sdk.integrations._clients.replies import ReplyWatch
-from agents_sdk.integrations._clients.shapes import SHAPE_BYTES_MAX, decoded
+from agents_sdk.integrations._clients.shapes import SHAPE_BYTES_MAX, Shape, decoded, joined
 
 _POLL_SECONDS = 0.005
 _BLANK_LINE = re.compile(rb"\n\r?\n")
@@ -43,6 +43,8 @@ _bodies: weakref.WeakKeyDictionary[Any, "Body"] = weakref.WeakKeyDictionary()
 
 class Body(Watch):
     """Takes the call over from the request. It lasts as long as the response, held weakly."""
+
+    quick: QuickVisit
 
     def __init__(
         self, request: ReplyWatch, response: Any, wants_events: bool, is_async: bool
@@ -59,7 +61,7 @@ class Body(Watch):
         self._json = bytearray() if "json" in kind else None
         self._unread = b""
         """The start of an event that came after deltas of one shape, and may have it too."""
-        self._visit = QuickVisit(request.call, is_async)
+        self.quick = QuickVisit(request.call, is_async)
         request.has_begun = is_events
         request.call.payers += is_events or self._json is not None
         _tap(response, self)
@@ -81,9 +83,6 @@ class Body(Watch):
         self._reader = weakref.ref(generator)
         return generator
 
-    def visit(self) -> QuickVisit:
-        return self._visit
-
     @property
     def _is_reading(self) -> bool:
         return any(field(self._reader(), each) for each in ("gi_running", "ag_running"))
@@ -103,15 +102,25 @@ class Body(Watch):
             at = request.read_alike(chunk, 0) if self._is_between else 0
             if at < len(chunk):
                 self._read_events(self._events, chunk, at)
-            elif at and request.shape is not None:
-                self._visit.trust(request.shape.match)
+            if (shape := request.shape) is not None and self._is_between:
+                is_one = shape.match(chunk)
+                self.quick.trust(shape.match if is_one else partial(self._match_several, shape))
             return
         request.call.heard(len(item.strip()))
         if self._json is not None and len(self._json) < EVENT_BYTES_MAX:
             self._json += item
 
+    def _match_several(self, shape: Shape, item: bytes) -> tuple[bytes, bytes] | None:
+        """As `shape.match`, where chunks are cut without regard to events."""
+        chunk = self._unread + item
+        texts, at = shape.all_alike(chunk, 0)
+        if not texts or _BLANK_LINE.search(chunk, at) or not self._may_be_alike(chunk, at):
+            return None
+        self._unread = chunk[at:]
+        return item, joined(texts)
+
     def _read_quick_texts(self) -> None:
-        if escaped := self._visit.end_trust():
+        if escaped := self.quick.end_trust():
             self._request.read_texts(decoded(escaped), is_news=False)
 
     def _read_events(self, events: Events, chunk: bytes, at: int) -> None:
