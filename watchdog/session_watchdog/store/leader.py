@@ -196,9 +196,9 @@ class Term:
         if change.base is not None:
             document["base"] = as_text(change.base)
             # A snapshot's base comes back from Redis unchecked. Its event follows the incident.
-            may_be_silenced = silences and not document.get("type", "").startswith("snapshot_")
-            if silences and may_be_silenced and (silence := silences.covering(change.base)):
-                document |= _silence(silence)
+            if silences and not document.get("type", "").startswith("snapshot_"):
+                silence = silences.covering(change.base)
+                document |= _silence(silence) if silence else {}
         if opening := change.opening:
             document["opening"] = {
                 "holder": opening.holder_id,
