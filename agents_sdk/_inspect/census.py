@@ -181,6 +181,8 @@ class Census:
             # Each item of a generator may be fetched by another thread.
             candidates = [thread, *self.threads.get().values()]
             return next((each for each in candidates if each and entry in each.frames), None)
+        if thread is not None and entry is not None and _has_ended_since(entry, thread):
+            return None
         # A pool's thread may have entered the block in one job, and be on another by now.
         if thread is not None and pools.is_pool_thread(thread.frames):
             is_there = entry is not None and entry in thread.frames
@@ -226,6 +228,13 @@ def _is_anothers(scope: Scope, run: Run) -> bool:
             return run.role != "timed call"
         scope = scope.outer
     return False
+
+
+def _has_ended_since(entry: FrameType, thread: Worker) -> bool:
+    """Whether `entry` ran on a thread that has ended, and whose number `thread` now has."""
+    first = _frames.stack(entry)[0]
+    is_threads = _frames.module_of(first) == "threading" and len(thread.frames) < _frames.FRAMES_MAX
+    return is_threads and first not in thread.frames
 
 
 def _has_guests(run: Run) -> bool:

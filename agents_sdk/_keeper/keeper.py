@@ -332,10 +332,10 @@ class Keeper:
 
     def _obey_commands(self, began: float) -> None:
         now, commands = began, self._commands
-        commands.read(CHUNK_ITEMS_MAX)
-        while commands.queue and now - began < _COMMAND_SECONDS_A_TURN:
+        while commands and now - began < _COMMAND_SECONDS_A_TURN:
             try:
-                self._obey(commands.take(), now)
+                if (command := commands.take()) is not None:
+                    self._obey(command, now)
             except Exception as error:
                 self.complain(error)
             now = self.freezes.read_clock()

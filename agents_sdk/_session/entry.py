@@ -117,6 +117,7 @@ def close_run(run: Run, error: BaseException | None = None) -> Stop | None:
     if run.closed and run.retire_if_unmet():
         run.diagnostics.end_trace()
         return None
+    block.has_exited = run.closed and not block.has_left
     run.mark_urgent()
     # A process may be ended right after a session, as a pool's worker is.
     run.holder.tell_end(run)
@@ -127,7 +128,6 @@ def close_run(run: Run, error: BaseException | None = None) -> Stop | None:
         # Kept until the keeper's next turn, the caller's objects would cost it a collection.
         root.frame = None
         block.let_go()
-    block.has_exited = run.closed and not block.has_left
     return stop
 
 

@@ -23,15 +23,15 @@ class Commands:
     def __init__(self, outbox: Outbox, complain: Callable[[BaseException], None]) -> None:
         self._outbox = outbox
         self._complain = complain
-        self.queue: deque[Json] = deque()
+        self._queue: deque[Json] = deque()
         self._unread: deque[bytes] = deque()
         self._heard: dict[str, None] = {}
         self._first_at = self._latest_at = -math.inf
         self.is_flood = False
-        """From when a batch is waiting until the last is read. Work that can wait then does."""
+        """From when a batch is waiting until none is. Work that can wait then does."""
 
     def __len__(self) -> int:
-        return len(self.queue) + len(self._unread)
+        return len(self._queue) + len(self._unread)
 
     def is_amid_verdicts(self, now: float) -> bool:
         """In a burst the alerts go first: reading and obeying would compete with them."""
@@ -47,7 +47,7 @@ class Commands:
             self._unread.extend(texts)
             self.is_flood |= len(self) >= CHUNK_ITEMS_MAX
         if not self.is_flood:
-            self.read(len(self))
+            self._read_unread(len(self))
 
     def hear_inbox(self, inbox: Iterable[tuple[str, bytes]], now: float) -> None:
         if self._unread:
@@ -59,20 +59,23 @@ class Commands:
             # By its name in the inbox too, or one that cannot be read would come for ever.
             self._outbox.acknowledge(command_id)
 
-    def read(self, most: int) -> None:
-        """Until `most` are in the queue."""
-        for _ in range(min(most - len(self.queue), len(self._unread))):
+    def _read_unread(self, most: int) -> None:
+        for _ in range(min(most, len(self._unread))):
             self._read(self._unread.popleft())
 
-    def take(self) -> Json:
-        command = self.queue.popleft()
-        if not (self.queue or self._unread):
+    def take(self) -> Json | None:
+        """None if the next was a repeat, or could not be read."""
+        if not self._queue:
+            self._read_unread(1)
+        command = self._queue.popleft() if self._queue else None
+        if not (self._queue or self._unread):
             self.is_flood = False
         return command
 
     def unobeyed(self, inbox: Iterable[str]) -> set[str]:
-        self.read(len(self))
-        return {*inbox} - self._heard.keys() | {each["id"] for each in self.queue}
+        self._read_unread(len(self))
+        self.is_flood &= bool(self)
+        return {*inbox} - self._heard.keys() | {each["id"] for each in self._queue}
 
     def _note_arrival(self, now: float) -> None:
         self._latest_at = now
@@ -85,7 +88,7 @@ class Commands:
             self._outbox.acknowledge(command["id"])
             if command["id"] not in self._heard:
                 self._heard[command["id"]] = None
-                self.queue.append(command)
+                self._queue.append(command)
         except (ValueError, LookupError, TypeError, RecursionError) as error:
             self._complain(error)
         if len(self._heard) > COMMANDS_KEPT_MAX:
