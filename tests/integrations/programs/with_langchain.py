@@ -322,6 +322,7 @@ class Local(BaseChatModel):
     """A model that has no client which we know."""
 
     word: str
+    times: int = 25
 
     @property
     def _llm_type(self):
@@ -331,7 +332,7 @@ class Local(BaseChatModel):
         raise NotImplementedError
 
     def _stream(self, messages, stop=None, run_manager=None, **_):
-        for _ in range(25):
+        for _ in range(self.times):
             time.sleep(0.2)
             yield ChatGenerationChunk(message=AIMessageChunk(self.word))
         usage = {"input_tokens": 100, "output_tokens": 10, "total_tokens": 110}
@@ -339,7 +340,7 @@ class Local(BaseChatModel):
 
 
 add("other_model.slow_text", lambda prompt: Local(word="word ").invoke(prompt, stream=True).text)
-add("other_model.empty", lambda prompt: list(Local(word=" ").stream(prompt)))
+add("other_model.empty", lambda prompt: list(Local(word=" ", times=1000).stream(prompt)))
 add("text_model", lambda prompt: "".join(FakeStreamingListLLM(responses=["done"]).stream(prompt)))
 
 
