@@ -232,9 +232,8 @@ def _is_anothers(scope: Scope, run: Run) -> bool:
 
 def _has_ended_since(entry: FrameType, thread: Worker) -> bool:
     """Whether `entry` ran on a thread that has ended, and whose number `thread` now has."""
-    first = _frames.stack(entry)[0]
-    is_threads = _frames.module_of(first) == "threading" and len(thread.frames) < _frames.FRAMES_MAX
-    return is_threads and first not in thread.frames
+    then, now = _frames.stack(entry)[0], thread.frames[0]
+    return then is not now and then.f_code is now.f_code and _frames.module_of(now) == "threading"
 
 
 def _has_guests(run: Run) -> bool:

@@ -400,3 +400,31 @@ def test_a_runner_from_before_the_session_works_for_each_in_turn(wd):
             with wd.session(id):
                 seen.append(runner.run(look()))
         assert [*seen, runner.run(look())] == [None, "first", "second", None]
+
+
+def test_a_new_thread_with_the_number_of_one_that_left_its_session_open_is_spared(
+    make_watchdog, operator
+):
+    session, done, errors = make_watchdog(abort_grace=0.5).session(), threading.Event(), []
+
+    def healthy():
+        try:
+            while not done.is_set():
+                time.sleep(0.01)
+        except BaseException as error:
+            errors.append(error)
+
+    (first := threading.Thread(target=lambda: session.__enter__())).start()
+    first.join()
+    threads = []
+    try:
+        while first.ident not in [each.ident for each in threads]:
+            threads.append(threading.Thread(target=healthy))
+            threads[-1].start()
+            assert len(threads) < 100
+        operator.wait("failed", incident=operator.abort(session))
+    finally:
+        done.set()
+    for each in threads:
+        each.join()
+    assert errors == []

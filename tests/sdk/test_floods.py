@@ -13,7 +13,7 @@ from agents_sdk import SessionAborted
 from agents_sdk._abort.loop_calls import call_on
 from agents_sdk._keeper.beating.outbox import CHUNK_ITEMS_MAX
 from agents_sdk._keeper.obeying.snapshots import Snapshots
-from support.waiting import wait_for
+from support.waiting import until, wait_for
 
 COUNT = 2 * CHUNK_ITEMS_MAX
 
@@ -37,10 +37,14 @@ def command(session, id):
     return json.dumps(fields | {"action": "abort", "snapshot": True}).encode()
 
 
+def abort_once_parked(wd, session):
+    text = command(session, f"i{session._run.number}")
+    asyncio.get_running_loop().call_soon(wd._runner._post, "commands", [text])
+
+
 async def met(wd, *sessions):
     leases, numbers = wd._runner._keeper._by_number, [each._run.number for each in sessions]
-    while not all(each in leases for each in numbers):
-        await asyncio.sleep(0.01)
+    await until(lambda: all(each in leases for each in numbers), "the keeper to meet them")
 
 
 async def test_each_has_its_own_snapshot_and_outcome_and_a_neighbour_goes_on(wd, operator):
@@ -94,23 +98,23 @@ async def test_a_snapshot_that_is_yet_unwritten_is_sent_by_close(wd, operator, m
         async with wd.session() as session:
             await met(wd, session)
             asyncio.current_task().set_name(f"holds {secret}")
-            id = operator.abort(session)
+            abort_once_parked(wd, session)
             try:
                 await at_the_model()
             finally:
                 del os.environ["FLOOD_TOKEN"]
     assert not operator.client.exists(operator.keys("snapshots"))
     await asyncio.to_thread(wd.close)
-    (task,) = json.loads(operator.client.hget(operator.keys("snapshots"), id))["tasks"]
+    (task,) = json.loads(operator.client.hget(operator.keys("snapshots"), "i1"))["tasks"]
     assert (task["name"], task["frames"][-2]["function"]) == ("holds [masked]", "at_the_model")
 
 
-async def test_work_that_a_lone_tasks_clean_up_starts_is_stopped_too(make_watchdog, operator):
+async def test_work_that_a_lone_tasks_clean_up_starts_is_stopped_too(make_watchdog):
     wd = make_watchdog(abort_grace=1)
     with pytest.raises(SessionAborted):
         async with wd.session() as session:
             await met(wd, session)
-            operator.abort(session)
+            abort_once_parked(wd, session)
             try:
                 await at_the_model()
             finally:
@@ -119,12 +123,12 @@ async def test_work_that_a_lone_tasks_clean_up_starts_is_stopped_too(make_watchd
     assert await child.wait() < 0
 
 
-async def test_an_aborted_session_is_freed_without_the_collector(wd, operator):
+async def test_an_aborted_session_is_freed_without_the_collector(wd):
     async def stall():
         try:
             async with wd.session() as session:
                 await met(wd, session)
-                operator.abort(session)
+                abort_once_parked(wd, session)
                 await at_the_model()
         except SessionAborted:
             return weakref.ref(session._run)
@@ -133,7 +137,7 @@ async def test_an_aborted_session_is_freed_without_the_collector(wd, operator):
     try:
         # One that the keeper retires in the middle of its exit is left to the collector.
         runs = [await asyncio.create_task(stall()) for _ in range(3)]
-        assert await asyncio.to_thread(wait_for, lambda: None in [each() for each in runs])
+        assert await until(lambda: None in [each() for each in runs])
     finally:
         gc.enable()
 
