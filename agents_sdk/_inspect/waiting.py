@@ -7,15 +7,12 @@ pipe or pid, or is in a loop that keeps asking about it.
 
 import asyncio
 import concurrent.futures
-import dis
-import functools
-import itertools
 import threading
 import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any, NamedTuple, TypeGuard
 
 from agents_sdk._inspect.tasks import scope_of
@@ -33,10 +30,10 @@ _CAUSES_MAX = 5
 _WAITING_PACKAGES = ("anyio", "gevent", "uvloop")
 _STRANDS = asyncio.Task, threading.Thread
 _COLLECTIONS = list, set, tuple
-_QUESTIONS = {
+_QUESTIONS = frozenset({
     "dead", "done", "exitcode", "is_alive", "join", "poll", "ready", "returncode", "stderr",
     "stdout", "wait",
-}  # fmt: skip
+})  # fmt: skip
 
 
 class Waiting(NamedTuple):
@@ -153,18 +150,9 @@ class Links:
         things: list[object] = []
         for frame, offset in places if self._behind else ():
             is_outside = origin(frame.f_code.co_filename) in ("user", "library")
-            if is_outside and (loop := _polling_loop(frame.f_code, offset)):
+            if is_outside and (loop := bytecode.loop_that_asks(frame.f_code, offset, _QUESTIONS)):
                 things += _spread(bytecode.values_in(loop, frame, locals_of(frame)))
         return self.behind(things)[0]
-
-
-@functools.lru_cache(maxsize=4096)
-def _polling_loop(code: CodeType, offset: int) -> list[dis.Instruction]:
-    inner = (each.co_names for each in code.co_consts if isinstance(each, CodeType))
-    if _QUESTIONS.isdisjoint(itertools.chain(code.co_names, *inner)):
-        return []  # Most code is spared the slow reading of its instructions.
-    loop = bytecode.loop_around(code, offset)
-    return [] if _QUESTIONS.isdisjoint(bytecode.attributes_in(loop)) else loop
 
 
 def may_await_task(worker: Worker) -> bool:

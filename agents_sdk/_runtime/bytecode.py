@@ -3,6 +3,7 @@
 import dis
 import functools
 import inspect
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from types import CodeType, FrameType
 from typing import Any, Literal
@@ -40,6 +41,16 @@ def loop_around(code: CodeType, offset: int) -> list[dis.Instruction]:
     while first and _line(every[first - 1]) == _line(every[first]):
         first -= 1
     return every[first : last + 1]
+
+
+@functools.lru_cache(maxsize=4096)
+def loop_that_asks(code: CodeType, offset: int, names: frozenset[str]) -> list[dis.Instruction]:
+    """The loop around the instruction, if it reads an attribute with one of these names."""
+    inner = (each.co_names for each in code.co_consts if isinstance(each, CodeType))
+    if names.isdisjoint(itertools.chain(code.co_names, *inner)):
+        return []  # Most code is spared the slow reading of its instructions.
+    loop = loop_around(code, offset)
+    return [] if names.isdisjoint(attributes_in(loop)) else loop
 
 
 def expression_at(code: CodeType, offset: int) -> list[dis.Instruction]:
