@@ -118,7 +118,7 @@ class Keeper:
         is_in_burst = is_behind and outbox.has_new_stalls
         if self.offline is not None and self._judge_offline(self.offline, now):
             is_behind = is_in_burst = True
-        may_obey = self._commands and not is_in_burst and not self._commands.is_amid_verdicts(now)
+        may_obey = self._commands and not is_in_burst
         if may_obey:
             if outbox.has_new_stalls and self.has_room():
                 self._beat(now, only_leases=True)
@@ -152,7 +152,7 @@ class Keeper:
             if self.offline is not None and len(reply) > 4:
                 self.offline.hear_policy(reply[4])
             inbox = zip(_texts(reply[2][::2]), reply[2][1::2], strict=True)
-            self._commands.hear_inbox(inbox, now)
+            self._commands.hear_inbox(inbox)
         else:
             self._replace_all(now, *reply[1:5])
 
@@ -181,7 +181,7 @@ class Keeper:
     def hear_commands(self, texts: list[bytes]) -> None:
         if texts:
             self._rung_at = self._holder.clock()
-        self._commands.hear_bell(texts, self._holder.clock())
+        self._commands.hear_bell(texts)
 
     def retire_all(self) -> None:
         """The watchdog is closing: what is still open ends here, as far as Redis is concerned."""

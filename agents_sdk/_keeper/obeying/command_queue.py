@@ -1,7 +1,6 @@
 """Commands that have come from Redis, and wait to be obeyed."""
 
 import json
-import math
 from collections import deque
 from collections.abc import Callable, Collection, Iterable
 
@@ -10,10 +9,6 @@ from agents_sdk.wire import Json
 
 COMMANDS_KEPT_MAX = 50_000
 _decode = json.JSONDecoder().raw_decode
-import os
-
-_BURST_GAP_SECONDS = float(os.environ.get("GAP", 0.25))
-_BURST_SECONDS_MAX = 5.0
 
 
 class Commands:
@@ -26,35 +21,23 @@ class Commands:
         self._queue: deque[Json] = deque()
         self._unread: deque[bytes] = deque()
         self._heard: dict[str, None] = {}
-        self._first_at = self._latest_at = -math.inf
         self.is_flood = False
         """From when a batch is waiting until none is. Work that can wait then does."""
 
     def __len__(self) -> int:
         return len(self._queue) + len(self._unread)
 
-    def is_amid_verdicts(self, now: float) -> bool:
-        """In a burst the alerts go first: reading and obeying would compete with them."""
-        return (
-            len(self) >= CHUNK_ITEMS_MAX
-            and now - self._latest_at < _BURST_GAP_SECONDS
-            and now - self._first_at < _BURST_SECONDS_MAX
-        )
-
-    def hear_bell(self, texts: Collection[bytes], now: float) -> None:
-        if texts:
-            self._note_arrival(now)
-            self._unread.extend(texts)
-            self.is_flood |= len(self) >= CHUNK_ITEMS_MAX
+    def hear_bell(self, texts: Collection[bytes]) -> None:
+        self._unread.extend(texts)
+        self.is_flood |= len(self) >= CHUNK_ITEMS_MAX
         if not self.is_flood:
             self._read_unread(len(self))
 
-    def hear_inbox(self, inbox: Iterable[tuple[str, bytes]], now: float) -> None:
+    def hear_inbox(self, inbox: Iterable[tuple[str, bytes]]) -> None:
         if self._unread:
             return  # The bell has most of these, and the rest come again.
         for command_id, text in inbox:
             if command_id not in self._heard:
-                self._note_arrival(now)
                 self._read(text)
             # By its name in the inbox too, or one that cannot be read would come for ever.
             self._outbox.acknowledge(command_id)
@@ -76,11 +59,6 @@ class Commands:
         self._read_unread(len(self))
         self.is_flood &= bool(self)
         return {*inbox} - self._heard.keys() | {each["id"] for each in self._queue}
-
-    def _note_arrival(self, now: float) -> None:
-        self._latest_at = now
-        if not self:
-            self._first_at = now
 
     def _read(self, text: bytes) -> None:
         try:
