@@ -127,6 +127,7 @@ class Keeper:
             self._beat(now, only_leases=is_in_burst)
         if outbox.chunks:
             self._presence.ask(now)
+        self._give_way_if_long()
         self._histograms.look(now)
         self.errors.flush()
         self._census.forget()
@@ -267,10 +268,7 @@ class Keeper:
 
     def _review(self, run: Run, now: float, only: _Review | None = None) -> None:
         self._reviews += 1
-        if self._reviews > _REVIEWS_A_SHORT_TURN and not (
-            self.is_behind or self._commands.is_flood
-        ):
-            self.give_way()
+        self._give_way_if_long()
         # However long this turn takes, it must not be mistaken for a freeze.
         self.freezes.read_clock()
         lease = self._by_number.get(run.number)
@@ -297,6 +295,11 @@ class Keeper:
             self._schedule.put(lease, again_at, now)
             if self.offline is not None:
                 self.offline.note(lease)
+
+    def _give_way_if_long(self) -> None:
+        is_hurried = self.is_behind or self._commands.is_flood
+        if self._reviews > _REVIEWS_A_SHORT_TURN and not is_hurried:
+            self.give_way()
 
     def _review_lease(self, lease: Lease, now: float) -> float | None:
         run = lease.run

@@ -12,6 +12,8 @@ from typing import Any
 
 WOULD_BLOCK = BlockingIOError, InterruptedError, ssl.SSLWantReadError, ssl.SSLWantWriteError
 _READ_BYTES = 1 << 16
+# A local Redis may take over the writer's core, and a large call would keep the host waiting.
+_QUICK_WRITE_BYTES_MAX = 4 << 10
 _NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
 
 # Functions of a `PyDLL` keep the GIL.
@@ -33,8 +35,10 @@ def is_readable(connection: socket.socket) -> bool:
 def send(connection: socket.socket, data: bytes) -> int:
     """For a non-blocking socket. Returns how many bytes it took. Under TLS the GIL is let go."""
     try:
-        if _libc is None or isinstance(connection, ssl.SSLSocket):
+        if isinstance(connection, ssl.SSLSocket):
             return connection.send(data)
+        if _libc is None or len(data) > _QUICK_WRITE_BYTES_MAX:
+            return connection.send(data, _NO_SIGPIPE)
         flags = socket.MSG_DONTWAIT | _NO_SIGPIPE
         return _checked(_libc.send(connection.fileno(), data, ctypes.c_size_t(len(data)), flags))
     except WOULD_BLOCK:
