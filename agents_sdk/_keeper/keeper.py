@@ -139,6 +139,8 @@ class Keeper:
         return min(self._schedule.alarm(), beat_at)
 
     def _beat(self, now: float, only_leases: bool) -> None:
+        if not self.outbox.has_new_stalls:
+            self._give_way_if_long()
         self._beaten_at, self._sending_since = now, self.freezes.read_clock()
         self.outbox.beat(self._schedule.vouched_ms(now), only_leases, self._wants_inbox(now))
         self.send()
