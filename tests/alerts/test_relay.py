@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 import signal
 from urllib.parse import unquote
 
@@ -107,8 +108,14 @@ async def test_a_refused_event_that_the_log_drops_is_announced_as_lost(
     await log.start_relay()
     await until(lambda: log.sent == 4)
     log.client.xtrim(log.keys("events"), 1, approximate=False)
-    assert "dropped 3 events" in (await alerts.until("history_lost"))["summary"]
-    await until(lambda: alerts.state == "online")
+
+    def lost():
+        """A retry may be under way as they go, and then they are announced in two parts."""
+        summaries = (each["summary"] for each in alerts.of("history_lost"))
+        return sum(int(re.search(r"dropped (\d+) events", each)[1]) for each in summaries)
+
+    await until(lambda: lost() >= 3 and alerts.state == "online")
+    assert lost() == 3
 
 
 @pytest.mark.parametrize("answer", [HANG_UP, TOPIC_NAME_INVALID])
