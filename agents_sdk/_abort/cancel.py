@@ -29,12 +29,12 @@ class Canceller:
         self.asked_at: float | None = None
         """Set while the loop has yet to run our callback."""
 
-    def ask(self, task: Task, now: float, inside_block: bool) -> None:
+    def ask(self, task: Task, now: float, inside_block: bool, wake: bool = True) -> None:
         if self.asked_at is not None or not self._stop.due(task, now):
             return
         self.asked_at = now
         try:
-            call_on(task.get_loop(), partial(self._cancel, task, inside_block))
+            call_on(task.get_loop(), partial(self._cancel, task, inside_block), wake)
         except RuntimeError:  # The loop is closed, and the task will never run again.
             self.asked_at = None
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from agents_sdk._abort import loop_calls
 from agents_sdk._errors import StallWarning
 from agents_sdk._inspect.census import Census
 from agents_sdk._keeper.beating.health import Presence
@@ -37,6 +38,7 @@ _BEATS_A_LEASE = 5
 _EAGER_BEAT_SECONDS = 0.2
 _REFRESH_SECONDS_MIN = 0.25
 _COMMAND_SECONDS_A_TURN = 0.02
+_BATCH_SECONDS = 0.004
 _SNAPSHOT_SECONDS_A_TURN = 0.01
 _REPLY_SECONDS = 0.1
 _INBOX_SECONDS = 0.25
@@ -131,6 +133,7 @@ class Keeper:
         self._histograms.look(now)
         self.errors.flush()
         self._census.forget()
+        loop_calls.wake_loops()
         if may_write := self.incidents.snapshots and not self._commands.is_flood:
             self._write_snapshots()
         if is_behind or (may_obey and self._commands) or (may_write and self.incidents.snapshots):
@@ -203,6 +206,8 @@ class Keeper:
         # Only a beat can tell whether a daemon's verdict is worth waiting for.
         awaits_daemon = self.offline is not None and self.offline.awaits_daemon
         is_eager = self._waits.filed or self._presence.is_in_doubt or awaits_daemon
+        if self._commands.is_flood:
+            return usual
         return min(usual, _EAGER_BEAT_SECONDS) if is_eager else usual
 
     def _judge_offline(self, offline: "OfflineJudge", now: float) -> bool:
@@ -336,7 +341,7 @@ class Keeper:
             run.let_go(run.block.has_exited)
 
     def _obey_commands(self, began: float) -> None:
-        now, commands = began, self._commands
+        now, commands, wake_at = began, self._commands, began + _BATCH_SECONDS
         while commands and now - began < _COMMAND_SECONDS_A_TURN:
             try:
                 if (command := commands.take()) is not None:
@@ -346,6 +351,10 @@ class Keeper:
             now = self.freezes.read_clock()
             if self._holder.urgent:
                 self._review_urgent(now)
+            if now >= wake_at:
+                loop_calls.wake_loops()
+                wake_at = now + _BATCH_SECONDS
+        loop_calls.wake_loops()
 
     def _write_snapshots(self) -> None:
         until = self.freezes.read_clock() + _SNAPSHOT_SECONDS_A_TURN
@@ -370,7 +379,8 @@ class Keeper:
         # The snapshot took time, so the verdict is checked against a new reading.
         now = self.freezes.read_clock()
         self._loops.look(now, probe=False)
-        if not (is_unchanged := self._leases.is_still_overdue(lease, now)):
+        is_unchanged = self._leases.is_still_overdue(lease, command.get("condition"), now)
+        if not is_unchanged:
             self._review(lease.run, now)
         self.incidents.abort_if_due(command, lease, now)
         if is_unchanged and lease.run.stop is not None and lease.waits is None:

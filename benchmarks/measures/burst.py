@@ -95,7 +95,12 @@ async def stall_together(count, in_task):
             return time.monotonic()
 
     say(deadline)
-    stalls = asyncio.gather(*map(stall, range(count)))
+    tasks = []
+    for number in range(count):
+        tasks.append(asyncio.create_task(stall(number)))
+        # Opened in one go they would pause the loop, and each would be credited with that time.
+        await asyncio.sleep(0)
+    stalls = asyncio.gather(*tasks)
     await asyncio.sleep(deadline - time.monotonic())
     lags = await _time_the_loop(watchdog, stalls)
     return max(stalls.result()), figures.summary(lags)

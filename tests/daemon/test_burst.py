@@ -65,14 +65,26 @@ def test_an_endless_rush_holds_reports_back_only_once(world, monkeypatch):
     assert unread[-4:] == [0] * 4
 
 
-def test_a_holder_obeys_once_the_commands_stop_coming(world):
+def test_a_holder_obeys_a_flood_at_once_and_then_answers_for_all_of_it(world):
     process, works = stall_together(world)
     ring(process)
-    world.watched(seconds=0.2)
-    assert not any(work.is_told_to_stop for work in works)
-    world.watched(seconds=0.1)
+    world.watched(seconds=0.05)
     assert all(work.is_told_to_stop for work in works)
+    world.watched(seconds=0.25)
     assert world.redis.hlen(world.keys("inbox", process.holder.id)) == 0
+
+
+def test_a_verdict_on_an_earlier_stall_does_not_stop_the_next_one(world):
+    process = world.process()
+    work = process.open("job", idle=1)
+    while not world.of("deadlock_detected"):
+        world.watched(seconds=0.05)
+    (command,) = world.redis.lrange(world.keys("bell", process.holder.id), 0, -1)
+    work.touch()
+    world.unwatched(1.5)
+    process.keeper.hear_commands([command.replace(b".abort.", b".late.")])
+    world.unwatched(0.1)
+    assert not work.is_told_to_stop
 
 
 def test_commands_that_are_yet_unread_outlive_a_loss_of_redis(world):

@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from agents_sdk import StepStalled
+from agents_sdk._abort import attempt_exit
+from agents_sdk._keeper.obeying import recovery
 from support.waiting import wait_for
 
 SEED = 20261230
@@ -99,3 +101,25 @@ async def test_each_stall_is_told_once_and_only_after_its_work_has_ended(wd, wat
 
         assert tries.stalls
         wait_for(lambda tries=tries: saved() == sorted(tries.stalls), saved)
+
+
+def test_a_verdict_that_meets_a_step_on_its_way_out_spares_the_session(wd, watched, monkeypatch):
+    cases, close = wd._runner._keeper.incidents._cases, attempt_exit.close_attempt
+
+    def is_put_off():
+        return any(each.is_put_off for c in [*cases.values()] for each in [*c.incidents.values()])
+
+    def close_slowly(attempt, error):
+        stop = close(attempt, error)
+        attempt.scope.idle = IDLE
+        attempt.call_keeper()
+        wait_for(is_put_off, "the verdict")
+        return stop
+
+    monkeypatch.setattr(recovery, "_ENDING_SECONDS", 600)
+    monkeypatch.setattr(attempt_exit, "close_attempt", close_slowly)
+    with wd.session(recover=1) as session:
+        with session.step("try"):
+            pass
+        wait_for(lambda: watched.alerts.of("session_recovered", runId=session.run_id))
+    assert not watched.alerts.of("session_aborted")

@@ -55,10 +55,10 @@ class Leases:
         self._file(lease, scopes, None if deadline == math.inf else ceil_ms(deadline), now)
         return math.inf if overdue else deadline
 
-    def is_still_overdue(self, lease: Lease, now: float) -> bool:
-        """Whether a review would find the same stall again, and nothing else."""
+    def is_still_overdue(self, lease: Lease, condition: str | None, now: float) -> bool:
+        """Whether a review would find the stall that was judged, and nothing new."""
         run = lease.run
-        if not lease.overdue or run.is_urgent or run.stop is not None or not run.is_in_block:
+        if condition not in lease.overdue or run.is_urgent or run.stop or not run.is_in_block:
             return False
         overdue = self._measure(lease, list(run.scopes), now)[1]
         return overdue == [*lease.overdue.values()] and run.needs_slow_path

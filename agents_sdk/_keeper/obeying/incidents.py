@@ -8,7 +8,7 @@ from agents_sdk._keeper.beating.outbox import Outbox
 from agents_sdk._keeper.measuring.leases import Lease
 from agents_sdk._keeper.obeying.aborts import Aborts
 from agents_sdk._keeper.obeying.cases import Case, Incident
-from agents_sdk._keeper.obeying.recovery import attempt_to_stop
+from agents_sdk._keeper.obeying.recovery import attempt_to_stop, is_ending
 from agents_sdk._keeper.obeying.reports import Reports
 from agents_sdk._keeper.settings import Settings
 from agents_sdk._model.run import Run
@@ -134,6 +134,10 @@ class Incidents:
     def _stop(self, lease: Lease, case: Case, incident: Incident, now: float) -> None:
         """Only the stalled step, if the session can recover from that."""
         attempt = attempt_to_stop(lease, incident.condition, self._census)
+        if is_ending(lease, incident.condition, attempt, now):
+            incident.is_put_off = True
+            lease.run.mark_urgent()
+            return
         if attempt is not None and attempt.may_be_in_shield():
             incident.shielded_at = min(incident.shielded_at, now)
             if now < incident.shielded_at + self._settings.abort_grace:

@@ -29,13 +29,15 @@ def _has_only_its_block(run: Run) -> bool:
 
 
 class LoneCancel:
+    """The keeper wakes the loop, once for a batch of these."""
+
     __slots__ = ("_canceller", "_run", "began", "stop")
 
     def __init__(self, run: Run, stop: Stop, task: Task, census: Census, now: float) -> None:
         self._run, self.stop, self.began = run, stop, now
         stop.older_tasks = (id(task),)
         self._canceller = Canceller(run, stop, Claims(run, census))
-        self._canceller.ask(task, now, inside_block=True)
+        self._canceller.ask(task, now, inside_block=True, wake=False)
         stop.has_cancelled_block = True
 
     @property

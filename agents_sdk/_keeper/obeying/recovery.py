@@ -11,6 +11,7 @@ from agents_sdk._model.run import Run
 
 # So long may a `StepStalled` take to end the session, and still be reported in the same incident.
 _HANDLING_SECONDS = 0.5
+_ENDING_SECONDS = 0.5
 
 
 def attempt_to_stop(lease: Lease, condition: str | None, census: Census) -> Attempt | None:
@@ -22,6 +23,15 @@ def attempt_to_stop(lease: Lease, condition: str | None, census: Census) -> Atte
         return None
     own = (each for each in attempts_around(limit.scope) if each.scope.run is run)
     return next((each for each in own if each.can_recover() and _is_running(each, census)), None)
+
+
+def is_ending(lease: Lease, condition: str | None, found: Attempt | None, now: float) -> bool:
+    """Whether the stalled step is on its way out. Its attempt ends first, and that is no reason to
+    stop the step around it, or the session. `found` is from `attempt_to_stop`."""
+    limit = lease.overdue.get(condition or "") if lease.run.options.recover else None
+    if limit is None or limit.scope is lease.run.root or (found and found.scope is limit.scope):
+        return False
+    return limit.scope.closed or now < limit.scope.attempt_ended_at + _ENDING_SECONDS
 
 
 def _is_running(attempt: Attempt, census: Census) -> bool:
