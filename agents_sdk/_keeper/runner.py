@@ -15,9 +15,10 @@ from agents_sdk._keeper.beating.pipeline import Pipeline
 from agents_sdk._keeper.beating.redis_import import redis_import
 from agents_sdk._keeper.beating.stopping import Stopping
 from agents_sdk._keeper.beating.uploader import Uploader
-from agents_sdk._keeper.keeper import TURN_SECONDS, Keeper
+from agents_sdk._keeper.keeper import Keeper
 from agents_sdk._keeper.mailbox import Mailbox
 from agents_sdk._keeper.probe_socket import ProbeSocket
+from agents_sdk._keeper.reviews import TURN_SECONDS
 from agents_sdk._keeper.settings import Settings
 from agents_sdk._keeper.supervised import Supervised
 from agents_sdk._model.run import Holder
@@ -61,7 +62,7 @@ class Runner:
         self._probe_socket = ProbeSocket(settings.service, self.holder.id, self.vitals)
         self._uploader = Uploader(self._link, settings.silence_limit, self._post)
         self._supervised = Supervised(self._keeper, self.holder, settings, self._presence)
-        self._keeper.give_way = self._give_way
+        self._keeper.reviews.give_way = self._give_way
         self._give_way_at = 0.0
         self._is_uploading = False
         self._closing_since: float | None = None
@@ -233,7 +234,7 @@ class Runner:
             self._hear_reply(chunk, reply)
             # A turn for every reply would, among short sessions, bring a beat for every reply.
             has_news |= bool(outbox.is_urgent or outbox.uploads or self._closing_since)
-            has_news |= keeper.is_behind
+            has_news |= keeper.reviews.is_behind
         self._pipeline.send()
         return has_news
 

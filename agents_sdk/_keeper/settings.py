@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from agents_sdk.wire import Json
 
+BEATS_A_LEASE = 5
+
 
 @dataclass(frozen=True)
 class Settings:

@@ -7,6 +7,7 @@ from typing import Literal, cast
 from agents_sdk._errors import Abort, SessionAborted
 from agents_sdk._keeper.beating.health import Presence
 from agents_sdk._keeper.keeper import Keeper
+from agents_sdk._keeper.reviews import Reviews
 from agents_sdk._keeper.runner import Runner
 from agents_sdk._keeper.settings import Settings
 from agents_sdk._model.run import NOWHERE, Holder, Run, Scope
@@ -34,18 +35,20 @@ LEASE_SECONDS = 15.0
 GRACE_SECONDS = 5.0
 
 
+class _Reviews(Reviews):
+    leases_type = SubjectLeases
+    incidents_type = SubjectIncidents
+
+
 class _Keeper(Keeper):
+    reviews_type = _Reviews
     leaves_open = False
 
     def __init__(
         self, holder: Holder, settings: Settings, callbacks: CallbackThreads, presence: Presence
     ) -> None:
         super().__init__(holder, settings, callbacks, presence)
-        self._leases = leases = SubjectLeases(self.outbox, self.freezes, self._census)
-        leases.views = cast(SubjectSettings, settings).views
-        self.incidents = SubjectIncidents(
-            settings, self._by_number, self.outbox, self._census, callbacks
-        )
+        cast(SubjectLeases, self.reviews.leases).views = cast(SubjectSettings, settings).views
 
     def retire_all(self) -> None:
         if not self.leaves_open:

@@ -6,7 +6,7 @@ import time
 from collections import deque
 from contextlib import ExitStack
 
-from agents_sdk._keeper.keeper import _BEATS_A_LEASE
+from agents_sdk._keeper.settings import BEATS_A_LEASE
 from benchmarks.holders import SimulatedHolder, Wires
 from benchmarks.measures.lateness import probe
 from benchmarks.options import LIMIT_SECONDS
@@ -14,7 +14,7 @@ from benchmarks.processes import resident_bytes, wait_for
 from benchmarks.stack import running_stack
 from benchmarks.worker import say
 
-_BEAT_SECONDS = LIMIT_SECONDS / _BEATS_A_LEASE
+_BEAT_SECONDS = LIMIT_SECONDS / BEATS_A_LEASE
 _CONNECTIONS = 50
 _SAMPLES = 60
 

@@ -363,7 +363,7 @@ def test_the_command_proposes_limits_for_a_real_agent_and_forgets_them(idle_stac
                     await asyncio.sleep(0.3)
         async def main():
             works = asyncio.gather(*(work() for _ in range(25)))
-            while not wd._runner._keeper._histograms._step_names:
+            while not wd._runner._keeper.reviews.histograms._step_names:
                 await asyncio.sleep(0.02)
             seen.set()
             await works

@@ -43,7 +43,7 @@ def abort_once_parked(wd, session):
 
 
 async def met(wd, *sessions):
-    leases, numbers = wd._runner._keeper._by_number, [each._run.number for each in sessions]
+    leases, numbers = wd._runner._keeper.reviews.by_number, [each._run.number for each in sessions]
     await until(lambda: all(each in leases for each in numbers), "the keeper to meet them")
 
 
