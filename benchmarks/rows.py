@@ -116,8 +116,10 @@ def _burst(figures):
     caught = _at(figures, "burst", "last_caught")
     title = "The same, to the last `SessionAborted` caught"
     yield _row(title, duration, caught, floor, "aiomqtt", share=2)
+    used = _at(figures, "burst", "cpu_to_last_caught", "agent")
+    yield _row("The agent's CPU until then, all under one GIL", duration, used, floor, "aiomqtt")
     caught = _at(figures, "burst_of_tasks", "last_caught")
-    yield _row("The same, if each awaits a task of its own", duration, caught, floor, "aiomqtt")
+    yield _row("To the last caught, if each awaits a task", duration, caught, floor, "aiomqtt")
     for key, words in (("p50", "p50"), ("max", "the worst")):
         lag = _at(figures, "burst", "neighbours_lag", key)
         yield _row(f"A healthy neighbour's lag in that burst, {words}", duration, lag)

@@ -82,25 +82,25 @@ def _burst(count, profile_folder, in_task=False):
 
 
 async def stall_together(count, in_task):
-    watchdog = watched("burst")
-    deadline = time.monotonic() + 2 + count / 2500
+    watchdog, idle, steps = watched("burst"), 2 + count / 4000, []
 
     async def stall(number):
         try:
-            idle = deadline - time.monotonic()
             async with watchdog.session(f"stall-{number}", idle=idle) as session:
-                with session.step("call_model"):
+                with session.step("call_model") as step:
+                    steps.append(step)
                     await (asyncio.create_task(hang()) if in_task else hang())
         except SessionAborted:
             return time.monotonic()
 
+    stalls = asyncio.gather(*map(stall, range(count)))
+    # Opening them pauses the loop, and that is credited. So their limits count from a last touch.
+    await asyncio.sleep(0)
+    await asyncio.sleep(idle / 3)
+    deadline = time.monotonic() + idle
+    while steps:
+        steps.pop().touch()
     say(deadline)
-    tasks = []
-    for number in range(count):
-        tasks.append(asyncio.create_task(stall(number)))
-        # Opened in one go they would pause the loop, and each would be credited with that time.
-        await asyncio.sleep(0)
-    stalls = asyncio.gather(*tasks)
     await asyncio.sleep(deadline - time.monotonic())
     lags = await _time_the_loop(watchdog, stalls)
     return max(stalls.result()), figures.summary(lags)
