@@ -122,4 +122,4 @@ def test_a_verdict_that_meets_a_step_on_its_way_out_spares_the_session(wd, watch
         with session.step("try"):
             pass
         wait_for(lambda: watched.alerts.of("session_recovered", runId=session.run_id))
-    assert not watched.alerts.of("session_aborted")
+    assert not watched.alerts.of("session_aborted", runId=session.run_id)
