@@ -13,6 +13,7 @@ from typing import Any
 
 from agents_sdk._model.run import current, current_scope
 from agents_sdk._runtime.frames import frame_at
+from agents_sdk._runtime.tasks import running_loop
 from agents_sdk.integrations._calls.calls import Call, Visit
 
 Matcher = Callable[[Any], Any]
@@ -31,7 +32,8 @@ class QuickVisit(Visit):
 
     def __init__(self, call: Call, is_async: bool) -> None:
         super().__init__(call)
-        self._strand = asyncio.current_task if is_async else get_ident
+        # An async client may run under trio, where asking asyncio for its task raises.
+        self._strand = asyncio.current_task if is_async and running_loop() else get_ident
         self._match: Matcher = lambda item: None
         self._until = -math.inf
         self._is_claimed = self._is_quick = self._has_taken = False

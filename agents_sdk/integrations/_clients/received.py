@@ -5,6 +5,7 @@ each stay in the processor's caches for longer, which saves more time than the w
 """
 
 import re
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -14,8 +15,9 @@ from agents_sdk._util.static import attributes_of, module_of
 _PLAIN_MODULES = re.compile(r"(httpx|httpcore)2?(\.|$)|agents_sdk\.|anthropic\._streaming$")
 _TOWARDS_THE_PARSER = "stream", "_stream", "_body", "_httpcore_stream", "_connection"
 _LINKS_MAX = 10
-# The end of one chunk, the size of one that is not the last, and its first byte.
-_NEXT_CHUNK = re.compile(rb"\r\n0*[1-9a-fA-F][0-9a-fA-F]*\r\n.", re.DOTALL).match
+# The end of one chunk, the size of one that is not the last, and its first byte. h11 must accept
+# whatever matches, or its error would overtake the chunks that were read before.
+_NEXT_CHUNK = re.compile(rb"\r\n0{0,8}[1-9a-fA-F][0-9a-fA-F]{0,8}\r\n.", re.DOTALL).match
 
 
 def chunk_check(response: Any) -> Callable[[], object] | None:
@@ -26,8 +28,10 @@ def chunk_check(response: Any) -> Callable[[], object] | None:
     buffer: Any = attributes_of(_parser_of(response)).get("_receive_buffer")
     if not isinstance(attributes_of(buffer).get("_data"), bytearray):
         return None
-    # For a reader that keeps up, only the last chunk's line end is there.
-    return lambda: len(buffer._data) > 2 and _NEXT_CHUNK(buffer._data)
+    # For a reader that keeps up, only the last chunk's line end is there. Once the response is
+    # closed, the buffer may hold another's chunks.
+    ours = weakref.proxy(response)
+    return lambda: len(buffer._data) > 2 and not ours.is_closed and _NEXT_CHUNK(buffer._data)
 
 
 def _parser_of(link: object) -> object:

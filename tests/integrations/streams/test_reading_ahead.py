@@ -4,8 +4,9 @@ import asyncio
 import os
 import socket
 import subprocess
+import threading
 import zlib
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import httpx
 import httpx2
@@ -149,3 +150,71 @@ for create in (
 def test_it_can_be_told_through_the_real_clients(model):
     env = os.environ | staging.environment(model)
     subprocess.run([staging.PYTHON, "-c", CLIENTS], env=env, check=True, timeout=staging.PATIENCE)
+
+
+def outcome(http, url, is_watched, at_first=lambda response: None):
+    """Every chunk that the host gets, and the error after them."""
+    got = []
+    with http.Client(trust_env=False, timeout=1) as client, client.stream("GET", url) as response:
+        with watching(response, is_async=False) if is_watched else nullcontext():
+            try:
+                for each in response.iter_bytes():
+                    got.append(each)
+                    if len(got) == 1:
+                        at_first(response)
+            except Exception as error:
+                got.append(type(error))
+    return got
+
+
+@either_library
+@pytest.mark.parametrize("rest", [b"1" * 21 + b"\r\nx", b"0" * 20 + b"1\r\nx", b"1\r\nx!!"])
+async def test_a_broken_stream_gives_all_that_came_before_its_error(answering, http, rest):
+    url = answering(chunked(EVENTS[:9]) + rest)
+    bare, watched = [await asyncio.to_thread(outcome, http, url, each) for each in (False, True)]
+    assert watched == bare
+    assert bare[-1] is http.RemoteProtocolError
+
+
+@either_library
+async def test_a_reader_that_goes_on_after_closing_gets_what_it_would_unwatched(answering, http):
+    url, close = answering(chunked(EVENTS[:9])), http.Response.close
+    bare = await asyncio.to_thread(outcome, http, url, False, close)
+    assert await asyncio.to_thread(outcome, http, url, True, lambda each: each.close()) == bare
+
+
+@either_library
+def test_a_reply_can_be_read_again_while_its_connection_serves_another(http):
+    def serve():
+        with listener.accept()[0] as connection:
+            for _ in range(2):
+                connection.recv(1 << 16)
+                connection.sendall(HEAD + b"\r\n" + chunked([*EVENTS[:9], b""]))
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, http.Client(trust_env=False) as client:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        threading.Thread(target=serve, daemon=True).start()
+        with client.stream("GET", url) as first, watching(first, is_async=False):
+            whole = first.read()
+            with client.stream("GET", url) as second:
+                next(chunks := second.iter_raw())
+                assert b"".join(first.iter_bytes()) == whole
+                chunks.close()
+
+
+def test_an_async_reader_needs_no_asyncio():
+    """As under trio."""
+
+    class Stream(httpx.AsyncByteStream):
+        async def __aiter__(self):
+            for each in EVENTS:
+                yield each
+
+    async def read_all():
+        response = httpx.Response(200, stream=Stream())
+        with watching(response, is_async=True):
+            return [each async for each in response.aiter_bytes()]
+
+    with pytest.raises(StopIteration) as end:
+        read_all().send(None)
+    assert end.value.value == EVENTS
