@@ -9,7 +9,7 @@ import weakref
 
 import pytest
 
-from agents_sdk import current_session
+from agents_sdk import Budget, current_session
 from agents_sdk._model.run import Holder, Options, Run
 from support.waiting import wait_for
 
@@ -81,3 +81,13 @@ def test_made_up_ids_differ_whatever_the_host_seeds(wd, monkeypatch):
     random.setstate(state)
     assert len(ids) == 100
     assert {len(each) for each in ids} == {16}
+
+
+def test_a_child_that_outlives_it_can_keep_stages(unmet):
+    with unmet.session("short", budget=Budget(tokens=100)):
+        context, child = contextvars.copy_context(), unmet.session("child")
+        context.run(child.__enter__)
+    try:
+        assert context.run(child.once, "stage", lambda: 1) == 1
+    finally:
+        context.run(child.__exit__, None, None, None)

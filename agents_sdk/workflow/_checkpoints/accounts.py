@@ -99,7 +99,7 @@ class Accounts:
 
 
 def _is_resumable(run: Run) -> bool:
-    request = run.session._request
+    request = run.session and run.session._request  # A parent that has ended has no session.
     return bool(run.options.budget and request and not request.is_id_generated and not run.closed)
 
 
