@@ -20,6 +20,7 @@ _MODULES = {
     "Watchdog": "_watchdog",
     "current_session": "_session.session",
 }
+_PARTS = "asgi", "guard", "integrations", "lowlevel", "probe", "testing", "wire", "workflow", "wsgi"
 
 __all__ = [
     "Budget",
@@ -44,6 +45,8 @@ else:
 
     def __getattr__(name: str) -> object:
         """`Watchdog` brings in all the others, so nothing is left to import inside a session."""
+        if name in _PARTS:
+            return importlib.import_module(f"{__name__}.{name}")
         if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         module = importlib.import_module(f"{__name__}.{_MODULES[name]}")

@@ -13,7 +13,7 @@ from types import TracebackType
 from typing import Any, Self
 
 from agents_sdk import wire
-from agents_sdk._abort import inject, main_thread, timeouts
+from agents_sdk._abort import main_thread, timeouts
 from agents_sdk._hooks import switch
 from agents_sdk._keeper.beating.health import Health
 from agents_sdk._keeper.beating.redis_import import redis_import
@@ -310,7 +310,6 @@ def _close_all() -> None:
 
 
 def _after_fork() -> None:
-    inject.armed.clear()
     _random.seed()
     for watchdog in list(_open):
         watchdog._forget_parent_process()

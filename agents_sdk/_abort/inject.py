@@ -1,5 +1,6 @@
 """Raises the abort in another thread, and keeps it from landing on the way out of a block."""
 
+import os
 from collections.abc import Callable
 from types import MethodType
 from typing import Any, Generic, TypeVar
@@ -17,6 +18,8 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 
 armed: dict[int, tuple[Stop, Strand]] = {}
 """The threads that have yet to get their exception, because they are blocked."""
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=armed.clear)
 
 
 class InjectedAbort(Abort):

@@ -1,5 +1,9 @@
 """The SDK is imported at its first use, and redis-py on a thread while the host goes on."""
 
+import pkgutil
+import subprocess
+import sys
+
 import pytest
 
 import agents_sdk
@@ -126,3 +130,58 @@ def test_an_import_that_fails_is_logged_and_tried_again(stack):
     agent.finish()
     assert "redis-py could not be imported" in agent.log
     assert agent.said("aborted")
+
+
+def test_the_public_parts_need_no_import_of_their_own():
+    code = """if True:
+        import agents_sdk
+        agents_sdk.workflow.CheckpointError, agents_sdk.guard.__all__, agents_sdk.wire.run_id
+    """
+    subprocess.run([sys.executable, "-c", code], check=True)
+    parts = {each.name for each in pkgutil.iter_modules(agents_sdk.__path__)}
+    assert set(agents_sdk._PARTS) == {each for each in parts if not each.startswith("_")}
+
+
+def test_the_host_can_import_a_standard_package_that_redis_py_needs_a_part_of():
+    code = """if True:
+        import sys, threading, time
+        from importlib import _bootstrap
+        from agents_sdk import Watchdog
+
+        for name in [each for each in sys.modules if each.startswith("importlib.")]:
+            if name.split(".")[1] in ("abc", "metadata", "resources"):
+                del sys.modules[name]
+        has_package, wants_part = threading.Event(), threading.Event()
+        load = _bootstrap._load_unlocked
+
+        def audit(event, arguments):
+            if event == "import" and arguments[0] == "importlib.resources.abc":
+                if threading.current_thread() is not threading.main_thread():
+                    wants_part.set()
+                    has_package.wait()
+
+        def load_slowly(spec):
+            if spec.name == "importlib.resources":
+                has_package.set()
+                time.sleep(0.1)
+            return load(spec)
+
+        sys.addaudithook(audit)
+        _bootstrap._load_unlocked = load_slowly
+        Watchdog("unix:///nonexistent/redis.sock")
+        wants_part.wait(1)  # Newer Pythons do not import it.
+        import importlib.resources
+    """
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_forked_child_forgets_armed_aborts_though_no_watchdog_was_imported():
+    code = """if True:
+        import os
+        from agents_sdk._abort.inject import armed
+        armed[1] = None
+        if os.fork() == 0:
+            os._exit(len(armed))
+        assert os.wait()[1] == 0
+    """
+    subprocess.run([sys.executable, "-c", code], check=True)

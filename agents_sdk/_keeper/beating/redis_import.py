@@ -25,8 +25,8 @@ from agents_sdk.wire.address import RedisAddress
 WAIT_SECONDS_MAX = 5.0
 FORK_WAIT_SECONDS_MAX = 30.0
 _RETRY_SECONDS = 1.0
-# redis-py imports the second if it is installed, and a host may import parts of either meanwhile.
-_PACKAGES = "redis", "opentelemetry"
+# redis-py imports parts of the other two, and a host may import any of them meanwhile.
+_PACKAGES = "redis", "importlib", "opentelemetry"
 # uWSGI forks without telling Python, and under the others a thread is only a greenlet.
 _HOSTS_WITHOUT_THREADS = "uwsgi", "gevent.monkey", "eventlet"
 
