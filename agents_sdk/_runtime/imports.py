@@ -1,13 +1,13 @@
 """Calls back once a module has been imported, so that hooking a library never imports it.
 
-It also lets two threads import one package at the same time.
+It can also call back before each import.
 """
 
 import importlib.util
 import pkgutil
 import sys
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from importlib.machinery import ModuleSpec
@@ -17,7 +17,7 @@ from typing import Any
 from agents_sdk._runtime.after_importlib_bootstrap import Function, followed_by, preceded_by
 
 _waiting: dict[str, dict[object, Callable[[], None]]] = {}
-_guarded: list[str] = []
+_first: list[Callable[[str], None]] = []
 _wrapped: dict[Function, Function] = {}
 
 
@@ -88,26 +88,22 @@ def forget(owner: object) -> None:
             sys.meta_path.remove(_finder)
 
 
-def parents_first(packages: Collection[str]) -> None:
-    """Makes every thread wait for these packages before it starts on a module in them.
-
-    Python locks a module before its package. So if one thread imports `a.b` while another imports
-    `a`, which needs `a.b`, one of them fails on half a module. With no packages, this is undone.
-    """
-    _guarded[:] = packages
+def before_each_import(first: Callable[[str], None] | None) -> None:
+    """Has every thread call `first` with a module's name before it locks it. None undoes that."""
+    _first[:] = [first] if first else []
     bootstrap: Any = sys.modules["_frozen_importlib"]
-    if packages and not _wrapped:
+    if first and not _wrapped:
         original = bootstrap._find_and_load
-        bootstrap._find_and_load = wrapper = preceded_by(_import_parent, original)
+        bootstrap._find_and_load = wrapper = preceded_by(_call_first, original)
         _wrapped[wrapper] = original
     # A wrapper that someone has wrapped in turn stays, and passes every call on.
-    elif not packages and bootstrap._find_and_load in _wrapped:
+    elif not first and bootstrap._find_and_load in _wrapped:
         bootstrap._find_and_load = _wrapped.pop(bootstrap._find_and_load)
 
 
-def _import_parent(name: str) -> None:
-    if "." in name and name.partition(".")[0] in _guarded:
-        __import__(name.rpartition(".")[0])
+def _call_first(name: str) -> None:
+    for first in _first[:]:
+        first(name)
 
 
 def _call_back(module: str) -> None:

@@ -107,6 +107,16 @@ def test_the_host_can_import_a_part_of_redis_py_meanwhile(idle_stack, statement)
     assert "Traceback" not in agent.log
 
 
+def test_gevent_does_not_patch_in_the_middle_of_the_import(idle_stack):
+    agent = idle_stack.agent(f"""{HALFWAY}
+        go_on_soon()
+        from gevent import monkey
+        say("imported", is_whole=hasattr(sys.modules["redis"], "Redis"))
+    """)
+    agent.finish()
+    assert agent.said("imported", is_whole=True)
+
+
 def test_the_interpreter_does_not_end_in_the_middle_of_the_import(idle_stack):
     agent = idle_stack.agent(f"""{HALFWAY}
         class Last:

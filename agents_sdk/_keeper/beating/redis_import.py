@@ -33,7 +33,7 @@ _HOSTS_WITHOUT_THREADS = "uwsgi", "gevent.monkey", "eventlet"
 
 def _import_all() -> None:
     """Also what redis-py imports on first use, so that the keeper's threads import nothing."""
-    # The package before any part of it, as `imports.parents_first` has the host do.
+    # The package before any part of it, as `_keep_apart` has the host do.
     importlib.import_module("redis")
     make_client(RedisAddress.parse(DEFAULT_REDIS_URL), 1)  # It does no I/O.
 
@@ -101,7 +101,17 @@ class RedisImport:
 
     def _take_turn(self) -> None:
         self._importing.acquire()
-        imports.parents_first(_PACKAGES)
+        imports.before_each_import(self._keep_apart)
+
+    def _keep_apart(self, name: str) -> None:
+        """Python locks a module before its package. So if one thread imports `a.b` while another
+        imports `a`, which needs `a.b`, one of them fails on half a module.
+        """
+        if "." in name and name.partition(".")[0] in _PACKAGES:
+            __import__(name.rpartition(".")[0])
+        elif name in _HOSTS_WITHOUT_THREADS:
+            # Its patches would change who owns the locks of an import that is under way.
+            self.wait()
 
     def _run(self) -> None:
         if (error := self._try()) is not None:
@@ -121,7 +131,7 @@ class RedisImport:
             _forget_parts()
             return error
         finally:
-            imports.parents_first(())
+            imports.before_each_import(None)
             self._importing.release()
             self._tried.set()
         return None
@@ -142,7 +152,7 @@ class RedisImport:
             self._importing.release()
 
     def _after_fork_in_child(self) -> None:
-        imports.parents_first(())
+        imports.before_each_import(None)
         RedisImport.__init__(self)
 
 

@@ -155,15 +155,18 @@ def test_it_can_be_told_through_the_real_clients(model):
 def outcome(http, url, is_watched, at_first=lambda response: None):
     """Every chunk that the host gets, and the error after them."""
     got = []
-    with http.Client(trust_env=False, timeout=1) as client, client.stream("GET", url) as response:
-        with watching(response, is_async=False) if is_watched else nullcontext():
-            try:
-                for each in response.iter_bytes():
-                    got.append(each)
-                    if len(got) == 1:
-                        at_first(response)
-            except Exception as error:
-                got.append(type(error))
+    with (
+        http.Client(trust_env=False, timeout=20) as client,
+        client.stream("GET", url) as response,
+        watching(response, is_async=False) if is_watched else nullcontext(),
+    ):
+        try:
+            for each in response.iter_bytes():
+                got.append(each)
+                if len(got) == 1:
+                    at_first(response)
+        except Exception as error:
+            got.append(type(error))
     return got
 
 
