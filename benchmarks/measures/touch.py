@@ -2,10 +2,12 @@
 
 import asyncio
 import json
+import statistics
 import subprocess
 import sys
 import time
 import timeit
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextvars import ContextVar
 
@@ -123,7 +125,7 @@ def time_starts(rounds):
 
 
 def _time_sessions(watchdog, count):
-    """Each round gives a mean, so that it includes the garbage collector's share."""
+    """The median round's mean, so that it includes the garbage collector's share."""
 
     def plain():
         for _ in range(count):
@@ -135,7 +137,7 @@ def _time_sessions(watchdog, count):
             async with watchdog.session():
                 pass
 
-    best = {}
+    taken = defaultdict(list)
     for _ in range(_SESSION_ROUNDS):
         for name, run in (("session", plain), ("async_session", lambda: asyncio.run(awaited()))):
             caller, process = time.thread_time(), time.process_time()
@@ -143,8 +145,8 @@ def _time_sessions(watchdog, count):
             caller = time.thread_time() - caller
             _wait_until_told(watchdog)
             for key, spent in ((name, caller), (f"{name}_in_all", time.process_time() - process)):
-                best[key] = min(spent / count, best.get(key, spent))
-    return best
+                taken[key].append(spent / count)
+    return {key: statistics.median(means) for key, means in taken.items()}
 
 
 def _wait_until_told(watchdog):
