@@ -22,6 +22,7 @@ from agents_sdk._keeper.settings import Settings
 from agents_sdk._model.budget import Budget, Price
 from agents_sdk._model.run import Holder
 from agents_sdk._runtime.frames import calling_file, frame_at, module_of
+from agents_sdk._runtime.tasks import running_loop
 from agents_sdk._session.session import Request, Session
 from agents_sdk._util import checks
 from agents_sdk.integrations._calls.blind_spots import blind_spots
@@ -245,7 +246,8 @@ class Watchdog:
 
     def _holder(self) -> Holder:
         runner = self._runner or self._running()
-        if redis_import.is_pending:
+        # A loop is never kept waiting. Its session's limits count from its start all the same.
+        if redis_import.is_pending and running_loop() is None:
             redis_import.wait()
         return runner.holder
 

@@ -75,6 +75,26 @@ def test_the_first_session_opens_only_once_it_can_be_watched(stack):
     assert agent.said("aborted")
 
 
+def test_an_event_loop_does_not_wait_and_its_session_is_watched_afterwards(stack):
+    agent = stack.agent(f"""{HALFWAY}
+        from agents_sdk._keeper.beating import redis_import
+
+        redis_import.WAIT_SECONDS_MAX = 600
+
+        async def main():
+            try:
+                async with wd.session(idle=0.1):
+                    go_on.set()
+                    await asyncio.Event().wait()
+            except SessionAborted:
+                say("aborted")
+
+        asyncio.run(main())
+    """)
+    agent.finish()
+    assert agent.said("aborted")
+
+
 def test_a_child_that_is_forked_meanwhile_has_all_of_redis_py_and_is_watched(stack):
     agent = stack.agent(f"""{HALFWAY}
         go_on_soon()

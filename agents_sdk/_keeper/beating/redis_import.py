@@ -1,6 +1,6 @@
 """Imports redis-py on a thread of its own, while the host goes on with its start.
 
-The first session waits for it, since an import beside a stuck or busy one could take any time.
+A first session outside an event loop waits for it, since an import beside a busy one is slow.
 """
 
 import atexit
