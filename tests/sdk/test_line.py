@@ -9,8 +9,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from agents_sdk._keeper.beating.client import make_client, take_connection
 from agents_sdk._keeper.beating.line import Line
 from agents_sdk._keeper.mailbox import Mailbox
+from agents_sdk.wire.address import RedisAddress
 from support.waiting import PATIENCE, wait_for
 
 
@@ -41,6 +43,14 @@ def test_an_error_or_a_hang_up_ends_a_line(ends):
         line.replies()
     with pytest.raises(BrokenPipeError):
         line.ask(["PING"])
+
+
+def test_a_client_can_give_away_more_connections_than_its_pool_holds(shared_redis):
+    with make_client(RedisAddress.parse(shared_redis.url), PATIENCE) as client:
+        client.connection_pool.max_connections = 2
+        for _ in range(3):
+            assert client.ping()
+            Line(*take_connection(client)).hang_up()
 
 
 def test_what_a_full_socket_cannot_take_is_sent_later_and_in_order(ends):

@@ -36,7 +36,9 @@ def take_connection(client: Any) -> tuple[Any, Node | None]:
     """The one that has just answered the client, and then belongs to it no more."""
     node = client.latest_node if isinstance(client, RoutedClient) else None
     plain = client if node is None else client._client(node)
-    return plain.connection_pool._available_connections.pop(), node
+    connection = plain.connection_pool._available_connections.pop()
+    plain.connection_pool.reset()  # Or else it would count against `max_connections` for ever.
+    return connection, node
 
 
 def _plain_client(options: dict[str, Any]) -> redis.Redis:
