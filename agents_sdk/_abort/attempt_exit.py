@@ -43,7 +43,7 @@ def open_attempt(
 def close_attempt(attempt: Attempt, error: BaseException | None) -> StepStop | None:
     """Returns its stop, if one came first. `leave` or `leave_later` must then follow."""
     if attempt.abort.fate is None:
-        attempt.scope.attempt_ended_at = attempt.clock()  # type: ignore[misc]
+        attempt.scope.between_attempts_since = attempt.clock()  # type: ignore[misc]
     elif error is not None:
         attempt.owned.note_broken_wait(awaited_when_raised(attempt, error))
     stop = attempt.close()

@@ -141,8 +141,8 @@ class Scope:
     """On a call or a root: the latest delta that was no progress, since its model was looping."""
     attempt: Run | None = None
     """Set while it can be stopped alone."""
-    attempt_ended_at = -math.inf
-    """When the latest came to its end by itself."""
+    between_attempts_since = -math.inf
+    """When it was last seen on its way into an attempt, or out of one."""
 
     def __init__(self, run: Run, idle: float = math.inf, timeout: float = math.inf) -> None:
         self.run, self.idle, self.timeout = run, idle, timeout

@@ -1,5 +1,6 @@
 """The user's steps in a session with `recover`. Each can be stopped while the session goes on."""
 
+import math
 from collections.abc import Awaitable
 from types import TracebackType
 from typing import Self
@@ -15,9 +16,11 @@ class StoppableStep(Step):
     _is_awaited = False
 
     def __enter__(self) -> Self:
+        self.between_attempts_since = self.run.clock()
         super().__enter__()
         if not self.closed:
             attempt_exit.open_attempt(self, self.frame, lambda: True, self._is_awaited)
+        self.between_attempts_since = -math.inf
         return self
 
     async def __aenter__(self) -> Self:

@@ -4,6 +4,7 @@ import asyncio
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
@@ -41,7 +42,9 @@ class Tries:
             self.under_way.add(self)
             await asyncio.sleep(seconds)
         finally:
-            await asyncio.sleep(0)
+            # The stop may come just as the work ends by itself, and then meets this `await`.
+            with suppress(asyncio.CancelledError):
+                await asyncio.sleep(0)
             self.under_way.discard(self)
 
 
@@ -90,9 +93,13 @@ async def test_each_stall_is_told_once_and_only_after_its_work_has_ended(wd, wat
                 if how == "blocking"
                 else awaiting(wd, each, how == "async with")
                 for each in everyone
-            )
+            ),
+            # Or the pool's exit would block the loop, on which the others' stops depend.
+            return_exceptions=True,
         )
     for session, tries in zip(sessions, everyone, strict=True):
+        if isinstance(session, BaseException):
+            raise session
 
         def saved(run_id=session.run_id):
             return sorted(
@@ -123,3 +130,22 @@ def test_a_verdict_that_meets_a_step_on_its_way_out_spares_the_session(wd, watch
             pass
         wait_for(lambda: watched.alerts.of("session_recovered", runId=session.run_id))
     assert not watched.alerts.of("session_aborted")
+
+
+@pytest.mark.parametrize("slow", ["open_attempt", "_raise"])
+def test_a_step_that_is_slow_to_begin_or_to_end_its_stop_spares_the_session(wd, monkeypatch, slow):
+    cases, original = wd._runner._keeper.incidents._cases, getattr(attempt_exit, slow)
+
+    def has_verdict():
+        incidents = [each for case in [*cases.values()] for each in [*case.incidents.values()]]
+        return session._run.stop or any(each.is_put_off for each in incidents)
+
+    def slowly(*arguments):
+        wait_for(has_verdict, "the verdict")
+        return original(*arguments)
+
+    monkeypatch.setattr(recovery, "_ENDING_SECONDS", 600)
+    monkeypatch.setattr(attempt_exit, slow, slowly)
+    with wd.session(recover=2) as session, pytest.raises(StepStalled):
+        with session.step("try", idle=IDLE):
+            time.sleep(600)

@@ -26,12 +26,12 @@ def attempt_to_stop(lease: Lease, condition: str | None, census: Census) -> Atte
 
 
 def is_ending(lease: Lease, condition: str | None, found: Attempt | None, now: float) -> bool:
-    """Whether the stalled step is on its way out. Its attempt ends first, and that is no reason to
-    stop the step around it, or the session. `found` is from `attempt_to_stop`."""
+    """Whether the stalled step is on its way out, or in. It has no attempt then, and that is no
+    reason to stop the step around it, or the session. `found` is from `attempt_to_stop`."""
     limit = lease.overdue.get(condition or "") if lease.run.options.recover else None
     if limit is None or limit.scope is lease.run.root or (found and found.scope is limit.scope):
         return False
-    return limit.scope.closed or now < limit.scope.attempt_ended_at + _ENDING_SECONDS
+    return limit.scope.closed or now < limit.scope.between_attempts_since + _ENDING_SECONDS
 
 
 def _is_running(attempt: Attempt, census: Census) -> bool:
