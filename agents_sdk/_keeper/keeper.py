@@ -156,8 +156,6 @@ class Keeper:
         for lease in list(self.reviews.by_number.values()):
             self.incidents.abandon(lease.run, now)
             self.reviews.retire(lease.run)
-        while self.incidents.snapshots.write_oldest():
-            pass
 
     def complain(self, error: BaseException) -> None:
         self.errors.bug(error)

@@ -268,8 +268,11 @@ class Runner:
             keeper.retire_all()
             self._post("wake", None)
         outbox, left = keeper.outbox, self._flush_until - time.monotonic()
+        unwritten = keeper.incidents.snapshots
         if self._presence.is_away or left <= 0:
             return True
         if left <= _LAST_WORD_SECONDS:
-            outbox.give_up_uploads("the agent's process ended before Redis had all of it")
-        return not (outbox.is_worth_flushing or outbox.uploads)
+            problem = "the agent's process ended before Redis had all of it"
+            outbox.give_up_uploads(problem)
+            unwritten.give_up(problem)
+        return not (outbox.is_worth_flushing or outbox.uploads or unwritten)

@@ -12,8 +12,8 @@ import pytest
 from agents_sdk import SessionAborted
 from agents_sdk._abort.loop_calls import call_on
 from agents_sdk._keeper.beating.outbox import CHUNK_ITEMS_MAX
-from agents_sdk._keeper.obeying.snapshots import Snapshots
-from support.waiting import until, wait_for
+from agents_sdk._keeper.obeying import snapshots
+from support.waiting import PATIENCE, until, wait_for
 
 COUNT = 2 * CHUNK_ITEMS_MAX
 
@@ -45,6 +45,12 @@ def abort_once_parked(wd, session):
 async def met(wd, *sessions):
     leases, numbers = wd._runner._keeper.reviews.by_number, [each._run.number for each in sessions]
     await until(lambda: all(each in leases for each in numbers), "the keeper to meet them")
+
+
+def write_only_after_close(wd, monkeypatch):
+    obeyer, holder = wd._runner._keeper._obeyer, wd._runner.holder
+    write = obeyer.write_snapshots
+    monkeypatch.setattr(obeyer, "write_snapshots", lambda: holder.closed and write())
 
 
 async def test_each_has_its_own_snapshot_and_outcome_and_a_neighbour_goes_on(wd, operator):
@@ -92,7 +98,7 @@ async def test_a_flood_of_repeats_and_rubbish_ends_too(wd, operator):
 
 
 async def test_a_snapshot_that_is_yet_unwritten_is_sent_by_close(wd, operator, monkeypatch):
-    monkeypatch.setattr(Snapshots, "__len__", lambda _: 0)
+    write_only_after_close(wd, monkeypatch)
     monkeypatch.setenv("FLOOD_TOKEN", secret := "qz81-Hk27-pw04")
     with pytest.raises(SessionAborted):
         async with wd.session() as session:
@@ -107,6 +113,31 @@ async def test_a_snapshot_that_is_yet_unwritten_is_sent_by_close(wd, operator, m
     await asyncio.to_thread(wd.close)
     (task,) = json.loads(operator.client.hget(operator.keys("snapshots"), "i1"))["tasks"]
     assert (task["name"], task["frames"][-2]["function"]) == ("holds [masked]", "at_the_model")
+
+
+@pytest.mark.parametrize("has_time", [True, False])
+def test_unwritten_snapshots_do_not_hold_up_the_last_beat(wd, operator, monkeypatch, has_time):
+    runner, body = wd._runner, snapshots.snapshot_body
+    runs = operator.keys("runs", runner.holder.id)
+
+    def slow_body(taken):
+        wait_for(lambda: not operator.client.exists(runs), "the last beat")
+        return body(taken)
+
+    write_only_after_close(wd, monkeypatch)
+    monkeypatch.setattr(snapshots, "snapshot_body", slow_body)
+    monkeypatch.setattr("agents_sdk._keeper.runner.FLUSH_SECONDS_MAX", PATIENCE)
+    monkeypatch.setattr("agents_sdk._keeper.beating.pipeline._KEEPING_UP_SECONDS", 600)
+    if not has_time:
+        monkeypatch.setattr("agents_sdk._keeper.runner._LAST_WORD_SECONDS", 2 * PATIENCE)
+    with wd.session() as session:
+        wait_for(lambda: operator.client.exists(runs) and runner._pipeline.line)
+        id = operator.send(session.run_id, "snapshot")
+        wait_for(lambda: runner._keeper.incidents.snapshots)
+        wd.close()
+    (report,) = operator.reports("snapshot", incident=id)
+    assert has_time == ("error" not in report)
+    assert has_time or "process ended" in report["error"]
 
 
 async def test_work_that_a_lone_tasks_clean_up_starts_is_stopped_too(make_watchdog):

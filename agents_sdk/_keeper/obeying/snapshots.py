@@ -31,6 +31,10 @@ class Snapshots:
             problem = f"the agent could not take it ({type(error).__name__})"
         self._outbox.report(report | {"error": problem})
 
+    def give_up(self, problem: str) -> None:
+        while self._unwritten:
+            self._outbox.report(self._unwritten.popleft()[0] | {"error": problem})
+
     def write_oldest(self) -> bool:
         """Returns whether there are more."""
         if self._unwritten:
