@@ -12,7 +12,7 @@ _decode = json.JSONDecoder().raw_decode
 
 
 class Commands:
-    """`Keeper` carries these out. Each arrives at once on a Redis list, the holder's "bell", and
+    """`Obeyer` carries these out. Each arrives at once on a Redis list, the holder's "bell", and
     again in every beat's reply until it is acknowledged."""
 
     def __init__(self, outbox: Outbox, complain: Callable[[BaseException], None]) -> None:
