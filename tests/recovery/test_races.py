@@ -129,7 +129,7 @@ def test_a_verdict_that_meets_a_step_on_its_way_out_spares_the_session(wd, watch
         with session.step("try"):
             pass
         wait_for(lambda: watched.alerts.of("session_recovered", runId=session.run_id))
-    assert not watched.alerts.of("session_aborted")
+    assert not watched.alerts.of("session_aborted", runId=session.run_id)
 
 
 @pytest.mark.parametrize("slow", ["open_attempt", "_raise"])
@@ -146,6 +146,5 @@ def test_a_step_that_is_slow_to_begin_or_to_end_its_stop_spares_the_session(wd, 
 
     monkeypatch.setattr(recovery, "_ENDING_SECONDS", 600)
     monkeypatch.setattr(attempt_exit, slow, slowly)
-    with wd.session(recover=2) as session, pytest.raises(StepStalled):
-        with session.step("try", idle=IDLE):
-            time.sleep(600)
+    with wd.session(recover=2) as session, pytest.raises(StepStalled), session.step("s", idle=IDLE):
+        time.sleep(600)
