@@ -86,6 +86,8 @@ class LocalRunner(Runner):
         outbox = self._keeper.outbox
         outbox.is_urgent |= outbox.has_news
         is_sending = outbox.chunks or outbox.has_news or outbox.uploads
+        if self._keeper.incidents.snapshots:
+            return False
         if is_sending or self.holder.urgent or self.holder.unmet or self.holder.ended:
             return False
         runs = (self.holder.runs.get(each) for each in self._log.unanswered(self.holder.id))

@@ -11,6 +11,7 @@ import httpx
 import pytest
 
 from agents_sdk import Budget, SessionAborted, StepStalled, Watchdog, current_session
+from agents_sdk._keeper.obeyer import Obeyer
 from agents_sdk.asgi import WatchdogMiddleware
 from agents_sdk.testing import watchdog as watchdog
 from support.schemas import strict
@@ -269,3 +270,17 @@ async def test_a_request_that_is_aborted_gets_its_504(watchdog):
 def test_bad_arguments_are_refused(watchdog, step, options):
     with pytest.raises((TypeError, ValueError), match=r"Give|Pass"):
         watchdog.abort_at(step, **options)
+
+
+def test_a_snapshot_that_is_put_off_as_in_a_flood_is_waited_for(watchdog, monkeypatch):
+    write, turns = Obeyer.write_snapshots, iter(range(10))
+
+    def write_late(obeyer):
+        has_outcome = len(watchdog._log.events) >= len(ABORTED)
+        return has_outcome and next(turns, None) is None and write(obeyer)
+
+    monkeypatch.setattr(Obeyer, "write_snapshots", write_late)
+    wd = Watchdog()
+    with pytest.raises(SessionAborted) as caught, wd.session(idle=0.05):
+        time.sleep(600)
+    assert watchdog.snapshot(caught.value.incident_id)["threads"]
