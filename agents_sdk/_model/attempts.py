@@ -84,7 +84,7 @@ class Attempt(Run):
             if step.in_generator is not None:
                 forget(step, step.in_generator)
         self.scope.last, self.scope.timeout = self.clock(), math.inf
-        self.scope.between_attempts_since = self.scope.last
+        self.scope.between_attempts_since = self.scope.last  # type: ignore[misc]
         stop.settled.set_result(True)
 
     def lose(self, stop: StepStop) -> None:
