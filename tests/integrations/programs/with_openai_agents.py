@@ -5,6 +5,7 @@ import time
 from functools import partial
 
 import harness
+import httpx  # noqa: F401  The MCP client imports it late, and other threads would see half of it.
 import mcp_server
 import openai
 from agents import (
