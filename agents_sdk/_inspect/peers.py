@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from types import FrameType
 from typing import Any
+from urllib.parse import urlsplit
 
 from agents_sdk._inspect.worker import Worker
 from agents_sdk._model.run import Scope
@@ -49,10 +50,16 @@ def peer_of(scope: Scope, stuck: Worker | None, workers: Sequence[Worker]) -> st
     with suppress(Exception):  # A client's objects change under us, and the alert must go out.
         for worker in _suspects(scope, stuck, workers):
             if found := _in_frames(worker, scope.run.block.package) or _in_system_call(worker):
-                host, port = found
-                host = f"[{host}]" if ":" in host else host
-                return host if port in _USUAL_PORTS else f"{host}:{port}"
+                return _shown(*found)
+        # A stream that only pings may be caught between two reads, with no connection in sight.
+        if scope.provider and (url := urlsplit(scope.provider)) and (host := _host(url.hostname)):
+            return _shown(host, url.port)
     return None
+
+
+def _shown(host: str, port: int | None) -> str:
+    host = f"[{host}]" if ":" in host else host
+    return host if port in _USUAL_PORTS else f"{host}:{port}"
 
 
 def _suspects(scope: Scope, stuck: Worker | None, workers: Sequence[Worker]) -> list[Worker]:

@@ -157,6 +157,11 @@ class Scope:
         return None
 
     @property
+    def provider(self) -> str | None:
+        """For a model call: its provider's URL or name."""
+        return None
+
+    @property
     def has_default_limit(self) -> bool:
         """Whether its idle limit is only what its client's own timeout calls for."""
         return False

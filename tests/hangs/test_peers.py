@@ -1,8 +1,11 @@
 """An alert names the host that its session waits for, whichever client makes the call."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
+
+from agents_sdk._inspect.peers import peer_of
 
 CLIENTS = """
     import aiohttp, httpx, requests, ssl
@@ -72,3 +75,15 @@ def test_each_client_gives_its_host_and_nothing_else_of_the_url(
     alerts = {it: stack.alerts.wait("deadlock_detected", sessionId=f"with_{it}") for it in expected}
     assert {client: alert["peer"] for client, alert in alerts.items()} == expected
     assert "hunter2" not in json.dumps(alerts)
+
+
+@pytest.mark.parametrize(
+    ("provider", "peer"),
+    [
+        ("https://key@Models.test/v1", "models.test"),
+        ("http://[::1]:81/", "[::1]:81"),
+        ("gpt", None),
+    ],
+)
+def test_a_model_call_that_is_between_two_reads_names_its_providers_host(provider, peer):
+    assert peer_of(SimpleNamespace(provider=provider, is_call=True), None, []) == peer

@@ -568,3 +568,11 @@ def test_files_and_steps_that_share_a_name_are_told_apart(page, site, expect):
     expect(page.locator("li.stalled")).to_have_count(1)
     page.get_by_role("link", name="All incidents at this line").click()
     expect(page.locator("tbody tr")).to_have_text([re.compile("^billing")])
+
+
+def test_an_answer_is_not_shown_under_an_address_that_came_after_its_question(page, site, expect):
+    page.goto(f"{site.url}#/requests")
+    expect(page.locator("main")).to_be_visible()
+    expect(page.locator("p.loading")).to_have_count(0)
+    page.evaluate("dispatchEvent(new Event('acted')); history.pushState(null, '', '#/sessions')")
+    expect(page.locator("p.loading")).to_be_visible()

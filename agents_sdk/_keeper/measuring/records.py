@@ -93,7 +93,9 @@ def _stall_of(lease: Lease, scopes: list[Scope], now: float) -> str:
         f',"limits":[{",".join(overdue)}],"dueAt":{ceil_ms(run.deadline)},"seenAt":{floor_ms(now)}'
     )
     text += _where(place, lease.model, lease.peer, (getattr(place, "file", None), known_secrets()))
-    is_blocker = lease.loop is not None and lease.loop.is_blocked_by(run)
+    # While a task holds the GIL, the keeper may get too few turns to see that its loop is blocked.
+    loop = lease.loop
+    is_blocker = loop is not None and (run.limits.froze_process or loop.is_blocked_by(run))
     # A blocked loop explains a limit that ran out, but not calls that repeat.
     if run.role == "loop blocker" or (
         is_blocker and any(each.kind != "repeats" for each in lease.overdue.values())

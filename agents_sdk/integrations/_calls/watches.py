@@ -283,6 +283,11 @@ class ModelCall(Request):
         may_pause = self.is_between_parts or self.is_in_tool_call
         return "tokenGap" if self.has_spoken and not may_pause else "firstToken"
 
+    @property
+    def provider(self) -> str | None:
+        watch = self.innermost()
+        return watch.provider if watch else None
+
 
 class ModelWatch(Watch):
     call: ModelCall

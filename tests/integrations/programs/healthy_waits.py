@@ -183,6 +183,8 @@ for name, function in {
     "pydantic_ai": arguments_in_pydantic_ai,
 }.items():
     add(f"arguments.{name}", function, "held_argument", gaps)
+harness.warm_up("chat", arguments_in_chat, "one_tool")
+harness.warm_up("responses", arguments_in_responses, "one_tool")
 add("arguments.text", partial(streamed, claude), "silent", gaps, idle=600)
 hasty = limited("anthropic", token_gap=1, first_token=2)
 add("arguments.too_long", partial(streamed, claude), "held_argument", hasty, idle=600)

@@ -94,8 +94,14 @@ function render() {
   refocus();
 }
 
+function subjectOf({ page, id, parameters }) {
+  const about = [parameters.namespace, parameters.session, incidentList.problemOf(parameters)];
+  return JSON.stringify([page, id, ...about]);
+}
+
 function content(route, problem) {
-  if (!state.data) {
+  // The address changes a moment before `navigate` hears of it.
+  if (!state.data || subjectOf(route) !== state.subject) {
     if (!problem) return h("p.loading", {}, "Loading…");
     return empty(state.error?.status === 404 ? "Not found" : "Nothing could be read", problem);
   }
@@ -112,9 +118,8 @@ async function navigate() {
   await useLink();
   const isOtherEntry = arrive();
   isArriving ||= isOtherEntry;
-  const { page, id, parameters } = current();
-  const about = [parameters.namespace, parameters.session, incidentList.problemOf(parameters)];
-  const subject = JSON.stringify([page, id, ...about]);
+  const { parameters } = current();
+  const subject = subjectOf(current());
   const isMove = subject !== state.subject && state.subject !== null;
   if (subject !== state.subject) {
     Object.assign(state, { subject, data: null, readAt: null, error: null });
