@@ -5,11 +5,13 @@ Callbacks would not do: a step must enclose its call, so that what runs in the c
 
 import sys
 from collections import deque
+from contextlib import suppress
 from dataclasses import is_dataclass, replace
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from agents_sdk._errors import Abort, SessionAborted
 from agents_sdk._model.run import Run
 from agents_sdk.integrations._calls.answers import Answers, with_text
 from agents_sdk.integrations._calls.calls import Call, Place, await_human
@@ -24,7 +26,7 @@ from agents_sdk.integrations._calls.watches import (
     Watch,
     watch_for_human,
 )
-from agents_sdk.integrations._calls.wrappers import Start, watched
+from agents_sdk.integrations._calls.wrappers import Function, Start, diverted, watched
 from agents_sdk.integrations._frameworks import langgraph_history as history
 from agents_sdk.integrations._frameworks.langchain_callbacks import ReportedTool, tool_hooks
 
@@ -163,6 +165,18 @@ def _graph_exit(place: Place, *_: Any, **__: Any) -> Watch:
     return watch_for_human(place, bool)
 
 
+def _node_done(original: Function, futures: Any, task: Any, future: Any) -> Function | None:
+    """An aborted graph may close its pool before a node's thread has used it to store the abort."""
+    if future.cancelled() or not isinstance(future.exception(), (Abort, SessionAborted)):
+        return None
+
+    def call() -> None:
+        with suppress(RuntimeError):
+            original(futures, task, future)
+
+    return call
+
+
 def _hooks(owner: str, start: Start, sees: str, *names: str) -> list[Hook]:
     return [Hook(f"{owner}{name}", watched(_NAME, start), sees) for name in names]
 
@@ -217,6 +231,9 @@ _GRAPH = {
         *_hooks(f"{_PREGEL}._loop:PregelLoop.", _graph_exit, "interrupts", "_suppress_interrupt"),
         *_hooks(f"{_PREGEL}:Pregel.", partial(history.graph_run, False), _MENDED, "stream"),
         *_hooks(f"{_PREGEL}:Pregel.", partial(history.graph_run, True), _MENDED, "astream"),
+        Hook(
+            f"{_PREGEL}._runner:FuturesDict.on_done", diverted(_NAME, _node_done), "aborted nodes"
+        ),
         sleep_hook(_NAME, f"{_PREGEL}._retry:time", "run_with_retry"),
         sleep_hook(_NAME, f"{_PREGEL}._retry:asyncio", "arun_with_retry"),
     ],
