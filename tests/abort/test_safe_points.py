@@ -63,7 +63,9 @@ async def test_no_interrupt_lands_in_the_exit_of_a_block(wd, operator):
 
     def ask(frame, run):
         verdicts[place(frame)] = may_interrupt(frame, parked=False)
-        bytecode._instructions.cache_clear()  # So that the exit itself has to read the code.
+        # So that the exit itself has to read the code.
+        bytecode._instructions.cache_clear()
+        bytecode.loop_that_asks.cache_clear()
 
     await abort_while_awaiting_a_task(wd, operator, ask)
     assert any(each.startswith("<string>") for each in verdicts)

@@ -214,7 +214,7 @@ def test_the_keeper_imports_nothing(stack):
 
         def audit(event, arguments):
             if event == "import" and threading.current_thread().name.startswith("session-watchdog"):
-                # One thread imports redis-py, and has ended its work before any session opens.
+                # One thread imports redis-py, and is through before a plain session opens.
                 if is_in_session or threading.current_thread().name != "session-watchdog-import":
                     say("imported", module=arguments[0])
 
@@ -222,6 +222,8 @@ def test_the_keeper_imports_nothing(stack):
         sys.addaudithook(audit)
         url = os.environ["SESSION_WATCHDOG_REDIS_URL"].replace("127.0.0.1", "localhost")
         wd = Watchdog(url)
+        with wd.session():
+            pass
 
         async def main():
             global is_in_session
