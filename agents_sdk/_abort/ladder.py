@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import cast
 
 from agents_sdk._abort import main_thread, process_jobs
-from agents_sdk._abort.at_progress import take_abort
+from agents_sdk._abort.at_progress import is_unwinding, take_abort
 from agents_sdk._abort.cancel import Canceller
 from agents_sdk._abort.children import ProcessTree
 from agents_sdk._abort.parked import ParkedGenerator
@@ -162,7 +162,7 @@ class Ladder:
         if resume := self._resume():
             resume()
         main_thread.withdraw(stop)
-        for task in self._older_tasks:
+        for task in (*self._older_tasks, *tasks_of(self._run)):
             take_abort(task)
         for token in self._tokens:
             process_jobs.withdraw(token)
@@ -253,6 +253,8 @@ class Ladder:
 
     def _stop_thread(self, thread: Worker, now: float) -> None:
         if thread.inner_task is not None:
+            if thread.strand not in self._inner_tasks and self._is_unwinding(thread, now):
+                return  # Its clean-up runs a loop, as to close a stream that it had left open.
             # After its main task, `asyncio.run` cleans up in other tasks, which get time for that.
             before = self._inner_tasks.setdefault(thread.strand, thread.inner_task)
             if before is thread.inner_task or self._stop.due(before, now):
@@ -263,6 +265,13 @@ class Ladder:
         # That cancel is now unwinding the thread, whose clean-up includes closing the loop.
         if cancelled is None or self._stop.due(cancelled, now):
             self._interrupt(thread, thread.strand, thread.block, now)
+
+    def _is_unwinding(self, thread: Worker, now: float) -> bool:
+        stop = self._stop
+        may_have_heard = stop.told and thread.strand not in stop.told
+        if may_have_heard and is_unwinding(frames.error_handled_by(thread.thread)):
+            stop.told[thread.strand] = now
+        return not stop.due(thread.strand, now)
 
     def _stop_task(self, task: Task, ident: int, now: float, inside_block: bool) -> None:
         run = self._run

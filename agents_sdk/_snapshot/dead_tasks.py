@@ -48,12 +48,14 @@ def dead_tasks_of(run: Run, census: Census) -> list[Json]:
 
 
 class _Handler:
-    """A loop's exception handler that passes everything on, unchanged, to the one before it."""
+    """A loop's exception handler that passes all but our own abort on to the one before it."""
 
     def __init__(self, previous: Any) -> None:
         self.previous = previous
 
     def __call__(self, loop: Loop, context: dict[str, Any]) -> None:
+        if "future" in context and isinstance(context.get("exception"), Abort):
+            return  # Nobody need retrieve our own abort.
         with suppress(Exception):
             task = context.get("future")
             if isinstance(task, asyncio.Task):

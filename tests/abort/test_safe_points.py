@@ -14,6 +14,7 @@ import pytest
 from agents_sdk import SessionAborted
 from agents_sdk._abort import inject
 from agents_sdk._abort.threads import ThreadStopper
+from agents_sdk._errors import Abort
 from agents_sdk._inspect.worker import Worker
 from agents_sdk._model.abort import Stop
 from agents_sdk._model.run import INERT
@@ -197,3 +198,30 @@ def test_a_pause_of_the_whole_process_does_not_make_a_thread_look_blocked(monkey
     for now in 1.05, 1.1, 1.15:
         stopper.interrupt(thread, 1, None, now)
     assert armed
+
+
+def test_a_loop_that_a_thread_runs_to_clean_up_has_its_time(wd, operator):
+    loop, done = asyncio.new_event_loop(), []
+
+    async def clean_up():
+        await asyncio.sleep(0.3)
+        done.append(True)
+
+    with pytest.raises(SessionAborted), wd.session() as s:
+        try:
+            operator.abort(s)
+            time.sleep(600)
+        finally:
+            loop.run_until_complete(clean_up())
+    loop.close()
+    assert done
+
+
+async def test_an_abort_that_nobody_retrieves_is_not_logged(wd, caplog):
+    async def aborted():
+        raise Abort
+
+    async with wd.session():
+        await asyncio.wait([asyncio.create_task(aborted())])
+        gc.collect()
+    assert "never retrieved" not in caplog.text
