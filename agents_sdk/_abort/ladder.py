@@ -7,12 +7,12 @@ from collections.abc import Callable
 from typing import cast
 
 from agents_sdk._abort import main_thread, process_jobs
-from agents_sdk._abort.at_progress import is_unwinding, take_abort
+from agents_sdk._abort.at_progress import take_abort
 from agents_sdk._abort.cancel import Canceller
 from agents_sdk._abort.children import ProcessTree
 from agents_sdk._abort.parked import ParkedGenerator
 from agents_sdk._abort.release import Releaser
-from agents_sdk._abort.threads import LANDING_SECONDS, ThreadStopper
+from agents_sdk._abort.threads import LANDING_SECONDS, ThreadStopper, note_if_unwinding
 from agents_sdk._inspect import tasks
 from agents_sdk._inspect.census import Census
 from agents_sdk._inspect.claims import Claims
@@ -267,11 +267,8 @@ class Ladder:
             self._interrupt(thread, thread.strand, thread.block, now)
 
     def _is_unwinding(self, thread: Worker, now: float) -> bool:
-        stop = self._stop
-        may_have_heard = stop.told and thread.strand not in stop.told
-        if may_have_heard and is_unwinding(frames.error_handled_by(thread.thread)):
-            stop.told[thread.strand] = now
-        return not stop.due(thread.strand, now)
+        note_if_unwinding(self._stop, thread.strand, thread.thread, now)
+        return not self._stop.due(thread.strand, now)
 
     def _stop_task(self, task: Task, ident: int, now: float, inside_block: bool) -> None:
         run = self._run

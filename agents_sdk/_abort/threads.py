@@ -56,6 +56,12 @@ class _Cancel:
     again_at: float
 
 
+def note_if_unwinding(stop: Stop, strand: Strand, ident: int, now: float) -> None:
+    """The abort may have reached a thread from a task or a job, which makes this clean-up."""
+    if stop.told and strand not in stop.told and is_unwinding(frames.error_handled_by(ident)):
+        stop.told[strand] = now
+
+
 class ThreadStopper:
     def __init__(self, run: Run, stop: Stop, callbacks: CallbackThreads) -> None:
         self._run = run
@@ -81,9 +87,7 @@ class ThreadStopper:
         seen.at = now
         parked = still >= _PARKED_SECONDS
 
-        # The abort may have reached it from a task or a job, which makes this clean-up already.
-        if stop.told and strand not in stop.told and is_unwinding(frames.error_handled_by(ident)):
-            stop.told[strand] = now
+        note_if_unwinding(stop, strand, ident, now)
         if self._cancels_remote_call(thread, strand, block, parked, now):
             return
         if ident in inject.armed and (still >= LANDING_SECONDS or not stop.due(strand, now)):
