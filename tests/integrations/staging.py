@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import subprocess
 from contextlib import suppress
 from dataclasses import dataclass
@@ -74,6 +75,25 @@ def wait_until_said(process, word):
     return said(process, word)[0]
 
 
+def wait_until_done(stack, process):
+    try:
+        wait_until_said(process, "done")
+    except AssertionError:
+        process.popen.send_signal(signal.SIGUSR1)
+        with suppress(AssertionError):
+            wait_for(lambda: said(process, "stuck"), timeout=10)
+        lines = [
+            f"{id} is at {' < '.join(frames)}\nafter {stack.alerts.types(sessionId=id)}"
+            for each in said(process, "stuck")
+            for id, frames in each["sessions"].items()
+        ]
+        raise AssertionError("\n".join([*lines, *noise_of(process)[-60:]])) from None
+
+
+def noise_of(process):
+    return [each for each in lines_of(process) if not each.startswith('{"word": ')]
+
+
 def place(file, marker, function):
     """What `stuckAt` must be for the line that holds `marker`."""
     lines = (PROGRAMS / file).read_text().splitlines()
@@ -92,7 +112,7 @@ def stage(stack, model, program, folder=PROGRAMS, start=start):
     name, _, recovery = program.partition("+")
     path, env = folder / f"with_{name}.py", {"RECOVERY": recovery}
     process = start(stack, model, path, env=env, stdin=subprocess.PIPE)
-    wait_until_said(process, "done")
+    wait_until_done(stack, process)
     outcomes = {each["id"]: each for each in said(process, "outcome")}
     aborted = [id for id, each in outcomes.items() if each["reason"]]
 
@@ -113,8 +133,7 @@ def stage(stack, model, program, folder=PROGRAMS, start=start):
         outcome["requests"] = [dict(each) for each in model.log[id]]
     process.popen.stdin.close()
     assert process.popen.wait(PATIENCE) == 0, process.log
-    noise = [each for each in lines_of(process) if not each.startswith('{"word": ')]
-    return {"outcomes": outcomes, "noise": noise, **said(process, "done")[0]}
+    return {"outcomes": outcomes, "noise": noise_of(process), **said(process, "done")[0]}
 
 
 @dataclass

@@ -5,6 +5,7 @@ import inspect
 import json
 import os
 import queue
+import signal
 import sys
 import threading
 import time
@@ -44,6 +45,7 @@ plain = Watchdog(service="not-instrumented", lease=60)
 _cases = []
 _gates = defaultdict(queue.SimpleQueue)
 _warm_ups = []
+_unfinished = {}
 
 
 def limited(*integrations, **terms):
@@ -134,6 +136,7 @@ def _report(session, result, error):
     aborted = error if isinstance(error, SessionAborted) else None
     history, spent = session._run.finished_steps(), session.budget
     _gates[session.id].put("too late")
+    del _unfinished[session.id]
     say(
         "outcome",
         id=session.id,
@@ -147,7 +150,22 @@ def _report(session, result, error):
     )
 
 
+def _say_what_is_stuck(*_):
+    """The test asks for this as it gives up."""
+    frames, stuck = sys._current_frames(), {}
+    for id, strand in list(_unfinished.items()):
+        if isinstance(strand, int):
+            stack = [each for each, _ in traceback.walk_stack(frames[strand])]
+        else:
+            stack, awaited = [], strand.get_coro()
+            while frame := getattr(awaited, "cr_frame", None):
+                stack, awaited = [frame, *stack], awaited.cr_await
+        stuck[id] = [f"{Path(e.f_code.co_filename).name}:{e.f_lineno}" for e in stack]
+    say("stuck", sessions=stuck)
+
+
 async def _run_async(function, session, prompt):
+    _unfinished[session.id] = asyncio.current_task()
     try:
         async with session:
             result = await function(prompt)
@@ -158,6 +176,7 @@ async def _run_async(function, session, prompt):
 
 
 def _run_sync(function, session, prompt):
+    _unfinished[session.id] = threading.get_ident()
     try:
         with session:
             result = function(prompt)
@@ -168,6 +187,7 @@ def _run_sync(function, session, prompt):
 
 
 async def run_all(facts=dict):
+    signal.signal(signal.SIGUSR1, _say_what_is_stuck)
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(200))
     # Libraries import and compile much on first use, which is no part of any case.
     for function, prompt in _warm_ups:
