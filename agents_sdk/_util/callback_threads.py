@@ -9,15 +9,15 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from contextvars import Context
+from functools import partial
+
+from agents_sdk._util.loop_offers import Loop, LoopOffers
 
 THREADS_MAX = 128
 QUEUED_MAX = 100_000
 THREAD_PREFIX = "session-watchdog"
 
 logger = logging.getLogger("agents_sdk")
-
-Loop = asyncio.AbstractEventLoop
 
 
 def rest(seconds: float) -> None:
@@ -37,6 +37,7 @@ class CallbackThreads:
         self._queue: deque[Callable[[], object]] = deque()
         self._lock = _thread.allocate_lock()
         self._threads = 0
+        self._offers = LoopOffers(lambda job: self.submit(lambda: asyncio.run(job())))
 
     def log(self, level: int, message: str, error: BaseException | None = None) -> None:
         self.submit(lambda: logger.log(level, "%s", message, exc_info=error))
@@ -66,8 +67,7 @@ class CallbackThreads:
             if not inspect.isawaitable(result):
                 done.set_result(None)
             elif loop is not None and loop.is_running():
-                # An empty context, so that the task is no part of the session it serves.
-                Context().run(asyncio.run_coroutine_threadsafe, finish(result), loop)
+                self._offers.offer(partial(finish, result), loop)
             else:
                 asyncio.run(finish(result))
 
