@@ -1,5 +1,6 @@
 """Where in a thread's code an exception may be raised from outside."""
 
+import gc
 import inspect
 import linecache
 import sys
@@ -47,8 +48,7 @@ def _is_safe(top: FrameType, parked: bool) -> bool:
         return False
     if is_condition_wait(top):
         return True
-    # A finalizer swallows whatever is raised in it.
-    if not parked and any(each.f_code.co_name == "__del__" for each in stack(top)):
+    if not parked and _is_in_collectors_code(top):
         return False
     # The coroutine would never run, and it may be the exit of an `async with` that holds a lock.
     if not parked and bytecode.awaits_next(top):
@@ -60,6 +60,12 @@ def _is_safe(top: FrameType, parked: bool) -> bool:
         # Under contention a thread can wait long for logging's lock, and get it at any moment.
         return parked and package != "logging"
     return parked or not (is_asyncios or package in _DELICATE_PACKAGES)
+
+
+def _is_in_collectors_code(top: FrameType) -> bool:
+    """A finalizer, or a profiler's hook in `gc.callbacks`. What is raised there is only printed."""
+    hooks = [getattr(each, "__code__", None) for each in gc.callbacks]
+    return any(each.f_code.co_name == "__del__" or each.f_code in hooks for each in stack(top))
 
 
 def would_land_badly(top: FrameType) -> bool:

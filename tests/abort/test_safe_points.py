@@ -100,6 +100,21 @@ async def test_no_interrupt_lands_between_a_call_and_its_await():
     assert verdicts == [[False, True], [True, True], [False, True]]
 
 
+def test_no_interrupt_lands_where_the_collector_would_swallow_it():
+    class Profiler:
+        def note(self, *_):
+            verdicts.append(may_interrupt(sys._getframe(), parked=False))
+
+    verdicts = []
+    gc.callbacks.append(hook := Profiler().note)
+    try:
+        gc.collect()
+    finally:
+        gc.callbacks.remove(hook)
+    hook()
+    assert verdicts[-2:] == [False, True]
+
+
 def library(name, source):
     names = {"__name__": name, "asyncio": asyncio, "time": time}
     exec(compile(source, f"/site-packages/{name}.py", "exec"), names)
