@@ -43,7 +43,7 @@ class LoopOffers:
     def _take_from_stopped_loops(self) -> None:
         threading.Event().wait(_LOOK_SECONDS)
         for job, loop in self._open.copy().items():
-            if not loop.is_running() and self._open.pop(job, None):
+            if not loop.is_running() and self._open.pop(job, None) is not None:
                 self._elsewhere(job)
 
     def _begin(self, job: Job, loop: Loop) -> None:
@@ -55,5 +55,5 @@ class LoopOffers:
         # `asyncio.run` cancels every task as it ends, and then waits for them.
         with suppress(asyncio.CancelledError):
             await asyncio.sleep(0)
-        if self._open.pop(job, None):
+        if self._open.pop(job, None) is not None:
             await job()
