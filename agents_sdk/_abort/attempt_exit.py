@@ -67,7 +67,7 @@ def leave(attempt: Attempt, stop: StepStop, error: BaseException | None) -> None
 
 async def leave_later(attempt: Attempt, stop: StepStop, error: BaseException | None) -> None:
     if not _gives_way(attempt, stop, error):
-        await block_exit.drop_passed_on_cancel(attempt)
+        await block_exit.drop_passed_on_cancel(attempt, running_task())
         await asyncio.wait([asyncio.wrap_future(stop.settled)], timeout=2 * stop.grace)
         _raise(attempt, stop, error)
 

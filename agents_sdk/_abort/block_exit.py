@@ -94,9 +94,8 @@ async def nothing() -> None:
     pass
 
 
-async def drop_passed_on_cancel(run: Run) -> None:
+async def drop_passed_on_cancel(run: Run, task: Task | None) -> None:
     """A TaskGroup may have passed our cancel on once more, to arrive at the next await."""
-    task = running_task()
     if task and has_cancel_pending(task) and task.cancelling() <= run.block.cancelling_at_entry:
         with suppress(asyncio.CancelledError):
             await asyncio.sleep(0)
@@ -105,7 +104,7 @@ async def drop_passed_on_cancel(run: Run) -> None:
 async def wait_then_raise(run: Run, stop: Stop, leaving: BaseException) -> None:
     task = running_task()
     if isinstance(leaving, SessionAborted):
-        await drop_passed_on_cancel(run)
+        await drop_passed_on_cancel(run, task)
     may_wait = _has_things_to_end(run, stop) and isinstance(leaving, (SessionAborted, Abort))
     if may_wait and (done := stop.when_released()):
         await asyncio.wait([asyncio.wrap_future(done)], timeout=stop.grace)

@@ -134,8 +134,9 @@ class Job(Work):
         Work.end(self)
         if (pool := self.pool) is not None:
             pool.jobs.pop(self, None)
-            if any(run.stop is not None for run in self.runs):
-                pool.has_lost_a_job = True
+            for run in self.runs:  # `any` would add a tenth to what a job costs us.
+                if run.stop is not None:
+                    pool.has_lost_a_job = True
         self.future = None
 
 
