@@ -4,7 +4,9 @@ import gc
 import inspect
 import linecache
 import sys
+import weakref
 from collections.abc import Sequence
+from functools import partial
 from types import FrameType
 
 from agents_sdk._runtime import bytecode, call_site
@@ -64,8 +66,13 @@ def _is_safe(top: FrameType, parked: bool) -> bool:
 
 def _is_in_collectors_code(top: FrameType) -> bool:
     """A finalizer, or a profiler's hook in `gc.callbacks`. What is raised there is only printed."""
-    hooks = [getattr(each, "__code__", None) for each in gc.callbacks]
+    hooks = [_code_of(each) for each in (*gc.callbacks, weakref.finalize.__call__)]
     return any(each.f_code.co_name == "__del__" or each.f_code in hooks for each in stack(top))
+
+
+def _code_of(hook: object) -> object:
+    called = hook.func if isinstance(hook, partial) else hook
+    return getattr(called if inspect.isroutine(called) else type(called).__call__, "__code__", None)
 
 
 def would_land_badly(top: FrameType) -> bool:

@@ -5,8 +5,10 @@ import gc
 import math
 import sys
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -100,19 +102,30 @@ async def test_no_interrupt_lands_between_a_call_and_its_await():
     assert verdicts == [[False, True], [True, True], [False, True]]
 
 
-def test_no_interrupt_lands_where_the_collector_would_swallow_it():
-    class Profiler:
-        def note(self, *_):
-            verdicts.append(may_interrupt(sys._getframe(), parked=False))
+class Profiler:
+    def __init__(self):
+        self.verdicts = []
 
-    verdicts = []
-    gc.callbacks.append(hook := Profiler().note)
+    def __call__(self, *_):
+        self.verdicts.append(may_interrupt(sys._getframe(), parked=False))
+
+
+@pytest.mark.parametrize("form", [lambda each: each, lambda each: each.__call__, partial])
+def test_no_interrupt_lands_where_the_collector_would_swallow_it(form):
+    profiler = Profiler()
+    gc.callbacks.append(hook := form(profiler))
     try:
         gc.collect()
     finally:
         gc.callbacks.remove(hook)
     hook()
-    assert verdicts[-2:] == [False, True]
+    assert profiler.verdicts[-2:] == [False, True]
+
+
+def test_no_interrupt_lands_in_what_a_dropped_object_leaves_to_do():
+    profiler = Profiler()
+    weakref.finalize(Profiler(), profiler)
+    assert profiler.verdicts == [False]
 
 
 def library(name, source):
