@@ -16,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from agents_sdk import Budget, Price, SessionAborted, Watchdog, current_session
+from agents_sdk._runtime.frames import await_chain
 
 URL = os.environ["MODEL_URL"]
 IDLE = 3
@@ -157,9 +158,7 @@ def _say_what_is_stuck(*_):
         if isinstance(strand, int):
             stack = [each for each, _ in traceback.walk_stack(frames[strand])]
         else:
-            stack, awaited = [], strand.get_coro()
-            while frame := getattr(awaited, "cr_frame", None):
-                stack, awaited = [frame, *stack], awaited.cr_await
+            stack = reversed(await_chain(strand))
         stuck[id] = [f"{Path(e.f_code.co_filename).name}:{e.f_lineno}" for e in stack]
     say("stuck", sessions=stuck)
 
