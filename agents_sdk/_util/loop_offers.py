@@ -3,6 +3,7 @@
 import _thread
 import asyncio
 import threading
+import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from contextvars import Context
@@ -12,6 +13,8 @@ Loop = asyncio.AbstractEventLoop
 Job = Callable[[], Coroutine[Any, Any, None]]
 
 _LOOK_SECONDS = 0.02
+# Between two calls of `run_until_complete` a loop stands still, and the job may need its sockets.
+PAUSE_SECONDS_MAX = 1.0
 
 
 class _QuietTask(asyncio.Task[None]):
@@ -20,12 +23,13 @@ class _QuietTask(asyncio.Task[None]):
 
 
 class LoopOffers:
-    """Each job runs once: on its loop, or through `elsewhere` if that loop stops first."""
+    """Each job starts once: on its loop, or through `elsewhere` if that loop ends first."""
 
     def __init__(self, elsewhere: Callable[[Job], None]) -> None:
         self._elsewhere = elsewhere
         self._open: dict[Job, Loop] = {}
         """Whoever takes a job out runs it."""
+        self._stopped_since: dict[Loop, float] = {}
         self._watching = _thread.allocate_lock()
 
     def offer(self, job: Job, loop: Loop) -> None:
@@ -36,14 +40,20 @@ class LoopOffers:
             loop.call_soon_threadsafe(self._begin, job, loop, context=Context())
         while self._open and self._watching.acquire(blocking=False):
             try:
-                self._take_from_stopped_loops()
+                self._take_from_ended_loops()
             finally:
                 self._watching.release()
 
-    def _take_from_stopped_loops(self) -> None:
+    def _take_from_ended_loops(self) -> None:
         threading.Event().wait(_LOOK_SECONDS)
+        now, earlier, self._stopped_since = time.monotonic(), self._stopped_since, {}
         for job, loop in self._open.copy().items():
-            if not loop.is_running() and self._open.pop(job, None) is not None:
+            if loop.is_running():
+                continue
+            since = earlier.get(loop, now)
+            if not loop.is_closed() and now - since < PAUSE_SECONDS_MAX:
+                self._stopped_since[loop] = since
+            elif self._open.pop(job, None) is not None:
                 self._elsewhere(job)
 
     def _begin(self, job: Job, loop: Loop) -> None:
@@ -52,8 +62,11 @@ class LoopOffers:
         _QuietTask(taking, loop=loop)
 
     async def _take(self, job: Job) -> None:
-        # `asyncio.run` cancels every task as it ends, and then waits for them.
-        with suppress(asyncio.CancelledError):
+        try:
             await asyncio.sleep(0)
+        except asyncio.CancelledError:
+            # `asyncio.run` cancels every task as it ends, and then waits for them.
+            if task := asyncio.current_task():
+                task.uncancel()
         if self._open.pop(job, None) is not None:
             await job()

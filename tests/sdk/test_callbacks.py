@@ -7,14 +7,20 @@ import warnings
 
 import pytest
 
+from agents_sdk._util import loop_offers
 from agents_sdk._util.callback_threads import CallbackThreads
-from support.waiting import PATIENCE
+from support.waiting import PATIENCE, wait_for
 
 
 class NoticingLoop(asyncio.SelectorEventLoop):
     def __init__(self):
         super().__init__()
         self.was_given_a_call = threading.Event()
+        self.times_asked_if_closed = 0
+
+    def is_closed(self):
+        self.times_asked_if_closed += 1
+        return super().is_closed()
 
     def call_soon_threadsafe(self, *args, **kwargs):
         handle = super().call_soon_threadsafe(*args, **kwargs)
@@ -31,6 +37,7 @@ def call_during_a_turn(loop, then):
     ran_on, calls = [], []
 
     async def callback():
+        assert not asyncio.current_task().cancelling()
         ran_on.append(asyncio.get_running_loop())
 
     def turn():
@@ -44,7 +51,8 @@ def call_during_a_turn(loop, then):
 
 @pytest.mark.parametrize("is_run_again", [False, True])
 @pytest.mark.parametrize("turns", [0, 1, 2])
-def test_its_loop_may_stop_at_any_turn(turns, is_run_again, caplog):
+def test_its_loop_may_stop_at_any_turn(turns, is_run_again, caplog, monkeypatch):
+    monkeypatch.setattr(loop_offers, "PAUSE_SECONDS_MAX", 0.05)
     gc.collect()
     with warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always")
@@ -59,6 +67,21 @@ def test_its_loop_may_stop_at_any_turn(turns, is_run_again, caplog):
     assert [each is loop for each in ran_on] == [turns == 2]
     assert [str(each.message) for each in warned if each.category is RuntimeWarning] == []
     assert [each for each in caplog.records if each.name == "asyncio"] == []
+
+
+@pytest.mark.parametrize("is_closed", [False, True])
+def test_it_waits_for_a_loop_that_only_pauses(is_closed, monkeypatch):
+    monkeypatch.setattr(loop_offers, "PAUSE_SECONDS_MAX", 10 * PATIENCE)
+    loop = NoticingLoop()
+    ran_on, calls = call_during_a_turn(loop, loop.stop)
+    loop.run_forever()
+    enough = loop.times_asked_if_closed + 3
+    wait_for(lambda: loop.times_asked_if_closed >= enough or ran_on)
+    if not is_closed:
+        loop.run_until_complete(asyncio.wrap_future(calls[0], loop=loop))
+    loop.close()
+    calls[0].result(PATIENCE)
+    assert [each is loop for each in ran_on] == [not is_closed]
 
 
 def test_it_outlasts_the_cancel_with_which_a_loop_ends():
