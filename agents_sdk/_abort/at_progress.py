@@ -11,7 +11,7 @@ from agents_sdk._model.owner import is_called_by
 from agents_sdk._model.run import Run, current
 from agents_sdk._model.strands import Strand, Task, running_strand
 from agents_sdk._model.work import Job, running
-from agents_sdk._runtime.tasks import failure_of, running_loop
+from agents_sdk._runtime.tasks import failure_of, is_one_read, running_loop
 
 
 def check_progress(
@@ -58,8 +58,13 @@ def raise_abort(run: Run, stop: Stop, cause: BaseException | None = None) -> NoR
 
 
 def take_abort(task: Task) -> None:
-    """Or asyncio would log it as never retrieved, if nobody awaits the task."""
-    if isinstance(failure_of(task), Abort | SessionAborted | StepStalled):
+    """Or asyncio would log it as never retrieved, if nobody awaits the task.
+
+    So it would the end of a stream, or the error of one that we closed, once its reader is stopped.
+    """
+    failure = failure_of(task)
+    is_abort = isinstance(failure, Abort | SessionAborted | StepStalled)
+    if is_abort or (failure is not None and is_one_read(task)):
         task.exception()
 
 

@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+from agents_sdk._abort.at_progress import take_abort
 from agents_sdk._model.generators import open_generators
 from agents_sdk._model.owner import calling_owner, carried_owner
 from agents_sdk._model.run import NOWHERE, current_scope
@@ -22,6 +23,8 @@ def create_task(create: Function) -> Function:
             if run.has_plain_steps and not (run.parent or scope.closed or "context" in options):
                 task = create(self, coro, **options) if options else create(self, coro)
                 run.owned.add_task(task)
+                if run.stop is not None:
+                    task.add_done_callback(take_abort)
                 return task
         return _create_for_owner(create, self, coro, options)
 
@@ -42,4 +45,6 @@ def _create_for_owner(create: Function, loop: Any, coro: Any, options: dict[str,
     task = create(loop, coro, **options)
     for run in runs:
         run.owned.add_task(task)
+        if run.stop is not None:
+            task.add_done_callback(take_abort)
     return task

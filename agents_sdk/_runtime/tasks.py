@@ -24,6 +24,13 @@ def failure_of(task: asyncio.Task[Any]) -> BaseException | None:
     return getattr(task, "_exception", None)
 
 
+def is_one_read(task: asyncio.Task[Any]) -> bool:
+    """Whether it only fetches a stream's next item, as libraries do to put a time limit on that."""
+    awaited = task.get_coro()
+    name = getattr(awaited, "__name__", type(awaited).__name__)
+    return name in ("__anext__", "async_generator_asend", "anext_awaitable")
+
+
 def has_cancel_pending(task: asyncio.Task[Any]) -> bool:
     """Whether its next await will raise `CancelledError`."""
     return bool(getattr(task, "_must_cancel", False))

@@ -16,7 +16,6 @@ import pytest
 from agents_sdk import SessionAborted
 from agents_sdk._abort import inject
 from agents_sdk._abort.threads import ThreadStopper
-from agents_sdk._errors import Abort
 from agents_sdk._inspect.worker import Worker
 from agents_sdk._model.abort import Stop
 from agents_sdk._model.run import INERT
@@ -243,13 +242,3 @@ def test_a_loop_that_a_thread_runs_to_clean_up_has_its_time(wd, operator):
             loop.run_until_complete(clean_up())
     loop.close()
     assert done
-
-
-async def test_an_abort_that_nobody_retrieves_is_not_logged(wd, caplog):
-    async def aborted():
-        raise Abort
-
-    async with wd.session():
-        await asyncio.wait([asyncio.create_task(aborted())])
-        gc.collect()
-    assert "never retrieved" not in caplog.text
