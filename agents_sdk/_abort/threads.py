@@ -19,7 +19,7 @@ from agents_sdk._model.strands import Strand
 from agents_sdk._runtime import bytecode, frames, greenlets
 from agents_sdk._runtime.safe_points import (
     is_condition_wait,
-    is_in_async_library,
+    is_in_library,
     may_interrupt,
     takes_lock,
     would_land_badly,
@@ -100,8 +100,8 @@ class ThreadStopper:
         elif (wait := shared_waiters.hooked_wait(thread)) is not None:
             stop.told[strand] = now
             wait.end()
-        elif is_in_async_library(thread.frames, run.block.package) and self._can_wait(thread, now):
-            return  # On a busy machine a loop that is only slow looks blocked.
+        elif is_in_library(thread.frames, run.block.package) and self._can_wait(thread, now):
+            return  # On a busy machine, code that is only slow looks blocked.
         elif main_thread.can_signal(ident):
             main_thread.interrupt(ident, run, stop, strand, top if parked else None)
             # A signal frees most calls at once. One that resists has its connection ended.

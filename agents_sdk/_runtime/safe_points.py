@@ -81,16 +81,20 @@ def would_land_badly(top: FrameType) -> bool:
     return sys.version_info >= (3, 13) and bytecode.next_call_guards_something(top)
 
 
-def is_in_async_library(frames: Sequence[FrameType], package: str) -> bool:
-    """Whether an event loop, or a library's coroutine, is at work with no user's code further in.
+def is_in_library(frames: Sequence[FrameType], package: str) -> bool:
+    """Whether a library or an event loop is at work, with no user's code further in.
 
-    Such code expects an exception only at an `await`, and all of the loop's tasks may share it.
+    Such code expects an exception only where it waits, and other sessions may share its state.
+    One inside httpcore's `close` can deadlock that pool later, when the stream is collected.
     """
     if module_of(frames[-1]) == "selectors":
         return False
+    waits_for_thread = module_of(frames[-1]) == "threading"
     for frame in reversed(frames):
         if is_users(frame, package) and not is_stdlibs(frame):
             return False
+        if origin(frame.f_code.co_filename) == "library" and not waits_for_thread:
+            return True
         is_loops = is_loops_frame(frame.f_code.co_name) and module_of(frame).startswith("asyncio.")
         if is_loops or (frame.f_code.co_flags & _ASYNC and not _is_ours(frame)):
             return True

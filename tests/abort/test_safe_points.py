@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import math
+import socket
 import sys
 import time
 import weakref
@@ -128,7 +129,7 @@ def test_no_interrupt_lands_in_what_a_dropped_object_leaves_to_do():
 
 
 def library(name, source):
-    names = {"__name__": name, "asyncio": asyncio, "time": time}
+    names = {"__name__": name, "asyncio": asyncio, "socket": socket, "time": time}
     exec(compile(source, f"/site-packages/{name}.py", "exec"), names)
     return SimpleNamespace(**names)
 
@@ -136,7 +137,7 @@ def library(name, source):
 SLOW = library(
     "slow",
     """
-async def work(run, began, seconds, done):
+def compute(run, began, seconds, done):
     began.append(True)
     while run.stop is None:
         pass
@@ -144,7 +145,16 @@ async def work(run, began, seconds, done):
     while time.monotonic() < until:
         pass
     done.append(True)
+
+async def then_await(*arguments):
+    compute(*arguments)
     await asyncio.Event().wait()
+
+def then_read(*arguments):
+    one, other = socket.socketpair()
+    with one, other:
+        compute(*arguments)
+        one.recv(1)
 """,
 )
 
@@ -168,17 +178,24 @@ def through_a_future(coroutine):
             result.exception()
 
 
+CALLS = {
+    "asyncio.run": lambda *arguments: asyncio.run(SLOW.then_await(*arguments)),
+    "a future": lambda *arguments: through_a_future(SLOW.then_await(*arguments)),
+    "blocking": SLOW.then_read,
+}
+
+
 @pytest.mark.parametrize("is_main", [True, False], ids=["signal", "injection"])
-@pytest.mark.parametrize("drive", [asyncio.run, through_a_future])
+@pytest.mark.parametrize("call", CALLS)
 @pytest.mark.parametrize(("seconds", "grace"), [(0.15, 60), (math.inf, 2)], ids=["slow", "stuck"])
-def test_a_library_s_coroutine_gets_time_to_reach_its_next_await(
-    make_watchdog, operator, is_main, drive, seconds, grace
+def test_a_library_gets_time_to_reach_its_next_wait(
+    make_watchdog, operator, is_main, call, seconds, grace
 ):
     s, began, done = make_watchdog(abort_grace=grace).session(), [], []
 
     def work():
         with pytest.raises(SessionAborted), s:
-            drive(SLOW.work(s._run, began, seconds, done))
+            CALLS[call](s._run, began, seconds, done)
 
     def abort():
         wait_for(lambda: began)
@@ -216,6 +233,7 @@ def test_a_thread_that_got_the_abort_from_a_task_has_time_to_clean_up(wd, operat
 
 def test_a_pause_of_the_whole_process_does_not_make_a_thread_look_blocked(monkeypatch):
     delicate = library("anyio", "def frame(): import sys; return sys._getframe()").frame()
+    monkeypatch.setattr(ThreadStopper, "_can_wait", lambda *_: False)
     thread, armed = Worker(1, [delicate], thread=1), []
     monkeypatch.setattr(inject, "arm", lambda *_: armed.append(True))
     stopper = ThreadStopper(INERT, Stop("operator", None, None, "incident", 5), None)
