@@ -260,7 +260,10 @@ def _streams_of(handles: list[object]) -> list[object]:
 def _strand_of(thing: object) -> Strand | None:
     if isinstance(thing, Work):
         return thing.strand
-    return thing.ident if isinstance(thing, threading.Thread) else thing  # type: ignore[return-value]
+    if isinstance(thing, threading.Thread):
+        # It may be caught in its constructor, where `ident` raises.
+        return thing.ident if getattr(thing, "_initialized", True) else None
+    return thing  # type: ignore[return-value]
 
 
 def _takes_the_first(frame: FrameType) -> bool:

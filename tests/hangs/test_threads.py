@@ -1,8 +1,14 @@
 """Threads that are blocked on a socket, a child or a lock."""
 
+import sys
+import threading
+
 import psutil
 import pytest
 
+from agents_sdk._inspect.waiting import Links
+from agents_sdk._inspect.worker import Worker
+from agents_sdk._model.run import INERT
 from support.outcomes import assert_freed, functions_in
 from support.waiting import wait_for
 
@@ -318,3 +324,14 @@ def test_a_loop_inside_a_session_gets_time_to_close_its_generators(stack, stage)
     """)
     assert_freed(stack, agent, "no_progress", "# stuck", "main")
     assert agent.said("closed")
+
+
+def test_a_thread_can_be_inspected_while_it_is_making_another():
+    def __init__(self):
+        frame = sys._getframe()
+        waits.append(Links(INERT).of(Worker(1, [frame], thread=1)))
+
+    waits = []
+    __init__.__code__ = __init__.__code__.replace(co_filename=threading.__file__)
+    type("Unfinished", (threading.Thread,), {"__init__": __init__})()
+    assert [each.work for each in waits] == [[]]
