@@ -77,6 +77,10 @@ def test_an_interrupt_waits_for_a_person_wherever_the_program_asks(outcome, case
     outcome("langchain", case).assert_healthy()
 
 
+def test_a_graph_is_aborted_while_a_node_s_result_is_still_being_stored(outcome):
+    assert outcome("langchain", "hung_beside_a_late_node").reason == "no_progress"
+
+
 def test_a_hang_after_the_answer_is_found(outcome):
     found = outcome("langchain", "hung_after_the_answer")
     assert (found.reason, found.stuck_at) == ("no_progress", ASYNC_TOOL_LINE)

@@ -5,7 +5,6 @@ Callbacks would not do: a step must enclose its call, so that what runs in the c
 
 import sys
 from collections import deque
-from contextlib import suppress
 from dataclasses import is_dataclass, replace
 from functools import partial
 from typing import Any
@@ -36,6 +35,7 @@ _TIMEOUTS = "timeout", "request_timeout", "default_request_timeout"
 _ID_VALUES_MAX = 300
 
 _interrupted: WeakKeyDictionary[Run, deque[object]] = WeakKeyDictionary()
+_queued_by: WeakKeyDictionary[Any, Run] = WeakKeyDictionary()
 
 
 def _signals() -> tuple[type[BaseException], ...]:
@@ -165,14 +165,23 @@ def _graph_exit(place: Place, *_: Any, **__: Any) -> Watch:
     return watch_for_human(place, bool)
 
 
+def _node_queued(place: Place, futures: Any, future: Any, task: Any) -> None:
+    _queued_by[future] = place.scope.run
+
+
 def _node_done(original: Function, futures: Any, task: Any, future: Any) -> Function | None:
-    """An aborted graph may close its pool before a node's thread has used it to store the abort."""
-    if future.cancelled() or not isinstance(future.exception(), (Abort, SessionAborted)):
+    """An aborted graph may close its pool before a node's thread has used it to store its end."""
+    run = _queued_by.pop(future, None)
+    if run is None or future.cancelled():
         return None
 
     def call() -> None:
-        with suppress(RuntimeError):
+        try:
             original(futures, task, future)
+        except RuntimeError:
+            is_aborted = any(each.stop for each in run.lineage())
+            if not (is_aborted or isinstance(future.exception(), (Abort, SessionAborted))):
+                raise
 
     return call
 
@@ -231,6 +240,7 @@ _GRAPH = {
         *_hooks(f"{_PREGEL}._loop:PregelLoop.", _graph_exit, "interrupts", "_suppress_interrupt"),
         *_hooks(f"{_PREGEL}:Pregel.", partial(history.graph_run, False), _MENDED, "stream"),
         *_hooks(f"{_PREGEL}:Pregel.", partial(history.graph_run, True), _MENDED, "astream"),
+        *_hooks(f"{_PREGEL}._runner:FuturesDict.", _node_queued, "aborted nodes", "__setitem__"),
         Hook(
             f"{_PREGEL}._runner:FuturesDict.on_done", diverted(_NAME, _node_done), "aborted nodes"
         ),

@@ -4,6 +4,7 @@
 import asyncio
 import itertools
 import sys
+import threading
 import time
 from contextlib import suppress
 from contextvars import copy_context
@@ -36,14 +37,18 @@ from langgraph.types import Command, interrupt
 
 
 def late_exception(future, read=_runner._exception):
-    """In one case, a node's thread is so slow to store its abort that the graph has closed."""
+    """In two cases, a node's thread is so slow to store its end that the graph has closed."""
     error = read(future)
     is_in_callback = sys._getframe(1).f_code.co_name == "on_done"
     if is_in_callback and getattr(error, "session_id", "") == "langchain.sync-stream.silent":
         time.sleep(0.5)
+    if is_in_callback and (graph_is_closing := late_threads.pop(threading.get_ident(), None)):
+        graph_is_closing.wait()
+        time.sleep(0.5)
     return error
 
 
+late_threads = {}
 _runner._exception = late_exception
 
 
@@ -225,6 +230,26 @@ def breakpoint_before(prompt):
     paused.invoke(given, config)
     time.sleep(LONG)
     return paused.invoke(None, config)["messages"][-1].text
+
+
+@case()
+def hung_beside_a_late_node(prompt):
+    graph_is_closing = threading.Event()
+
+    def late(state):
+        time.sleep(0.2)
+        late_threads[threading.get_ident()] = graph_is_closing
+        return {"messages": []}
+
+    def hung(state):
+        try:
+            harness.hang_sync("")
+        finally:
+            graph_is_closing.set()
+
+    graph = StateGraph(MessagesState).add_node(late).add_node(hung)
+    graph.add_edge(START, "late").add_edge(START, "hung")
+    return run(graph.compile(checkpointer=InMemorySaver()), False, prompt)
 
 
 @case("human")
