@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("support")
 
+from agents_sdk import _watchdog  # noqa: E402
 from support.postgres import PostgresServer  # noqa: E402
 from support.servers import Broker, RedisServer  # noqa: E402
 from support.stack import Stack  # noqa: E402
@@ -40,6 +41,17 @@ def pytest_runtest_makereport(call):
 def _no_settings_from_the_shell(monkeypatch):
     for name in [name for name in os.environ if name.startswith("SESSION_WATCHDOG_")]:
         monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def _no_watchdog_left_open():
+    """It would keep its hooks and its signal, and fail whichever test next looks at those."""
+    before = set(_watchdog._open)
+    yield
+    left = set(_watchdog._open) - before
+    for each in left:
+        each.close()
+    assert not left, "The test left a Watchdog open."
 
 
 @pytest.fixture(scope="session")

@@ -51,20 +51,22 @@ def raise_abort(run: Run, stop: Stop, cause: BaseException | None = None) -> NoR
     strand = running_strand()
     stop.told[strand] = run.clock()
     if not isinstance(strand, int) and strand is not run.block.task:
-        strand.add_done_callback(take_abort)
+        strand.add_done_callback(take_abort_or_read)
     if cause is None:
         raise Abort
     raise Abort from cause
 
 
 def take_abort(task: Task) -> None:
-    """Or asyncio would log it as never retrieved, if nobody awaits the task.
+    """Or asyncio would log it as never retrieved. So it would a stream's end, with no reader."""
+    if isinstance(failure_of(task), Abort | SessionAborted | StepStalled | StopAsyncIteration):
+        task.exception()
 
-    So it would the end of a stream, or the error of one that we closed, once its reader is stopped.
-    """
-    failure = failure_of(task)
-    is_abort = isinstance(failure, Abort | SessionAborted | StepStalled)
-    if is_abort or (failure is not None and is_one_read(task)):
+
+def take_abort_or_read(task: Task) -> None:
+    """For one that ends after the abort, when a read fails because its stream has been closed."""
+    take_abort(task)
+    if failure_of(task) is not None and is_one_read(task):
         task.exception()
 
 

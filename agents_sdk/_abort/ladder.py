@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import cast
 
 from agents_sdk._abort import main_thread, process_jobs
-from agents_sdk._abort.at_progress import take_abort
+from agents_sdk._abort.at_progress import take_abort, take_abort_or_read
 from agents_sdk._abort.cancel import Canceller
 from agents_sdk._abort.children import ProcessTree
 from agents_sdk._abort.parked import ParkedGenerator
@@ -30,6 +30,8 @@ from agents_sdk._util.callback_threads import CallbackThreads
 LOOP_PATIENCE_SECONDS = 0.04
 # A task's waiter has this long to pass the abort on in its own way.
 _PASS_ON_SECONDS = 0.1
+# Of the grace. What a wait is for is ended by then, since nothing else may free that wait.
+_HOLD_SHARE = 0.25
 _SURVEY_EVERY_SECONDS = 0.25
 _SIGNAL_EVERY_SECONDS = 0.25
 
@@ -58,10 +60,13 @@ class Ladder:
         self._inner_tasks: dict[Strand, Task] = {}
         self._began = run.clock()
         self._survey_at = self._signal_at = -math.inf
+        self._chance_at = -math.inf
+        """When it last saw running code that had no abort yet, but might soon be given it."""
         self._quiet_since = math.inf
         self._first_seen: dict[Started, float] = {}
         """For work that the clean-up started, which has its time."""
         self._older_tasks = tasks_of(run) if stop.older_tasks is None else []
+        self._ended_before = {each for each in self._older_tasks if each.done()}
         if stop.older_tasks is None:
             stop.older_tasks = {id(run.block.task), *map(id, self._older_tasks)}
         self._phase: object = False, None
@@ -121,18 +126,26 @@ class Ladder:
         if run.block.generator is not None and run.role != "attempt":
             self._parked.advance(now)
         for thread in sorted(threads, key=lambda e: e.block is not run.root) if threads else ():
-            if thread.block or (thread.work and self._is_due(thread.work, now)):
+            if thread.block:
+                self._stop_thread(thread, now)
+        untold = set() if self._has_held_back(2 * LANDING_SECONDS, now) else self._untold()
+
+        def is_next(started: Started) -> bool:
+            """Its waiter goes first, or would carry on as if the work had ended by itself."""
+            return self._is_due(started, now) and self.claims.own.get(started) not in untold
+
+        for thread in threads:
+            if not thread.block and thread.work and is_next(thread.work):
                 self._stop_thread(thread, now)
         if live:
-            self._stop_unstarted_and_remote([e for e in live if self._is_due(e, now)], now)
-        # Releasing a socket makes its read return, so the abort must be armed by then.
-        is_armed = not threads or now >= self._began + 2 * LANDING_SECONDS
-        if is_armed or all(map(self._was_told, threads)):
+            self._stop_unstarted_and_remote(list(filter(is_next, live)), now)
+        # A release or a child's end makes a blocked call return, so the abort must be armed first.
+        if self._has_held_back(2 * LANDING_SECONDS, now) or not self._untold():
             released = self._releaser.advance(now)
         if not self._trees:
             return released
         # A thread that writes to a child is freed first, or it would get an error as well.
-        if now >= self._began + 4 * LANDING_SECONDS or not threads:
+        if self._has_held_back(4 * LANDING_SECONDS, now):
             self._end_children(now)
         return released and all(each.is_over() for each in self._trees.values())
 
@@ -163,7 +176,7 @@ class Ladder:
             resume()
         main_thread.withdraw(stop)
         for task in (*self._older_tasks, *tasks_of(self._run)):
-            take_abort(task)
+            (take_abort if task in self._ended_before else take_abort_or_read)(task)
         for token in self._tokens:
             process_jobs.withdraw(token)
         stop.threads = stop.own = ()
@@ -247,9 +260,19 @@ class Ladder:
             if not tree.is_over() and self._is_due(child, now):
                 tree.end(self._callbacks, self._stop.cleanup)
 
-    def _was_told(self, thread: Worker) -> bool:
-        strands = thread.strand, self._inner_tasks.get(thread.strand)
-        return not self._may_interrupt or any(each in self._stop.told for each in strands)
+    def _has_held_back(self, seconds: float, now: float) -> bool:
+        """Since the last chance to give running code the abort. True if no code is running."""
+        latest = self._began + self._stop.grace * _HOLD_SHARE
+        since = min(max(self._began, self._chance_at), latest)
+        return not (self.threads or self._blockers) or now >= since + seconds
+
+    def _untold(self) -> set[Strand]:
+        """The threads, and the tasks that block their loops, which have yet to get the abort."""
+        if not self._may_interrupt:
+            return set()
+        told, inner = self._stop.told, self._inner_tasks
+        threads = (each.strand for each in self.threads if inner.get(each.strand) not in told)
+        return {each for each in (*threads, *self._blockers.values()) if each not in told}
 
     def _stop_thread(self, thread: Worker, now: float) -> None:
         if thread.inner_task is not None:
@@ -286,6 +309,8 @@ class Ladder:
         self._blockers[ident] = blocker
         thread = self._census.thread(ident)
         if blocker is not seen_before or now - asked_at < LOOP_PATIENCE_SECONDS or thread is None:
+            if self._may_interrupt and blocker not in self._stop.told:
+                self._chance_at = now
             return
         entry = run.block.generator or next(iter(frames.await_chain(blocker)), None)
         if entry in thread.frames:
@@ -298,7 +323,9 @@ class Ladder:
                 self._stoppers[thread.strand] = ThreadStopper(
                     self._run, self._stop, self._callbacks
                 )
+            stopper = self._stoppers[thread.strand]
             try:
-                self._stoppers[thread.strand].interrupt(thread, strand, block, now)
+                stopper.interrupt(thread, strand, block, now)
             except Exception as error:
                 self._complain(error)
+            self._chance_at = max(self._chance_at, stopper.chance_at)

@@ -17,13 +17,14 @@ from agents_sdk._runtime.safe_points import may_interrupt
 SIGNAL = getattr(signal, "SIGURG", None)
 
 
-class _Request(NamedTuple):
+class Request(NamedTuple):
     run: Run
     strand: Strand
     parked_in: FrameType | None
+    is_finalizer_stuck: bool
 
 
-_requests: dict[Stop, _Request] = {}
+_requests: dict[Stop, Request] = {}
 
 listeners: list[Callable[[FrameType], None]] = []
 """Called by the handler, in case the signal came from a supervisor. They may raise the abort."""
@@ -31,7 +32,7 @@ listeners: list[Callable[[FrameType], None]] = []
 
 def _handle(signum: int, frame: FrameType | None) -> None:
     # The handler runs in the target thread, so what it checks cannot change before it raises.
-    for stop, (run, strand, parked_in) in list(_requests.items()):
+    for stop, (run, strand, parked_in, is_finalizer_stuck) in list(_requests.items()):
         now = run.clock()
         if (
             frame is not None
@@ -39,7 +40,7 @@ def _handle(signum: int, frame: FrameType | None) -> None:
             and run.is_in_block
             and not (run.abort.shields or run.suspended)
             and stop.due(strand, now)
-            and may_interrupt(frame, parked=frame is parked_in)
+            and may_interrupt(frame, frame is parked_in, is_finalizer_stuck)
         ):
             stop.told[strand] = now
             raise Abort
@@ -68,11 +69,9 @@ def can_signal(ident: int) -> bool:
     )
 
 
-def interrupt(
-    ident: int, run: Run, stop: Stop, strand: Strand, parked_in: FrameType | None
-) -> None:
+def interrupt(ident: int, stop: Stop, request: Request) -> None:
     assert SIGNAL is not None
-    _requests[stop] = _Request(run, strand, parked_in)
+    _requests[stop] = request
     signal.pthread_kill(ident, SIGNAL)
 
 

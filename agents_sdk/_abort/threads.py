@@ -19,7 +19,8 @@ from agents_sdk._model.strands import Strand
 from agents_sdk._runtime import bytecode, frames, greenlets
 from agents_sdk._runtime.safe_points import (
     is_condition_wait,
-    is_in_library,
+    is_in_finalizer,
+    library_at_work,
     may_interrupt,
     takes_lock,
     would_land_badly,
@@ -32,6 +33,8 @@ LANDING_SECONDS = 0.02
 _PARKED_SECONDS = 0.25
 # A longer gap between two looks may be a pause of every thread, such as a garbage collection.
 _GAP_SECONDS_MAX = 0.1
+# Ample for what a client does between two waits, and little to add to a timeout.
+_LIBRARY_SECONDS = 0.1
 _UNBLOCK_EVERY_SECONDS = 0.25
 _CANCEL_EVERY_SECONDS = 0.1
 
@@ -67,7 +70,10 @@ class ThreadStopper:
         self._run = run
         self._stop = stop
         self._callbacks = callbacks
+        self.chance_at = -math.inf
+        """The last look at which the thread had no abort yet, but might soon be given it."""
         self._choosy_since = math.inf
+        self._finalizing = 0.0
         self._seen: _Sighting | None = None
         self._cancel: _Cancel | None = None
         self._handled: object = None
@@ -81,6 +87,9 @@ class ThreadStopper:
             return
         run, stop, ident, top = self._run, self._stop, thread.thread, thread.frames[-1]
         seen = self._seen
+        gap = min(now - seen.at, _GAP_SECONDS_MAX) if seen else 0.0
+        self._finalizing = self._finalizing + gap if is_in_finalizer(top) else 0.0
+        is_finalizer_stuck = self._finalizing >= _PARKED_SECONDS
         if seen is None or seen.top is not top or seen.instruction != thread.instruction:
             seen = self._seen = _Sighting(top, thread.instruction, now)
         still = seen.still = seen.still + min(now - seen.at, _GAP_SECONDS_MAX)
@@ -88,6 +97,8 @@ class ThreadStopper:
         parked = still >= _PARKED_SECONDS
 
         note_if_unwinding(stop, strand, ident, now)
+        if not parked and strand not in stop.told:
+            self.chance_at = now
         if self._cancels_remote_call(thread, strand, block, parked, now):
             return
         if ident in inject.armed and (still >= LANDING_SECONDS or not stop.due(strand, now)):
@@ -100,19 +111,26 @@ class ThreadStopper:
         elif (wait := shared_waiters.hooked_wait(thread)) is not None:
             stop.told[strand] = now
             wait.end()
-        elif is_in_library(thread.frames, run.block.package) and self._can_wait(thread, now):
-            return  # On a busy machine, code that is only slow looks blocked.
+        elif self._waits_for_library(thread, now):
+            self.chance_at = now
         elif main_thread.can_signal(ident):
-            main_thread.interrupt(ident, run, stop, strand, top if parked else None)
+            request = main_thread.Request(run, strand, top if parked else None, is_finalizer_stuck)
+            main_thread.interrupt(ident, stop, request)
             # A signal frees most calls at once. One that resists has its connection ended.
             if still >= 2 * _PARKED_SECONDS and may_interrupt(top, parked):
                 self._unblock(thread, seen, now)
-        elif may_interrupt(top, parked) and not takes_lock(top):
+        elif may_interrupt(top, parked, is_finalizer_stuck) and not takes_lock(top):
             if not parked and would_land_badly(top) and self._can_wait(thread, now):
                 return
             self._inject(thread, strand, block, seen, now)
 
-    def _can_wait(self, thread: Worker, now: float) -> bool:
+    def _waits_for_library(self, thread: Worker, now: float) -> bool:
+        kind = library_at_work(thread.frames, self._run.block.package)
+        # On a busy machine a loop that is only slow looks blocked, and its cancel is on the way.
+        limit = math.inf if kind == "async" else _LIBRARY_SECONDS
+        return kind is not None and self._can_wait(thread, now, limit)
+
+    def _can_wait(self, thread: Worker, now: float, limit: float = math.inf) -> bool:
         """For the thread to reach a better place. Not for ever: some loops have none."""
         if is_condition_wait(thread.frames[-1]):
             return False
@@ -120,7 +138,7 @@ class ThreadStopper:
         if call is not None and call.kind not in ("futex", "none"):
             return False  # It is blocked in the call, and checks as soon as that returns.
         self._choosy_since = min(self._choosy_since, now)
-        return now < self._choosy_since + self._stop.cleanup / 2
+        return now < self._choosy_since + min(limit, self._stop.cleanup / 2)
 
     def _inject(
         self, thread: Worker, strand: Strand, block: Scope | None, seen: _Sighting, now: float

@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from agents_sdk._abort.at_progress import take_abort
+from agents_sdk._abort.at_progress import take_abort_or_read
 from agents_sdk._model.generators import open_generators
 from agents_sdk._model.owner import calling_owner, carried_owner
 from agents_sdk._model.run import NOWHERE, current_scope
@@ -24,7 +24,7 @@ def create_task(create: Function) -> Function:
                 task = create(self, coro, **options) if options else create(self, coro)
                 run.owned.add_task(task)
                 if run.stop is not None:
-                    task.add_done_callback(take_abort)
+                    task.add_done_callback(take_abort_or_read)
                 return task
         return _create_for_owner(create, self, coro, options)
 
@@ -46,5 +46,5 @@ def _create_for_owner(create: Function, loop: Any, coro: Any, options: dict[str,
     for run in runs:
         run.owned.add_task(task)
         if run.stop is not None:
-            task.add_done_callback(take_abort)
+            task.add_done_callback(take_abort_or_read)
     return task

@@ -46,7 +46,8 @@ def join(original: Function) -> Function:
             original(self, min(left, _LOOK_EVERY_SECONDS))
             return left <= _LOOK_EVERY_SECONDS or not self.is_alive()
 
-        retry(Wait(self), is_over, 0)
+        retry(wait := Wait(self), is_over, 0)
+        pause(wait, 0)  # The thread may have ended only because the same abort stopped it.
 
     return hooked
 

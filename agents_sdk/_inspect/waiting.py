@@ -23,6 +23,7 @@ from agents_sdk._model.work import Child, Job, Started, Work, tasks_of, work_of
 from agents_sdk._runtime import bytecode, call_site, descriptors, futures, greenlets, processes
 from agents_sdk._runtime.frames import await_chain, locals_of, module_of, origin
 from agents_sdk._runtime.tasks import is_loops_frame, takes_first_result
+from agents_sdk._runtime.threads import ident_of
 
 _ITEMS_MAX = 10_000
 _CAUSES_MAX = 5
@@ -260,10 +261,7 @@ def _streams_of(handles: list[object]) -> list[object]:
 def _strand_of(thing: object) -> Strand | None:
     if isinstance(thing, Work):
         return thing.strand
-    if isinstance(thing, threading.Thread):
-        # It may be caught in its constructor, where `ident` raises.
-        return thing.ident if getattr(thing, "_initialized", True) else None
-    return thing  # type: ignore[return-value]
+    return ident_of(thing) if isinstance(thing, threading.Thread) else thing  # type: ignore[return-value]
 
 
 def _takes_the_first(frame: FrameType) -> bool:

@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Sequence
 from functools import partial
 from types import FrameType
+from typing import Literal
 
 from agents_sdk._runtime import bytecode, call_site
 from agents_sdk._runtime.frames import (
@@ -34,13 +35,13 @@ _INTERRUPTIBLE = call_site.__name__, "agents_sdk.wire.", "agents_sdk.workflow."
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
-def may_interrupt(top: FrameType, parked: bool) -> bool:
+def may_interrupt(top: FrameType, parked: bool, is_finalizer_stuck: bool = False) -> bool:
     """`parked`: the thread has stood at this very instruction so long that it must be blocked."""
     with collector_paused():
-        return _is_safe(top, parked)
+        return _is_safe(top, parked, is_finalizer_stuck)
 
 
-def _is_safe(top: FrameType, parked: bool) -> bool:
+def _is_safe(top: FrameType, parked: bool, is_finalizer_stuck: bool) -> bool:
     frame: FrameType | None = top
     is_asyncios = False
     while frame is not None and is_stdlibs(frame):
@@ -50,7 +51,7 @@ def _is_safe(top: FrameType, parked: bool) -> bool:
         return False
     if is_condition_wait(top):
         return True
-    if not parked and _is_in_collectors_code(top):
+    if not (parked or is_finalizer_stuck) and is_in_finalizer(top):
         return False
     # The coroutine would never run, and it may be the exit of an `async with` that holds a lock.
     if not parked and bytecode.awaits_next(top):
@@ -64,8 +65,8 @@ def _is_safe(top: FrameType, parked: bool) -> bool:
     return parked or not (is_asyncios or package in _DELICATE_PACKAGES)
 
 
-def _is_in_collectors_code(top: FrameType) -> bool:
-    """A finalizer, or a profiler's hook in `gc.callbacks`. What is raised there is only printed."""
+def is_in_finalizer(top: FrameType) -> bool:
+    """Or in a profiler's hook in `gc.callbacks`. What is raised in those is only printed."""
     hooks = [_code_of(each) for each in (*gc.callbacks, weakref.finalize.__call__)]
     return any(each.f_code.co_name == "__del__" or each.f_code in hooks for each in stack(top))
 
@@ -81,24 +82,23 @@ def would_land_badly(top: FrameType) -> bool:
     return sys.version_info >= (3, 13) and bytecode.next_call_guards_something(top)
 
 
-def is_in_library(frames: Sequence[FrameType], package: str) -> bool:
-    """Whether a library or an event loop is at work, with no user's code further in.
+def library_at_work(frames: Sequence[FrameType], package: str) -> Literal["async", "plain", None]:
+    """The kind of a library's code that runs with no user's code further in. A loop is async.
 
     Such code expects an exception only where it waits, and other sessions may share its state.
     One inside httpcore's `close` can deadlock that pool later, when the stream is collected.
     """
     if module_of(frames[-1]) == "selectors":
-        return False
-    waits_for_thread = module_of(frames[-1]) == "threading"
+        return None
+    is_librarys = False
     for frame in reversed(frames):
         if is_users(frame, package) and not is_stdlibs(frame):
-            return False
-        if origin(frame.f_code.co_filename) == "library" and not waits_for_thread:
-            return True
+            break
         is_loops = is_loops_frame(frame.f_code.co_name) and module_of(frame).startswith("asyncio.")
         if is_loops or (frame.f_code.co_flags & _ASYNC and not _is_ours(frame)):
-            return True
-    return False
+            return "async"
+        is_librarys |= origin(frame.f_code.co_filename) == "library"
+    return "plain" if is_librarys and module_of(frames[-1]) != "threading" else None
 
 
 def _is_ours(frame: FrameType) -> bool:

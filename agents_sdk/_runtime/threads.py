@@ -16,6 +16,11 @@ def thread_object(ident: int) -> threading.Thread | None:
     return thread
 
 
+def ident_of(thread: threading.Thread) -> int | None:
+    """It may be caught in its constructor, where `ident` raises."""
+    return thread.ident if getattr(thread, "_initialized", True) else None
+
+
 def module_run_by(thread: threading.Thread) -> str:
     """That of its target, or else of its class."""
     return str(getattr(getattr(thread, "_target", None) or type(thread), "__module__", ""))

@@ -66,8 +66,8 @@ class CallbackThreads:
                 result = None
             if not inspect.isawaitable(result):
                 done.set_result(None)
-            elif loop is not None and loop.is_running():
-                self._offers.offer(partial(finish, result), loop)
+            elif loop is not None and not loop.is_closed():
+                self._offers.offer(partial(finish, result), loop, limit)
             else:
                 asyncio.run(finish(result))
 

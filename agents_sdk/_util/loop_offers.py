@@ -27,14 +27,14 @@ class LoopOffers:
 
     def __init__(self, elsewhere: Callable[[Job], None]) -> None:
         self._elsewhere = elsewhere
-        self._open: dict[Job, Loop] = {}
+        self._open: dict[Job, tuple[Loop, float]] = {}
         """Whoever takes a job out runs it."""
         self._stopped_since: dict[Loop, float] = {}
         self._watching = _thread.allocate_lock()
 
-    def offer(self, job: Job, loop: Loop) -> None:
+    def offer(self, job: Job, loop: Loop, limit: float) -> None:
         """One of the threads that call this stays until every job has been taken."""
-        self._open[job] = loop
+        self._open[job] = loop, min(PAUSE_SECONDS_MAX, limit / 2)
         with suppress(RuntimeError):  # The loop is closed.
             # An empty context, so that the task is no part of the session it serves.
             loop.call_soon_threadsafe(self._begin, job, loop, context=Context())
@@ -47,11 +47,11 @@ class LoopOffers:
     def _take_from_ended_loops(self) -> None:
         threading.Event().wait(_LOOK_SECONDS)
         now, earlier, self._stopped_since = time.monotonic(), self._stopped_since, {}
-        for job, loop in self._open.copy().items():
+        for job, (loop, pause) in self._open.copy().items():
             if loop.is_running():
                 continue
             since = earlier.get(loop, now)
-            if not loop.is_closed() and now - since < PAUSE_SECONDS_MAX:
+            if not loop.is_closed() and now - since < pause:
                 self._stopped_since[loop] = since
             elif self._open.pop(job, None) is not None:
                 self._elsewhere(job)

@@ -3,19 +3,18 @@
 import asyncio
 import gc
 import math
-import socket
 import sys
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from functools import partial
-from types import SimpleNamespace
 
 import pytest
 
+from abort.ways import library
 from agents_sdk import SessionAborted
-from agents_sdk._abort import inject
+from agents_sdk._abort import inject, threads
 from agents_sdk._abort.threads import ThreadStopper
 from agents_sdk._inspect.worker import Worker
 from agents_sdk._model.abort import Stop
@@ -128,12 +127,6 @@ def test_no_interrupt_lands_in_what_a_dropped_object_leaves_to_do():
     assert profiler.verdicts == [False]
 
 
-def library(name, source):
-    names = {"__name__": name, "asyncio": asyncio, "socket": socket, "time": time}
-    exec(compile(source, f"/site-packages/{name}.py", "exec"), names)
-    return SimpleNamespace(**names)
-
-
 SLOW = library(
     "slow",
     """
@@ -185,17 +178,10 @@ CALLS = {
 }
 
 
-@pytest.mark.parametrize("is_main", [True, False], ids=["signal", "injection"])
-@pytest.mark.parametrize("call", CALLS)
-@pytest.mark.parametrize(("seconds", "grace"), [(0.15, 60), (math.inf, 2)], ids=["slow", "stuck"])
-def test_a_library_gets_time_to_reach_its_next_wait(
-    make_watchdog, operator, is_main, call, seconds, grace
-):
-    s, began, done = make_watchdog(abort_grace=grace).session(), [], []
-
+def abort_once_begun(operator, s, began, call, is_main):
     def work():
         with pytest.raises(SessionAborted), s:
-            CALLS[call](s._run, began, seconds, done)
+            call()
 
     def abort():
         wait_for(lambda: began)
@@ -206,7 +192,39 @@ def test_a_library_gets_time_to_reach_its_next_wait(
         job = pool.submit(there)
         here()
         job.result()
+
+
+@pytest.mark.parametrize("is_main", [True, False], ids=["signal", "injection"])
+@pytest.mark.parametrize("call", CALLS)
+@pytest.mark.parametrize(("seconds", "grace"), [(0.15, 60), (math.inf, 2)], ids=["slow", "stuck"])
+def test_a_library_gets_time_to_reach_its_next_wait(
+    make_watchdog, operator, is_main, call, seconds, grace, monkeypatch
+):
+    monkeypatch.setattr(threads, "_LIBRARY_SECONDS", grace)
+    s, began, done = make_watchdog(abort_grace=grace).session(), [], []
+    abort_once_begun(operator, s, began, lambda: CALLS[call](s._run, began, seconds, done), is_main)
     assert bool(done) == (seconds != math.inf)
+
+
+@pytest.mark.parametrize("is_main", [True, False], ids=["signal", "injection"])
+def test_a_plain_library_s_time_does_not_grow_with_the_grace(make_watchdog, operator, is_main):
+    s, began, done = make_watchdog(abort_grace=1000).session(), [], []
+    abort_once_begun(operator, s, began, lambda: SLOW.compute(s._run, began, 20, done), is_main)
+    assert not done
+
+
+@pytest.mark.parametrize("is_main", [True, False], ids=["signal", "injection"])
+def test_a_finalizer_that_spins_is_interrupted_after_all(wd, operator, is_main):
+    s, began, done = wd.session(), [], []
+
+    def close():
+        began.append(until := time.monotonic() + 20)
+        while time.monotonic() < until:
+            sorted(range(10), key=lambda each: -each)
+        done.append(True)
+
+    abort_once_begun(operator, s, began, weakref.finalize(operator, close), is_main)
+    assert not done
 
 
 def test_a_thread_that_got_the_abort_from_a_task_has_time_to_clean_up(wd, operator):

@@ -52,8 +52,10 @@ AWAITED = {
 @pytest.mark.parametrize("recover", [0, 1])
 @pytest.mark.parametrize("is_late", [False, True])
 @pytest.mark.parametrize("awaited", AWAITED)
-async def test_a_stream_s_last_read_is_not_logged(stack, caplog, awaited, is_late, recover):
-    """As in langchain-anthropic, if the read ends just as its reader is cancelled."""
+async def test_a_read_that_the_abort_cut_off_is_not_logged(
+    stack, caplog, awaited, is_late, recover
+):
+    """Libraries read in a task, for a time limit. An error from before the abort is the host's."""
     reads, held = [], []
 
     async def start_read():
@@ -81,4 +83,5 @@ async def test_a_stream_s_last_read_is_not_logged(stack, caplog, awaited, is_lat
         return reads[0]() is None
 
     await until(is_collected)
-    assert ("never retrieved" in caplog.text) == (awaited == "no read")
+    is_hosts = awaited == "no read" or not (is_late or awaited == "end")
+    assert ("never retrieved" in caplog.text) == is_hosts

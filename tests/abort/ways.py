@@ -5,11 +5,13 @@ import concurrent.futures as futures
 import multiprocessing
 import multiprocessing.connection
 import os
+import socket
 import subprocess
 import threading
 import time
 from pathlib import Path
 from subprocess import PIPE
+from types import SimpleNamespace
 
 import anyio.to_thread
 
@@ -44,6 +46,12 @@ class Pulse:
         goes_on = f"[ ! -e {self.end} ] && printf . >> {self.file}"
         loop = f"while {goes_on}; do sleep 0.02; done"
         return f"sh -c '{loop}' | cat"
+
+
+def library(name, source):
+    names = {"__name__": name, "asyncio": asyncio, "socket": socket, "time": time}
+    exec(compile(source, f"/site-packages/{name}.py", "exec"), names)
+    return SimpleNamespace(**names)
 
 
 def started(thing):

@@ -156,6 +156,21 @@ async def test_a_task_shows_its_context_its_failure_and_a_pending_cancel():
     assert tasks.has_cancel_pending(unstarted)
 
 
+async def test_a_task_shows_that_it_only_reads_a_stream_s_next_item():
+    async def stream():
+        yield
+
+    awaited = anext(stream()), anext(stream(), None), asyncio.sleep(0)
+    started = [asyncio.ensure_future(each) for each in awaited]
+    assert list(map(tasks.is_one_read, started)) == [True, True, False]
+    await asyncio.gather(*started)
+
+
+def test_a_thread_shows_that_it_is_still_being_made():
+    assert threads.ident_of(threading.Thread.__new__(threading.Thread)) is None
+    assert threads.ident_of(threading.current_thread()) == threading.get_ident()
+
+
 async def test_a_loop_shows_its_thread_and_calls_tasks_from_known_frames():
     assert tasks.thread_of(tasks.running_loop()) == threading.get_ident()
     assert any(

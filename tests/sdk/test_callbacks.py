@@ -84,6 +84,20 @@ def test_it_waits_for_a_loop_that_only_pauses(is_closed, monkeypatch):
     assert [each is loop for each in ran_on] == [not is_closed]
 
 
+def test_it_waits_for_a_loop_that_was_paused_already(monkeypatch):
+    monkeypatch.setattr(loop_offers, "PAUSE_SECONDS_MAX", PATIENCE)
+    loop, ran_on = NoticingLoop(), []
+
+    async def callback():
+        ran_on.append(asyncio.get_running_loop())
+
+    call = CallbackThreads().call(callback, loop, 10 * PATIENCE)
+    wait_for(lambda: loop.was_given_a_call.is_set() or ran_on)
+    loop.run_until_complete(asyncio.wrap_future(call, loop=loop))
+    loop.close()
+    assert ran_on == [loop]
+
+
 def test_it_outlasts_the_cancel_with_which_a_loop_ends():
     def cancel_all():
         (task,) = asyncio.all_tasks(loop)

@@ -11,6 +11,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from agents_sdk._errors import Abort, SessionAborted
+from agents_sdk._model.owner import calling_owner
 from agents_sdk._model.run import Run
 from agents_sdk.integrations._calls.answers import Answers, with_text
 from agents_sdk.integrations._calls.calls import Call, Place, await_human
@@ -35,7 +36,7 @@ _TIMEOUTS = "timeout", "request_timeout", "default_request_timeout"
 _ID_VALUES_MAX = 300
 
 _interrupted: WeakKeyDictionary[Run, deque[object]] = WeakKeyDictionary()
-_queued_by: WeakKeyDictionary[Any, Run] = WeakKeyDictionary()
+_queued_by: WeakKeyDictionary[Any, tuple[Run, ...]] = WeakKeyDictionary()
 
 
 def _signals() -> tuple[type[BaseException], ...]:
@@ -166,21 +167,22 @@ def _graph_exit(place: Place, *_: Any, **__: Any) -> Watch:
 
 
 def _node_queued(place: Place, futures: Any, future: Any, task: Any) -> None:
-    _queued_by[future] = place.scope.run
+    _queued_by[future] = calling_owner()[1]
 
 
 def _node_done(original: Function, futures: Any, task: Any, future: Any) -> Function | None:
     """An aborted graph may close its pool before a node's thread has used it to store its end."""
-    run = _queued_by.pop(future, None)
-    if run is None or future.cancelled():
+    runs = _queued_by.pop(future, None)
+    if runs is None or future.cancelled():
         return None
 
     def call() -> None:
         try:
             original(futures, task, future)
-        except RuntimeError:
-            is_aborted = any(each.stop for each in run.lineage())
-            if not (is_aborted or isinstance(future.exception(), (Abort, SessionAborted))):
+        except RuntimeError as error:
+            has_abort = isinstance(future.exception(), (Abort, SessionAborted))
+            is_aborted = has_abort or any(each.stop for each in runs)
+            if not (is_aborted and "after shutdown" in str(error)):
                 raise
 
     return call
