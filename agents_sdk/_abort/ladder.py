@@ -129,10 +129,14 @@ class Ladder:
             if thread.block:
                 self._stop_thread(thread, now)
         untold = set() if self._has_held_back(2 * LANDING_SECONDS, now) else self._untold()
+        # A block may wait for a job in ways that leave no trace, as by shutting its pool down.
+        is_block_untold = bool(untold - {each.strand for each in threads if not each.block})
 
         def is_next(started: Started) -> bool:
             """Its waiter goes first, or would carry on as if the work had ended by itself."""
-            return self._is_due(started, now) and self.claims.own.get(started) not in untold
+            is_held = is_block_untold and isinstance(started, Work)
+            is_held |= self.claims.own.get(started) in untold
+            return self._is_due(started, now) and not is_held
 
         for thread in threads:
             if not thread.block and thread.work and is_next(thread.work):

@@ -10,7 +10,7 @@ from types import FrameType
 from agents_sdk._abort import inject, main_thread, shared_waiters
 from agents_sdk._abort.at_progress import is_unwinding
 from agents_sdk._abort.drivers import RemoteCall, remote_call
-from agents_sdk._abort.unblock import fails_when_ended, unblock
+from agents_sdk._abort.unblock import fails_when_ended, land_inside_tls_read, unblock
 from agents_sdk._errors import Abort
 from agents_sdk._inspect.worker import Worker
 from agents_sdk._model.abort import Stop
@@ -160,6 +160,7 @@ class ThreadStopper:
         if is_first and fails_when_ended(thread) and self._unblock(thread, seen, now):
             stop.told[strand] = now
             return
+        land_inside_tls_read(thread)
         arm()
 
     def _unblock(self, thread: Worker, seen: _Sighting, now: float) -> bool:

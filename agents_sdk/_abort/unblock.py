@@ -9,6 +9,7 @@ import socket
 import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
+from typing import Any
 
 from agents_sdk._abort.processes_and_sockets import knock, shut_down
 from agents_sdk._inspect.worker import Worker
@@ -108,6 +109,22 @@ def fails_when_ended(thread: Worker) -> bool:
     with suppress(OSError):
         return any(_is_connection(each, thread) for each in call.descriptors())
     return False
+
+
+class _TrueByACall:
+    def __bool__(self) -> bool:
+        return True
+
+
+def land_inside_tls_read(thread: Worker) -> None:
+    """`ssl` turns an ended connection's error into an empty read, and calls nothing on the way.
+
+    Python checks for a pending abort only at a call, so the caller's next line would run.
+    """
+    top = thread.frames[-1]
+    owner: Any = locals_of(top).get("self") if module_of(top) == "ssl" else None
+    if getattr(owner, "suppress_ragged_eofs", False) is True:
+        owner.suppress_ragged_eofs = _TrueByACall()
 
 
 def _unblock_by_frames(thread: Worker) -> bool:

@@ -59,7 +59,12 @@ def waitpid(original: Function) -> Function:
             return invoke(original, (pid, options), {})
         if options == 0 and hasattr(os, "waitid") and _is_own(pid):
             # An abort ends this child, and is raised before its exit code could be read and lost.
-            invoke(os.waitid, (os.P_PID, pid, os.WEXITED | os.WNOWAIT), {})
+            try:
+                invoke(os.waitid, (os.P_PID, pid, os.WEXITED | os.WNOWAIT), {})
+            except ChildProcessError:
+                # The abort may have collected it. Python checks for one only as a call returns.
+                invoke(int, (), {})
+                raise
             return original(pid, options)
         status = 0, 0
 

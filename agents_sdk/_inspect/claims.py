@@ -131,9 +131,17 @@ class Claims:
         entry = worker.work.frame if worker.work else self._run.root.frame
         frames = worker.frames[worker.frames.index(entry) :] if entry in worker.frames else []
         polled = links.asked_about((each, each.f_lasti) for each in frames or worker.frames)
-        blocking = links.children_blocking(worker, self._census.children.get)
+        blocking = links.children_blocking(self._running(worker), self._census.children.get)
         grouped = links.behind(self._task_groups(worker, frames))[0]
         return [*waiting.work, *polled, *blocking, *grouped]
+
+    def _running(self, worker: Worker) -> Worker:
+        """For a task that blocks its loop, the thread whose system call shows what it waits for."""
+        task = worker.strand
+        if isinstance(task, int) or asyncio.current_task(task.get_loop()) is not task:
+            return worker
+        threads = self._census.threads.get().values()
+        return next((each for each in threads if each.frames[-1:] == worker.frames[-1:]), worker)
 
     def _task_groups(self, worker: Worker, frames: list[FrameType]) -> Iterator[object]:
         """Those in a step that is stopped. They would cancel their tasks only as it unwinds."""

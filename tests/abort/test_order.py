@@ -4,15 +4,20 @@ abort by then, or its next line would act on a result that is false."""
 import asyncio
 import concurrent.futures as futures
 import queue
+import signal
 import socket
+import ssl
 import subprocess
 import threading
 import time
 
 import pytest
 
-from abort.ways import FORK, library, started
-from agents_sdk import SessionAborted
+from abort.ways import FORK, in_a_block, in_a_task, library, started
+from agents_sdk import SessionAborted, StepStalled
+from agents_sdk.guard import Guard, Retry
+from agents_sdk.testing import watchdog as watchdog
+from deployments.certificates import Certificates
 
 CLIENT = library(
     "client",
@@ -74,20 +79,12 @@ def a_job(s):
     futures.wait([job])
 
 
-WAITS = a_queue, a_library_s_queue, a_socket, a_command, a_polled_child, a_process, a_thread, a_job
+def a_pool(s):
+    with futures.ThreadPoolExecutor() as pool:
+        pool.submit(time.sleep, 600)
 
 
-def in_a_block(s, work):
-    with s:
-        work()
-
-
-def in_a_task(s, work):
-    async def block():
-        async with s:
-            work()
-
-    asyncio.run(block())
+WAITS = [each for name, each in list(globals().items()) if name.startswith("a_")]
 
 
 def in_a_child_task(s, work):
@@ -132,8 +129,8 @@ PLACES = in_a_block, in_a_task, in_a_child_task, in_an_inner_loop, in_a_job, in_
 @pytest.mark.parametrize("is_main", [True, False], ids=["signal", "injection"])
 @pytest.mark.parametrize("place", PLACES)
 @pytest.mark.parametrize("wait", WAITS)
-def test_the_line_after_a_wait_never_runs(stack, wait, place, is_main):
-    s, rows = stack.watchdog().session(idle=0.2), []
+def test_the_line_after_a_wait_never_runs(watchdog, wait, place, is_main):
+    s, rows = watchdog.session(idle=0.2), []
 
     def work():
         wait(s)
@@ -141,4 +138,48 @@ def test_the_line_after_a_wait_never_runs(stack, wait, place, is_main):
 
     with pytest.raises(SessionAborted), futures.ThreadPoolExecutor() as pool:
         place(s, work) if is_main else pool.submit(place, s, work).result()
+    assert rows == []
+
+
+@pytest.mark.filterwarnings("ignore:.*use of fork.*:DeprecationWarning")
+def test_nor_if_the_child_is_collected_ahead_of_its_waiter(watchdog):
+    """The wait then fails, and Python looks for a pending abort only after a call that returns."""
+    before = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    try:
+        test_the_line_after_a_wait_never_runs(watchdog, a_process, in_a_job, is_main=True)
+    finally:
+        signal.signal(signal.SIGCHLD, before)
+
+
+@pytest.mark.parametrize("place", [in_a_block, in_a_child_task])
+def test_nor_after_a_tls_read_that_fails_without_a_call(watchdog, tmp_path, place):
+    files = Certificates(tmp_path)
+    serving = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    serving.load_cert_chain(files.certificate, files.key)
+    asking, (one, other) = ssl.create_default_context(cafile=files.ca), socket.socketpair()
+    with futures.ThreadPoolExecutor() as pool:
+        server = pool.submit(serving.wrap_socket, other, server_side=True)
+        with asking.wrap_socket(one, server_hostname="127.0.0.1") as client, server.result():
+            test_the_line_after_a_wait_never_runs(watchdog, lambda _: client.recv(1), place, False)
+
+
+@pytest.mark.parametrize("place", [in_a_block, in_a_task])
+@pytest.mark.parametrize("by", ["recovery", "timeout"])
+@pytest.mark.parametrize("wait", [a_socket, a_command, a_thread, a_job])
+def test_nor_if_only_a_step_or_a_call_is_stopped(watchdog, wait, by, place):
+    s, rows = watchdog.session(recover=1), []
+
+    def work():
+        wait(s)
+        rows.append("written")
+
+    def carry_on():
+        if by == "timeout":
+            with pytest.raises(TimeoutError):
+                Guard("tool", timeout=0.2, retry=Retry(1))(work)()
+        else:
+            with pytest.raises(StepStalled), s.step("tool", idle=0.2):
+                work()
+
+    place(s, carry_on)
     assert rows == []

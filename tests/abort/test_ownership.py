@@ -27,6 +27,8 @@ from abort.ways import (
     STARTS,
     WAITS,
     Pulse,
+    in_a_block,
+    in_a_task,
     wait_for_it,
 )
 from agents_sdk import SessionAborted, current_session
@@ -168,10 +170,11 @@ def start_now(kind, pulse, pools):
 @pytest.mark.parametrize(
     ("kind", "way"), [(k, w) for k in BLOCKING_WAITS for w in BLOCKING_WAITS[k]]
 )
-def test_the_main_thread_s_work_is_stopped_too(wd, operator, pools, pulse, kind, way):
+@pytest.mark.parametrize("place", [in_a_block, in_a_task])
+def test_the_main_thread_s_work_is_stopped_too(wd, operator, pools, pulse, kind, way, place):
     abort_from_outside(operator, s := wd.session(), pulse)
-    with pytest.raises(SessionAborted), s:
-        BLOCKING_WAITS[kind][way](start_now(kind, pulse, pools))
+    with pytest.raises(SessionAborted):
+        place(s, lambda: BLOCKING_WAITS[kind][way](start_now(kind, pulse, pools)))
     assert_stopped(operator, pulse)
 
 
@@ -207,12 +210,14 @@ COMMANDS = {
 
 @pytest.mark.parametrize("where", ["main", "worker"])
 @pytest.mark.parametrize("way", COMMANDS)
-def test_a_command_is_stopped_with_all_its_descendants(wd, operator, pools, pulse, way, where):
+@pytest.mark.parametrize("place", [in_a_block, in_a_task])
+def test_a_command_is_stopped_with_all_its_descendants(
+    wd, operator, pools, pulse, way, where, place
+):
     abort_from_outside(operator, s := wd.session(), pulse)
 
     def work():
-        with s:
-            COMMANDS[way](pulse.command)
+        place(s, lambda: COMMANDS[way](pulse.command))
 
     with pytest.raises(SessionAborted):
         work() if where == "main" else pools.threads.submit(work).result()

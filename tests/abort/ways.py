@@ -59,6 +59,19 @@ def started(thing):
     return thing
 
 
+def in_a_block(s, work):
+    with s:
+        work()
+
+
+def in_a_task(s, work):
+    async def block():
+        async with s:
+            work()
+
+    asyncio.run(block())
+
+
 async def _task(pulse, pools):
     return [asyncio.create_task(pulse.arun())]
 

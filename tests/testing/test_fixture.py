@@ -280,7 +280,7 @@ def test_a_snapshot_that_is_put_off_as_in_a_flood_is_waited_for(watchdog, monkey
         return has_outcome and next(turns, None) is None and write(obeyer)
 
     monkeypatch.setattr(Obeyer, "write_snapshots", write_late)
-    wd = Watchdog()
-    with pytest.raises(SessionAborted) as caught, wd.session(idle=0.05):
-        time.sleep(600)
-    assert watchdog.snapshot(caught.value.incident_id)["threads"]
+    with Watchdog() as wd:
+        with pytest.raises(SessionAborted) as caught, wd.session(idle=0.05):
+            time.sleep(600)
+        assert watchdog.snapshot(caught.value.incident_id)["threads"]
