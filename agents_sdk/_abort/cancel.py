@@ -5,7 +5,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from agents_sdk._abort.loop_calls import call_on
 from agents_sdk._inspect.claims import Claims
 from agents_sdk._model.abort import CANCEL_MESSAGE, Stop
 from agents_sdk._model.attempts import Attempt, StepStop
@@ -14,6 +13,7 @@ from agents_sdk._model.strands import Task
 from agents_sdk._model.work import Job
 from agents_sdk._runtime import futures
 from agents_sdk._runtime.frames import await_chain
+from agents_sdk._util.loop_calls import call_on
 
 _AWAITS_MAX = 100
 _HOLD_TRIES = 3

@@ -10,9 +10,10 @@ from agents_sdk._abort import main_thread, process_jobs
 from agents_sdk._abort.at_progress import take_abort, take_abort_or_read
 from agents_sdk._abort.cancel import Canceller
 from agents_sdk._abort.children import ProcessTree
+from agents_sdk._abort.order import Order
 from agents_sdk._abort.parked import ParkedGenerator
 from agents_sdk._abort.release import Releaser
-from agents_sdk._abort.threads import LANDING_SECONDS, ThreadStopper, note_if_unwinding
+from agents_sdk._abort.threads import ThreadStopper, note_if_unwinding
 from agents_sdk._inspect import tasks
 from agents_sdk._inspect.census import Census
 from agents_sdk._inspect.claims import Claims
@@ -30,8 +31,6 @@ from agents_sdk._util.callback_threads import CallbackThreads
 LOOP_PATIENCE_SECONDS = 0.04
 # A task's waiter has this long to pass the abort on in its own way.
 _PASS_ON_SECONDS = 0.1
-# Of the grace. What a wait is for is ended by then, since nothing else may free that wait.
-_HOLD_SHARE = 0.25
 _SURVEY_EVERY_SECONDS = 0.25
 _SIGNAL_EVERY_SECONDS = 0.25
 
@@ -60,8 +59,6 @@ class Ladder:
         self._inner_tasks: dict[Strand, Task] = {}
         self._began = run.clock()
         self._survey_at = self._signal_at = -math.inf
-        self._chance_at = -math.inf
-        """When it last saw running code that had no abort yet, but might soon be given it."""
         self._quiet_since = math.inf
         self._first_seen: dict[Started, float] = {}
         """For work that the clean-up started, which has its time."""
@@ -73,6 +70,7 @@ class Ladder:
         self._has_complained = False
         self._tokens: set[str] = set()
         self.claims = Claims(run, census)
+        self._order = Order(stop, self.claims, interrupt)
         stop.own = self.claims.own
         self.threads: list[Worker] = []
         self.finished = False
@@ -117,7 +115,7 @@ class Ladder:
 
     def _stop_all(self, live: list[Started], now: float) -> bool:
         """Returns whether its releases are through, and its children gone."""
-        run, threads, released = self._run, self.threads, False
+        run, order, threads, released = self._run, self._order, self.threads, False
         self._parked.cut_client(now)
         # The block first, so that it hears of the abort before it hears of its work's end.
         if task := self._census.task_in_block(run):
@@ -128,28 +126,15 @@ class Ladder:
         for thread in sorted(threads, key=lambda e: e.block is not run.root) if threads else ():
             if thread.block:
                 self._stop_thread(thread, now)
-        untold = set() if self._has_held_back(2 * LANDING_SECONDS, now) else self._untold()
-        # A block may wait for a job in ways that leave no trace, as by shutting its pool down.
-        is_block_untold = bool(untold - {each.strand for each in threads if not each.block})
-
-        def is_next(started: Started) -> bool:
-            """Its waiter goes first, or would carry on as if the work had ended by itself."""
-            is_held = is_block_untold and isinstance(started, Work)
-            is_held |= self.claims.own.get(started) in untold
-            return self._is_due(started, now) and not is_held
-
-        for thread in threads:
-            if not thread.block and thread.work and is_next(thread.work):
-                self._stop_thread(thread, now)
-        if live:
-            self._stop_unstarted_and_remote(list(filter(is_next, live)), now)
-        # A release or a child's end makes a blocked call return, so the abort must be armed first.
-        if self._has_held_back(2 * LANDING_SECONDS, now) or not self._untold():
+        if threads or live:
+            self._stop_work(live, now)
+        order.look(threads, self._inner_tasks, self._blockers.values(), self._began, now)
+        if order.may_release:
+            self._stop.holds_work = False
             released = self._releaser.advance(now)
         if not self._trees:
             return released
-        # A thread that writes to a child is freed first, or it would get an error as well.
-        if self._has_held_back(4 * LANDING_SECONDS, now):
+        if order.may_end_children:
             self._end_children(now)
         return released and all(each.is_over() for each in self._trees.values())
 
@@ -184,6 +169,7 @@ class Ladder:
         for token in self._tokens:
             process_jobs.withdraw(token)
         stop.threads = stop.own = ()
+        stop.holds_work = False
         stop.note_released()
 
     def not_stopped(self) -> list[Started]:
@@ -225,16 +211,28 @@ class Ladder:
             return True
         return not all(self._is_due(each, now) for each in left)
 
-    def _stop_unstarted_and_remote(self, own: list[Started], now: float) -> None:
-        may_signal = now >= self._signal_at
-        for each in own:
-            if isinstance(each, Job) and each.strand is None:
-                self._stop_job(each, may_signal)
-            elif not isinstance(each, Work) and self._has_waited_for_waiter(each, now):
+    def _stop_work(self, live: list[Started], now: float) -> None:
+        order, due = self._order, [each for each in live if self._is_due(each, now)]
+        # Those that are still queued, or are in another process.
+        jobs = [each for each in due if isinstance(each, Job) and each.strand is None]
+        self._drop([each for each in jobs if not each.is_dropped])
+        order.look(self.threads, self._inner_tasks, self._blockers.values(), self._began, now)
+        for thread in self.threads:
+            work = None if thread.block else thread.work
+            if work and self._is_due(work, now) and order.may_stop(work):
+                self._stop_thread(thread, now)
+        for job in jobs if now >= self._signal_at and self._may_interrupt else ():
+            if job.token is not None and order.may_stop(job):
+                self._signal_at = now + _SIGNAL_EVERY_SECONDS
+                self._tokens.add(job.token)
+                error = self._stop.error(self._run.options.id)
+                process_jobs.interrupt(job.token, job.executor, error)
+        for each in due:
+            if isinstance(each, Work) or not order.may_stop(each):
+                continue
+            if self._has_waited_for_waiter(each, now):
                 ident = thread_of(each.get_loop()) or self._run.block.thread
                 self._stop_task(each, ident, now, inside_block=False)
-        if may_signal:
-            self._signal_at = now + _SIGNAL_EVERY_SECONDS
 
     def _has_waited_for_waiter(self, task: Task, now: float) -> bool:
         if task in self._inner_tasks.values():
@@ -249,34 +247,19 @@ class Ladder:
             return True
         return now >= told.get(waiter, self._began + self._stop.cleanup) + _PASS_ON_SECONDS
 
-    def _stop_job(self, job: Job, may_signal: bool) -> None:
-        """One that is still queued, or is in another process."""
-        if not job.is_dropped and (future := job.future) is not None:
-            # Not on this thread: a future's callbacks are the user's code.
-            self._callbacks.submit(future.cancel)
-        job.is_dropped = True
-        if job.token is not None and may_signal and self._may_interrupt:
-            self._tokens.add(job.token)
-            process_jobs.interrupt(job.token, job.executor, self._stop.error(self._run.options.id))
+    def _drop(self, jobs: list[Job]) -> None:
+        """All are marked first, since their pool goes on taking them while they are cancelled."""
+        for job in jobs:
+            job.is_dropped = True
+        for job in jobs:
+            if (future := job.future) is not None:
+                # Not on this thread: a future's callbacks are the user's code.
+                self._callbacks.submit(future.cancel)
 
     def _end_children(self, now: float) -> None:
         for child, tree in self._trees.items():
             if not tree.is_over() and self._is_due(child, now):
                 tree.end(self._callbacks, self._stop.cleanup)
-
-    def _has_held_back(self, seconds: float, now: float) -> bool:
-        """Since the last chance to give running code the abort. True if no code is running."""
-        latest = self._began + self._stop.grace * _HOLD_SHARE
-        since = min(max(self._began, self._chance_at), latest)
-        return not (self.threads or self._blockers) or now >= since + seconds
-
-    def _untold(self) -> set[Strand]:
-        """The threads, and the tasks that block their loops, which have yet to get the abort."""
-        if not self._may_interrupt:
-            return set()
-        told, inner = self._stop.told, self._inner_tasks
-        threads = (each.strand for each in self.threads if inner.get(each.strand) not in told)
-        return {each for each in (*threads, *self._blockers.values()) if each not in told}
 
     def _stop_thread(self, thread: Worker, now: float) -> None:
         if thread.inner_task is not None:
@@ -307,14 +290,17 @@ class Ladder:
         blocker = asyncio.current_task(task.get_loop())
         if asked_at is None or blocker is None:
             return
-        is_own = run.has_as_own(tasks.scope_of(blocker))
-        if blocker is not task and (run.block.generator or not is_own):
+        scope = tasks.scope_of(blocker)
+        if blocker is not task and (run.block.generator or not run.has_inside(scope)):
             return
         self._blockers[ident] = blocker
         thread = self._census.thread(ident)
-        if blocker is not seen_before or now - asked_at < LOOP_PATIENCE_SECONDS or thread is None:
+        # A child session's task is interrupted by that session's own abort.
+        is_ours = blocker is task or run.has_as_own(scope)
+        is_blocked = blocker is seen_before and now - asked_at >= LOOP_PATIENCE_SECONDS
+        if not (is_ours and is_blocked) or thread is None:
             if self._may_interrupt and blocker not in self._stop.told:
-                self._chance_at = now
+                self._order.chance_at = now
             return
         entry = run.block.generator or next(iter(frames.await_chain(blocker)), None)
         if entry in thread.frames:
@@ -332,4 +318,4 @@ class Ladder:
                 stopper.interrupt(thread, strand, block, now)
             except Exception as error:
                 self._complain(error)
-            self._chance_at = max(self._chance_at, stopper.chance_at)
+            self._order.chance_at = max(self._order.chance_at, stopper.chance_at)

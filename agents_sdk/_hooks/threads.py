@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
+from agents_sdk._abort.order import wait_to_end
 from agents_sdk._errors import Abort, SessionAborted, StepStalled
 from agents_sdk._model.generators import open_generators
 from agents_sdk._model.owner import carried_owner, for_nobody, is_outside, new_work
@@ -33,7 +34,11 @@ def run_work(work: Work, function: Function, args: Sequence[Any], kwargs: dict[s
             if work.is_dropped:
                 raise Abort
         return invoke(function, args, kwargs)
+    except SessionAborted:
+        wait_to_end(work)
+        raise
     except Abort as error:
+        wait_to_end(work)
         if isinstance(work, Job) and any(map(_block_has_heard, work.runs)):
             # Whoever else asks for the result can catch this one.
             raise aborted_error(work) or error from error

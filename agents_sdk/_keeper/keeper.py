@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from agents_sdk._abort import loop_calls
 from agents_sdk._keeper.beating.health import Presence
 from agents_sdk._keeper.beating.outbox import Outbox
 from agents_sdk._keeper.error_log import ErrorLog
@@ -14,6 +13,7 @@ from agents_sdk._keeper.obeying.command_queue import Commands
 from agents_sdk._keeper.reviews import Reviews
 from agents_sdk._keeper.settings import BEATS_A_LEASE, Settings
 from agents_sdk._model.run import Holder
+from agents_sdk._util import loop_calls
 from agents_sdk._util.callback_threads import CallbackThreads
 
 if TYPE_CHECKING:

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from agents_sdk._abort import loop_calls
 from agents_sdk._errors import StallWarning
 from agents_sdk._keeper.obeying.command_queue import Commands
 from agents_sdk._keeper.reviews import Reviews
 from agents_sdk._model.run import Holder
+from agents_sdk._util import loop_calls
 from agents_sdk.wire import Json
 
 _COMMAND_SECONDS_A_TURN = 0.02

@@ -51,6 +51,8 @@ class Stop:
     """The `id` of each task that the run had when it was marked."""
     has_cancelled_block = False
     """The cancel of the block's task is in its loop's queue, or has been made."""
+    holds_work = True
+    """A job or thread that has the abort must not end yet, since its waiter may not have it."""
     ends_children = False
     unwinder: Task | None = None
     """Unwinds the parked generator that the block is in, for a reader that may come back."""

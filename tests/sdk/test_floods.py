@@ -10,9 +10,9 @@ from functools import partial
 import pytest
 
 from agents_sdk import SessionAborted
-from agents_sdk._abort.loop_calls import call_on
 from agents_sdk._keeper.beating.outbox import CHUNK_ITEMS_MAX
 from agents_sdk._keeper.obeying import snapshots
+from agents_sdk._util.loop_calls import call_on
 from support.waiting import PATIENCE, until, wait_for
 
 COUNT = 2 * CHUNK_ITEMS_MAX
