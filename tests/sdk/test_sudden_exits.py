@@ -46,6 +46,26 @@ def test_only_the_sessions_that_were_open_are_reported(stack, number, count, kee
     assert silent(stack) == ["left open"] * keeps_one
 
 
+def test_a_redis_that_is_behind_still_hears_of_every_end(private_stack):
+    """Its first reply resets the dead process's connection, after which it reads only once.
+
+    Paused, it has one more read ahead of that reply, so the notices are doubled.
+    """
+    stack = private_stack
+    doubled = """
+    from agents_sdk._keeper.beating import end_notices
+    end_notices.SINGLE_NOTICES_MAX *= 2"""
+    source = KILLED.replace("SIGNAL", "9").replace("COUNT", "80").replace("KEEPS_ONE", "False")
+    agent = stack.agent(doubled + source)
+    wait_for(lambda: len(stack.live_sessions()) == 80, lambda: agent.log)
+    stack.redis.pause()
+    agent.tell()
+    agent.popen.wait(30)
+    stack.redis.resume()
+    (holder,) = stack.client.keys(stack.keys("holder", "*"))
+    wait_for(lambda: len((stack.client.hget(holder, "ended") or "").split()) == 80)
+
+
 def test_leaving_a_pool_raises_no_alert(stack):
     agent = stack.agent("""
         import multiprocessing, warnings

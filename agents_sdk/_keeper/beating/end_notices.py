@@ -21,7 +21,7 @@ class EndNotices:
     """Each notice replaces the one before. A notice that is lost costs nothing but its purpose."""
 
     def __init__(
-        self, holder: Holder, command: Callable[[str, str, str], Iterable[object]]
+        self, holder: Holder, command: Callable[[str, str, str, bool], Iterable[object]]
     ) -> None:
         self._holder = holder
         self._command = command
@@ -31,6 +31,7 @@ class EndNotices:
         """Runs that Redis may hold, but that have ended, and whether by an abort."""
         self._stopping = ""
         self._line: Line | None = None
+        self._unanswered = 0
         self._is_broken = False
         self._written_at = 0.0
         # Held only around calls that cannot block. A finalizer may end a session in the middle.
@@ -89,7 +90,7 @@ class EndNotices:
     def use(self, line: Line) -> None:
         self.hang_up()
         with self._lock:
-            self._line, self._is_broken = line, False
+            self._line, self._is_broken, self._unanswered = line, False, 0
             self._write()
 
     def is_connected(self) -> bool:
@@ -118,10 +119,11 @@ class EndNotices:
         try:
             # A socket that is closed with bytes unread is reset, which may discard what it had
             # to send.
-            line.replies()
+            self._unanswered -= len(line.replies())
             line.flush()
             if not line.unsent:
                 line.ask(self._notice())
+                self._unanswered += 1
         except Exception:
             self._is_broken = True
         finally:
@@ -131,4 +133,4 @@ class EndNotices:
         runs = list(self._ended.copy().items())[-RUNS_A_NOTICE_MAX:]
         ended = " ".join([str(number) for number, is_aborted in runs if not is_aborted])
         aborted = " ".join([str(number) for number, is_aborted in runs if is_aborted])
-        return self._command(ended, aborted, self._stopping)
+        return self._command(ended, aborted, self._stopping, self._unanswered > 0)

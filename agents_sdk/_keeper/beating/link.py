@@ -236,10 +236,14 @@ class Link:
             self.warn("A session's end will be told only with the next beat", error)
         self._has_tried_notices.set()
 
-    def _notice_command(self, ended: str, aborted: str, stopping: str) -> Sequence[object]:
-        # The whole script, since nobody waits for the reply that would ask for it.
+    def _notice_command(
+        self, ended: str, aborted: str, stopping: str, follows_another: bool
+    ) -> Sequence[object]:
+        # The whole script, since nobody waits for the reply that would ask for it. But only once in
+        # a burst: Redis reads 16 KiB at a time, and drops the rest when it cannot reply.
+        script = ("EVALSHA", ENDED.sha) if follows_another else ("EVAL", ENDED.source)
         arguments = self._holder_id, ended, aborted, int(not self._has_beaten), stopping
-        return self._prepared("EVAL", ENDED.source, 1, self._meta, *arguments)
+        return self._prepared(*script, 1, self._meta, *arguments)
 
     def _prepared(self, *command: object) -> Sequence[object]:
         return self._route.prepared(command) if self._route else command
