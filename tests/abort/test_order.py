@@ -10,6 +10,7 @@ import ssl
 import subprocess
 import threading
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -84,6 +85,25 @@ def a_pool(s):
         pool.submit(time.sleep, 600)
 
 
+def a_job_in_a_step(s):
+    def job():
+        with s.step("search"):
+            time.sleep(600)
+
+    with futures.ThreadPoolExecutor() as pool:
+        pool.submit(job)
+
+
+def a_job_that_makes_progress(s):
+    def job():
+        while True:
+            time.sleep(0.002)
+            s.touch()
+
+    with futures.ThreadPoolExecutor() as pool, suppress(Exception):
+        pool.submit(job).result()
+
+
 WAITS = [each for name, each in list(globals().items()) if name.startswith("a_")]
 
 
@@ -122,7 +142,15 @@ def in_a_task_s_step(s, work):
     asyncio.run(block())
 
 
-PLACES = in_a_block, in_a_task, in_a_child_task, in_an_inner_loop, in_a_job, in_a_task_s_step
+def in_a_job_s_job(s, work):
+    def outer():
+        with futures.ThreadPoolExecutor() as pool:
+            pool.submit(work).result()
+
+    in_a_job(s, outer)
+
+
+PLACES = [each for name, each in list(globals().items()) if name.startswith("in_a")]
 
 
 @pytest.mark.filterwarnings("ignore:.*use of fork.*:DeprecationWarning")
@@ -130,7 +158,7 @@ PLACES = in_a_block, in_a_task, in_a_child_task, in_an_inner_loop, in_a_job, in_
 @pytest.mark.parametrize("place", PLACES)
 @pytest.mark.parametrize("wait", WAITS)
 def test_the_line_after_a_wait_never_runs(watchdog, wait, place, is_main):
-    s, rows = watchdog.session(idle=0.2), []
+    s, rows = watchdog.session(timeout=0.2), []
 
     def work():
         wait(s)
@@ -149,6 +177,19 @@ def test_nor_if_the_child_is_collected_ahead_of_its_waiter(watchdog):
         test_the_line_after_a_wait_never_runs(watchdog, a_process, in_a_job, is_main=True)
     finally:
         signal.signal(signal.SIGCHLD, before)
+
+
+@pytest.mark.parametrize("wait", [a_socket, a_command, a_thread, a_job])
+def test_nor_in_a_child_session(watchdog, wait):
+    async def child(work):
+        async with watchdog.session():
+            work()
+
+    async def block(s, work):
+        async with s:
+            await asyncio.create_task(child(work))
+
+    test_the_line_after_a_wait_never_runs(watchdog, wait, lambda *e: asyncio.run(block(*e)), True)
 
 
 @pytest.mark.parametrize("place", [in_a_block, in_a_child_task])
@@ -183,3 +224,58 @@ def test_nor_if_only_a_step_or_a_call_is_stopped(watchdog, wait, by, place):
 
     place(s, carry_on)
     assert rows == []
+
+
+async def await_a_child(s):
+    await (await asyncio.create_subprocess_exec("sleep", "600")).wait()
+
+
+async def await_a_socket(s):
+    one, other = socket.socketpair()
+    with one, other:
+        s.own(one).setblocking(False)
+        await asyncio.get_running_loop().sock_recv(one, 1)
+
+
+async def await_a_job(s):
+    with suppress(Exception):
+        await asyncio.to_thread(time.sleep, 600)
+
+
+@pytest.mark.parametrize("wait", [await_a_child, await_a_socket, await_a_job])
+async def test_nor_in_a_task_that_the_block_s_cancel_does_not_reach(watchdog, wait):
+    async def work():
+        await wait(s)
+        rows.append("written")
+
+    s, rows = watchdog.session(idle=0.2), []
+    with pytest.raises(SessionAborted):
+        async with s:
+            task = asyncio.create_task(work())
+            try:
+                await asyncio.wait([task])
+            finally:
+                await asyncio.wait([task])
+    assert task.cancelled() and rows == []
+
+
+def test_queued_jobs_are_dropped_while_the_block_still_lacks_the_abort(make_watchdog, operator):
+    s, rows, may_end = make_watchdog(abort_grace=600).session(), [], threading.Event()
+    spin = library("slow", "async def until(is_over):\n    while not is_over(): pass").until
+
+    async def block(pool):
+        async with s:
+            jobs.append(pool.submit(rows.append, "written"))
+            threading.Thread(target=operator.abort, args=(s,)).start()
+            await spin(jobs[0].done)
+            await asyncio.Event().wait()
+
+    with futures.ThreadPoolExecutor(1) as pool:
+        jobs = []
+        pool.submit(may_end.wait)
+        try:
+            with pytest.raises(SessionAborted):
+                asyncio.run(block(pool))
+        finally:
+            may_end.set()
+    assert jobs[0].cancelled() and rows == []
