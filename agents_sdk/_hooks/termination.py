@@ -14,10 +14,11 @@ from types import FrameType
 from typing import Any, Protocol
 
 from agents_sdk._runtime import sigterm
-from agents_sdk._runtime.frames import frame_at, module_of
+from agents_sdk._runtime.frames import frame_at, module_of, stack
 from agents_sdk._runtime.patches import Function
 
-# Celery and gunicorn also stop workers with SIGQUIT. It counts only if its handler exits.
+# Celery and gunicorn also stop workers with SIGQUIT. It counts only if its handler exits, or
+# puts the default action back.
 _NUMBERS = (sigterm.NUMBER, int(signal.SIGQUIT)) if os.name == "posix" else ()
 
 
@@ -25,7 +26,7 @@ class Listener(Protocol):
     """Its methods may be called in a signal's handler, so they never wait."""
 
     def told_to_stop(self, grace: float) -> None:
-        """`grace` is how soon the host's own server will kill the process."""
+        """`grace` is how soon the host's own server may kill the process."""
 
     def ending(self) -> bool:
         """Returns False if it was caught in the middle of a write, and should be asked again."""
@@ -138,11 +139,18 @@ def _gunicorns_grace() -> float:
     return getattr(settings, "graceful_timeout", math.inf)
 
 
+def _is_handling(number: int) -> bool:
+    ours = (each for each in stack(frame_at()) if each.f_code is _Handler.__call__.__code__)
+    return any(each.f_locals["number"] == number for each in ours)
+
+
 def set_signal(original: Function) -> Function:
     @wraps(original)
     def set_signal(number: int, handler: object, /) -> object:
         if number not in _NUMBERS or not sigterm.may_set_handlers():
             return original(number, handler)
+        if number != sigterm.NUMBER and handler == sigterm.DEFAULT and _is_handling(number):
+            _say_told(0)  # The next one kills without a delay, and Celery sends it at once.
         _give_back(number)
         try:
             return original(number, handler)

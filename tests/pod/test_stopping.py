@@ -86,6 +86,15 @@ def test_open_sessions_end_as_stopped_and_the_status_is_unchanged(stack, how, st
     assert "Stack" not in agent.log
 
 
+def test_a_second_sigquit_is_no_crash_if_the_first_one_s_handler_let_it_kill(stack):
+    no_core = "import resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0))"
+    handler = "lambda *_: (signal.signal(3, signal.SIG_DFL), signal.raise_signal(3))"
+    agent = busy(stack, no_core, f"signal.signal(3, {handler})", lease=1)
+    agent.popen.send_signal(signal.SIGQUIT)
+    assert agent.popen.wait(PATIENCE) == -signal.SIGQUIT
+    assert all_events(stack) == stopped("background", "main")
+
+
 def test_a_main_thread_that_waits_in_c_does_not_keep_the_stop_from_being_told(stack):
     agent = busy(stack, work=STUCK_IN_C.format("CDLL"))
     agent.tell()

@@ -31,6 +31,7 @@ class Stopping:
     def told_to_stop(self, grace: float) -> None:
         self._holder.is_told_to_stop, self._holder.tell_end = True, self._ended
         self._killed_at = min(self._killed_at, self._holder.clock() + grace)
+        self.look()
 
     def ending(self) -> bool:
         return not self._holder.is_told_to_stop or self._notices.say_stopping("now")
@@ -43,7 +44,7 @@ class Stopping:
             run.call_keeper()
 
     def look(self) -> None:
-        """From the keeper, at each turn."""
+        """Also from the keeper, at each turn."""
         if self._killed_at == math.inf:
             return
         left = self._killed_at - self._holder.clock()
