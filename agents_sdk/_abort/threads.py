@@ -10,7 +10,12 @@ from types import FrameType
 from agents_sdk._abort import inject, main_thread, shared_waiters
 from agents_sdk._abort.at_progress import is_unwinding
 from agents_sdk._abort.drivers import RemoteCall, remote_call
-from agents_sdk._abort.unblock import fails_when_ended, land_inside_tls_read, unblock
+from agents_sdk._abort.unblock import (
+    fails_when_ended,
+    land_inside_tls_read,
+    let_unhandled_tls_read_fail,
+    unblock,
+)
 from agents_sdk._errors import Abort
 from agents_sdk._inspect.worker import Worker
 from agents_sdk._model.abort import Stop
@@ -149,7 +154,8 @@ class ThreadStopper:
             shared_waiters.wake_from_condition(thread, arm)
             return
         is_gated = strand in (thread.strand, run.block.task) if block else thread.work is not None
-        seen.will_fail |= not is_gated and fails_when_ended(thread)
+        if not is_gated:
+            seen.will_fail |= fails_when_ended(thread) or let_unhandled_tls_read_fail(thread)
         if seen.will_fail:
             # Its own error will unwind it. Ours would land in whatever handles that one.
             self._unblock(thread, seen, now)

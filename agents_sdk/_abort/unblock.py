@@ -13,10 +13,12 @@ from typing import Any
 
 from agents_sdk._abort.processes_and_sockets import knock, shut_down
 from agents_sdk._inspect.worker import Worker
+from agents_sdk._runtime.bytecode import handlers_at
 from agents_sdk._runtime.descriptors import borrowed, holds_record_lock, link_of
 from agents_sdk._runtime.frames import locals_of, module_of
 from agents_sdk._runtime.restart import restart
 from agents_sdk._runtime.syscalls import SystemCall
+from agents_sdk._runtime.tasks import is_loops_frame
 from agents_sdk._util.callback_threads import rest
 
 _DESCRIPTORS_MAX = 8
@@ -121,10 +123,26 @@ def land_inside_tls_read(thread: Worker) -> None:
 
     Python checks for a pending abort only at a call, so the caller's next line would run.
     """
-    top = thread.frames[-1]
-    owner: Any = locals_of(top).get("self") if module_of(top) == "ssl" else None
-    if getattr(owner, "suppress_ragged_eofs", False) is True:
+    if getattr(owner := _tls_socket(thread), "suppress_ragged_eofs", False) is True:
         owner.suppress_ragged_eofs = _TrueByACall()
+
+
+def let_unhandled_tls_read_fail(thread: Worker) -> bool:
+    """With no handler in its task, an abort that is pending would land in the loop's own code."""
+    if not hasattr(owner := _tls_socket(thread), "suppress_ragged_eofs"):
+        return False
+    for frame in reversed(thread.frames[:-1]):
+        if is_loops_frame(frame.f_code.co_name):
+            break
+        if any(handlers_at(frame.f_code, frame.f_lasti)):
+            return False
+    owner.suppress_ragged_eofs = False
+    return True
+
+
+def _tls_socket(thread: Worker) -> Any:
+    top = thread.frames[-1]
+    return locals_of(top).get("self") if module_of(top) == "ssl" else None
 
 
 def _unblock_by_frames(thread: Worker) -> bool:

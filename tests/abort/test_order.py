@@ -24,8 +24,8 @@ CLIENT = library(
     "client",
     """
 def poll(child):
-    while child.poll() is None:
-        sum(range(1000))
+    while child.returncode is None:  # The release sets it, as it sees the child out.
+        pass
 
 def take(inbox):
     inbox.get()
