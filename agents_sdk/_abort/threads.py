@@ -137,13 +137,15 @@ class ThreadStopper:
 
     def _can_wait(self, thread: Worker, now: float, limit: float = math.inf) -> bool:
         """For the thread to reach a better place. Not for ever: some loops have none."""
-        if is_condition_wait(thread.frames[-1]):
+        # The time first: reading /proc lets the thread run on, and then it cannot be armed.
+        is_up = now >= self._choosy_since + min(limit, self._stop.cleanup / 2)
+        if is_up or is_condition_wait(thread.frames[-1]):
             return False
         call = thread.system_call()
         if call is not None and call.kind not in ("futex", "none"):
             return False  # It is blocked in the call, and checks as soon as that returns.
         self._choosy_since = min(self._choosy_since, now)
-        return now < self._choosy_since + min(limit, self._stop.cleanup / 2)
+        return True
 
     def _inject(
         self, thread: Worker, strand: Strand, block: Scope | None, seen: _Sighting, now: float
