@@ -29,7 +29,7 @@ class Order:
         """When running code was last seen that had no abort yet, but might soon be given it."""
         self._waited = math.inf
         self._untold: set[Strand] = set()
-        self._is_block_untold = self._is_task_untold = False
+        self._is_block_untold = self._has_time = False
 
     def look(
         self,
@@ -50,11 +50,7 @@ class Order:
             self._untold = {each for each in (*strands, *blockers) if each not in told}
         working = (each.strand for each in threads if not each.block)
         self._is_block_untold = bool(self._untold and self._untold.difference(working))
-        self._is_task_untold = now < latest and any(
-            not (isinstance(each, Work) or each.done() or each in told or stop.is_clean_up(each))
-            for each, waiter in list(self._claims.own.items())
-            if waiter is not None
-        )
+        self._has_time = now < latest
 
     def may_stop(self, started: Started) -> bool:
         # A block may wait for a job in ways that leave no trace, as by shutting its pool down.
@@ -64,12 +60,20 @@ class Order:
 
     @property
     def may_release(self) -> bool:
-        return not (self._untold or self._is_task_untold)
+        return not (self._untold or self._is_task_untold())
 
     @property
     def may_end_children(self) -> bool:
         """A thread that writes to a child is freed first, or it would get an error as well."""
-        return self._waited >= 4 * LANDING_SECONDS and not self._is_task_untold
+        return self._waited >= 4 * LANDING_SECONDS and not self._is_task_untold()
+
+    def _is_task_untold(self) -> bool:
+        stop, told = self._stop, self._stop.told
+        return self._has_time and any(
+            not (isinstance(each, Work) or each.done() or each in told or stop.is_clean_up(each))
+            for each, waiter in list(self._claims.own.items())
+            if waiter is not None
+        )
 
 
 def wait_to_end(work: Work) -> None:

@@ -97,8 +97,9 @@ class ThreadStopper:
         is_finalizer_stuck = self._finalizing >= _PARKED_SECONDS
         if seen is None or seen.top is not top or seen.instruction != thread.instruction:
             seen = self._seen = _Sighting(top, thread.instruction, now)
-        still = seen.still = seen.still + min(now - seen.at, _GAP_SECONDS_MAX)
-        seen.at = now
+        else:
+            seen.still, seen.at = seen.still + gap, now
+        still = seen.still
         parked = still >= _PARKED_SECONDS
 
         note_if_unwinding(stop, strand, ident, now)

@@ -25,6 +25,7 @@ BUSY = """
     with wd.session("main", labels={"tier": "gold"}):
         WORK
 """
+NO_CORE = "import resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0))"
 # Locking a mutex twice waits for ever, and no signal breaks that wait.
 STUCK_IN_C = (
     "lock, mutex = ctypes.{}(None).pthread_mutex_lock, ctypes.create_string_buffer(64); input();"
@@ -87,9 +88,8 @@ def test_open_sessions_end_as_stopped_and_the_status_is_unchanged(stack, how, st
 
 
 def test_a_second_sigquit_is_no_crash_if_the_first_one_s_handler_let_it_kill(stack):
-    no_core = "import resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0))"
     handler = "lambda *_: (signal.signal(3, signal.SIG_DFL), signal.raise_signal(3))"
-    agent = busy(stack, no_core, f"signal.signal(3, {handler})", lease=1)
+    agent = busy(stack, NO_CORE, f"signal.signal(3, {handler})", lease=1)
     agent.popen.send_signal(signal.SIGQUIT)
     assert agent.popen.wait(PATIENCE) == -signal.SIGQUIT
     assert all_events(stack) == stopped("background", "main")
@@ -167,8 +167,7 @@ def test_while_draining_only_the_sessions_that_are_cut_short_count_as_stopped(st
     + [(each, True) for each in ("os.kill(os.getpid(), 9)", "ctypes.string_at(0)")],
 )
 def test_a_crash_still_pages_even_after_a_sigterm(stack, end, is_told_first):
-    no_core = "import resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0))"
-    agent = busy(stack, no_core, on_sigterm("say('told')"), f"input(); {end}", lease=1)
+    agent = busy(stack, NO_CORE, on_sigterm("say('told')"), f"input(); {end}", lease=1)
     if is_told_first:
         agent.popen.terminate()
         agent.wait("told")
