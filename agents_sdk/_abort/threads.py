@@ -9,7 +9,7 @@ from types import FrameType
 
 from agents_sdk._abort import inject, main_thread, shared_waiters
 from agents_sdk._abort.at_progress import is_unwinding
-from agents_sdk._abort.drivers import RemoteCall, remote_call
+from agents_sdk._abort.drivers.finders import RemoteCall, remote_call
 from agents_sdk._abort.unblock import (
     fails_when_ended,
     land_inside_tls_read,

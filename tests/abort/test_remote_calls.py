@@ -12,10 +12,13 @@ import h2.config
 import h2.connection
 import h2.events
 import httpx
+import httpx2
 import pytest
 
 from support.aborting import abort_job
 from support.waiting import wait_for
+
+HTTP2_WINDOW = 65_535
 
 
 class Calls:
@@ -23,6 +26,7 @@ class Calls:
 
     def __init__(self):
         self.begun, self.cancelled, self.answer = set(), set(), threading.Event()
+        self.uploaded = 0
 
 
 @contextmanager
@@ -69,6 +73,8 @@ def serve_http2(listener, calls):
                     if isinstance(event, h2.events.RequestReceived):
                         streams[event.stream_id] = dict(event.headers)[b":path"][1:].decode()
                         calls.begun.add(streams[event.stream_id])
+                    elif isinstance(event, h2.events.DataReceived):
+                        calls.uploaded += len(event.data)
                     elif isinstance(event, h2.events.StreamReset):
                         calls.cancelled.add(streams.pop(event.stream_id))
             while streams and calls.answer.is_set():
@@ -78,15 +84,15 @@ def serve_http2(listener, calls):
 
 
 @contextmanager
-def over_http2(calls, _):
+def over_http2(calls, _, library=httpx):
     """The server accepts one connection, so every call is on the same."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         threading.Thread(target=serve_http2, args=(listener, calls), daemon=True).start()
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        with httpx.Client(
+        with library.Client(
             base_url=url, http1=False, http2=True, timeout=60, trust_env=False
         ) as client:
-            yield lambda name: client.get(f"/{name}").text
+            yield lambda name, body=None: client.post(f"/{name}", content=body).text
 
 
 @contextmanager
@@ -144,3 +150,24 @@ def test_its_call_is_cancelled_and_another_s_is_answered(wd, operator, client, s
         finally:
             calls.answer.set()
         assert (others[0].result(), call("next")) == ("other", "next")
+
+
+@pytest.mark.parametrize("body", [b"", bytes(200_000)], ids=["for its answer", "for room to send"])
+@pytest.mark.parametrize("library", [httpx, httpx2], ids=lambda each: each.__name__)
+def test_a_call_is_freed_from_the_end_of_a_long_queue_to_read(wd, operator, library, body):
+    """One thread reads for all, and the rest wait for a lock that it takes again at once."""
+    calls, names, others = Calls(), [f"other{number}" for number in range(30)], []
+
+    def once_blocked():
+        wait_for(lambda: "hung" in calls.begun and calls.uploaded == min(len(body), HTTP2_WINDOW))
+
+    with ThreadPoolExecutor(len(names)) as outside, over_http2(calls, None, library) as call:
+        try:
+            for name in names:
+                others.append(outside.submit(call, name))
+                wait_for(lambda: len(calls.begun) == len(others))
+            abort_job(wd, operator, lambda: call("hung", body), once_blocked)
+            wait_for(lambda: calls.cancelled == {"hung"})
+        finally:
+            calls.answer.set()
+        assert ([each.result() for each in others], call("next")) == (names, "next")

@@ -1,0 +1,1 @@
+"""Cancels that only a client library can send."""
