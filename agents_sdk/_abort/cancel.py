@@ -17,10 +17,12 @@ from agents_sdk._util.loop_calls import call_on
 
 _AWAITS_MAX = 100
 _HOLD_TRIES = 3
+# A cancel passes from one future's callbacks to the next, and each takes a turn of the loop.
+_SPREAD_TURNS = 5
 
 
 class Canceller:
-    __slots__ = ("_run", "_stop", "asked_at", "claims")
+    __slots__ = ("_run", "_stop", "_turns_left", "asked_at", "claims")
 
     def __init__(self, run: Run, stop: Stop, claims: Claims) -> None:
         self.claims = claims
@@ -28,6 +30,12 @@ class Canceller:
         self._stop = stop
         self.asked_at: float | None = None
         """Set while the loop has yet to run our callback."""
+        self._turns_left = 0
+
+    def is_spreading(self, task: Task, now: float) -> bool:
+        """Whether callbacks that a step's cancel set off have yet to run. They may start tasks."""
+        is_queued = self._turns_left > 0 and task.get_loop().is_running()
+        return is_queued and not self._stop.due(task, now)
 
     def ask(self, task: Task, now: float, inside_block: bool, wake: bool = True) -> None:
         if self.asked_at is not None or not self._stop.due(task, now):
@@ -57,6 +65,8 @@ class Canceller:
             task.get_loop().call_soon(self._cancel, task, inside_block, tries - 1)
             return
         alone, resume, wake = self._awaits_shared_work(task), None, None
+        if isinstance(run, Attempt):
+            self._count_turns(task.get_loop(), _SPREAD_TURNS)
         if holds or alone:
             resume = futures.cancel_and_hold(task, CANCEL_MESSAGE, alone)
         else:
@@ -72,6 +82,13 @@ class Canceller:
             self._hold(task, stop, resume)
         else:
             resume()
+
+    def _count_turns(self, loop: asyncio.AbstractEventLoop, left: int) -> None:
+        self._turns_left = left
+        if left:
+            loop.call_soon(self._count_turns, loop, left - 1)
+        else:
+            self._run.call_keeper()
 
     def _hold(self, task: Task, stop: StepStop, resume: Callable[[], None]) -> None:
         """A plain `with` block cannot wait at its exit, so its task waits before it unwinds."""

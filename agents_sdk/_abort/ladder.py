@@ -203,6 +203,8 @@ class Ladder:
 
     def _cleans_up(self, now: float) -> bool:
         """A client may send its cancel from a task that nobody waits for, and that soon ends."""
+        if any(each.is_spreading(task, now) for task, each in self._cancellers.items()):
+            return True
         self._quiet_since = min(self._quiet_since, now)
         if not self._run.owned.tasks or now >= self._quiet_since + self._stop.cleanup:
             return False

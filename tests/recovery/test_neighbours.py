@@ -163,19 +163,36 @@ async def test_a_job_that_the_steps_clean_up_gives_up_has_ended_too(wd, story):
     assert story(s, 1) == [SAVED]
 
 
-async def test_a_cancel_that_a_client_sends_from_a_task_comes_first(wd):
-    """As asyncpg's does."""
-    sent = []
+@pytest.mark.parametrize(("is_awaited", "turns"), [(False, 0), (False, 2), (True, 0)])
+@pytest.mark.parametrize("pause", [0, 0.1], ids=["prompt loop", "busy loop"])
+async def test_a_cancel_that_a_client_sends_from_a_task_comes_first(wd, is_awaited, turns, pause):
+    """As asyncpg's does. On a busy loop the keeper looks before that task has been made."""
+    loop, sent = asyncio.get_running_loop(), []
 
     async def send_cancel():
         await asyncio.sleep(0.05)
         sent.append("cancel")
 
+    def on_cancel(turns_left):
+        time.sleep(pause)
+        if turns_left:
+            loop.call_soon(on_cancel, turns_left - 1)
+        else:
+            sent.append(asyncio.create_task(send_cancel()))
+
+    async def query():
+        reply = loop.create_future()
+        reply.add_done_callback(lambda _: on_cancel(turns))
+        await reply
+
     async with wd.session(recover=1) as s:
-        with pytest.raises(StepStalled), s.step("query", idle=IDLE):
-            reply = asyncio.get_running_loop().create_future()
-            reply.add_done_callback(lambda _: sent.append(asyncio.create_task(send_cancel())))
-            await reply
+        with pytest.raises(StepStalled):
+            if is_awaited:
+                async with s.step("query", idle=IDLE):
+                    await query()
+            else:
+                with s.step("query", idle=IDLE):
+                    await query()
         assert "cancel" in sent
 
 
