@@ -126,6 +126,12 @@ def test_a_stream_is_closed_with_the_step_that_opened_it(recovered):
     assert_saved(recovered("openai", "reader_of_a_stream"), True)
 
 
+@pytest.mark.parametrize("reads", range(3))
+@pytest.mark.parametrize("way", ["stop_early", "astop_early"])
+def test_what_was_read_ahead_is_not_left_to_the_collector(recovered, way, reads):
+    recovered("openai", f"{way}_{reads}").assert_healthy(result=False)
+
+
 def test_a_tool_that_no_model_called_raises(recovered):
     assert_saved(recovered("langchain", "tool_called_by_hand"), "tool hang_sync")
 

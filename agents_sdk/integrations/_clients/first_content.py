@@ -7,7 +7,7 @@ Where that would only fail the call, the stall is left to the step, which makes 
 
 import sys
 import zlib
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
 from contextlib import nullcontext
 from functools import cache, partial
 from types import ModuleType
@@ -93,20 +93,45 @@ class _Opening:
             raise self._error
 
     def __iter__(self) -> Iterator[bytes]:
-        yield from self._replayed()
-        yield from self._source
+        source = self._take_source()
+        try:
+            yield from self._replayed()
+            yield from source
+        finally:
+            _close(source)
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        for chunk in self._replayed():
-            yield chunk
-        async for chunk in self._source:
-            yield chunk
+        source = self._take_source()
+        try:
+            for chunk in self._replayed():
+                yield chunk
+            async for chunk in source:
+                yield chunk
+        finally:
+            await _close_async(source)
 
     def close(self) -> None:
         self._stream.close()
+        _close(self._take_source())
 
     async def aclose(self) -> None:
         await self._stream.aclose()
+        await _close_async(self._take_source())
+
+    def _take_source(self) -> Any:
+        """Whoever takes it closes it. The collector would do so late, and on any thread."""
+        source, self._source = self._source, None
+        return source
+
+
+def _close(source: object) -> None:
+    if isinstance(source, Generator):
+        source.close()
+
+
+async def _close_async(source: object) -> None:
+    if isinstance(source, AsyncGenerator):
+        await source.aclose()
 
 
 def is_content(reply: Reply, data: bytes) -> bool:

@@ -5,10 +5,11 @@ import itertools
 import json
 import math
 import time
-from contextlib import suppress
+from contextlib import aclosing, closing, suppress
 from functools import partial
 
 import by_hand
+import httpx2
 import openai
 import pydantic
 from harness import (
@@ -295,6 +296,51 @@ def recover_reader_of_a_stream(prompt):
         for _ in (stream := client.chat.completions.create(**ask(prompt), stream=True)):
             hang_sync("")
     return stream.response.is_closed
+
+
+class Body(httpx2.SyncByteStream, httpx2.AsyncByteStream):
+    """Tells whether the generator that reads it has been closed."""
+
+    is_being_read = False
+
+    def __iter__(self):
+        try:
+            self.is_being_read = True
+            yield from itertools.repeat(b'data: {"choices": [{"delta": {"content": "a"}}]}\n\n')
+        finally:
+            self.is_being_read = False
+
+    async def __aiter__(self):
+        with closing(iter(self)) as chunks:
+            for chunk in chunks:
+                yield chunk
+
+    def request(self, client, http, prompt):
+        reply = httpx2.Response(200, headers={"content-type": "text/event-stream"}, stream=self)
+        chat = client(http_client=http(transport=httpx2.MockTransport(lambda _: reply))).chat
+        return chat.completions.with_streaming_response.create(**ask(prompt), stream=True)
+
+
+def stop_early(reads, prompt):
+    body = Body()
+    sent = body.request(openai.OpenAI, httpx2.Client, prompt)
+    with sent as reply, closing(reply.http_response.iter_raw()) as chunks:
+        for _ in range(reads):
+            next(chunks)
+    return body.is_being_read
+
+
+async def astop_early(reads, prompt):
+    body = Body()
+    sent = body.request(openai.AsyncOpenAI, httpx2.AsyncClient, prompt)
+    async with sent as reply, aclosing(reply.http_response.aiter_raw()) as chunks:
+        for _ in range(reads):
+            await anext(chunks)
+    return body.is_being_read
+
+
+for function, reads in itertools.product((stop_early, astop_early), range(3)):
+    add(f"recover_{function.__name__}_{reads}", partial(function, reads), recover=1)
 
 
 @case("hung_async_tool")
