@@ -32,6 +32,7 @@ def arm(thread: Worker, run: Run, stop: Stop, strand: Strand, block: Scope | Non
     ident, top, instruction = thread.thread, thread.frames[-1], thread.instruction
     entry, now = (stop, strand), run.clock()
     done, is_root = False, block is run.root
+    injection.drop_own_hooks()
     with collector_paused():
         # Nothing from this fetch to the injection checks for a switch of threads: there is no call
         # in the bytecode between them.

@@ -21,7 +21,7 @@ from agents_sdk._inspect.worker import Worker
 from agents_sdk._model.abort import Stop
 from agents_sdk._model.run import Run, Scope
 from agents_sdk._model.strands import Strand
-from agents_sdk._runtime import bytecode, frames, greenlets
+from agents_sdk._runtime import bytecode, frames, greenlets, injection
 from agents_sdk._runtime.safe_points import (
     is_condition_wait,
     is_in_finalizer,
@@ -91,6 +91,8 @@ class ThreadStopper:
             self._throw(thread, thread.greenlet, block, now)
             return
         run, stop, ident, top = self._run, self._stop, thread.thread, thread.frames[-1]
+        if ident in inject.armed:
+            injection.leave_slow_path()  # It is entered again each time that thread gets the GIL.
         seen = self._seen
         gap = min(now - seen.at, _GAP_SECONDS_MAX) if seen else 0.0
         self._finalizing = self._finalizing + gap if is_in_finalizer(top) else 0.0

@@ -26,6 +26,20 @@ def readings_of_frames() -> Iterator[dict[int, Any]]:
     return iter(sys._current_frames, None)
 
 
+_set_hooks = [
+    ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)((name, ctypes.pythonapi))
+    for name in ("PyEval_SetTrace", "PyEval_SetProfile")
+]
+
+
+def drop_own_hooks() -> None:
+    """For the SDK's thread, before it injects. On the slow path of Python 3.11, a thread with a
+    trace or profile hook spins at the start of its next function."""
+    if sys.version_info < (3, 12) and (sys.gettrace() or sys.getprofile()):
+        for set_hook in _set_hooks:  # Not `sys.settrace`, which a debugger warns of.
+            set_hook(None, None)
+
+
 class _Flush(BaseException):
     pass
 

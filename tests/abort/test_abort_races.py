@@ -306,3 +306,43 @@ async def test_a_pool_thread_is_never_hit_in_its_next_job(wd, operator):
     await asyncio.gather(*(agent(Pace(SEED + n)) for n in range(4)))
     race.check(400)
     assert all(thread.is_alive() for thread in pool._threads)
+
+
+TRACED = """
+import contextlib, queue, signal, sys, threading, time
+from concurrent.futures import ThreadPoolExecutor
+from agents_sdk._abort import inject
+
+def hook(*_):
+    return hook
+
+getattr(threading, os.environ["HOOK"])(hook)
+getattr(sys, os.environ["HOOK"])(hook)
+
+def abort(job):
+    with contextlib.suppress(SessionAborted), wd.session(idle=0.3):
+        pool.submit(job).result()
+
+with Watchdog(service="traced") as wd, ThreadPoolExecutor(1) as pool:
+    abort(queue.Queue().get)
+    say("freed", serves=pool.submit(str, "on").result())
+
+    (lock := threading.Lock()).acquire()
+    abort(lock.acquire)
+    while not inject.armed:
+        time.sleep(0.01)
+    for _ in range(10):
+        # Nothing frees this one. A signal makes it take the GIL, and block again.
+        signal.pthread_kill(*inject.armed, signal.SIGURG)
+        threading.Event().wait(0.02)
+    say("went on", keeps_hook=hook in (sys.gettrace(), sys.getprofile()))
+    lock.release()
+"""
+
+
+@pytest.mark.parametrize("hook", ["settrace", "setprofile"])
+def test_a_thread_is_freed_under_coverage_a_debugger_or_a_profiler(stack, hook):
+    """With such a hook, Python 3.11 starts no function while any thread has an abort pending."""
+    agent = stack.agent(TRACED, env={"HOOK": hook})
+    assert agent.wait("freed")["serves"] == "on"
+    assert agent.wait("went on")["keeps_hook"]
