@@ -1,19 +1,21 @@
 """Ends one request on an HTTP/2 connection of httpcore's, which has no way to do that itself."""
 
+import math
 import sys
 import time
+from dataclasses import dataclass
 from typing import Any
 
 from agents_sdk._util.callback_threads import rest
 
 _CANCEL = 8
-# Longer than a round trip. The hold ends as soon as the request has failed.
-_HOLD_SECONDS_MAX = 1.0
+# The most that one reset delays other callers. As a rule its request fails far sooner.
+_HOLD_SECONDS_MAX = 0.25
 _PAUSE_SECONDS = 0.002
 
 
 def reset(connection: Any, request: Any, stream: int, is_waiting_to_read: bool) -> None:
-    """Tells both sides that the other has reset the stream."""
+    """Tells both sides that the other has reset the stream, and lets its thread see that."""
     events, state = connection._events.get(stream), connection._h2_state
     if events is None:
         return
@@ -30,6 +32,13 @@ def reset(connection: Any, request: Any, stream: int, is_waiting_to_read: bool) 
     type(connection)._write_outgoing_data(connection, request)
 
 
+@dataclass
+class _Reset:
+    request: object
+    until: float = math.inf
+    """Set at the first read that is held, which may be a round trip away."""
+
+
 class _ReadHold:
     """Keeps a connection from starting a read until the requests that were reset have failed.
 
@@ -38,7 +47,7 @@ class _ReadHold:
 
     def __init__(self, connection: Any) -> None:
         self._connection = connection
-        self._reset: dict[int, tuple[object, float]] = {}
+        self._resets: dict[int, _Reset] = {}
 
     @classmethod
     def of(cls, connection: Any) -> "_ReadHold":
@@ -46,26 +55,33 @@ class _ReadHold:
         return hold if isinstance(hold, cls) else cls(connection)
 
     def add(self, stream: int, request: object) -> None:
-        self._reset[stream] = request, time.monotonic() + _HOLD_SECONDS_MAX
+        self._resets[stream] = _Reset(request)
         vars(self._connection).update(
             _read_incoming_data=self._read, _write_outgoing_data=self._write
         )
 
     def _read(self, request: object) -> list[object]:
-        connection, now = self._connection, time.monotonic()
-        open_ = [
-            each for stream, each in self._reset.copy().items() if stream in connection._events
-        ]
-        if any(request is each for each, _ in open_):
-            # An upload that waits for room to send never looks at its stream's events.
-            error = sys.modules[type(connection).__module__].RemoteProtocolError
-            raise error("The session was aborted.")
-        if all(now >= until for _, until in open_):
-            vars(connection).pop("_read_incoming_data", None)
-            vars(connection).pop("_write_outgoing_data", None)
+        for each in self._pending():
+            each.until = min(each.until, time.monotonic() + _HOLD_SECONDS_MAX)
+            if each.request is request:
+                # An upload that waits for room to send never looks at its stream's events.
+                error = sys.modules[type(self._connection).__module__].RemoteProtocolError
+                raise error("The session was aborted.")
         return []
 
     def _write(self, request: object) -> None:
         """It follows each read, outside the lock, so the pause lets the queue move up."""
-        rest(_PAUSE_SECONDS)
+        if any(each.until < math.inf for each in self._pending()):
+            rest(_PAUSE_SECONDS)
         type(self._connection)._write_outgoing_data(self._connection, request)
+
+    def _pending(self) -> list[_Reset]:
+        """With none, the hold ends. A reset that it misses just then is sent again."""
+        streams, now = self._connection._events, time.monotonic()
+        found = [
+            e for stream, e in self._resets.copy().items() if stream in streams and now < e.until
+        ]
+        if not found:
+            vars(self._connection).pop("_write_outgoing_data", None)
+            vars(self._connection).pop("_read_incoming_data", None)
+        return found
