@@ -35,7 +35,7 @@ _set_hooks = [
 def drop_own_hooks() -> None:
     """For the SDK's thread, before it injects. On the slow path of Python 3.11, a thread with a
     trace or profile hook spins at the start of its next function."""
-    if sys.version_info < (3, 12) and (sys.gettrace() or sys.getprofile()):
+    if sys.version_info < (3, 12):
         for set_hook in _set_hooks:  # Not `sys.settrace`, which a debugger warns of.
             set_hook(None, None)
 
