@@ -132,6 +132,10 @@ def test_what_was_read_ahead_is_not_left_to_the_collector(recovered, way, reads)
     recovered("openai", f"{way}_{reads}").assert_healthy(result=False)
 
 
+def test_a_reply_that_was_read_ahead_tells_how_long_it_took(recovered):
+    recovered("openai", "elapsed").assert_healthy(result=True)
+
+
 def test_a_tool_that_no_model_called_raises(recovered):
     assert_saved(recovered("langchain", "tool_called_by_hand"), "tool hang_sync")
 

@@ -48,6 +48,11 @@ class _Opening:
         is_events = "event-stream" in response.headers.get("content-type", "")
         self._events, self._reply = Events() if is_events else None, Reply(call.has_known_format)
 
+    @property
+    def elapsed(self) -> object:
+        """httpx2 reads a response's from its stream."""
+        return self._stream.elapsed
+
     def read_ahead(self) -> None:
         self._source = iter(self._stream)
         try:
@@ -130,7 +135,8 @@ def _close(source: object) -> None:
 
 
 async def _close_async(source: object) -> None:
-    if isinstance(source, AsyncGenerator):
+    # A loop that shuts down closes all its generators at once.
+    if isinstance(source, AsyncGenerator) and not getattr(source, "ag_running", False):
         await source.aclose()
 
 

@@ -6,6 +6,7 @@ import json
 import math
 import time
 from contextlib import aclosing, closing, suppress
+from datetime import timedelta
 from functools import partial
 
 import by_hand
@@ -337,6 +338,11 @@ async def astop_early(reads, prompt):
         for _ in range(reads):
             await anext(chunks)
     return body.is_being_read
+
+
+@case(recover=1)
+def recover_elapsed(prompt):
+    return client.chat.completions.with_raw_response.create(**ask(prompt)).elapsed > timedelta(0)
 
 
 for function, reads in itertools.product((stop_early, astop_early), range(3)):
