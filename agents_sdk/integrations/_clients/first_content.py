@@ -5,9 +5,10 @@ budget, or fails in the way that the program's fallbacks expect, and no event is
 Where that would only fail the call, the stall is left to the step, which makes the call again.
 """
 
+import inspect
 import sys
 import zlib
-from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import nullcontext
 from functools import cache, partial
 from types import ModuleType
@@ -39,6 +40,8 @@ class _Opening:
         self._watch = call.innermost
         self._stream = response.stream
         self._source: Any = None
+        self._has_reader = False
+        """Then that closes the source. Closed under it, the reply would seem to have ended well."""
         self._held: list[bytes] = []
         self._size = 0
         self._error: Exception | None = None
@@ -98,46 +101,41 @@ class _Opening:
             raise self._error
 
     def __iter__(self) -> Iterator[bytes]:
-        source = self._take_source()
+        self._has_reader = True
         try:
             yield from self._replayed()
-            yield from source
+            yield from self._source
         finally:
-            _close(source)
+            self._close_source()
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        source = self._take_source()
+        self._has_reader = True
         try:
             for chunk in self._replayed():
                 yield chunk
-            async for chunk in source:
+            async for chunk in self._source:
                 yield chunk
         finally:
-            await _close_async(source)
+            await self._aclose_source()
 
     def close(self) -> None:
         self._stream.close()
-        _close(self._take_source())
+        if not self._has_reader:
+            self._close_source()
 
     async def aclose(self) -> None:
         await self._stream.aclose()
-        await _close_async(self._take_source())
+        if not self._has_reader:
+            await self._aclose_source()
 
-    def _take_source(self) -> Any:
-        """Whoever takes it closes it. The collector would do so late, and on any thread."""
-        source, self._source = self._source, None
-        return source
+    def _close_source(self) -> None:
+        """The collector would do so late, and on any thread."""
+        if inspect.isgenerator(self._source) and not self._source.gi_running:
+            self._source.close()
 
-
-def _close(source: object) -> None:
-    if isinstance(source, Generator):
-        source.close()
-
-
-async def _close_async(source: object) -> None:
-    # A loop that shuts down closes all its generators at once.
-    if isinstance(source, AsyncGenerator) and not getattr(source, "ag_running", False):
-        await source.aclose()
+    async def _aclose_source(self) -> None:
+        if inspect.isasyncgen(self._source) and not self._source.ag_running:
+            await self._source.aclose()
 
 
 def is_content(reply: Reply, data: bytes) -> bool:
