@@ -23,6 +23,7 @@ from agents_sdk._runtime import futures, greenlets, pools, processes
 _T = TypeVar("_T")
 # Enough for the tasks of one run. More would only be work for the garbage collector.
 _PARKED_MAX = 32
+_READS_MAX = 3
 
 
 class Survey(Generic[_T]):
@@ -71,12 +72,11 @@ class Census:
 
     def _read_threads(self) -> dict[int, Worker]:
         own = None if self._sees_own_thread else greenlets.native_thread()
-        seen = {}
-        for ident, top in _frames.top_frames().items():
-            if ident != own:
-                at = top.f_lasti
-                seen[ident] = Worker(ident, _frames.stack(top), thread=ident, instruction=at)
-        return seen
+        return {
+            ident: Worker(ident, frames, thread=ident, instruction=frames[-1].f_lasti)
+            for ident, frames in _frames.thread_stacks().items()
+            if ident != own
+        }
 
     def thread(self, ident: int) -> Worker | None:
         """A thread, or one of gevent's greenlets."""
@@ -128,19 +128,27 @@ class Census:
         # A task that still waits for the same future has not run since.
         if known is not None and known[0] is waiter and not waiter.done():
             return Worker(task, known[1], known[2])
-        frames = _frames.await_chain(task)
-        if frames and asyncio.current_task(task.get_loop()) is task:
-            # A running task has no await chain: its frames are on its thread's stack.
-            for thread in self.threads.get().values():
-                if frames[0] in thread.frames:
-                    frames = thread.frames[thread.frames.index(frames[0]) :]
-                    break
+        frames = self._frames_of(task)
         worker = Worker(task, frames, tasks.scope_of(task))
         if waiter is not None:
             if len(self._parked) >= _PARKED_MAX:
                 self._parked.clear()
             self._parked[task] = waiter, frames, worker.scope
         return worker
+
+    def _frames_of(self, task: Task) -> list[FrameType]:
+        """A running task has no await chain: its frames are on its thread's stack."""
+        loop = task.get_loop()
+        for _ in range(_READS_MAX):
+            was_running = asyncio.current_task(loop) is task
+            frames = _frames.await_chain(task)
+            if not frames or not (was_running or asyncio.current_task(loop) is task):
+                break
+            for thread in self.threads.get().values():
+                if frames[0] in thread.frames:
+                    return thread.frames[thread.frames.index(frames[0]) :]
+            self.threads.forget()  # They were read before it began to run, or after it stopped.
+        return frames
 
     def threads_of(self, run: Run, with_children: bool = False) -> list[Worker]:
         """The threads that run the block, one of its steps, or its recorded work."""

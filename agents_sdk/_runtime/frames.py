@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import gc
+import inspect
 import opcode
 import os
 import sys
@@ -18,6 +19,8 @@ frame_at = sys._getframe
 """The frame so many calls up from the caller's own."""
 
 _YIELD_VALUE, _RESUME = opcode.opmap["YIELD_VALUE"], opcode.opmap["RESUME"]
+_CAN_YIELD = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_REREADS_MAX = 5
 _SDK_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STDLIB_FOLDERS = (os.path.dirname(os.__file__) + os.sep, sysconfig.get_path("stdlib") + os.sep)
 _PACKAGE_FOLDERS = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
@@ -147,6 +150,18 @@ def stack(top: FrameType | None) -> list[FrameType]:
             top = top.f_back
     frames.reverse()
     return frames
+
+
+def thread_stacks() -> dict[int, list[FrameType]]:
+    """A coroutine or generator that yields while its stack is read loses its callers."""
+    stacks = {ident: stack(top) for ident, top in top_frames().items()}
+    for _ in range(_REREADS_MAX):
+        cut = [ident for ident, each in stacks.items() if each[0].f_code.co_flags & _CAN_YIELD]
+        if not cut:
+            break
+        tops = top_frames()
+        stacks.update({ident: stack(tops[ident]) for ident in cut if ident in tops})
+    return stacks
 
 
 def locals_of(frame: FrameType) -> Mapping[str, Any]:

@@ -59,7 +59,7 @@ def with_blocks_holding(lock: Any) -> int:
 
 def _with_blocks_naming(lock: Any) -> int:
     """From Python 3.14 no method is bound, so the frames are asked which blocks they are in."""
-    places = {each for top in frames.top_frames().values() for each in frames.stack(top)}
+    places = {each for stack in frames.thread_stacks().values() for each in stack}
     for each in gc.get_referrers(lock):
         if isinstance(each, CoroutineType | GeneratorType | AsyncGeneratorType):
             names = "cr_frame", "gi_frame", "ag_frame"
