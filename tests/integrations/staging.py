@@ -42,6 +42,7 @@ def environment(model):
         "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
         "NO_PROXY": "127.0.0.1",
         "PYTHONPATH": os.pathsep.join(map(str, path)),
+        "PYTHONFAULTHANDLER": "1",
         "OLDEST": "1" * IS_OLDEST,
     }
 
@@ -87,6 +88,8 @@ def wait_until_done(stack, process):
             for each in said(process, "stuck")
             for id, frames in each["sessions"].items()
         ]
+        if (code := process.popen.poll()) is not None:
+            lines.insert(0, f"It ended with {code}.")
         raise AssertionError("\n".join([*lines, *noise_of(process)[-60:]])) from None
 
 

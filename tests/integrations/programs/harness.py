@@ -1,6 +1,7 @@
 """Runs many cases at once, each as a session: async ones on one loop, and sync ones on threads."""
 
 import asyncio
+import gc
 import inspect
 import json
 import os
@@ -188,10 +189,15 @@ def _run_sync(function, session, prompt):
 async def run_all(facts=dict):
     signal.signal(signal.SIGUSR1, _say_what_is_stuck)
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(200))
+    if is_litellm_used := sys.modules.keys() & {"litellm", "google.adk.models.lite_llm"}:
+        gc.set_threshold(0)
     # Libraries import and compile much on first use, which is no part of any case.
     for function, prompt in _warm_ups:
         is_async = inspect.iscoroutinefunction(function)
         await (function(prompt) if is_async else asyncio.to_thread(function, prompt))
+    if is_litellm_used:
+        gc.freeze()
+        _collect_between_callbacks()
     running, threads = [], []
     for each in _cases:
         if os.environ.get("ONLY", "") not in each[1].id:
@@ -206,6 +212,16 @@ async def run_all(facts=dict):
     blind_spots, found = wd.health().blind_spots, facts()
     say("done", blind_spots=blind_spots, **(await found if inspect.isawaitable(found) else found))
     await asyncio.to_thread(sys.stdin.read)
+
+
+def _collect_between_callbacks():
+    """LiteLLM's streams are not safe to collect just anywhere, with or without us.
+
+    Their finalizer sets context variables, which corrupts memory on Python 3.11 if it runs inside
+    another such `set`. The oldest version's also closes a connection, and deadlocks in its pool.
+    """
+    gc.collect()
+    asyncio.get_running_loop().call_later(0.5, _collect_between_callbacks)
 
 
 async def _catch_breath():

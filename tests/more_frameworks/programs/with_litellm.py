@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import threading
 import time
 from functools import partial
 
@@ -14,12 +13,6 @@ from litellm import acompletion, completion
 
 wd.instrument("litellm", prices=PRICES)
 litellm.suppress_debug_info = True
-
-if os.environ["OLDEST"]:
-    # It leaves each finished sync stream to the garbage collector. If that runs inside httpcore's
-    # pool, the pool deadlocks on its own lock, with or without us. Later versions close the stream.
-    pool = litellm.module_level_client.client._transport._pool
-    pool._optional_thread_lock = threading.RLock()
 
 ON_OPENAI = {"model": "openai/test-model", "stream_options": {"include_usage": True}}
 # These do not go through another client.
