@@ -74,8 +74,7 @@ class Census:
         own = None if self._sees_own_thread else greenlets.native_thread()
         return {
             ident: Worker(ident, frames, thread=ident, instruction=frames[-1].f_lasti)
-            for ident, frames in _frames.thread_stacks().items()
-            if ident != own
+            for ident, frames in _frames.thread_stacks(leaving_out=own).items()
         }
 
     def thread(self, ident: int) -> Worker | None:

@@ -152,16 +152,18 @@ def stack(top: FrameType | None) -> list[FrameType]:
     return frames
 
 
-def thread_stacks() -> dict[int, list[FrameType]]:
+def thread_stacks(leaving_out: int | None = None) -> dict[int, list[FrameType]]:
     """A coroutine or generator that yields while its stack is read loses its callers."""
-    stacks = {ident: stack(top) for ident, top in top_frames().items()}
-    for _ in range(_REREADS_MAX):
-        cut = [ident for ident, each in stacks.items() if each[0].f_code.co_flags & _CAN_YIELD]
-        if not cut:
-            break
-        tops = top_frames()
-        stacks.update({ident: stack(tops[ident]) for ident in cut if ident in tops})
-    return stacks
+    stacks = {ident: stack(top) for ident, top in top_frames().items() if ident != leaving_out}
+    try:
+        for _ in range(_REREADS_MAX):
+            cut = {ident for ident, each in stacks.items() if each[0].f_code.co_flags & _CAN_YIELD}
+            if not cut:
+                break
+            stacks |= {ident: stack(top) for ident, top in top_frames().items() if ident in cut}
+        return stacks
+    finally:
+        del stacks  # It may hold this very frame, and the cycle would keep every frame alive.
 
 
 def locals_of(frame: FrameType) -> Mapping[str, Any]:

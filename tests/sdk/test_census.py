@@ -1,8 +1,10 @@
 """Another thread runs on while its stack is being read."""
 
 import asyncio
+import gc
 import sys
 import threading
+import weakref
 
 import pytest
 
@@ -70,3 +72,18 @@ def test_a_thread_keeps_its_outer_frames_when_its_task_yields(busy, monkeypatch)
 def test_a_task_keeps_its_inner_frames_when_it_yields(busy, monkeypatch):
     monkeypatch.setattr(frames, "await_chain", then(frames.await_chain, busy.pause))
     assert names(Census().task_worker(busy.task))[:2] == ["outer", "inner"]
+
+
+@pytest.mark.parametrize("sees_own_thread", [False, True])
+def test_a_reading_leaves_no_frame_to_the_collector(sees_own_thread):
+    def read_and_forget():
+        census, kept = Census(sees_own_thread), threading.Event()
+        census.threads.get()
+        census.forget()
+        return weakref.ref(kept)
+
+    gc.disable()
+    try:
+        assert read_and_forget()() is None
+    finally:
+        gc.enable()
