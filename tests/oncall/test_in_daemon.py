@@ -41,12 +41,16 @@ def test_only_the_leader_sends_and_a_takeover_loses_nothing(bare_stack, webhook)
     hook.status = 500
     hang(stack, "unsent")
     wait_for(lambda: b"unsent.py" in saved(stack))
+    # A message in flight may come twice. Just after a second failure, the next try is far off.
+    attempts = max(hook.attempts, 2)
+    wait_for(lambda: hook.attempts > attempts)
     leader.pause()
     hang(stack, "unread")
     assert "following" not in standby.log
     logs(standby, "target_failing")
     hook.status = 200
     hook.wait("unread.py")
+    logs(standby, "notified")
 
     leader.resume()  # It still has unsent news, and takes itself for the leader.
     logs(leader, "standing_by")
