@@ -20,15 +20,17 @@ def reset(connection: Any, request: Any, stream: int, is_waiting_to_read: bool) 
     if events is None:
         return
     kind = sys.modules["h2.events"].StreamReset
-    if not any(isinstance(each, kind) for each in events):
+    if is_new := not any(isinstance(each, kind) for each in events):
         event = kind.__new__(kind)
         event.stream_id, event.error_code, event.remote_reset = stream, _CANCEL, False
         events.insert(0, event)
-        state.reset_stream(stream, _CANCEL)
     if is_waiting_to_read:
         _ReadHold.of(connection).add(stream, request)
-    # The answer wakes whichever thread is reading for them all.
-    state.ping(b"watchdog")
+    with connection._write_lock:  # Another thread may be emptying the buffer that these go into.
+        if is_new:
+            state.reset_stream(stream, _CANCEL)
+        # The answer wakes whichever thread is reading for them all.
+        state.ping(b"watchdog")
     type(connection)._write_outgoing_data(connection, request)
 
 
