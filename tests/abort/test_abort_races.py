@@ -317,11 +317,12 @@ def hook(*_):
     return hook
 
 getattr(threading, os.environ["HOOK"])(hook)
-getattr(sys, os.environ["HOOK"])(hook)
 
 def abort(job):
     with contextlib.suppress(SessionAborted), wd.session(idle=0.3):
         pool.submit(job).result()
+    # Not before: Python drops a hook that raises, and the abort may land in one.
+    getattr(sys, os.environ["HOOK"])(hook)
 
 with Watchdog(service="traced") as wd, ThreadPoolExecutor(1) as pool:
     abort(queue.Queue().get)

@@ -59,7 +59,9 @@ def over_grpc(calls, style):
 
 
 def serve_http2(listener, calls):
+    """httpcore garbles two calls that write at once, so a call counts once it has done writing."""
     connection, _ = listener.accept()
+    is_set_up = False
     state, streams = h2.connection.H2Connection(h2.config.H2Configuration(client_side=False)), {}
     state.initiate_connection()
     connection.settimeout(0.01)
@@ -72,11 +74,13 @@ def serve_http2(listener, calls):
                 for event in state.receive_data(data):
                     if isinstance(event, h2.events.RequestReceived):
                         streams[event.stream_id] = dict(event.headers)[b":path"][1:].decode()
-                        calls.begun.add(streams[event.stream_id])
+                    elif isinstance(event, h2.events.SettingsAcknowledged):
+                        is_set_up = True
                     elif isinstance(event, h2.events.DataReceived):
                         calls.uploaded += len(event.data)
                     elif isinstance(event, h2.events.StreamReset):
                         calls.cancelled.add(streams.pop(event.stream_id))
+            calls.begun.update(streams.values() if is_set_up else ())
             while streams and calls.answer.is_set():
                 stream, name = streams.popitem()
                 state.send_headers(stream, [(":status", "200")])
@@ -92,7 +96,7 @@ def over_http2(calls, _, library=httpx):
         with library.Client(
             base_url=url, http1=False, http2=True, timeout=60, trust_env=False
         ) as client:
-            yield lambda name, body=None: client.post(f"/{name}", content=body).text
+            yield lambda name, body=None: client.request("GET", f"/{name}", content=body).text
 
 
 @contextmanager
@@ -152,14 +156,14 @@ def test_its_call_is_cancelled_and_another_s_is_answered(wd, operator, client, s
         assert (others[0].result(), call("next")) == ("other", "next")
 
 
-@pytest.mark.parametrize("body", [b"", bytes(200_000)], ids=["for its answer", "for room to send"])
+@pytest.mark.parametrize("body", [None, bytes(200_000)], ids=["for its answer", "for room to send"])
 @pytest.mark.parametrize("library", [httpx, httpx2], ids=lambda each: each.__name__)
 def test_a_call_is_freed_from_the_end_of_a_long_queue_to_read(wd, operator, library, body):
     """One thread reads for all, and the rest wait for a lock that it takes again at once."""
     calls, names, others = Calls(), [f"other{number}" for number in range(30)], []
 
     def once_blocked():
-        wait_for(lambda: "hung" in calls.begun and calls.uploaded == min(len(body), HTTP2_WINDOW))
+        wait_for(lambda: "hung" in calls.begun and calls.uploaded == (HTTP2_WINDOW if body else 0))
 
     with ThreadPoolExecutor(len(names)) as outside, over_http2(calls, None, library) as call:
         try:
