@@ -6,6 +6,7 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
+import psycopg
 import pytest
 
 from agents_sdk import Budget, SessionAborted, current_session
@@ -159,3 +160,16 @@ def test_spending_after_the_last_stage_is_stored_at_exit(idle_stack):
         """)
         agent.finish()
         assert agent.said("spent", usd=expected)
+
+
+def test_a_save_locks_rows_in_the_order_that_a_stage_does(make_watchdog, postgres, postgres_url):
+    """Or PostgreSQL would find the two deadlocked, and fail one."""
+    wd = make_watchdog(service="shop", checkpoints=postgres_url)
+    with wd.session("order", budget=HALF) as s, psycopg.connect(postgres_url) as stage:
+        s.once("draft", costing(0.1))
+        stage.execute("SELECT 1 FROM session_watchdog_sessions FOR UPDATE")
+        s.spend(usd=0.1)
+        with postgres.connect() as observer:
+            waiting = "SELECT 1 FROM pg_stat_activity WHERE %s = ANY(pg_blocking_pids(pid))"
+            wait_for(lambda: observer.execute(waiting, [stage.info.backend_pid]).fetchall())
+        assert stage.execute("SELECT 1 FROM session_watchdog_stages FOR UPDATE NOWAIT").fetchall()

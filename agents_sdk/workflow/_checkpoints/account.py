@@ -115,7 +115,8 @@ class Account:
     def _write(self, sql: Transaction, is_new: bool) -> dict[str, Amounts]:
         """Returns each run's total. A run that was forgotten meanwhile stays forgotten."""
         row = *self._session, SPENDING
-        # The update locks the row.
+        # The updates lock the rows. The session's comes first, as in every other transaction.
+        sql(f"UPDATE {SESSIONS} SET used_at = used_at WHERE {ONE_SESSION}", *self._session)
         found = sql(f"UPDATE {STAGES} SET attempts = 0 WHERE {_ROW} RETURNING result", *row)
         totals = _decoded(found[0][0]) if found else {}
         if totals.pop(self.run.id, None) is not None or is_new:
