@@ -77,7 +77,7 @@ class ThreadStopper:
         self._callbacks = callbacks
         self.chance_at = -math.inf
         """The last look at which the thread had no abort yet, but might soon be given it."""
-        self._choosy_since = math.inf
+        self._began = self._choosy_since = math.inf
         self._finalizing = 0.0
         self._seen: _Sighting | None = None
         self._cancel: _Cancel | None = None
@@ -102,7 +102,11 @@ class ThreadStopper:
         else:
             seen.still, seen.at = seen.still + gap, now
         still = seen.still
+        self._began = min(self._began, now)
         parked = still >= _PARKED_SECONDS
+        # A loop that often wakes never stands still for long, but it is as blocked between times.
+        if not parked and now >= self._began + _PARKED_SECONDS and stop.due(strand, now):
+            parked = _is_in_selector(thread)
 
         note_if_unwinding(stop, strand, ident, now)
         if not parked and strand not in stop.told:
@@ -240,6 +244,11 @@ class ThreadStopper:
             # gevent prints whatever else ends a greenlet.
             is_whole = block is None and work is not None and work.kind == "greenlet"
             greenlets.throw(greenlet, greenlets.quiet(Abort) if is_whole else Abort, may_throw)
+
+
+def _is_in_selector(thread: Worker) -> bool:
+    call = thread.system_call() if frames.module_of(thread.frames[-1]) == "selectors" else None
+    return call is not None and call.kind in ("epoll", "poll", "select")
 
 
 def _quietly(call: RemoteCall) -> None:

@@ -14,7 +14,8 @@ import sys
 import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from functools import partial
 from time import sleep as imported_before_the_watchdog
 
 import pytest
@@ -223,3 +224,14 @@ def test_an_abort_never_leaks_a_lock_that_is_being_entered(wd, operator):
         lock = threading.Lock()
         abort_job(wd, operator, enter_for_ever, once_blocked=lambda: None)
         assert not lock.locked()
+
+
+@pytest.mark.parametrize("where", ["worker", "main"])
+def test_a_loop_that_keeps_waking_and_waits_for_a_bare_future_is_left(wd, operator, where):
+    """No task stands for that wait, and the thread never rests for long, as under a slow stream."""
+    loop = asyncio.new_event_loop()
+    ticks = [loop.call_later(number / 50, int) for number in range(1_500)]
+    with closing(loop):
+        wait = partial(loop.run_until_complete, loop.create_future())
+        abort_job(wd, operator, wait, lambda: wait_for(loop.is_running), where)
+        assert loop.time() < ticks[-1].when()
